@@ -1,0 +1,42 @@
+"""Learns which lines of copy bring people who go on using a product."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stream_app.agent import Agent, build_agent, decide, guess_metadata
+    from stream_app.errors import StreamAppError
+    from stream_app.model.latent import latent_weights, rank_for
+    from stream_app.model.moments import Moments
+    from stream_app.runners.pipeline import Pipeline
+
+__all__ = [
+    "Agent",
+    "Moments",
+    "Pipeline",
+    "StreamAppError",
+    "build_agent",
+    "decide",
+    "guess_metadata",
+    "latent_weights",
+    "rank_for",
+]
+
+# Loaded on first use, so that `--help` and the client pay only for what they need.
+_HOMES = {
+    "Agent": "agent",
+    "Moments": "model.moments",
+    "Pipeline": "runners.pipeline",
+    "StreamAppError": "errors",
+    "build_agent": "agent",
+    "decide": "agent",
+    "guess_metadata": "agent",
+    "latent_weights": "model.latent",
+    "rank_for": "model.latent",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

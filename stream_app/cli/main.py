@@ -1,0 +1,49 @@
+"""The `stream-app` command."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+import click
+
+from stream_app.errors import StreamAppError
+from stream_app.names import printable
+
+# Each is the `command` of the module of that name, which is imported only when it is run.
+COMMANDS = {
+    "demo": "Watch the whole loop on simulated visitors.",
+    "replay": "Learn from files of events.",
+    "check": "Try the settings on a sample of events, and change nothing.",
+    "serve": "Run the live service on one machine, with no broker.",
+    "run": "Run a Kafka worker. Start more to scale out.",
+    "send": "Put files of events into the live service.",
+    "show": "Print the latest snapshots.",
+    "agent": "Ask a pool or a table a question, and decide from the answer.",
+    "reset": "Start a pool afresh.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"stream_app.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # BLAS threads only spin on matrices of our size. This must precede the import of numpy.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        try:
+            return super().invoke(ctx)
+        except StreamAppError as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="stream-app")
+def main() -> None:
+    """Learn which lines of copy bring people who go on using your product."""

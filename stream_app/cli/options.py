@@ -1,0 +1,13 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+config_option = click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    envvar="STREAM_APP_CONFIG",
+    help="The settings file (TOML). Also $STREAM_APP_CONFIG.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one record a line.")

@@ -1,0 +1,1 @@
+"""The native event, and each vendor's mapping to it."""

@@ -1,0 +1,17 @@
+"""Every stated limit. Past one, a record is rejected with its reason, or a setting is refused."""
+
+RECORD_BYTES = 1 << 20
+NAME_BYTES = 128
+LINES_PER_PAGE = 64
+LINES_PER_POOL = 1_000
+POOLS = 10_000
+COMBINATIONS_PER_POOL = 256
+LINES_TIMES_COMBINATIONS = 20_000
+TEXT_BYTES_PER_POOL = 300_000
+# A window of a million such values, squared and summed over 2^64 observations, is still finite.
+VALUE = 1e15
+VISITORS_PER_USER = 50
+EVENTS_PER_VISITOR = 1_000_000
+WAITING_OUTCOMES_PER_SHARD = 2_000_000
+# What we write stays under Kafka's default limit of 1 MB, with room for keys and headers.
+OUTPUT_BYTES = 900_000

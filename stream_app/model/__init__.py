@@ -1,0 +1,1 @@
+"""The mathematics of a pool: arrays in, arrays out."""

@@ -1,0 +1,23 @@
+"""What may name a pool, a line, a slot or a context value."""
+
+import re
+
+from stream_app import limits
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def name_fault(name: str) -> str | None:
+    """Why this cannot be a name, as the end of a sentence about it, or None if it can."""
+    if not name or name.isspace():
+        return "is blank"
+    if _CONTROL.search(name):
+        return "has a control character"
+    if len(name.encode()) > limits.NAME_BYTES:
+        return f"is over {limits.NAME_BYTES} bytes"
+    return None
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters spelled out, so that it cannot drive a terminal or forge a log line."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -1,0 +1,1 @@
+"""What carries records between the stages, and keeps their checkpoints."""

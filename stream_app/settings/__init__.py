@@ -1,0 +1,1 @@
+"""What users configure, checked once at the start."""

@@ -1,0 +1,80 @@
+"""Reads the settings from a file or a mapping, and from the environment."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from stream_app.errors import SettingsError, nearest
+from stream_app.settings.http import HttpSettings
+from stream_app.settings.kafka import KafkaSettings
+from stream_app.settings.rules import KEYS, Rules, table_at
+from stream_app.settings.section import S, read_section
+
+Config = Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    kafka: KafkaSettings
+    http: HttpSettings
+    rules: Rules
+
+
+def load_settings(config: Config = None) -> Settings:
+    document = _document(config)
+    known = ("kafka", "http", *KEYS)
+    for key in document:
+        if key not in known:
+            raise SettingsError(f"{key}: unknown key{nearest(key, known)}")
+    return Settings(
+        _with_environment(KafkaSettings, document, "kafka"),
+        _with_environment(HttpSettings, document, "http"),
+        Rules(document),
+    )
+
+
+def _document(config: Config) -> dict[str, Any]:
+    """As plain JSON values, which is how the rules are stored and compared."""
+    try:
+        if config is not None and not isinstance(config, Mapping):
+            config = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+        document: dict[str, Any] = _listed(msgspec.to_builtins(dict(config or {}), str_keys=True))
+    except OSError as error:
+        raise SettingsError(f"cannot read the settings file {config}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{config} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{config} is not valid TOML: {error}") from None
+    except TypeError as error:
+        raise SettingsError(f"the settings hold a value that TOML cannot: {error}") from None
+    return document
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _listed(each) for key, each in value.items()}
+    return [_listed(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _with_environment(kind: type[S], document: Mapping[str, Any], key: str) -> S:
+    """`STREAM_APP_<TABLE>_<KEY>` wins over the file."""
+    table = dict(table_at(document, key))
+    for field in msgspec.structs.fields(kind):
+        variable = f"STREAM_APP_{key}_{field.name}".upper()
+        if text := os.environ.get(variable):
+            table[field.name] = _typed(text, field.default, variable)
+    return read_section(kind, table, key)
+
+
+def _typed(text: str, default: object, variable: str) -> object:
+    if isinstance(default, tuple):
+        return [each.strip() for each in text.split(",")]
+    try:
+        return msgspec.convert(text, type(default), strict=False) if isinstance(default, int) else text
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"{variable}: {error}") from None

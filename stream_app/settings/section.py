@@ -1,0 +1,60 @@
+"""Turns one table of the settings file into a frozen struct, with errors that name the key."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from stream_app.errors import SettingsError, nearest
+from stream_app.times import parse_duration
+
+
+class Duration(int):
+    """Milliseconds, written in the settings as a number and a unit."""
+
+
+class Secret:
+    """Text that stays out of logs, errors and pages."""
+
+    def __init__(self, text: object) -> None:
+        if not isinstance(text, str) or not text:
+            raise TypeError("expected text")
+        self._text = text
+
+    def reveal(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return "Secret(...)"
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """A table of settings. Checks across keys go in `__post_init__`, and raise `ValueError`."""
+
+
+S = TypeVar("S", bound=Section)
+
+
+def read_section(kind: type[S], table: object, key: str) -> S:
+    try:
+        return msgspec.convert(table, kind, dec_hook=_custom)
+    except msgspec.ValidationError as error:
+        cause, _, inner = str(error).partition(" - at `$")
+        key += inner.rstrip("`")
+        if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause):
+            hint = "" if inner else nearest(unknown[1], kind.__struct_fields__)
+            raise SettingsError(f"{key}.{unknown[1]}: unknown key{hint}") from None
+        if cause.startswith("Invalid enum value") and inner[1:-1] in kind.__struct_fields__:
+            cause = f"{cause.removeprefix('Invalid enum value ')} is not one of {_choices(kind, inner[1:-1])}"
+        raise SettingsError(f"{key}: {cause}") from None
+
+
+def _custom(kind: type, value: Any) -> Any:
+    return Duration(parse_duration(value)) if kind is Duration else kind(value)
+
+
+def _choices(kind: type[Section], name: str) -> str:
+    described: Any = msgspec.inspect.type_info(kind)
+    field = next(each.type for each in described.fields if each.name == name)
+    options = getattr(field, "types", [field])
+    return ", ".join(str(value) for option in options for value in getattr(option, "values", ()))

@@ -1,0 +1,1 @@
+"""Intake, identity, join, learn and account: pure functions of their input logs."""

@@ -1,0 +1,1 @@
+"""The HTTP routes, the dashboard and the metrics."""
