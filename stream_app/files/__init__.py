@@ -1,0 +1,1 @@
+"""Reads files as people and vendors save them, a piece at a time."""

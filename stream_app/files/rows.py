@@ -1,0 +1,183 @@
+"""Reads CSV, TSV and Parquet as batches of rows."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from stream_app import limits
+from stream_app.errors import InputError
+from stream_app.files.header import Header, column_names, find_header
+from stream_app.files.opening import File, reading
+from stream_app.files.text import Fault, line_blocks, too_long
+
+_PARQUET_ROWS = 4_096
+
+
+class Rows(NamedTuple):
+    table: pa.Table
+    """Text is trimmed and composed (NFC), and a blank cell is null. Only Parquet has other types than text."""
+    lines: Sequence[int]
+    """Where each row starts in the file; for Parquet, the row's number."""
+    faults: list[Fault]
+    separator: str = ""
+
+
+def read_rows(file: File, expect: Collection[str] = ()) -> Iterator[Rows]:
+    return _parquet_rows(file, expect) if file.is_parquet else _delimited_rows(file, expect)
+
+
+def _parquet_rows(file: File, expect: Collection[str]) -> Iterator[Rows]:
+    from pyarrow.parquet import ParquetFile
+
+    with file.seekable() as stream, reading(file.name):
+        try:
+            parquet = ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
+            names = column_names(parquet.schema_arrow.names, expect, file.name)
+            batches = parquet.iter_batches(_PARQUET_ROWS, use_threads=False)
+            first = 1
+            for batch in batches if parquet.metadata.num_rows else [parquet.schema_arrow.empty_table()]:
+                yield Rows(_tidy(batch.columns, names), range(first, first + len(batch)), [])
+                first += len(batch)
+        except pa.ArrowException as error:
+            raise InputError(f"{file.name} is damaged or cut short: {error}") from None
+
+
+def _delimited_rows(file: File, expect: Collection[str]) -> Iterator[Rows]:
+    header, line, held = None, 1, b""
+    for block in line_blocks(file):
+        if block is None:
+            if header is None or held:
+                raise InputError(f"{file.name}:{line}: a row is over {limits.RECORD_BYTES:,} bytes")
+            yield _parse(b"", line, header)._replace(faults=[too_long(line)])
+            line += 1
+            continue
+        if header is None:
+            if not (header := find_header(block, expect)):
+                line += block.count(b"\n")
+                continue
+            if any("\ufffd" in name for name in header.names):
+                raise InputError(f"{file.name} is not UTF-8 text; save it as UTF-8")
+            header = header._replace(names=column_names(header.names, expect, file.name))
+            block = block.split(b"\n", header.last_line)[-1]
+            line += header.last_line
+        block, held = _whole_rows(held + block, header.separator)
+        yield _parse(block, line, header)
+        line += block.count(b"\n")
+        if len(held) > limits.RECORD_BYTES:
+            break
+    if held:
+        raise InputError(f"{file.name}:{line}: a quote is opened and never closed")
+
+
+def _quoted_cell(separator: str) -> re.Pattern[bytes]:
+    """Matches the spaces before a quoted cell, the cell, and its closing quote if it has one."""
+    return re.compile(rb'(?<![^\n%s]) *("[^"]*+(?:""[^"]*+)*+("?))' % re.escape(separator.encode()))
+
+
+def _whole_rows(block: bytes, separator: str) -> tuple[bytes, bytes]:
+    """Splits off a last row that ends inside a quoted cell."""
+    if b'"' not in block or block.count(b'"') % 2 == 0:
+        return block, b""
+    row_start = searched = 0
+    for cell in _quoted_cell(separator).finditer(block):
+        row_start = block.rfind(b"\n", searched, cell.start()) + 1 or row_start
+        searched = cell.end()
+        if not cell[2]:
+            return block[:row_start], block[row_start:]
+    return block, b""
+
+
+def _parse(block: bytes, first_line: int, header: Header) -> Rows:
+    block, faults = _decodable(block, first_line)
+    if b'"' in block and f'{header.separator} "'.encode() in block:
+        block = _quoted_cell(header.separator).sub(rb"\1", block)
+    block = block or b"\n"
+    ragged: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        ragged.append(row)
+        return "skip"
+
+    places = [str(at) for at in range(len(header.names))]
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(block),
+        pyarrow.csv.ReadOptions(column_names=places, use_threads=False, block_size=len(block) + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
+        ),
+    )
+    parsed = np.ones(len(table) + len(ragged), bool)
+    parsed[[row.number - 1 for row in ragged]] = False
+    heights = np.ones(len(parsed), np.int64)
+    if b'"' in block and len(parsed) != block.count(b"\n"):
+        heights[~parsed] += np.array([row.text.count("\n") for row in ragged], np.int64)
+        heights[parsed] += sum(pc.count_substring(cells, "\n").fill_null(0).to_numpy() for cells in table.columns)
+    lines = first_line + np.cumsum(heights) - heights
+    faults += [_ragged(row, int(lines[row.number - 1])) for row in ragged if row.text.strip(f' \t`"{header.separator}')]
+    table, lines = _tidy(table.columns, header.names), lines[parsed]
+    if all(cells.null_count for cells in table.columns):
+        filled = np.any([cells.is_valid().to_numpy() for cells in table.columns], axis=0)
+        table, lines = table.filter(filled), lines[filled]
+    return Rows(table, lines.tolist(), sorted(faults), header.separator)
+
+
+def _ragged(row: Any, line: int) -> Fault:
+    detail = f"{row.actual_columns} where the header has {row.expected_columns}"
+    if more := row.text.count("\n"):
+        detail += f"; a quote runs on to line {line + more}"
+    elif row.actual_columns > row.expected_columns:
+        detail += "; put quotes around a cell that holds the separator"
+    return Fault(line, "wrong number of cells", detail)
+
+
+def _decodable(block: bytes, first_line: int) -> tuple[bytes, list[Fault]]:
+    """Blanks the lines that are not UTF-8."""
+    if block.isascii() or _is_utf8(block):
+        return block, []
+    lines = block.split(b"\n")
+    faults = [
+        Fault(first_line + at, "invalid UTF-8", "save the file as UTF-8")
+        for at, line in enumerate(lines)
+        if not _is_utf8(line)
+    ]
+    for fault in faults:
+        lines[fault.line - first_line] = b""
+    return b"\n".join(lines), faults
+
+
+def _is_utf8(text: bytes) -> bool:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _tidy(columns: Sequence[Any], names: Sequence[str]) -> pa.Table:
+    named = {name: tidy_cells(cells) for name, cells in zip(names, columns, strict=True) if name}
+    return pa.Table.from_arrays(list(named.values()), list(named))
+
+
+def tidy_cells(cells: Any) -> Any:
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if cells.type not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary()):
+        return cells
+    cells = cells.cast(pa.string())
+    if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = pc.ascii_trim_whitespace(cells)
+    else:
+        # Arrow's own `utf8_normalize` does not compose.
+        composed = [cell and unicodedata.normalize("NFC", cell).strip() for cell in cells.to_pylist()]
+        cells = pa.array(composed, pa.string())
+    lengths = pc.binary_length(cells)
+    return pc.if_else(lengths.cast(pa.bool_()), cells, None) if pc.min(lengths).as_py() == 0 else cells

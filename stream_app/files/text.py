@@ -1,0 +1,51 @@
+"""Cuts a text file into blocks of whole lines."""
+
+import codecs
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stream_app import limits
+from stream_app.errors import InputError
+from stream_app.files.opening import File
+
+
+class Fault(NamedTuple):
+    """A part of a file that cannot be made into a record. The rest of the file is not affected."""
+
+    line: int
+    reason: str
+    detail: str = ""
+
+
+def too_long(line: int) -> Fault:
+    return Fault(line, "too large", f"a record may have {limits.RECORD_BYTES:,} bytes")
+
+
+def text_pieces(file: File) -> Iterator[bytes]:
+    """The file without its byte-order mark, and with one kind of line end."""
+    start = file.head[:1024]
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:8] or start.count(0) > 64:
+        raise InputError(f"{file.name} is not UTF-8 text; save it as UTF-8, as JSON, CSV or TSV, or as Parquet")
+    after_return = False
+    for piece in file.pieces():
+        piece = piece.removeprefix(codecs.BOM_UTF8 if piece is file.head else b"\n" if after_return else b"")
+        after_return = piece.endswith(b"\r")
+        yield piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in piece else piece
+
+
+def line_blocks(file: File) -> Iterator[bytes | None]:
+    """Each block ends in a line end. None stands for one line that is over the limit, and was never held whole."""
+    rest = b""
+    for piece in text_pieces(file):
+        first_end = piece.find(b"\n") + 1
+        if not first_end:
+            rest = (rest + piece)[: limits.RECORD_BYTES + 1]
+            continue
+        if len(rest) + first_end - 1 > limits.RECORD_BYTES:
+            yield None
+            rest, piece = b"", piece[first_end:]
+        if last_end := piece.rfind(b"\n") + 1:
+            yield b"".join((rest, memoryview(piece)[:last_end]))
+        rest = piece[last_end:]
+    if rest:
+        yield rest + b"\n" if len(rest) <= limits.RECORD_BYTES else None
