@@ -1,14 +1,70 @@
 """How to reach the cluster: `[kafka]`."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from stream_app.settings.events import TopicName
-from stream_app.settings.section import Section
+from stream_app.settings.section import Duration, Secret, Section
+from stream_app.times import MINUTE, SECOND
+
+_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?")
 
 
 class KafkaSettings(Section):
     bootstrap: str = "localhost:9092"
     prefix: TopicName = "stream-app"
     shards: Annotated[int, Meta(ge=1, le=256)] = 8
+    session_timeout: Duration = Duration(15 * SECOND)
+    """How long a worker may be silent before the others take over its work."""
+    checkpoint_every: Duration = Duration(30 * SECOND)
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    username: str | None = None
+    password: Secret | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    key_password: Secret | None = None
+
+    def __post_init__(self) -> None:
+        # The address is not quoted back: one that is refused may be a URL with a password in it.
+        if not all((match := _ADDRESS.fullmatch(each)) and int(match[2] or 0) < 1 << 16 for each in self.servers):
+            raise ValueError(
+                '`bootstrap` must be host:port, or several with commas, such as "kafka-1:9092,kafka-2:9092"'
+            )
+        if len(self.prefix) > 200:
+            raise ValueError("`prefix` must be at most 200 characters, to leave room for the topics' names")
+        if not SECOND <= self.session_timeout <= 5 * MINUTE:
+            raise ValueError("`session_timeout` must be between 1s and 5m")
+        if self.checkpoint_every <= 0:
+            raise ValueError("`checkpoint_every` must be longer than 0s")
+        if not self.uses_sasl == (self.username is not None) == (self.password is not None):
+            raise ValueError("`username`, `password` and a `security_protocol` with SASL go together")
+        if (self.ca_file or self.cert_file) and not self.uses_tls:
+            raise ValueError("`ca_file` and `cert_file` need a `security_protocol` with SSL")
+        if (self.key_file or self.key_password) and not self.cert_file:
+            raise ValueError("`key_file` and `key_password` need `cert_file`")
+
+    @property
+    def servers(self) -> list[str]:
+        return [each.strip() for each in self.bootstrap.split(",")]
+
+    @property
+    def protocol(self) -> str:
+        """Credentials imply TLS: a password crosses the network in the clear only if the settings say so."""
+        implied = "SASL_SSL" if self.username else "SSL" if self.ca_file or self.cert_file else "PLAINTEXT"
+        return self.security_protocol or implied
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.protocol.endswith("SSL")
+
+    @property
+    def uses_sasl(self) -> bool:
+        return self.protocol.startswith("SASL")
+
+    def topic(self, name: str) -> str:
+        """The full name of one of our own topics or groups."""
+        return f"{self.prefix}.{name}"

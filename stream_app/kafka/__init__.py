@@ -1,0 +1,1 @@
+"""Plain access to a Kafka cluster, with no Faust."""

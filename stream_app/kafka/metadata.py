@@ -1,0 +1,87 @@
+"""Version 10 of Kafka's Metadata request: the first with topic ids (KIP-516, Kafka 2.8), which aiokafka lacks."""
+
+from collections.abc import Iterable
+from io import BytesIO
+from typing import Any, NamedTuple
+
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema, TaggedFields
+
+_Text = CompactString("utf-8")
+
+
+class Topic(NamedTuple):
+    id: str
+    """Differs when a topic is deleted and created again."""
+    leaders: dict[int, int]
+    """The broker that leads each partition, or -1."""
+
+
+class _Uuid:
+    @staticmethod
+    def encode(value: bytes) -> bytes:
+        return value
+
+    @staticmethod
+    def decode(data: BytesIO) -> bytes:
+        return data.read(16)
+
+
+class _Response(Response):  # type: ignore[misc]
+    API_KEY = 3
+    API_VERSION = 10
+    _BROKER = (("id", Int32), ("host", _Text), ("port", Int32), ("rack", _Text), ("tags", TaggedFields))
+    _PARTITION = (
+        ("error", Int16),
+        ("partition", Int32),
+        ("leader", Int32),
+        ("leader_epoch", Int32),
+        ("replicas", CompactArray(Int32)),
+        ("in_sync", CompactArray(Int32)),
+        ("offline", CompactArray(Int32)),
+        ("tags", TaggedFields),
+    )
+    _TOPIC = (
+        ("error", Int16),
+        ("name", _Text),
+        ("id", _Uuid),
+        ("internal", Boolean),
+        ("partitions", CompactArray(*_PARTITION)),
+        ("operations", Int32),
+        ("tags", TaggedFields),
+    )
+    SCHEMA = Schema(
+        ("throttle_ms", Int32),
+        ("brokers", CompactArray(*_BROKER)),
+        ("cluster", _Text),
+        ("controller", Int32),
+        ("topics", CompactArray(*_TOPIC)),
+        ("operations", Int32),
+        ("tags", TaggedFields),
+    )
+
+
+class _Request(RequestStruct):  # type: ignore[misc]
+    API_KEY = 3
+    API_VERSION = 10
+    FLEXIBLE_VERSION = True
+    RESPONSE_TYPE = _Response
+    SCHEMA = Schema(
+        ("topics", CompactArray(("id", _Uuid), ("name", _Text), ("tags", TaggedFields))),
+        ("create_missing", Boolean),
+        ("cluster_operations", Boolean),
+        ("topic_operations", Boolean),
+        ("tags", TaggedFields),
+    )
+
+
+class TopicsRequest(Request[_Request]):  # type: ignore[misc]
+    """Describes topics by name, and never creates one."""
+
+    API_KEY = 3
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = list(names)
+
+    def build(self, request_struct_class: Any) -> Any:
+        return request_struct_class([(bytes(16), name, {}) for name in self._names], False, False, False, {})

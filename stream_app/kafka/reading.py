@@ -1,0 +1,113 @@
+"""Reads partitions at given offsets, in whole batches.
+
+aiokafka's consumer builds a `ConsumerRecord` for each record, which costs more than parsing the event, and fails on a
+control batch that compaction has emptied. So this sends the fetch itself and leaves only the decoding to aiokafka.
+"""
+
+import random
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from aiokafka import errors
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.memory_records import MemoryRecords
+
+from stream_app.kafka.cluster import ByTopic, Cluster, Partition, check
+from stream_app.kafka.connection import BrokerError
+
+_PARTITION_BYTES = 1 << 20
+_RESPONSE_BYTES = 8 << 20
+_READ_COMMITTED = 1
+
+
+class Record(Protocol):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+@dataclass
+class Fetched:
+    partition: Partition
+    position: int
+    """The next offset to read. It moves as `batches` is consumed."""
+    end: int
+    """How far the partition can be read at present."""
+    out_of_range: bool
+    _aborted: list[tuple[int, int]]
+    _bytes: bytes
+
+    def batches(self) -> Iterator[list[Record]]:
+        """The committed records, a producer's batch at a time, decompressed only when reached."""
+        aborted_later = sorted(self._aborted, key=lambda each: each[1], reverse=True)
+        aborting: set[int] = set()
+        batches = MemoryRecords(self._bytes)
+        while batches.has_next():
+            batch = batches.next_batch()
+            if not batch.validate_crc():
+                raise BrokerError(f"{self.partition} is corrupt at offset {self.position}: a checksum is wrong")
+            while aborted_later and aborted_later[-1][1] < batch.next_offset:
+                aborting.add(aborted_later.pop()[0])
+            records: list[Record] = []
+            if batch.is_control_batch:
+                if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
+                    aborting.discard(batch.producer_id)
+            elif not (batch.is_transactional and batch.producer_id in aborting):
+                records = list(batch)
+                if records and records[0].offset < self.position:
+                    records = [record for record in records if record.offset >= self.position]
+            self.position = max(self.position, batch.next_offset)
+            if records:
+                yield records
+
+    def records(self) -> list[Record]:
+        return [record for batch in self.batches() for record in batch]
+
+
+async def fetch(cluster: Cluster, positions: Mapping[Partition, int]) -> list[Fetched]:
+    """What is there now; it never waits for more. Partitions that no longer exist are left out."""
+
+    def request_for(share: ByTopic) -> Any:
+        # A full response has nothing for the partitions named last, so none may always come last.
+        topics = [(topic, [(*each, _PARTITION_BYTES) for each in _shuffled(rows)]) for topic, rows in _shuffled(share)]
+        return FetchRequest(0, 0, _RESPONSE_BYTES, _READ_COMMITTED, topics)
+
+    async def attempt() -> list[Fetched]:
+        found = []
+        for partition, answer in (await cluster.ask_leaders(positions, request_for)).items():
+            code, _, stable_end, _, aborted, _, data = answer
+            out_of_range = code == errors.OffsetOutOfRangeError.errno
+            if not out_of_range:
+                check(code, partition)
+            found.append(Fetched(partition, positions[partition], stable_end, out_of_range, aborted or [], data or b""))
+        return found
+
+    return await cluster.persist(attempt)
+
+
+async def catch_up(cluster: Cluster, positions: dict[Partition, int]) -> AsyncIterator[tuple[Partition, Record]]:
+    """Every record from these positions to where the partitions end at the first look. Moves `positions` along.
+
+    A position that the partition does not have falls back to its start.
+    """
+    ends: dict[Partition, int] = {}
+    behind = dict(positions)
+    while behind:
+        answers, behind = await fetch(cluster, behind), {}
+        for fetched in answers:
+            partition = fetched.partition
+            if fetched.out_of_range:
+                behind |= await cluster.starts([partition])
+                continue
+            for record in fetched.records():
+                yield partition, record
+            positions[partition] = fetched.position
+            if fetched.position < ends.setdefault(partition, fetched.end):
+                behind[partition] = fetched.position
+
+
+def _shuffled(items: list[Any]) -> list[Any]:
+    return random.sample(items, len(items))

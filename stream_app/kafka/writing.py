@@ -1,0 +1,127 @@
+"""Sends records in order, and says when the broker has them."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+from typing import Any, Self
+
+from aiokafka import AIOKafkaProducer, errors
+
+from stream_app import limits
+from stream_app.kafka.cluster import Partition
+from stream_app.kafka.connection import BrokerError, UnreachableError, client_options, why_no_connection
+from stream_app.settings.kafka import KafkaSettings
+
+
+class _Lane:
+    """What waits to go to one partition. A future among the records is told when those before it are stored."""
+
+    def __init__(self) -> None:
+        self.waiting: deque[tuple[bytes | None, bytes | None] | asyncio.Future[None]] = deque()
+        self.task: asyncio.Task[None] | None = None
+
+
+class Writer:
+    """Each partition has one batch in flight, and a batch is stored whole or not at all.
+
+    The first failure ends all sending, so what a partition holds is always a prefix of what was posted to it.
+    """
+
+    def __init__(self, kafka: KafkaSettings, patience: float, compression: str | None = None) -> None:
+        self._kafka = kafka
+        self._patience = patience
+        self._compression = compression
+        self._lanes: dict[Partition, _Lane] = {}
+        self.unsent_bytes = 0
+        self.last_stored: dict[Partition, tuple[int, int]] = {}
+        """The offset of the last record acknowledged, and the broker's time if the topic keeps that."""
+
+    async def __aenter__(self) -> Self:
+        self.failure: asyncio.Future[BrokerError] = asyncio.get_running_loop().create_future()
+        self._producer = AIOKafkaProducer(
+            **client_options(self._kafka),
+            enable_idempotence=True,
+            max_batch_size=limits.OUTPUT_BYTES,
+            compression_type=self._compression,
+        )
+        try:
+            async with asyncio.timeout(self._patience):
+                await self._producer.start()
+        except (errors.KafkaError, TimeoutError):
+            await self._producer.client.close()
+            raise await why_no_connection(self._kafka) from None
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self._fail(BrokerError("the connection to Kafka was closed"))
+        # The producer would retry for ever what it cannot deliver.
+        stopping = asyncio.create_task(self._producer.stop())
+        if not (await asyncio.wait([stopping], timeout=1))[0]:
+            self._producer._message_accumulator.fail_all(errors.ProducerClosed())
+            stopping.cancel()
+            await self._producer.client.close()
+
+    def post(self, partition: Partition, value: bytes | None, key: bytes | None = None) -> None:
+        if self.failure.done():
+            raise self.failure.result()
+        if partition not in self._lanes:
+            lane = self._lanes[partition] = _Lane()
+            lane.task = asyncio.create_task(self._drive(partition, lane))
+        self._lanes[partition].waiting.append((key, value))
+        self.unsent_bytes += len(value or b"")
+
+    async def flush(self, partitions: Iterable[Partition] | None = None) -> None:
+        """Returns once all that was posted so far, to these partitions or to any, is acknowledged."""
+        marks = []
+        for partition in self._lanes if partitions is None else partitions:
+            if lane := self._lanes.get(partition):
+                marks.append(asyncio.get_running_loop().create_future())
+                lane.waiting.append(marks[-1])
+        for mark in marks:
+            await mark
+        if self.failure.done():
+            raise self.failure.result()
+
+    async def _drive(self, partition: Partition, lane: _Lane) -> None:
+        try:
+            while lane.waiting:
+                if isinstance(mark := lane.waiting[0], asyncio.Future):
+                    lane.waiting.popleft()
+                    _release(mark)
+                else:
+                    await self._send_batch(partition, lane.waiting)
+            del self._lanes[partition]
+        except TimeoutError:
+            self._fail(UnreachableError(f"Kafka did not acknowledge a write to {partition} in {self._patience:g} s"))
+        except Exception as error:
+            cause = getattr(error, "message", None) or str(error) or type(error).__name__
+            self._fail(BrokerError(f"Kafka refused a write to {partition}: {cause}; check that topic and its access"))
+
+    async def _send_batch(self, partition: Partition, waiting: deque[Any]) -> None:
+        batch, size = self._producer.create_batch(), 0
+        while waiting and isinstance(waiting[0], tuple):
+            key, value = waiting[0]
+            if batch.append(timestamp=None, key=key, value=value) is None:
+                break
+            waiting.popleft()
+            size += len(value or b"")
+        async with asyncio.timeout(self._patience):
+            stored = await (await self._producer.send_batch(batch, partition.topic, partition=partition.partition))
+        self.unsent_bytes -= size
+        self.last_stored[partition] = (stored.offset + batch.record_count() - 1, stored.timestamp)
+
+    def _fail(self, error: BrokerError) -> None:
+        if not self.failure.done():
+            self.failure.set_result(error)
+        for lane in self._lanes.values():
+            if lane.task and lane.task is not asyncio.current_task():
+                lane.task.cancel()
+            for mark in lane.waiting:
+                if isinstance(mark, asyncio.Future):
+                    _release(mark)
+        self._lanes.clear()
+
+
+def _release(mark: asyncio.Future[None]) -> None:
+    if not mark.done():
+        mark.set_result(None)
