@@ -115,6 +115,15 @@ class Agent:
 
     __add__ = merge
 
+    def adjusted(self, variates: Names | None = None, kmin: int | None = None, kmax: int | None = None) -> Self:
+        """The agent of the same rows with only these variates, or with another range of k."""
+        kept, counts = self._variates, self._counts
+        if variates is not None:
+            names = kept.known(variates)
+            kept, counts = Variates(kept.select(names)), self._marginal(names)
+        kmin, kmax = self.kmin if kmin is None else kmin, self.kmax if kmax is None else kmax
+        return type(self)(kept, counts, kmin, kmax, self.dropped)
+
     def infer(self, predictands: Names, predictors: Predictors | None = None) -> Forecast:
         """The probabilities of the predictands' joint values, given the predictors."""
         names = self._asked(predictands, predictors or {})

@@ -22,7 +22,7 @@ def position_type(cells: int) -> type:
 
 def positions_of(columns: Sequence[NDArray[Any]], sizes: Sequence[int], length: int) -> Positions:
     """The position of each row, from one column of value indexes per variate."""
-    positions = np.zeros(length, position_type(math.prod(sizes)))
+    positions: Positions = np.zeros(length, position_type(math.prod(sizes)))
     for run in _runs(sizes):
         word = np.zeros(length, np.int64)
         for variate in run:

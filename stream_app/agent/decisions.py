@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from stream_app.agent.counts import Floats
 from stream_app.agent.forecasts import Forecast, Forecasts, require_room
 from stream_app.agent.frequencies import Seed
-from stream_app.agent.variates import hint, label
+from stream_app.agent.variates import hint, outcome_name
 from stream_app.errors import InputError
 
 #: {decision: a utility per outcome, in order or by label}, a data frame or matrix with a row per decision, or None.
@@ -141,9 +141,8 @@ def _utility_matrix(
 
 
 def _in_order(row: Mapping[Any, Any], outcomes: Sequence[Hashable], what: str) -> list[Any]:
-    """A joint outcome is named by a tuple of values, or by the values with | between them."""
-    given = {_spelling(outcome): utility for outcome, utility in row.items()}
-    known = dict.fromkeys(map(_spelling, outcomes))
+    given = {outcome_name(outcome): utility for outcome, utility in row.items()}
+    known = dict.fromkeys(map(outcome_name, outcomes))
     if len(known) < len(outcomes):
         raise InputError(f"{what} must be a list: with | in the values, two outcomes have one name")
     for outcome in given:
@@ -153,10 +152,6 @@ def _in_order(row: Mapping[Any, Any], outcomes: Sequence[Hashable], what: str) -
         if outcome not in given:
             raise InputError(f"{what} lack the outcome {outcome!r}")
     return [given[outcome] for outcome in known]
-
-
-def _spelling(outcome: object) -> str:
-    return "|".join(label(value) or "" for value in (outcome if isinstance(outcome, tuple) else (outcome,)))
 
 
 def _numbers(values: object, what: str) -> Floats:

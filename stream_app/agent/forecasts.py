@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 from itertools import islice, product
-from typing import TYPE_CHECKING, Any
+from os import PathLike
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -11,12 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 from stream_app.agent.counts import Floats
 from stream_app.agent.frequencies import Seed, draw_frequencies, frequency_quantile
 from stream_app.agent.prior import Mixture
-from stream_app.agent.variates import Domains, Variates
+from stream_app.agent.text import text_table
+from stream_app.agent.variates import Domains, Variates, hint, outcome_name
 from stream_app.errors import InputError
-from stream_app.names import printable
-
-if TYPE_CHECKING:
-    from os import PathLike
 
 ANSWER_NUMBERS = 20_000_000
 _AXES = 60
@@ -112,7 +110,7 @@ class Forecast(_Answer):
     def items(self) -> Iterator[tuple[tuple[str, ...], float]]:
         return zip(product(*self.variates.values()), map(float, self.probabilities.flat), strict=True)
 
-    def plot(self, path: "str | PathLike[str]", draws: int = 100, seed: Seed = None, title: str = "") -> None:
+    def plot(self, path: str | PathLike[str], draws: int = 100, seed: Seed = None, title: str = "") -> None:
         """Saves a plot of draws with the forecast on top, as PNG, SVG or PDF."""
         from stream_app.agent.plot import save_plot
 
@@ -148,11 +146,32 @@ class Forecasts(_Answer):
     def __iter__(self) -> Iterator[Forecast]:
         return map(self.__getitem__, range(len(self)))
 
+    def plot(
+        self, path: str | PathLike[str], draws: int = 100, seed: Seed = None, title: str = "", outcome: object = None
+    ) -> None:
+        """Saves a plot of one outcome's frequency across the cases. By default the outcome is the last."""
+        from stream_app.agent.plot import save_plot
+
+        names = list(map(outcome_name, self.outcomes))
+        name = names[-1] if outcome is None else outcome_name(outcome)
+        if name not in names:
+            raise InputError(f"unknown outcome {name!r}{hint(name, names)}")
+        if not len(self):
+            raise InputError("there are no cases to plot")
+        column = names.index(name)
+        forecast = self.probabilities.reshape(len(self), -1)[:, column]
+        drawn = self.draws(draws, seed).reshape(draws, len(self), -1)[..., column]
+        labels = [", ".join(case) for case in self._case_labels()]
+        y_label = f"frequency of {'|'.join(self.variates)} = {name}"
+        save_plot(path, labels, forecast, drawn, ", ".join(self.cases) or "case", y_label, title)
+
+    def _case_labels(self) -> Iterator[tuple[str, ...]]:
+        return product(*self.cases.values()) if self.cases else ((str(case),) for case in range(len(self)))
+
     def __repr__(self) -> str:
-        cases = product(*self.cases.values()) if self.cases else ((str(case),) for case in range(len(self)))
         rows = (
             [*case, *outcome, f"{p:.4f}"]
-            for case, forecast in zip(cases, self, strict=True)
+            for case, forecast in zip(self._case_labels(), self, strict=True)
             for outcome, p in forecast.items()
         )
         header = [*(self.cases or ["case"]), *self.variates, "probability"]
@@ -160,7 +179,5 @@ class Forecasts(_Answer):
 
 
 def _table(header: list[str], rows: list[list[str]], total: int) -> str:
-    cells = [list(map(printable, row)) for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in cells]
-    return "\n".join(lines + ([f"... and {total - len(rows):,} more"] if total > len(rows) else []))
+    more = f"\n... and {total - len(rows):,} more" if total > len(rows) else ""
+    return text_table(header, rows, labels=len(header) - 1) + more

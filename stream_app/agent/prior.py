@@ -1,4 +1,4 @@
-"""The prior: a mixture of Dirichlet distributions, the k-th of which spreads 2^k imagined rows evenly over the cells."""
+"""The prior: a mixture of Dirichlet distributions, each spreading 2^k imagined rows evenly over the cells."""
 
 import math
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Mixture:
     @classmethod
     def fit(cls, counts: Ints, cells: int, kmin: int, kmax: int) -> Self:
         """With a = 2^k, P(rows | k) is the product over cells of rising(a / cells, count), over rising(a, rows)."""
-        concentrations = 2.0 ** np.arange(kmin, kmax + 1)
+        concentrations: Floats = np.ldexp(1.0, np.arange(kmin, kmax + 1))
         rows = float(counts.sum())
         log_evidence = np.zeros(len(concentrations))
         if rows:
@@ -53,7 +53,7 @@ def _log_rising(log_x: float, n: Floats) -> Floats:
     if x < 1e4:
         return log_x - math.lgamma(x + 1) + np.fromiter(map(math.lgamma, (x + n).tolist()), np.float64, len(n))
     # Two large log-gammas would cancel, so their Stirling series are subtracted term by term.
-    return (x - 0.5) * np.log1p(n / x) + n * (np.log(x + n) - 1) - n / (12 * x * (x + n))
+    return np.asarray((x - 0.5) * np.log1p(n / x) + n * (np.log(x + n) - 1) - n / (12 * x * (x + n)))
 
 
 def divergence_from_uniform(counts: Ints, cells: int, prior_rows: float) -> float:

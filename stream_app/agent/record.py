@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import msgspec
 import numpy as np
 
-from stream_app.agent.counts import Counts, position_type
+from stream_app.agent.counts import Counts, Positions, position_type
 from stream_app.agent.variates import CELL_DIGITS, Variates, repeated
 from stream_app.errors import InputError
 
@@ -61,7 +61,7 @@ class Record(msgspec.Struct):
             raise _damaged("its skips run past the last cell")
         if sum(self.counts) != self.rows:
             raise _damaged(f"its counts do not add up to its {self.rows:,} rows")
-        positions = np.cumsum(np.array(skips, position_type(cells)) + 1) - 1
+        positions: Positions = np.cumsum(np.array(skips, position_type(cells)) + 1) - 1
         return variates, Counts.gather(positions, np.array(self.counts, np.int64))
 
 

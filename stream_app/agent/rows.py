@@ -43,7 +43,7 @@ class Batch:
             raise InputError(
                 f"row {self.start + faults[0] + 1:,}: unknown value {text[:200]!r} of {name!r}{hint(text, known)}"
             )
-        return indexes
+        return np.asarray(indexes)
 
     def others(self, variates: Variates) -> list[str]:
         """The columns that are not variates."""

@@ -27,6 +27,11 @@ def label(value: object) -> str | None:
     return None if isinstance(value, numbers.Real) and value != value else str(value)
 
 
+def outcome_name(outcome: object) -> str:
+    """A value as text, or a tuple of values with | between them."""
+    return "|".join(label(value) or "" for value in (outcome if isinstance(outcome, tuple) else (outcome,)))
+
+
 def hint(word: str, known: Collection[str]) -> str:
     """The end of a message about an unknown word: its nearest valid spelling, or else what is valid."""
     if not known:

@@ -1,0 +1,169 @@
+"""The agent's files: tables of rows, metadata, utilities and saved records."""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import orjson
+
+from stream_app.agent.variates import hint, repeated
+from stream_app.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+AnyPath = str | PathLike[str]
+
+# What a spreadsheet would run as a formula, or such text with the apostrophes that guard it.
+_FORMULA = re.compile(r"'*(?![+-][\d.]+\Z)[=+\-@\t\r]")
+_SPACE = re.compile(r"\s*")
+
+
+def read_rows(path: AnyPath, expect: Collection[str] = ()) -> "pa.Table":
+    from stream_app.files.tables import read_table
+
+    return read_table(Path(path), expect)
+
+
+@contextmanager
+def about(path: AnyPath) -> Iterator[None]:
+    """Names the file in the errors that it causes."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    csv.writer(file).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
+    )
+
+
+def _unguarded(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def metadata_rows(variates: Mapping[str, Sequence[str]]) -> list[Sequence[object]]:
+    widest = max(map(len, variates.values()))
+    header = ["variate", "domainsize", *(f"V{number + 1}" for number in range(widest))]
+    rows = ([name, len(values), *values, *[""] * (widest - len(values))] for name, values in variates.items())
+    return [header, *rows]
+
+
+def read_metadata(path: AnyPath) -> dict[str, list[str]]:
+    """The values that are listed count, whatever `domainsize` says, so that adding a value is one edit."""
+    table = read_rows(path, ("variate", "domainsize", "V1", "V2"))
+    with about(path):
+        if "variate" not in table.column_names:
+            raise InputError("a metadata file has the header variate,domainsize,V1,V2,... and a row per variate")
+        columns = table.to_pydict()
+        names = columns.pop("variate")
+        columns.pop("domainsize", None)
+        if None in names:
+            raise InputError(f"row {names.index(None) + 1} names no variate")
+        if name := repeated(names):
+            raise InputError(f"the variate {name!r} has two rows")
+        if stray := [name for name in columns if not re.fullmatch(r"[Vv]\d+|(column_\d+)?", name)]:
+            raise InputError(f"the column {stray[0]!r} is none of variate, domainsize, V1, V2, ...")
+        return {
+            _unguarded(name): [_unguarded(value) for value in values if value]
+            for name, *values in zip(names, *columns.values(), strict=True)
+        }
+
+
+def read_utilities(path: AnyPath, outcomes: Collection[str] = ()) -> dict[str, dict[str, float]]:
+    """A table with a column per outcome, and one more, the first unless they are in another order, of decisions."""
+    columns = read_rows(path, outcomes).to_pydict()
+    with about(path):
+        others = [name for name in columns if name not in outcomes]
+        if not others:
+            raise InputError("the utilities need a first column that names each row's decision")
+        decisions = columns.pop(others[0])
+        if None in decisions:
+            raise InputError(f"row {decisions.index(None) + 1} names no decision")
+        if twice := repeated(decisions):
+            raise InputError(f"the decision {twice!r} has two rows")
+        return {
+            _unguarded(decision): {
+                _unguarded(outcome): parse_utility(cells[row] or "", f"{decision!r} under {outcome!r}")
+                for outcome, cells in columns.items()
+            }
+            for row, decision in enumerate(decisions)
+        }
+
+
+def parse_utility(text: str, of: str) -> float:
+    try:
+        return float(text.replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        raise InputError(f"the utility of {of} is {text!r}; write a plain number, such as -1250.5") from None
+
+
+def holds_records(path: AnyPath) -> bool:
+    """Whether this is JSON rather than a table. `-` is standard input."""
+    path = Path(path)
+    if str(path) == "-" or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        return True
+    if not path.is_file():
+        return False
+    with about(path), path.open("rb") as file:
+        return file.read(1) == b"{"
+
+
+def read_records(path: AnyPath) -> list[Any]:
+    """JSON records, one after another or in an array."""
+    with about(path):
+        content = sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
+        records, decoder, end = [], json.JSONDecoder(), 0
+        try:
+            text = content.decode(json.detect_encoding(content)).strip()
+            while end < len(text):
+                record, end = decoder.raw_decode(text, space.end() if (space := _SPACE.match(text, end)) else end)
+                records += record if isinstance(record, list) else [record]
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"this is not a saved agent, which is JSON: {error}") from None
+        return records
+
+
+def latest(records: Iterable[Any], kind: str) -> dict[str | None, dict[str, Any]]:
+    """Each pool's record of this kind with the highest version. An agent built from a table has no pool."""
+    found = [record for record in records if isinstance(record, dict) and record.get("kind") == kind]
+    found.sort(key=lambda record: record["version"] if isinstance(record.get("version"), int) else 0)
+    return {str(record["pool"]) if "pool" in record else None: record for record in found}
+
+
+def agent_record(records: Iterable[Any], pool: str | None = None) -> dict[str, Any]:
+    agents = latest(records, "agent")
+    pools = sorted(filter(None, agents))
+    if not agents:
+        raise InputError('there is no agent record, one with "kind": "agent"')
+    if pool is None and len(agents) > 1:
+        raise InputError(f"there are agents of {len(agents):,} pools, so name one pool{hint('', pools)}")
+    if pool is not None and pool not in agents:
+        raise InputError(f"there is no agent of the pool {pool!r}{hint(pool, pools)}")
+    return next(iter(agents.values())) if pool is None else agents[pool]
+
+
+def write_record(path: AnyPath, record: Mapping[str, Any]) -> None:
+    """Replaces a file whole or not at all, since it may be the only copy of the agent that was added to."""
+    content = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
+    with about(path):
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(content)
+            return
+        target = Path(path).resolve()
+        draft = target.with_name(f".{target.name}.part")
+        draft.write_bytes(content)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
