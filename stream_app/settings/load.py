@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 
@@ -34,7 +35,7 @@ def load_settings(config: Config = None) -> Settings:
     return Settings(
         _with_environment(KafkaSettings, document, "kafka"),
         _with_environment(HttpSettings, document, "http"),
-        Rules(document),
+        Rules(_canonical(document)),
     )
 
 
@@ -43,7 +44,7 @@ def _document(config: Config) -> dict[str, Any]:
     try:
         if config is not None and not isinstance(config, Mapping):
             config = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
-        document: dict[str, Any] = _listed(msgspec.to_builtins(dict(config or {}), str_keys=True))
+        document: dict[str, Any] = msgspec.to_builtins(dict(config or {}), str_keys=True)
     except OSError as error:
         raise SettingsError(f"cannot read the settings file {config}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -55,10 +56,13 @@ def _document(config: Config) -> dict[str, Any]:
     return document
 
 
-def _listed(value: Any) -> Any:
+def _canonical(value: Any) -> Any:
+    """With lists for tuples, and with accents composed, as they are in the names that intake reads."""
     if isinstance(value, dict):
-        return {key: _listed(each) for key, each in value.items()}
-    return [_listed(each) for each in value] if isinstance(value, list | tuple) else value
+        return {_canonical(key): each if key == "ignore_users" else _canonical(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_canonical(each) for each in value]
+    return normalize("NFC", value) if isinstance(value, str) else value
 
 
 def _with_environment(kind: type[S], document: Mapping[str, Any], key: str) -> S:
@@ -75,6 +79,6 @@ def _typed(text: str, default: object, variable: str) -> object:
     if isinstance(default, tuple):
         return [each.strip() for each in text.split(",")]
     try:
-        return msgspec.convert(text, type(default), strict=False) if isinstance(default, int) else text
+        return msgspec.convert(text, type(default), strict=False) if type(default) in (int, bool) else text
     except msgspec.ValidationError as error:
         raise SettingsError(f"{variable}: {error}") from None

@@ -1,0 +1,137 @@
+"""The whole job inside your own program, on a clock that you move."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from stream_app.errors import InputError, nearest
+from stream_app.events.native import Event, each_event
+from stream_app.runners.embedded import Embedded
+from stream_app.settings.load import Config, load_settings
+from stream_app.stages.generations import first_generation
+from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake
+from stream_app.stages.learn import SnapshotKind
+from stream_app.stages.messages import Tick
+from stream_app.stages.observations import observation_rows
+from stream_app.stages.table import Table
+from stream_app.times import Moment, parse_time
+
+FLUSH_EVENTS = 1 << 16
+_REJECTIONS_KEPT = 1_000
+
+
+class Rejection(NamedTuple):
+    number: int
+    """The event's place among all that were fed, from 0."""
+    reason: str
+    detail: str
+
+
+class Pipeline:
+    """
+    >>> pipeline = Pipeline({"defaults": {"window": "7d"}})
+    >>> pipeline.feed([
+    ...     {"type": "impression", "time": "2026-03-04", "pool": "landing", "visitor": "v1", "lines": ["h2"]},
+    ...     {"type": "outcome", "time": "2026-03-06", "visitor": "v1", "value": 3},
+    ... ])
+    >>> pipeline.advance("2026-03-12")
+    >>> pipeline.snapshot("landing")["mean_reward"]
+    3.0
+    """
+
+    def __init__(
+        self,
+        config: Config = None,
+        *,
+        on_observation: Callable[[dict[str, Any]], object] | None = None,
+        shards: int = 1,
+    ) -> None:
+        """`config` is a mapping shaped like the settings file, or that file's path. No result depends on `shards`."""
+
+        def observe(observations: Table) -> None:
+            for row in observation_rows(observations) if on_observation else ():
+                on_observation(row)  # type: ignore[misc]
+
+        self._generation = first_generation(load_settings(config).rules, 0)
+        self.stages = Embedded(shards, observe)
+        self.stages.configure(self._generation)
+        self._intake = Intake(self._generation, shards)
+        self._clock: int | None = None
+        self._unchecked: list[Event] = []
+        self._checked = 0
+        self._rejections: deque[Rejection] = deque(maxlen=_REJECTIONS_KEPT)
+
+    def feed(self, events: Iterable[Mapping[str, Any]] | Mapping[str, Any]) -> None:
+        """Before the first `advance` they are history, and arrive at their own time. Later ones arrive at the clock.
+
+        An event that cannot be used does not raise: it is counted in `account`, and listed in `rejections`.
+        """
+        remaining = iter([events] if isinstance(events, Mapping) else events)
+        while True:
+            self._unchecked += each_event(_to_event, islice(remaining, SLICE_EVENTS - len(self._unchecked)))
+            if len(self._unchecked) < SLICE_EVENTS:
+                return
+            self._check()
+            if self._intake.unflushed >= FLUSH_EVENTS:
+                self._flush()
+
+    def advance(self, time: Moment) -> None:
+        """Closes every window that is due by then. The clock never goes back."""
+        clock = max(parse_time(time), self._clock or 0)
+        self._flush()
+        self._clock = clock
+        self.stages.tick(Tick(clock, self._generation.number, expiry="exact"))
+
+    def pools(self) -> list[str]:
+        """Those that are declared, or have an observation."""
+        return self.stages.pools()
+
+    def snapshot(self, pool: str, kind: SnapshotKind = "weights") -> dict[str, Any]:
+        record = self.stages.snapshot(pool, kind)
+        if record is None:
+            hint = nearest(pool, self.pools()) or "; a pool has one once it is declared or a window has closed"
+            raise InputError(f"the pool {pool!r} has no snapshot{hint}")
+        return record
+
+    def account(self) -> dict[str, Any]:
+        """What became of every event fed."""
+        self._flush()
+        return self.stages.account()
+
+    def rejections(self) -> list[Rejection]:
+        """The latest thousand."""
+        self._check()
+        return list(self._rejections)
+
+    def _check(self) -> None:
+        events, self._unchecked = self._unchecked, []
+        batch = Batch("fed", np.arange(self._checked, self._checked + len(events)), self._clock)
+        for index, verdict in self._intake.accept(events, batch):
+            self._rejections.append(Rejection(self._checked + index, verdict.reason, verdict.detail))
+        self._checked += len(events)
+
+    def _flush(self) -> None:
+        self._check()
+        self.stages.deliver(self._intake.flush())
+
+
+def _to_event(event: object) -> Event:
+    try:
+        return msgspec.convert(event, Event)
+    except msgspec.ValidationError:
+        return msgspec.convert(msgspec.to_builtins(event, enc_hook=_plain), Event)
+
+
+def _plain(value: Any) -> object:
+    """NumPy's and pandas' values, as a data frame's rows hold them."""
+    if isinstance(value, np.datetime64):
+        return str(value)
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise msgspec.ValidationError(f"a {type(value).__name__} is not a JSON value")

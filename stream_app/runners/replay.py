@@ -1,0 +1,42 @@
+"""The job on a history that is complete, in any order (join rule 8)."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from stream_app.events.native import Event
+from stream_app.runners.embedded import Embedded
+from stream_app.runners.pipeline import FLUSH_EVENTS
+from stream_app.settings.rules import Rules
+from stream_app.stages.generations import first_generation
+from stream_app.stages.history import Span, without_grace
+from stream_app.stages.intake import Batch, Intake, Rejections
+from stream_app.stages.messages import Tick
+from stream_app.stages.table import Table
+
+
+class Replay:
+    """`add` every event, `finish`, then read the results from `stages`."""
+
+    def __init__(self, rules: Rules, on_observations: Callable[[Table], None] | None = None) -> None:
+        self._generation = first_generation(without_grace(rules), 0)
+        self.stages = Embedded(on_observations=on_observations)
+        self.stages.configure(self._generation)
+        self.intake = Intake(self._generation, 1)
+        self._span = Span()
+        self._added = 0
+
+    def add(self, events: Sequence[Event], implied_type: str | None = None) -> Rejections:
+        batch = Batch("history", np.arange(self._added, self._added + len(events)), implied_type=implied_type)
+        self._added += len(events)
+        rejections = self.intake.accept(events, batch)
+        if self.intake.unflushed >= FLUSH_EVENTS:
+            self.stages.deliver(self._span.noting(self.intake.flush()))
+        return rejections
+
+    def finish(self, as_of: int | None = None) -> int | None:
+        """Closes the windows that end by `as_of`, and returns it. The default is None only if no event was usable."""
+        self.stages.deliver(self._span.noting(self.intake.flush()))
+        as_of = self._span.end() if as_of is None else as_of
+        self.stages.tick(Tick(as_of or 0, self._generation.number, expiry="final"))
+        return as_of

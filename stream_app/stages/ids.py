@@ -1,0 +1,54 @@
+"""Ids become 64-bit hashes at intake, and go no further as text. The hash is part of the stored format."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from stream_app.settings.rules import Rules
+from stream_app.stages.table import Column
+
+_JUNK_WORDS = ("null", "undefined", "anonymous", "none", "nan")
+_JUNK = (
+    *(spelling for word in _JUNK_WORDS for spelling in (word, word.title(), word.upper())),
+    *("NaN", "", " ", "[object Object]", "00000000-0000-0000-0000-000000000000"),
+)
+
+
+def hash_name(name: str) -> int:
+    return xxh3_64_intdigest(name.encode(errors="surrogatepass"))
+
+
+def hash_ids(ids: Sequence[Any]) -> Column:
+    """0 where the id is missing or junk. The integer 42 is the id "42"."""
+    if not ids or (ids[0] is None and ids.count(None) == len(ids)):
+        return np.zeros(len(ids), np.uint64)
+    try:
+        hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
+    except (TypeError, UnicodeError):
+        hashes = np.array([0 if each is None else hash_name(str(each)) for each in ids], np.uint64)
+    hashes[_JUNK_BY_SLOT[(hashes % _SLOTS).astype(np.intp)] == hashes] = 0
+    return hashes
+
+
+def origins(source: str, offsets: Column) -> Column:
+    """A hash of where each record was read, which tells the copies of one outcome from another outcome."""
+    mixed: Column = (offsets.astype(np.uint64) + np.uint64(hash_name(source))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+@lru_cache(maxsize=4)
+def staff_of(rules: Rules) -> Column:
+    """Sorted."""
+    hashes = np.sort(hash_ids(rules.events.ignore_users))
+    return hashes.compress(hashes != 0)
+
+
+# The least table in which no two junk ids share a slot, so that one look-up finds them.
+_JUNK_HASHES = np.array([hash_name(each) for each in _JUNK], np.uint64)
+_SLOTS = next(size for size in map(np.uint64, range(64, 4096)) if len(set(_JUNK_HASHES % size)) == len(_JUNK))
+_JUNK_BY_SLOT = np.zeros(_SLOTS, np.uint64)
+_JUNK_BY_SLOT[_JUNK_HASHES % _SLOTS] = _JUNK_HASHES

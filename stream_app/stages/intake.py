@@ -1,0 +1,168 @@
+"""Intake: parses and checks records, turns them into columns, and shards them. It keeps nothing after a flush."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, Literal
+
+import numpy as np
+
+from stream_app import limits
+from stream_app.events.formats import Decoder, decoder_for
+from stream_app.events.native import Event, Verdict, dismissed
+from stream_app.settings.events import FormatName
+from stream_app.stages.fates import entry
+from stream_app.stages.fields import factorise, name_column
+from stream_app.stages.ids import origins, staff_of
+from stream_app.stages.messages import Delivery, Envelope, Events, Generation, StageName, spread
+from stream_app.stages.runs import among
+from stream_app.stages.table import Column, Table, concat
+from stream_app.stages.validation import Checked, Validator
+
+SLICE_EVENTS = 4096
+"""About as many events as stay in cache. Give intake this many at a time."""
+
+Kind = Literal["impressions", "outcomes", "links", "entries"]
+Rejections = list[tuple[int, Verdict]]
+"""By index in the batch, rising."""
+
+_KINDS = ("impression", "outcome", "link", "other")
+_DISMISSED = len(_KINDS)
+_UNTYPED = Verdict("rejected", "no type", "give the event a `type`, or its source one")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Where and when some records were read."""
+
+    source: str
+    """Names one sequence of offsets for good, such as a partition of a topic."""
+    offsets: Column
+    """Rising, within a batch and from one batch of a source to the next."""
+    now: int | None = None
+    """The moment of reading. None for history, which arrives at its own time."""
+    timestamps: Column | None = None
+    """When each record reached the source, if that is known."""
+    implied_type: str | None = None
+
+
+class Intake:
+    def __init__(self, generation: Generation, shards: int) -> None:
+        self._rules, self._shards = generation.rules, shards
+        self._validator = Validator(generation)
+        self._decoders: dict[FormatName, Decoder] = {}
+        self._rows: dict[tuple[StageName, Kind], list[Table]] = defaultdict(list)
+        self._now = 0
+        self.unflushed = 0
+        """Records taken since the last flush."""
+
+    def read(self, records: Sequence[bytes | None], format: FormatName, batch: Batch) -> Rejections:
+        return self.accept(self.decode(records, format), batch)
+
+    def decode(self, records: Sequence[Any], format: FormatName) -> list[Event]:
+        """One event per record. None is a tombstone."""
+        if format not in self._decoders:
+            self._decoders[format] = decoder_for(format, self._rules)
+        decode = self._decoders[format]
+        if all(records) and max(map(len, records), default=0) <= limits.RECORD_BYTES:
+            return decode(records)
+        verdicts = [_unreadable(record) for record in records]
+        decoded = iter(decode([record for record, verdict in zip(records, verdicts, strict=True) if not verdict]))
+        return [dismissed(verdict) if verdict else next(decoded) for verdict in verdicts]
+
+    def accept(self, events: Sequence[Event], batch: Batch) -> Rejections:
+        """Takes every event into the account, and the usable ones into the next flush."""
+        if not events:
+            return []
+        type_codes, seen = factorise([event.type for event in events], len(events))
+        types = [each or batch.implied_type or _UNTYPED for each in seen]
+        kinds = [_kind_of(each) for each in types]
+        kind_codes = np.array(kinds).take(type_codes)
+        # Entries start as those of the dismissed types, and each kind's are added behind them.
+        entries = [entry("other", each.fate, each.reason) if isinstance(each, Verdict) else None for each in types]
+        entry_codes = type_codes.copy()
+        rejections: Rejections = []
+        links: list[Table] = []
+        for kind in sorted(set(kinds)):
+            mask = kind_codes == kind
+            rows = mask.nonzero()[0]
+            if kind == _DISMISSED:
+                verdicts: Any = zip(rows.tolist(), map(types.__getitem__, type_codes[rows].tolist()), strict=True)
+                rejections += [(row, verdict) for row, verdict in verdicts if verdict.fate == "rejected"]
+                continue
+            chosen = events if len(rows) == len(events) else list(compress(events, mask.tobytes()))
+            checked = self._validator.check(_KINDS[kind], chosen, batch.now)
+            entry_codes[rows] = checked.entry.astype(np.intp) + len(entries)
+            entries += checked.entries
+            rejections += [(int(rows[row]), verdict) for row, verdict in checked.rejections]
+            if len(checked.rows):
+                links.append(self._keep(checked, _placed(checked.rows, batch, rows), batch.source))
+        self._keep_links(concat(links))
+        codes, names = name_column(entries, len(entries))
+        read = _sourced(Table({"offset": batch.offsets}), batch.source).naming("entry", codes.take(entry_codes), names)
+        self._rows["account", "entries"].append(read)
+        self._now = max(self._now, batch.now or 0)
+        self.unflushed += len(events)
+        return sorted(rejections)
+
+    def flush(self) -> Iterator[Delivery]:
+        """A destination must acknowledge each delivery before it is sent the next."""
+        rows, self._rows, self.unflushed = self._rows, defaultdict(list), 0
+        for (stage, kind), tables in rows.items():
+            table = concat(tables)
+            key = {"identity": "user", "join": "visitor", "account": "offset"}[stage]
+            for shard, piece in spread(table, table[key], 1 if stage == "account" else self._shards):
+                yield Delivery(stage, shard, Envelope(Events(kind, piece, self._now)))
+
+    def _keep(self, checked: Checked, rows: Table, source: str) -> Table:
+        """Returns the links that these rows make."""
+        links = Table({name: rows[name] for name in ("visitor", "user", "time", "arrival", "offset")})
+        links = _sourced(links.take(checked.linking), source)
+        rows = _sourced(rows.take(checked.passed) if checked.entry.any() else rows, source)
+        if checked.kind == "impression":
+            self._hold("join", "impressions", rows.without("user"))
+        elif checked.kind == "outcome":
+            origin = origins(source, rows["offset"])
+            rows = rows.having(origin=origin, id=np.where(rows["id"] == 0, origin, rows["id"]))
+            self._hold("join", "outcomes", rows.take(rows["user"] == 0))
+            self._hold("identity", "outcomes", rows.take(rows["user"] != 0))
+        return links
+
+    def _keep_links(self, links: Table) -> None:
+        if len(links):
+            links = links.take(links["offset"].argsort())
+            self._hold("join", "links", links)
+            self._hold("identity", "links", links.take(~among(links["user"], staff_of(self._rules))))
+
+    def _hold(self, stage: StageName, kind: Kind, rows: Table) -> None:
+        if len(rows):
+            self._rows[stage, kind].append(rows)
+
+
+def _unreadable(record: bytes | None) -> Verdict | None:
+    if not record:
+        return Verdict("rejected", "a tombstone" if record is None else "an empty record")
+    if len(record) > limits.RECORD_BYTES:
+        return Verdict("rejected", f"over {limits.RECORD_BYTES:,} bytes")
+    return None
+
+
+def _kind_of(event_type: str | Verdict) -> int:
+    if isinstance(event_type, Verdict):
+        return _DISMISSED
+    return _KINDS.index(event_type if event_type in _KINDS else "other")
+
+
+def _placed(rows: Table, batch: Batch, indexes: Column) -> Table:
+    if batch.now is None:
+        arrival = rows["time"]
+    elif batch.timestamps is None:
+        arrival = np.full(len(rows), batch.now)
+    else:
+        arrival = batch.timestamps[indexes].clip(0, batch.now)
+    return rows.having(arrival=arrival, offset=batch.offsets[indexes])
+
+
+def _sourced(rows: Table, source: str) -> Table:
+    return rows.naming("source", np.zeros(len(rows), np.int8), (source,))

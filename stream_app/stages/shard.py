@@ -1,0 +1,124 @@
+"""One shard of a stage, made exact: delivery is at least once, and a record that comes twice changes nothing."""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+import numpy as np
+
+from stream_app.errors import StateError
+from stream_app.stages import wire
+from stream_app.stages.account import Account
+from stream_app.stages.checkpoints import Checkpoints, Write
+from stream_app.stages.identity import Identity
+from stream_app.stages.join import Join
+from stream_app.stages.learn import Learn
+from stream_app.stages.messages import Delivery, Envelope, Events, Generation, Message, StageName, next_offsets
+from stream_app.stages.observations import observations_record
+from stream_app.stages.stage import Parts, Stage
+
+STAGES: dict[StageName, type[Stage]] = {"learn": Learn, "account": Account, "join": Join, "identity": Identity}
+"""Downstream first, which is the order in which they must hear of a new generation."""
+
+
+class Shard:
+    def __init__(self, stage: StageName, number: int, shards: int) -> None:
+        self.name = f"{stage}-{number}"
+        self.stage = STAGES[stage](number, shards)
+        self.offset = 0
+        """The next input offset. No other position counts."""
+        self.unsaved = False
+        """Whether a checkpoint would differ from the last. If so after `restore`, make one before `apply`."""
+        self._generation: Generation | None = None
+        self._positions: dict[str, tuple[int, int]] = {}
+        self._next_offsets: dict[str, dict[str, int]] = {}
+        self._checkpoints = Checkpoints(self.name)
+
+    def apply(self, offset: int, envelope: Envelope) -> Iterator[Delivery]:
+        """Run it to its end. A destination must acknowledge each delivery before it is sent the next."""
+        if offset < self.offset:
+            return
+        if offset > self.offset:
+            raise StateError(
+                f"{self.name} needs record {self.offset} of its log, but the next one there is {offset}; "
+                "the rest were removed, so learn again from the events under a new `kafka.prefix`"
+            )
+        if message := self._unseen(envelope):
+            for index, (destination, shard, output) in enumerate(self.stage.apply(message, envelope.sender)):
+                yield Delivery(destination, shard, Envelope(output, self.name, (offset, index)))
+        self.offset, self.unsaved = offset + 1, True
+
+    def checkpoint(self, clean: bool = False) -> Iterator[Iterator[Write]]:
+        """Steps of writes, each to be durable before the next is begun, and all after every delivery so far is
+        acknowledged. Apply nothing meanwhile, and after a failure use this shard no more. `clean` promises that
+        nothing will be applied afterwards."""
+        parts: Parts = {}
+        if self._generation:
+            parts[f"generation.{self._generation.number}"] = lambda: wire.encode(self._generation)
+        head = {
+            "shards": self.stage.shards,
+            "generation": self.stage.generation,
+            "positions": self._positions,
+            "next_offsets": self._next_offsets,
+            "stage": self.stage.save(parts),
+        }
+        yield from self._checkpoints.steps(self.offset, head, parts, clean)
+        self.unsaved = False
+
+    def restore(self, stored: Mapping[str, bytes]) -> None:
+        """On a new shard, from every key that its checkpoints wrote and did not delete."""
+        if not (restored := self._checkpoints.restore(stored)):
+            return
+        head = restored.head
+        if head["shards"] != self.stage.shards:
+            raise StateError(f"kafka.shards was {head['shards']} at the first start, and cannot change; set it back")
+        if head["generation"]:
+            self._adopt(wire.decode(restored.part(f"generation.{head['generation']}"), Generation))
+        self.stage.restore(head["stage"], restored.part)
+        self._positions = {sender: tuple(position) for sender, position in head["positions"].items()}
+        self._next_offsets = head["next_offsets"]
+        self.offset, self.unsaved = restored.offset, restored.clean
+
+    def rebase(self) -> None:
+        """Keeps the state but forgets the logs, for a move to other ones. Every shard must be drained, then rebased."""
+        self.offset, self.unsaved = 0, True
+        self._positions, self._checkpoints = {}, Checkpoints(self.name)
+
+    def _adopt(self, generation: Generation) -> None:
+        self._generation = generation
+        self.stage.configure(generation)
+
+    def _unseen(self, envelope: Envelope) -> Message | None:
+        message = envelope.message
+        if isinstance(message, Generation):
+            if message.number > self.stage.generation:
+                self._adopt(message)
+            return None
+        if isinstance(message, Events):
+            return self._unseen_events(message)
+        if envelope.sender:
+            if envelope.position <= self._positions.get(envelope.sender, (-1, 0)):
+                return None
+            self._positions[envelope.sender] = envelope.position
+        return message
+
+    def _unseen_events(self, events: Events) -> Events | None:
+        """Intake's batches differ on a second reading, so its marks are per event."""
+        rows, marks = events.rows, self._next_offsets.setdefault(events.kind, {})
+        unseen = rows["offset"] >= np.array([marks.get(name, 0) for name in rows.names["source"]]).take(rows["source"])
+        if not unseen.any():
+            return None
+        rows = rows if unseen.all() else rows.take(unseen)
+        marks |= next_offsets(rows)
+        return msgspec.structs.replace(
+            events, rows=rows if events.kind == "entries" else rows.without("source", "offset")
+        )
+
+
+def encode_delivery(delivery: Delivery) -> bytes:
+    if delivery.destination == "observations":
+        return observations_record(delivery.envelope)
+    return wire.encode(delivery.envelope)
+
+
+def decode_envelope(data: bytes) -> Envelope:
+    return wire.decode(data, Envelope)

@@ -1,0 +1,139 @@
+"""Rows as columns. Names are small codes into a sorted list, so comparing codes compares names."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[Any]
+Names = tuple[str, ...]
+ABSENT = -1
+"""The code of no name. It also pads the rows of a column that holds a list per row."""
+
+
+class Table:
+    """Never changed once made."""
+
+    __slots__ = ("columns", "names")
+
+    def __init__(self, columns: Mapping[str, Column], names: Mapping[str, Names] | None = None) -> None:
+        self.columns = columns
+        self.names = names or {}
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def __getitem__(self, column: str) -> Column:
+        return self.columns[column]
+
+    def take(self, rows: Column | slice) -> "Table":
+        """By indexes, a mask or a slice."""
+        if isinstance(rows, slice):
+            return Table({name: column[rows] for name, column in self.columns.items()}, self.names)
+        indexes = rows.nonzero()[0] if rows.dtype == bool else rows
+        return Table({name: column.take(indexes, axis=0) for name, column in self.columns.items()}, self.names)
+
+    def having(self, **columns: Column) -> "Table":
+        return Table({**self.columns, **columns}, self.names)
+
+    def naming(self, column: str, codes: Column, names: Names) -> "Table":
+        return Table({**self.columns, column: codes}, {**self.names, column: names})
+
+    def without(self, *dropped: str) -> "Table":
+        return Table(
+            {name: column for name, column in self.columns.items() if name not in dropped},
+            {name: names for name, names in self.names.items() if name not in dropped},
+        )
+
+    def pruned(self) -> "Table":
+        """The same rows without the names and padding that none of them needs."""
+        table = self
+        for name, names in self.names.items():
+            codes = self[name]
+            width = codes.shape[-1]
+            while codes.ndim == 2 and width > 1 and codes[:, width - 1].max(initial=ABSENT) == ABSENT:
+                width -= 1
+            codes = codes[..., :width]
+            used = np.zeros(len(names) + 1, bool)
+            used[codes.astype(np.intp)] = True
+            if not used[:-1].all():
+                kept = tuple(names[code] for code in used[:-1].nonzero()[0].tolist())
+                codes, names = _recode(codes, used.cumsum()[:-1] - 1, len(kept)), kept
+            table = table.naming(name, codes, names)
+        return table
+
+    def groups(self, labels: Column) -> Iterator[tuple[int, "Table"]]:
+        """The rows of each label, in their order. Labels are small whole numbers."""
+        counts = np.bincount(labels)
+        present = counts.nonzero()[0]
+        # On narrow integers a stable sort is a radix sort.
+        ordered = self.take(labels.astype(code_type(len(counts))).argsort(kind="stable")) if len(present) > 1 else self
+        bounds = [0, *counts[present].cumsum().tolist()]
+        for label, (start, end) in zip(present.tolist(), pairwise(bounds), strict=True):
+            yield label, ordered.take(slice(start, end))
+
+    def pieces(self, most_bytes: int, stretch: int = 1) -> Iterator["Table"]:
+        """Runs of rows that each fit in so many bytes, where a byte of a column is written as `stretch` at most."""
+        table = self.pruned()
+        size = stretch * sum(column.nbytes for column in table.columns.values())
+        # Twice, since JSON may escape every character of a name.
+        size += sum(2 * len("".join(names).encode()) + 3 * len(names) for names in table.names.values())
+        if size <= most_bytes or len(table) == 1:
+            yield table
+            return
+        step = max(1, int(0.95 * len(table) * most_bytes / size))
+        for start in range(0, len(table), step):
+            yield from table.take(slice(start, start + step)).pieces(most_bytes, stretch)
+
+
+def concat(tables: Sequence[Table]) -> Table:
+    """The tables have the same columns. With no rows at all, the result may have no columns."""
+    filled = [table for table in tables if len(table)]
+    if len(filled) <= 1:
+        return filled[0] if filled else Table({})
+    columns, names = {}, {}
+    for name in filled[0].columns:
+        parts = [table[name] for table in filled]
+        if name in filled[0].names:
+            names[name], parts = _unite([table.names[name] for table in filled], parts)
+        if parts[0].ndim == 2:
+            width = max(part.shape[1] for part in parts)
+            parts = [_widen(part, width) for part in parts]
+        columns[name] = np.concatenate(parts)
+    return Table(columns, names)
+
+
+def code_type(count: int) -> type[np.signedinteger[Any]]:
+    return np.int8 if count <= 1 << 7 else np.int16 if count <= 1 << 15 else np.int32
+
+
+def codes_in(names: Sequence[str], among: Sequence[str], missing: int) -> Column:
+    position = dict(zip(among, range(len(among)), strict=True))
+    return np.array([position.get(name, missing) for name in names], np.intp)
+
+
+def _recode(codes: Column, new_codes: Column, count: int) -> Column:
+    lookup = np.full(len(new_codes) + 1, ABSENT, code_type(count))
+    lookup[:-1] = new_codes
+    return lookup.take(codes)
+
+
+def _unite(lists: list[Names], parts: list[Column]) -> tuple[Names, list[Column]]:
+    if lists.count(lists[0]) == len(lists):
+        return lists[0], parts
+    united = tuple(sorted(set().union(*lists)))
+    position = dict(zip(united, range(len(united)), strict=True)).__getitem__
+    return united, [
+        part if len(names) == len(united) else _recode(part, np.fromiter(map(position, names), np.intp), len(united))
+        for names, part in zip(lists, parts, strict=True)
+    ]
+
+
+def _widen(part: Column, width: int) -> Column:
+    if part.shape[1] == width:
+        return part
+    wide = np.full((len(part), width), ABSENT, part.dtype)
+    wide[:, : part.shape[1]] = part
+    return wide

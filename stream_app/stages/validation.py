@@ -1,0 +1,197 @@
+"""Events of any format become checked columns here, and every one that cannot gets its verdict."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import compress
+
+import numpy as np
+
+from stream_app import limits
+from stream_app.errors import InputError, nearest
+from stream_app.events.bots import is_bot
+from stream_app.events.native import Event, Verdict
+from stream_app.names import name_fault
+from stream_app.stages.fates import entry
+from stream_app.stages.fields import NO_TIME, context_column, factorise, lines_column, name_column, time_column
+from stream_app.stages.ids import hash_ids, staff_of
+from stream_app.stages.messages import Generation
+from stream_app.stages.runs import among, distinct
+from stream_app.stages.table import ABSENT, Column, Names, Table
+from stream_app.times import DAY, format_time, parse_time
+
+_name_fault = lru_cache(maxsize=1 << 15)(name_fault)
+
+
+class Checked:
+    """Events of one kind, with the verdicts on them so far. The first verdict on an event stands."""
+
+    def __init__(self, kind: str, events: Sequence[Event]) -> None:
+        self.kind, self.events = kind, events
+        self.entries = [entry(kind, {"link": "used", "other": "ignored"}.get(kind, "read"))]
+        self.entry = np.zeros(len(events), np.int8)
+        self.rejections: list[tuple[int, Verdict]] = []
+        self.rows = Table({})
+        self.linking = np.zeros(len(events), bool)
+
+    @property
+    def passed(self) -> Column:
+        mask: Column = self.entry == 0
+        return mask
+
+    def reject(self, mask: Column, reason: str, detail: Callable[[int], str] | None = None) -> None:
+        for row in self._judge(mask, "rejected", reason):
+            self.rejections.append((row, Verdict("rejected", reason, detail(row) if detail else "")))
+
+    def exclude(self, mask: Column, reason: str) -> None:
+        self._judge(mask, "excluded", reason)
+
+    def _judge(self, mask: Column, fate: str, reason: str) -> list[int]:
+        if not mask.any():
+            return []
+        rows = (mask & self.passed).nonzero()[0]
+        self.entry[rows] = len(self.entries)
+        self.entries.append(entry(self.kind, fate, reason))
+        return list(rows.tolist())
+
+
+class Validator:
+    def __init__(self, generation: Generation) -> None:
+        self._rules, self._former_lines = generation.rules, generation.former_lines
+        self._declares_lines = any(pool.declared_lines for pool in self._rules.every_pool)
+        self._lines_of = lru_cache(maxsize=limits.POOLS)(self._accepted_lines)
+        self._contexts: dict[str, set[str]] = {}
+        for pool in self._rules.every_pool:
+            for variate, values in pool.context.items():
+                self._contexts.setdefault(variate, set()).update(values)
+
+    def check(self, kind: str, events: Sequence[Event], now: int | None) -> Checked:
+        """`kind` is impression, outcome, link, or other for events that are not ours but may still link."""
+        checked = Checked(kind, events)
+        if kind == "other":
+            self._check_other(checked, now)
+            return checked
+        visitor, user = self._check_common(checked, now)
+        if kind == "impression":
+            checked.reject(visitor == 0, "no visitor, or a junk id")
+        elif kind == "outcome":
+            checked.reject((visitor == 0) & (user == 0), "no visitor or user, or only junk ids")
+        else:
+            checked.reject((visitor == 0) | (user == 0), "a link needs a visitor and a user that are not junk ids")
+        if kind == "impression":
+            self._check_impressions(checked)
+        elif kind == "outcome":
+            self._check_outcomes(checked)
+        # Staff still link, so that the join knows their anonymous visits too.
+        checked.linking = checked.passed & (visitor != 0) & (user != 0)
+        checked.exclude(among(user, staff_of(self._rules)), "staff")
+        return checked
+
+    def _check_other(self, checked: Checked, now: int | None) -> None:
+        both = [event.user is not None and event.visitor is not None for event in checked.events]
+        if any(both):
+            links = self.check("link", list(compress(checked.events, both)), now)
+            rows = np.array(both)
+            checked.linking[rows] = links.linking
+            checked.rows = links.rows.take(np.maximum(rows.cumsum() - 1, 0))
+
+    def _check_common(self, checked: Checked, now: int | None) -> tuple[Column, Column]:
+        events = checked.events
+        if any(agents := [event.user_agent for event in events]):
+            codes, seen = factorise(agents, len(agents))
+            checked.exclude(np.array([bool(agent and is_bot(agent)) for agent in seen])[codes], "a bot")
+        time = time_column([event.time for event in events])
+        checked.reject(time == NO_TIME, "no valid time", lambda row: _time_fault(events[row]))
+        if now is not None:
+            checked.reject(time > now + DAY, "dated over a day ahead", lambda row: format_time(int(time[row])))
+        visitor, user = hash_ids([event.visitor for event in events]), hash_ids([event.user for event in events])
+        checked.rows = Table({"visitor": visitor, "user": user, "time": time})
+        return visitor, user
+
+    def _check_impressions(self, checked: Checked) -> None:
+        events, size = checked.events, len(checked.events)
+        pool = _add_names(checked, "pool", name_column([event.pool for event in events], size))
+        checked.reject(pool == ABSENT, "no pool")
+        pages = [event.lines or () for event in events]
+        sizes = np.fromiter(map(len, pages), np.intp, size)
+        checked.reject(sizes == 0, "no lines")
+        too_long = sizes > limits.LINES_PER_PAGE
+        checked.reject(too_long, f"over {limits.LINES_PER_PAGE} lines on a page")
+        for row in too_long.nonzero()[0]:
+            pages[row], sizes[row] = (), 0
+        _add_names(checked, "lines", lines_column(pages, sizes))
+        if self._declares_lines:
+            self._check_declared(checked)
+        if self._contexts:
+            context = context_column([event.context for event in events], self._contexts)
+        else:
+            context = np.zeros(size, np.int8), ("{}",)
+        holdout = np.frombuffer(bytes([event.holdout is True for event in events]), bool)
+        checked.rows = checked.rows.naming("context", *context).having(holdout=holdout)
+
+    def _check_declared(self, checked: Checked) -> None:
+        rows = checked.rows
+        pools, lines = rows.names["pool"], rows.names["lines"]
+        pairs = rows["pool"][:, None].astype(np.int64) * len(lines) + rows["lines"]
+        pairs[(rows["lines"] == ABSENT) | ~checked.passed[:, None]] = ABSENT
+        refused = []
+        for pair in distinct(pairs[pairs != ABSENT]).tolist():
+            accepted = self._lines_of(pools[pair // len(lines)])
+            if accepted and lines[pair % len(lines)] not in accepted:
+                refused.append(pair)
+        undeclared = among(pairs.ravel(), np.array(refused, np.int64)).reshape(pairs.shape)
+
+        @cache
+        def explain(pair: int) -> str:
+            pool, line = pools[pair // len(lines)], lines[pair % len(lines)]
+            hint = nearest(line, self._lines_of(pool)) if len(refused) < 20 else ""
+            return f"{pool!r} has no line {line!r}{hint}"
+
+        if refused:
+            first = pairs[np.arange(len(pairs)), undeclared.argmax(axis=1)].tolist()
+            checked.reject(
+                np.asarray(undeclared.any(axis=1)),
+                "a line that its pool does not declare",
+                lambda row: explain(first[row]),
+            )
+
+    def _accepted_lines(self, pool: str) -> frozenset[str]:
+        declared = self._rules.pool(pool).declared_lines
+        return frozenset((*declared, *self._former_lines.get(pool, ())) if declared else ())
+
+    def _check_outcomes(self, checked: Checked) -> None:
+        events, size = checked.events, len(checked.events)
+        # A blank `pool` or `name`, as a form or a spreadsheet gives, is none.
+        _add_names(checked, "pool", name_column(_unless_blank(event.pool for event in events), size))
+        _add_names(checked, "name", name_column(_unless_blank(event.name for event in events), size))
+        value = np.array([1.0 if event.value is None else event.value for event in events], float)
+        reason = f"a value that is not a number within ±{limits.VALUE:g}"
+        checked.reject(~(np.abs(value) <= limits.VALUE), reason, lambda row: str(value[row]))
+        checked.rows = checked.rows.having(value=value, id=hash_ids([event.id for event in events]))
+
+
+def _add_names(checked: Checked, column: str, coded: tuple[Column, Names]) -> Column:
+    codes, names = coded
+    checked.rows = checked.rows.naming(column, codes, names)
+    # Long names are told apart first, so that the cache of verdicts stays small.
+    faults = [_name_fault(name[: limits.NAME_BYTES + 1]) for name in names]
+    if any(faults):
+        by_place = codes.reshape(len(codes), -1)
+        bad = np.array([*map(bool, faults), False])[by_place]
+
+        def explain(row: int) -> str:
+            code = by_place[row, bad[row].argmax()]
+            return f"{names[code][:40]!a} in `{column}` {faults[code]}"
+
+        checked.reject(np.asarray(bad.any(axis=1)), "a name that cannot be used", explain)
+    return codes
+
+
+def _unless_blank(names: Iterable[object]) -> list[object]:
+    return [None if name == "" else name for name in names]
+
+
+def _time_fault(event: Event) -> str:
+    try:
+        return "`time` is missing" if event.time is None else str(parse_time(event.time))
+    except InputError as error:
+        return str(error)

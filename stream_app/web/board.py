@@ -1,0 +1,48 @@
+"""The latest report of every key, from all shards. They are kept as bytes, and parsed only when someone asks."""
+
+from typing import Any
+
+import msgspec
+import orjson
+
+from stream_app.stages.messages import Report
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+_read_version = msgspec.json.Decoder(_Versioned).decode
+
+
+class Board:
+    def __init__(self) -> None:
+        self._latest: dict[str, dict[str, tuple[int, bytes]]] = {"snapshots": {}, "status": {}}
+
+    def post(self, report: Report) -> None:
+        """A stalled former owner may publish an old version late, so the highest is kept."""
+        latest = self._latest[report.topic]
+        if report.value is None:
+            latest.pop(report.key, None)
+        elif (version := _read_version(report.value).version) >= latest.get(report.key, (0,))[0]:
+            latest[report.key] = version, report.value
+
+    def pools(self) -> list[str]:
+        return sorted(key.removesuffix("/weights") for key in self._latest["snapshots"] if key.endswith("/weights"))
+
+    def snapshot(self, pool: str, kind: str = "weights") -> tuple[int, bytes] | None:
+        """Its version and its JSON."""
+        return self._latest["snapshots"].get(f"{pool}/{kind}")
+
+    def account(self) -> dict[str, Any] | None:
+        found = self._latest["status"].get("account")
+        return orjson.loads(found[1]) if found else None
+
+    def surveys(self) -> list[dict[str, Any]]:
+        """One per join shard, with its pages put together."""
+        pages = [orjson.loads(value) for key, (_, value) in self._latest["status"].items() if key.startswith("survey/")]
+        surveys = {page["shard"]: page for page in pages if page["page"] == 0}
+        for page in pages:
+            if (first := surveys.get(page["shard"])) and 0 < page["page"] < first["pages"]:
+                first["pools"] |= page["pools"]
+        return list(surveys.values())

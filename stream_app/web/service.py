@@ -1,0 +1,45 @@
+"""What the routes need from whichever runner is behind them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from stream_app.settings.events import FormatName
+from stream_app.settings.rules import Rules
+from stream_app.stages.intake import Rejections
+from stream_app.web.board import Board
+
+
+@dataclass(frozen=True)
+class Health:
+    live: bool = True
+    """False once the process is stuck, and should be restarted."""
+    ready: bool = True
+    reason: str = ""
+    """Why it is not live or not ready, in one sentence."""
+    now: int = 0
+    """The runner's own idea of the time, in epoch milliseconds: the broker's, or a simulation's."""
+    clock: int = 0
+    """Every source has been read up to this moment. 0 before the first tick."""
+    lag: dict[tuple[str, int], int] = field(default_factory=dict)
+    """Records not yet read, by source topic and partition."""
+    holding: str = ""
+    """What holds the clock back, if anything does: a partition, or a missing topic."""
+    backlog: dict[str, int] = field(default_factory=dict)
+    """Records not yet applied by each stage, over the shards that this process owns."""
+    shards: dict[str, int] = field(default_factory=dict)
+    """How many shards of each stage this process owns."""
+
+
+class Service(Protocol):
+    @property
+    def rules(self) -> Rules:
+        """Those of the latest generation."""
+
+    @property
+    def board(self) -> Board: ...
+
+    def health(self) -> Health: ...
+
+    async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
+        """Returns once the records are durable, with those that cannot be used."""
