@@ -1,15 +1,76 @@
 """The reader of each format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+import msgspec
+
+from stream_app.errors import SettingsError
+from stream_app.events.mapping import EventMapping, outcome_patterns
 from stream_app.events.native import Event, decode_native, each_event
+from stream_app.events.paths import RECORD
+from stream_app.events.vendors import amplitude, any_json, ga4, mixpanel, posthog, segment, snowplow
+from stream_app.events.vendors.common import Format
 from stream_app.settings.events import FormatName
 from stream_app.settings.rules import Rules
 
 Decoder = Callable[[Sequence[bytes]], list[Event]]
 """Gives exactly one event per record, and never raises."""
 
+FORMATS: dict[FormatName, Format] = {
+    "native": Format(lambda mapping: decode_native, times=("time",), fields=Event.__struct_encode_fields__),
+    "segment": segment.FORMAT,
+    "rudderstack": segment.FORMAT,
+    "posthog": posthog.FORMAT,
+    "snowplow": snowplow.FORMAT,
+    "amplitude": amplitude.FORMAT,
+    "mixpanel": mixpanel.FORMAT,
+    "ga4": ga4.FORMAT,
+    "json": any_json.FORMAT,
+}
+
 
 def decoder_for(name: FormatName, rules: Rules) -> Decoder:
-    return partial(each_event, decode_native)
+    return partial(each_event, FORMATS[name].reader(EventMapping(rules)))
+
+
+def format_for(name: FormatName, rules: Rules) -> Format:
+    """With the fields that the settings add."""
+    known, mapping = FORMATS[name], EventMapping(rules)
+    if name == "native":
+        return known._replace(fields=(*known.fields, *(path for path in mapping.paths if path.startswith("context."))))
+    if name == "json":
+        paths = [
+            path.removeprefix(f"{RECORD}.") for path in (*msgspec.structs.astuple(rules.events.json), *mapping.paths)
+        ]
+        return known._replace(times=(rules.events.json.time.removeprefix(f"{RECORD}."),), fields=tuple(paths))
+    return known
+
+
+def likeliest_format(
+    records: Sequence[bytes], rules: Rules, among: Iterable[FormatName] = FORMATS
+) -> FormatName | None:
+    """The first of the formats that find a time and a person in most of these records, if any does."""
+
+    def understood(name: FormatName) -> int:
+        events = decoder_for(name, rules)(records)
+        return sum(
+            bool(event.time and (event.visitor or event.user) and (event.type or name in _UNTYPED)) for event in events
+        )
+
+    scores = {name: understood(name) for name in among}
+    best = max(scores, key=scores.__getitem__)
+    return best if scores[best] else None
+
+
+_UNTYPED = ("native", "json")
+
+
+def require_outcomes(formats: Iterable[FormatName], rules: Rules) -> None:
+    """Refuses settings under which no event could be an outcome, so that every page would seem worthless."""
+    typed = any(source.type == "outcome" and source.format == "json" for source in rules.sources)
+    if "native" not in formats and not typed and not outcome_patterns(rules):
+        raise SettingsError(
+            'events.outcomes: name the events that count as use of the product, such as outcomes = ["Report Saved"]; '
+            "`stream-app check` lists the names in your events"
+        )

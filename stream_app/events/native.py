@@ -6,14 +6,20 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgspec
 
 Id = str | int
+Time = str | int | float
 T = TypeVar("T")
+
+OUR_TYPES = ("impression", "outcome", "link")
+OTHER = "other"
+"""The type of a vendor's event that is not ours."""
+WRONG_TYPE = "a field has the wrong type"
 
 
 class Event(msgspec.Struct, gc=False):
     type: str | None = None
     """Anything but impression, outcome or link is not ours: it is ignored, but still links its two ids."""
     id: Id | None = None
-    time: str | int | float | None = None
+    time: Time | None = None
     pool: Id | None = None
     visitor: Id | None = None
     lines: Sequence[Id] | None = None
@@ -23,6 +29,8 @@ class Event(msgspec.Struct, gc=False):
     value: float | None = None
     holdout: bool | None = None
     user_agent: str | None = None
+    links: bool = msgspec.field(default=True, name="$links")
+    """False where the two ids are guesses at who this is: an outcome counts for both, but does not link them."""
 
 
 class Verdict(NamedTuple):
@@ -37,6 +45,10 @@ def dismissed(verdict: Verdict) -> Event:
     return Event(verdict)  # type: ignore[arg-type]
 
 
+class Unusable(Exception):
+    """Raised by a reader, with the reason and the detail of the record's rejection."""
+
+
 def each_event(read: Callable[[T], Event], records: Iterable[T]) -> list[Event]:
     """Maps records to events at the speed of `map`. One that `read` fails on becomes a rejection."""
     events: list[Event] = []
@@ -45,14 +57,28 @@ def each_event(read: Callable[[T], Event], records: Iterable[T]) -> list[Event]:
         try:
             events.extend(remaining)
         except msgspec.ValidationError as error:
-            events.append(dismissed(Verdict("rejected", "a field has the wrong type", str(error))))
+            events.append(dismissed(Verdict("rejected", WRONG_TYPE, str(error))))
         except (msgspec.DecodeError, UnicodeError) as error:
             cause = "invalid UTF-8" if isinstance(error, UnicodeError) else "not JSON"
             events.append(dismissed(Verdict("rejected", cause, str(error))))
         except RecursionError:
             events.append(dismissed(Verdict("rejected", "nested too deeply")))
+        except Unusable as error:
+            events.append(dismissed(Verdict("rejected", *error.args)))
         else:
             return events
 
 
-decode_native = msgspec.json.Decoder(Event).decode
+def split_lines(text: str) -> list[Id]:
+    """The lines of a page, from a place that holds only text: `h2|p7`, or a list as JSON or Python writes it."""
+    if not text.startswith("["):
+        return [line.strip() for line in text.split("|")]
+    try:
+        return _decode_lines(text if '"' in text else text.replace("'", '"'))
+    except (msgspec.DecodeError, UnicodeError):
+        raise Unusable(WRONG_TYPE, f'the lines {text[:60]!r} are neither like h2|p7 nor like ["h2","p7"]') from None
+
+
+# Not strict, so that numbers and booleans may come as text.
+decode_native = msgspec.json.Decoder(Event, strict=False).decode
+_decode_lines = msgspec.json.Decoder(list[Id]).decode

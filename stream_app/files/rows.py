@@ -176,7 +176,7 @@ def tidy_cells(cells: Any) -> Any:
     if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         cells = pc.ascii_trim_whitespace(cells)
     else:
-        # Arrow's own `utf8_normalize` does not compose.
+        # Arrow's own `utf8_normalize` fails to compose in some of the releases that we accept.
         composed = [cell and unicodedata.normalize("NFC", cell).strip() for cell in cells.to_pylist()]
         cells = pa.array(composed, pa.string())
     lengths = pc.binary_length(cells)

@@ -7,8 +7,12 @@ from msgspec import Meta
 from stream_app.settings.section import Duration, Section
 from stream_app.times import DAY
 
-FormatName = Literal["native", "segment", "rudderstack", "posthog", "snowplow", "amplitude", "mixpanel", "ga4"]
+FormatName = Literal["native", "segment", "rudderstack", "posthog", "snowplow", "amplitude", "mixpanel", "ga4", "json"]
 TopicName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+\Z", max_length=249)]
+Pattern = Annotated[str, Meta(min_length=1)]
+"""An event's name, in which `*` stands for any text."""
+FieldPath = Annotated[str, Meta(min_length=1)]
+"""A property, with dots to go into objects. After `$.`, it starts from the whole record."""
 
 
 class Source(Section):
@@ -17,12 +21,38 @@ class Source(Section):
     format: FormatName = "native"
 
 
+class JsonFields(Section):
+    """Where the `json` format finds what each vendor has a fixed place for."""
+
+    name: FieldPath = "event"
+    id: FieldPath = "id"
+    time: FieldPath = "time"
+    visitor: FieldPath = "visitor"
+    user: FieldPath = "user"
+
+
 class EventSettings(Section):
-    impression: str | tuple[str, ...] = "Copy Shown"
-    outcomes: tuple[str, ...] = ()
-    value: str | None = None
+    # GA4 and Snowplow allow no space in a name.
+    impression: Pattern | tuple[Pattern, ...] = ("Copy Shown", "copy_shown")
+    outcomes: Pattern | tuple[Pattern, ...] = ()
+    pool: FieldPath = "pool"
+    lines: FieldPath | Annotated[tuple[FieldPath, ...], Meta(min_length=1)] = "lines"
+    holdout: FieldPath = "holdout"
+    context: dict[str, FieldPath] = {}
+    value: FieldPath | None = None
+    user_agent: FieldPath = "user_agent"
+    json: JsonFields = JsonFields()
     link_ttl: Duration = Duration(90 * DAY)
     ignore_users: tuple[str | int, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in several(self.impression):
+            if name in several(self.outcomes):
+                raise ValueError(f"{name!r} is in both `impression` and `outcomes`")
+
+
+def several(setting: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (setting,) if isinstance(setting, str) else setting
 
 
 DEFAULT_SOURCES = (Source(topic="impressions", type="impression"), Source(topic="outcomes", type="outcome"))

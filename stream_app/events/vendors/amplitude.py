@@ -1,0 +1,52 @@
+"""Amplitude: its export and webhook, and the events of its HTTP API."""
+
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from stream_app.events.mapping import EventMapping
+from stream_app.events.native import OTHER, Event, Id, Time
+from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, properties_reader, wrong_format
+
+P = TypeVar("P")
+
+_BLOCKED = 'anonymous nil none null n/a na undefined unknown "" {} lmy47d 0 -1'
+_JUNK = junk_ids([*_BLOCKED.split(), ZERO_UUID])
+
+
+class _Record(msgspec.Struct, Generic[P], gc=False, rename={"exported_insert_id": "$insert_id"}):
+    event_type: Id | None = None
+    device_id: Id | None = None
+    user_id: Id | None = None
+    event_time: Time | None = None
+    time: Time | None = None
+    exported_insert_id: Id | None = None
+    insert_id: Id | None = None
+    uuid: Id | None = None
+    user_agent: str | None = None
+    event_properties: P | str | list[Any] | None = None
+
+
+def _reader(mapping: EventMapping) -> Reader:
+    properties_type = mapping.properties_type()
+    decode = msgspec.json.Decoder(_Record[properties_type], strict=False).decode  # type: ignore[valid-type]
+    properties_of, types = properties_reader(properties_type), mapping.types
+
+    def read(record: bytes) -> Event:
+        row = decode(record)
+        name, device, user = row.event_type, row.device_id, row.user_id
+        if name is None:
+            raise wrong_format("`event_type`")
+        event = Event(OTHER if name in ("$identify", "$groupidentify") else types[name], name=name)
+        event.time = row.event_time or row.time
+        event.visitor, event.user = None if device in _JUNK else device, None if user in _JUNK else user
+        if event.type is OTHER:
+            return event
+        insert_id = row.exported_insert_id or row.insert_id
+        event.id, event.user_agent = f"{insert_id} {device}" if insert_id else row.uuid, row.user_agent
+        return mapping.fill(event, properties_of(row.event_properties), record)
+
+    return read
+
+
+FORMAT = Format(_reader, times=("event_time", "time"), fields=_Record.__struct_encode_fields__, envelope="events")

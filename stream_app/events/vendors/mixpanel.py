@@ -1,0 +1,95 @@
+"""Mixpanel: its raw export and tracking calls, and the tables of its data pipelines."""
+
+import re
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from stream_app.events.mapping import EventMapping
+from stream_app.events.native import OTHER, Event, Id, Time
+from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, properties_reader, wrong_format
+
+P = TypeVar("P")
+
+_BLOCKED = "anon anonymous nil none null n/a na undefined unknown <nil> 0 -1 true false [] {}"
+_JUNK = junk_ids([*_BLOCKED.split(), ZERO_UUID])
+_DEVICE = "$device:"
+_GENERATED = re.compile(r"\$device:.*|[0-9A-Fa-f]{8,}(-[0-9A-Fa-f]+){4}")
+_LINKS = ("$identify", "$create_alias", "$merge")
+_IDS = ("distinct_id", "$distinct_id_before_identity", "$device_id", "$user_id", "$insert_id")
+_PROPERTIES: dict[str, Any] = {
+    **dict.fromkeys((*_IDS, "$anon_id", "$anon_distinct_id", "$identified_id"), Id | None),
+    **dict.fromkeys(("alias", "$distinct_ids"), Any),
+    "time": Time | None,
+}
+
+
+class _Record(msgspec.Struct, Generic[P], gc=False):
+    event: Id | None = None
+    properties: P | str | list[Any] | None = None
+    # A pipeline's table has these beside the properties.
+    event_name: Id | None = None
+    time: Time | None = None
+    distinct_id: Id | None = None
+    device_id: Id | None = None
+    user_id: Id | None = None
+    insert_id: Id | None = None
+
+
+def _reader(mapping: EventMapping) -> Reader:
+    properties_type = mapping.properties_type(_PROPERTIES)
+    decode = msgspec.json.Decoder(_Record[properties_type], strict=False).decode  # type: ignore[valid-type]
+    properties_of, types = properties_reader(properties_type), mapping.types
+
+    def read(record: bytes) -> Event:
+        row = decode(record)
+        name = row.event or row.event_name
+        if name is None:
+            raise wrong_format("`event`")
+        properties = properties_of(row.properties)
+        get = properties.get
+        device, user = get("$device_id") or row.device_id, get("$user_id") or row.user_id
+        distinct = get("$distinct_id_before_identity") or get("distinct_id") or row.distinct_id
+        kind = types[name]
+        if name in _LINKS:
+            first, second = _linked(name, distinct, properties)
+            kind, device, user = ("link", first, second) if first and second else (OTHER, device, user)
+        elif device is None and type(distinct) is str and distinct.startswith(_DEVICE):
+            device = distinct
+        if type(device) is str:
+            device = device.removeprefix(_DEVICE)
+        event = Event(kind, None, row.time or get("time"), name=name)
+        event.visitor, event.user = None if device in _JUNK else device, None if user in _JUNK else user
+        if (
+            event.user is None
+            and distinct not in _JUNK
+            and distinct != device
+            and not str(distinct).startswith(_DEVICE)
+        ):
+            # A server's `distinct_id` may be either id, and an export may have filled it in long after the event.
+            event.visitor, event.user, event.links = event.visitor or distinct, distinct, False
+        if kind is OTHER or kind == "link":
+            return event
+        if (insert_id := get("$insert_id") or row.insert_id) and insert_id not in _JUNK:
+            event.id = f"{insert_id} {event.time} {name}"
+        return mapping.fill(event, properties, record)
+
+    return read
+
+
+def _linked(name: Id, distinct: Id | None, properties: dict[str, Any]) -> list[Id | None]:
+    """The visitor and the user that an event of the original ID merge joins."""
+    get = properties.get
+    if name == "$identify":
+        pair = [get("$anon_id") or get("$anon_distinct_id"), get("$identified_id") or distinct]
+    elif name == "$create_alias":
+        pair = [distinct, get("alias")]
+    else:
+        ids = get("$distinct_ids")
+        pair = ids if type(ids) is list and len(ids) == 2 else [None, None]
+    pair = [each if type(each) in (str, int) and each not in _JUNK else None for each in pair]
+    # An alias and a merge have no direction, but an id that an SDK made up is the visitor.
+    return pair if name == "$identify" else sorted(pair, key=lambda each: not _GENERATED.fullmatch(str(each)))
+
+
+FORMAT = Format(_reader, times=("time", "properties.time"), fields=_Record.__struct_fields__)

@@ -1,0 +1,123 @@
+"""PostHog: its capture topic, its ClickHouse topic, its exports and its webhook."""
+
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from stream_app.events.mapping import EventMapping
+from stream_app.events.native import OTHER, Event, Id, Time
+from stream_app.events.vendors.common import (
+    BOT,
+    Format,
+    Reader,
+    corrected,
+    junk_ids,
+    milliseconds,
+    properties_reader,
+    wrong_format,
+)
+from stream_app.times import HOUR
+
+P = TypeVar("P")
+
+_BLOCKED = "anonymous guest distinctid distinct_id id not_authenticated email undefined true false NaN none null 0"
+_JUNK = junk_ids(
+    quote + word + quote
+    # Every cookieless visitor has the same stand-in until PostHog's own ingestion replaces it.
+    for word in (*_BLOCKED.split(), "distinctId", "[object Object]", "$posthog_cookieless", "")
+    for quote in ("", "'", '"')
+)
+_LINKED_BY = {"$identify": "$anon_distinct_id", "$create_alias": "alias", "$merge_dangerously": "alias"}
+_PROPERTIES: dict[str, Any] = {
+    **dict.fromkeys(("distinct_id", "$device_id", "$user_id", "$anon_distinct_id"), Id | None),
+    **dict.fromkeys(("alias", "$is_identified", "$browser_type", "$raw_user_agent"), Any),
+}
+
+
+class _Event(msgspec.Struct, Generic[P], gc=False):
+    event: Id | None = None
+    uuid: Id | None = None
+    distinct_id: Id | None = None
+    timestamp: Time | None = None
+    properties: P | str | list[Any] | None = None
+    offset: float | None = None
+
+
+class _Record(_Event[P], gc=False):
+    event: Id | _Event[P] | None = None  # type: ignore[assignment]
+    """The webhook puts the whole event here."""
+    data: str | _Event[P] | None = None
+    """The capture topic puts it here, as the SDK sent it."""
+    now: Time | None = None
+    sent_at: Time | None = None
+
+
+def _reader(mapping: EventMapping) -> Reader:
+    properties_type = mapping.properties_type(_PROPERTIES)
+    decode = msgspec.json.Decoder(_Record[properties_type], strict=False).decode  # type: ignore[valid-type]
+    decode_data = msgspec.json.Decoder(_Event[properties_type], strict=False).decode  # type: ignore[valid-type]
+    properties_of, types = properties_reader(properties_type), mapping.types
+
+    def read(record: bytes) -> Event:
+        outer = decode(record)
+        inner: Any = outer.data or (outer.event if type(outer.event) is _Event else outer)
+        if type(inner) is str:
+            inner = decode_data(inner)
+        name: Any = inner.event or outer.event
+        if name is None or type(name) is _Event:
+            raise wrong_format("`event`")
+        properties = properties_of(inner.properties)
+        time = outer.timestamp or _captured(outer, inner)
+        event = Event(types[name], outer.uuid or inner.uuid, time, name=name)
+        _identify(event, outer.distinct_id or inner.distinct_id or properties.get("distinct_id"), properties)
+        if event.type is OTHER or event.type == "link":
+            return event
+        if properties.get("$browser_type") == "bot":
+            return BOT
+        if type(agent := properties.get("$raw_user_agent")) is str:
+            event.user_agent = agent
+        return mapping.fill(event, properties, record)
+
+    return read
+
+
+def _captured(outer: _Record[Any], inner: _Event[Any]) -> Time | None:
+    """The time of a record from before capture began to work it out, by capture's own rules."""
+    if not outer.now:
+        return inner.timestamp
+    now = milliseconds(outer.now)
+    if inner.offset is not None and abs(inner.offset) < now:
+        time = now - int(inner.offset)
+    else:
+        time = milliseconds(corrected(inner.timestamp, outer.sent_at, now) or now)
+    return now if time > now + 23 * HOUR else time
+
+
+def _identify(event: Event, distinct: Id | None, properties: dict[str, Any]) -> None:
+    """`distinct_id` is the visitor before login and the user after it. Only client SDKs say which."""
+    device, user = properties.get("$device_id"), properties.get("$user_id")
+    identified = properties.get("$is_identified")
+    if identified is None and (device is not None or user is not None):
+        identified = distinct == user or distinct != device
+    anonymous = identified in (False, "false")
+    if distinct in _JUNK:
+        distinct = None
+    if event.name in _LINKED_BY:
+        other = properties.get(_LINKED_BY[event.name])
+        if type(other) in (str, int) and other not in _JUNK and distinct is not None and other != distinct:
+            # An anonymous browser that calls `alias` gives the user's id as the alias.
+            backwards = anonymous and event.name != "$identify"
+            event.visitor, event.user = (distinct, other) if backwards else (other, distinct)
+            event.type = "link"
+            return
+        event.type = OTHER
+    if anonymous:
+        event.visitor = distinct
+    elif identified is not None:
+        event.visitor, event.user = None if device in _JUNK else device, distinct
+    else:
+        event.visitor = event.user = distinct
+        event.links = False
+
+
+FORMAT = Format(_reader, times=("timestamp", "now", "sent_at"), fields=_Record.__struct_fields__, envelope="batch")

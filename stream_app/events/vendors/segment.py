@@ -1,0 +1,79 @@
+"""Segment, and RudderStack, which has the same messages and adds a flag for bots."""
+
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from stream_app.events.mapping import EventMapping
+from stream_app.events.native import OTHER, OUR_TYPES, Event, Id, Time
+from stream_app.events.vendors.common import BOT, Format, Reader, corrected, junk_ids, properties_reader, wrong_format
+
+P = TypeVar("P")
+
+_JUNK = junk_ids(["-1", *("0" * size for size in range(1, 41)), *("-" * size for size in range(1, 9)), "0000-0000"])
+
+
+class _Context(msgspec.Struct, gc=False, rename="camel"):
+    user_agent: Any = None
+    is_bot: Any = None
+
+
+class _Message(msgspec.Struct, Generic[P], gc=False, rename="camel"):
+    type: str | None = None
+    event: Id | None = None
+    message_id: Id | None = None
+    anonymous_id: Id | None = None
+    user_id: Id | None = None
+    previous_id: Id | None = None
+    timestamp: Time | None = None
+    original_timestamp: Time | None = None
+    sent_at: Time | None = None
+    received_at: Time | None = None
+    properties: P | str | list[Any] | None = None
+    context: _Context | str | list[Any] | None = None
+
+
+def _reader(mapping: EventMapping) -> Reader:
+    properties_type = mapping.properties_type()
+    decode = msgspec.json.Decoder(_Message[properties_type], strict=False).decode  # type: ignore[valid-type]
+    decode_context = msgspec.json.Decoder(_Context).decode
+    properties_of, types = properties_reader(properties_type), mapping.types
+
+    def read(record: bytes) -> Event:
+        message = decode(record)
+        call, name, visitor, user = message.type, message.event, message.anonymous_id, message.user_id
+        if call == "alias":
+            visitor = message.previous_id or visitor
+        if visitor in _JUNK:
+            visitor = None
+        if user in _JUNK:
+            user = None
+        if call == "track" or (call is None and name is not None):
+            kind = types[name]
+        elif call is None or call in OUR_TYPES:
+            raise wrong_format("`type` such as track or identify")
+        else:
+            kind, name = "link" if call in ("identify", "alias") and visitor and user else OTHER, call
+        time = message.timestamp or corrected(message.original_timestamp, message.sent_at, message.received_at)
+        event = Event(kind, message.message_id, time, visitor=visitor, user=user, name=name)
+        if kind is OTHER or kind == "link":
+            return event
+        context = message.context
+        if context and type(context) is str:
+            context = decode_context(context)
+        if type(context) is _Context:
+            if context.is_bot in (True, "true"):
+                return BOT
+            if type(context.user_agent) is str:
+                event.user_agent = context.user_agent
+        return mapping.fill(event, properties_of(message.properties), record)
+
+    return read
+
+
+FORMAT = Format(
+    _reader,
+    times=("timestamp", "originalTimestamp", "sentAt", "receivedAt"),
+    fields=(*_Message.__struct_encode_fields__, "context.userAgent", "context.isBot"),
+    envelope="batch",
+)
