@@ -42,4 +42,7 @@ class Service(Protocol):
     def health(self) -> Health: ...
 
     async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
-        """Returns once the records are durable, with those that cannot be used."""
+        """Returns once the records are durable, with those that cannot be used.
+
+        Calls overlap. A `StreamAppError` tells the sender to try again later.
+        """

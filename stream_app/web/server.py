@@ -1,0 +1,101 @@
+"""The HTTP server of every runner."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from importlib import import_module
+from importlib.util import find_spec
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from stream_app.errors import InputError, SettingsError
+from stream_app.settings.http import HttpSettings
+from stream_app.web import health, pools
+from stream_app.web.access import Access, Right
+from stream_app.web.replies import Refusal
+from stream_app.web.service import Service
+
+_SHUTDOWN_SECONDS = 5
+_BACKLOG = 1_024
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_READ_HEADERS = {**_HEADERS, "X-Frame-Options": "DENY", "Cross-Origin-Resource-Policy": "same-origin"}
+_PREFLIGHT_HEADERS = {
+    "Access-Control-Allow-Methods": "GET, POST",
+    "Access-Control-Allow-Headers": "Authorization, Content-Type, Content-Encoding",
+    "Access-Control-Allow-Private-Network": "true",
+    "Access-Control-Max-Age": "7200",
+}
+
+log = logging.getLogger(__name__)
+# Anyone can send a broken request, and aiohttp would log its bytes, keys and all, with a traceback.
+log.addFilter(lambda line: not (line.exc_info and isinstance(line.exc_info[1], HttpProcessingError | ConnectionError)))
+
+
+@asynccontextmanager
+async def http_server(
+    service: Service, http: HttpSettings, more_routes: Iterable[web.RouteDef] = ()
+) -> AsyncIterator[str]:
+    """Yields the URL that it listens on. `more_routes` need the read key. On leaving, it finishes what it began."""
+    runner = web.AppRunner(
+        _application(service, Access(http), more_routes),
+        logger=log,
+        access_log=None,
+        auto_decompress=False,
+        shutdown_timeout=_SHUTDOWN_SECONDS,
+    )
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, http.host, http.port, backlog=_BACKLOG).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror or error
+            raise SettingsError(
+                f"cannot listen on {http.bind}: {cause}; choose another address with http.bind or STREAM_APP_HTTP_BIND"
+            ) from None
+        yield http.url(runner.addresses[0][1])
+    finally:
+        await runner.cleanup()
+
+
+def _application(service: Service, access: Access, more_routes: Iterable[web.RouteDef]) -> web.Application:
+    reading = [*pools.routes(service), *more_routes]
+    for name in ("stream_app.web.dashboard", "stream_app.web.metrics"):
+        if find_spec(name) and hasattr(module := import_module(name), "routes"):
+            reading += module.routes(service)
+    by_right = {Right.PROBE: health.routes(service, access), Right.READ: reading}
+    application = web.Application()
+    for right, routes in by_right.items():
+        for route in routes:
+            handler = _guarded(route.handler, right, access)  # type: ignore[arg-type]
+            methods = (route.method, "OPTIONS") if right in (Right.POST, Right.DRAW) else (route.method,)
+            application.add_routes(web.route(method, route.path, handler, **route.kwargs) for method in methods)
+    return application
+
+
+def _guarded(handler: Handler, right: Right, access: Access) -> Handler:
+    headers = _READ_HEADERS if right is Right.READ else _HEADERS
+
+    async def guarded(request: web.Request) -> web.StreamResponse:
+        response: web.StreamResponse
+        try:
+            access.check_site(request, right)
+            if request.method == "OPTIONS":
+                response = web.Response(status=204, headers=_PREFLIGHT_HEADERS)
+            else:
+                access.check_key(request, right)
+                response = await handler(request)
+        except Refusal as refusal:
+            response = refusal.reply()
+        except InputError as error:
+            response = Refusal(400, str(error)).reply()
+        for name, value in headers.items():
+            response.headers.setdefault(name, value)
+        if origin := access.listed_origin(request, right):
+            response.headers["Access-Control-Allow-Origin"] = origin
+            response.headers["Access-Control-Expose-Headers"] = "Retry-After"
+        return response
+
+    return guarded

@@ -1,0 +1,72 @@
+"""A server in a thread, and a plain client for it."""
+
+import asyncio
+import json
+import threading
+from concurrent.futures import Future
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from stream_app.settings.http import HttpSettings
+from stream_app.settings.section import read_section
+from stream_app.web.server import http_server
+
+WRITE_KEY, READ_KEY = "write-0123456789abcdef", "read-0123456789abcdef"
+KEYS = {"write_key": WRITE_KEY, "read_key": READ_KEY}
+
+
+@contextmanager
+def in_thread(manager):
+    """Enters an async context manager on a loop of its own."""
+    entered, leave = Future(), Future()
+
+    async def hold():
+        try:
+            async with manager as value:
+                entered.set_result(value)
+                await asyncio.wrap_future(leave)
+        except Exception as error:
+            if entered.done():
+                raise
+            entered.set_exception(error)
+
+    thread = threading.Thread(target=lambda: asyncio.run(hold()))
+    thread.start()
+    try:
+        yield entered.result()
+    finally:
+        leave.set_result(None)
+        thread.join()
+
+
+def serving(service, **http):
+    """A context manager that yields the URL."""
+    return in_thread(http_server(service, read_section(HttpSettings, {"bind": "127.0.0.1:0", **http}, "http")))
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def call(url, body=None, headers=None, method=None, key=None):
+    """Posts `body`, as JSON unless it is bytes, or else gets."""
+    address = urlsplit(url)
+    headers = {**({"Authorization": f"Bearer {key}"} if key else {}), **(headers or {})}
+    data = json.dumps(body).encode() if isinstance(body, dict | list) else body
+    connection = HTTPConnection(address.netloc, timeout=30)
+    try:
+        connection.request(
+            method or ("GET" if body is None else "POST"), url.split(address.netloc, 1)[1], data, headers
+        )
+        response = connection.getresponse()
+        return Answer(response.status, response.headers, response.read())
+    finally:
+        connection.close()
