@@ -2,10 +2,12 @@
 
 import csv
 import json
+import math
 import re
 import sys
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -22,13 +24,14 @@ AnyPath = str | PathLike[str]
 
 # What a spreadsheet would run as a formula, or such text with the apostrophes that guard it.
 _FORMULA = re.compile(r"'*(?![+-][\d.]+\Z)[=+\-@\t\r]")
+_VALUE_COLUMN = re.compile(r"[Vv]\d+|column_\d+")
 _SPACE = re.compile(r"\s*")
 
 
-def read_rows(path: AnyPath, expect: Collection[str] = ()) -> "pa.Table":
+def read_rows(path: AnyPath, expect: Collection[str] = (), loose: bool = False) -> "pa.Table":
     from stream_app.files.tables import read_table
 
-    return read_table(Path(path), expect)
+    return read_table(path, expect, loose)
 
 
 @contextmanager
@@ -62,51 +65,68 @@ def metadata_rows(variates: Mapping[str, Sequence[str]]) -> list[Sequence[object
 
 def read_metadata(path: AnyPath) -> dict[str, list[str]]:
     """The values that are listed count, whatever `domainsize` says, so that adding a value is one edit."""
-    table = read_rows(path, ("variate", "domainsize", "V1", "V2"))
+    columns = _read_grid(path, ("variate", "domainsize", "V1", "V2"))
     with about(path):
-        if "variate" not in table.column_names:
+        if not {"variate", "V1"} <= columns.keys():
             raise InputError("a metadata file has the header variate,domainsize,V1,V2,... and a row per variate")
-        columns = table.to_pydict()
-        names = columns.pop("variate")
-        columns.pop("domainsize", None)
-        if None in names:
-            raise InputError(f"row {names.index(None) + 1} names no variate")
-        if name := repeated(names):
-            raise InputError(f"the variate {name!r} has two rows")
-        if stray := [name for name in columns if not re.fullmatch(r"[Vv]\d+|(column_\d+)?", name)]:
-            raise InputError(f"the column {stray[0]!r} is none of variate, domainsize, V1, V2, ...")
-        return {
-            _unguarded(name): [_unguarded(value) for value in values if value]
-            for name, *values in zip(names, *columns.values(), strict=True)
-        }
+        names = _row_names(columns["variate"], "variate")
+        listed = [cells for column, cells in columns.items() if _VALUE_COLUMN.fullmatch(column)]
+        return {name: [_unguarded(cells[row]) for cells in listed if cells[row]] for row, name in enumerate(names)}
 
 
-def read_utilities(path: AnyPath, outcomes: Collection[str] = ()) -> dict[str, dict[str, float]]:
-    """A table with a column per outcome, and one more, the first unless they are in another order, of decisions."""
-    columns = read_rows(path, outcomes).to_pydict()
+def read_utilities(path: AnyPath, outcomes: Collection[str]) -> dict[str, dict[str, float]]:
+    """A table with a column per outcome. The first of its other columns names the decisions."""
+    columns = _read_grid(path, outcomes)
     with about(path):
         others = [name for name in columns if name not in outcomes]
         if not others:
             raise InputError("the utilities need a first column that names each row's decision")
-        decisions = columns.pop(others[0])
-        if None in decisions:
-            raise InputError(f"row {decisions.index(None) + 1} names no decision")
-        if twice := repeated(decisions):
-            raise InputError(f"the decision {twice!r} has two rows")
-        return {
-            _unguarded(decision): {
-                _unguarded(outcome): parse_utility(cells[row] or "", f"{decision!r} under {outcome!r}")
-                for outcome, cells in columns.items()
+        for outcome in outcomes:
+            if outcome not in columns:
+                raise InputError(
+                    f"there is no column for the outcome {outcome!r}{hint(outcome, others[1:] or columns)}"
+                )
+        utilities = {
+            decision: {
+                each: parse_utility(columns[each][row] or "", f"{decision!r} under {each!r}") for each in outcomes
             }
-            for row, decision in enumerate(decisions)
+            for row, decision in enumerate(_row_names(columns[others[0]], "decision"))
         }
+        *rows, (name, last) = utilities.items()
+        # A spreadsheet's row of totals would often be the best decision.
+        is_total = name.casefold().endswith(("total", "totals", "sum")) and all(
+            math.isclose(last[each], sum(row[each] for _, row in rows), abs_tol=0.01) for each in outcomes
+        )
+        return dict(rows) if rows and is_total else utilities
 
 
 def parse_utility(text: str, of: str) -> float:
-    try:
-        return float(text.replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        raise InputError(f"the utility of {of} is {text!r}; write a plain number, such as -1250.5") from None
+    """A comma may group thousands or mark decimals. 1,200 could be either, and is refused."""
+    number = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r"[+-]?\d{1,3}(,\d{3})+(\.\d+|,\d{3})", number):
+        number = number.replace(",", "")
+    elif not re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", number):
+        number = number.replace(",", ".")
+    with suppress(ValueError):
+        if math.isfinite(utility := float(number)):
+            return utility
+    raise InputError(f"the utility of {of} is {text!r}; write a plain number, such as -1250.5")
+
+
+def _read_grid(path: AnyPath, expect: Collection[str]) -> dict[str, list[Any]]:
+    """A small table that people edit by hand."""
+    return {_unguarded(name): cells for name, cells in read_rows(path, expect, loose=True).to_pydict().items()}
+
+
+def _row_names(cells: list[str | None], what: str) -> list[str]:
+    names = [_unguarded(cell or "") for cell in cells]
+    if not names:
+        raise InputError(f"there is no row; each {what} needs one")
+    if "" in names:
+        raise InputError(f"row {names.index('') + 1} names no {what}")
+    if name := repeated(names):
+        raise InputError(f"the {what} {name!r} has two rows")
+    return names
 
 
 def holds_records(path: AnyPath) -> bool:

@@ -80,15 +80,14 @@ def example(directory):
 
 
 def scaling(directory):
-    for sizes in (SIZES, (10,) * 30):
+    for sizes in (SIZES, (10,) * 30 + (2,)):
         times = {}
-        for rows in (10_000, 100_000, 1_000_000 if sizes is SIZES else 0):
-            if rows:
-                variates, columns = generate(rows, sizes)
-                path = directory / "rows.csv"
-                with path.open("w", newline="") as file:
-                    csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
-                times[rows] = cpu_seconds(lambda v=variates, path=path: build_and_decide(v, path, path), repeats=3)
+        for rows in (10_000, 100_000, 1_000_000):
+            variates, columns = generate(rows, sizes)
+            path = directory / "rows.csv"
+            with path.open("w", newline="") as file:
+                csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
+            times[rows] = cpu_seconds(lambda v=variates, path=path: build_and_decide(v, path, path), repeats=3)
         steps = ", ".join(
             f"{rows:,} rows {seconds:.3f} s" + (f" (x{seconds / times[rows // 10]:.1f})" if rows // 10 in times else "")
             for rows, seconds in times.items()

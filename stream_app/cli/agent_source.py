@@ -1,0 +1,172 @@
+"""Where the `agent` commands get their agent: tables, saved agents or a live pool."""
+
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce, wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stream_app.agent import Agent, build_agent, files, guess_metadata
+from stream_app.agent.variates import hint
+from stream_app.cli.live import live_options, read_snapshots
+from stream_app.errors import InputError
+from stream_app.names import printable
+
+FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+variates_option = click.option(
+    "--variates", multiple=True, metavar="A,B", help="Use only these variates. Fewer variates give sharper answers."
+)
+
+_NOTABLE_PULL = 0.05
+
+
+@dataclass(frozen=True)
+class Source:
+    agent: Agent
+    #: The entries of the pool's weights record, by line, where that record came with the agent.
+    lines: dict[str, dict[str, Any]]
+    files: tuple[Path, ...]
+
+    def names(self, words: Iterable[str]) -> list[str]:
+        return split_words(words, self.agent.variates)
+
+    def predictands(self, words: Sequence[str], option: str = "--predict") -> list[str]:
+        if not words and "outcome" not in self.agent.variates:
+            raise InputError(f"name a variate with {option}{hint('', self.agent.variates)}")
+        return self.names(words or ["outcome"])
+
+    def predictors(self, pairs: Iterable[str]) -> dict[str, list[str]]:
+        variates, predictors = self.agent.variates, dict[str, list[str]]()
+        for pair in pairs:
+            name, values = split_pair(pair, variates)
+            predictors.setdefault(name, []).extend(split_words([values], variates.get(name, ())))
+        return predictors
+
+
+def source_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Adds the arguments that name an agent, and passes the command a `Source` in their place."""
+
+    @click.argument("sources", nargs=-1, type=FILE)
+    @click.option("--pool", help="The pool: a live one, or one of those in a file of snapshots.")
+    @live_options
+    @click.option("--metadata", type=FILE, help="The variates and their values. Without it, they are guessed.")
+    @variates_option
+    @click.option("--kmin", type=int, help="The weakest prior is worth 2^kmin rows.  [default: 0]")
+    @click.option("--kmax", type=int, help="The strongest prior is worth 2^kmax rows.  [default: 20]")
+    @wraps(function)
+    def with_source(**options: Any) -> None:
+        own = ("sources", "pool", "config", "url", "metadata", "variates", "kmin", "kmax")
+        source = _load(**{name: options.pop(name) for name in own})
+        _report(source.agent)
+        function(source, **options)
+
+    return with_source
+
+
+def split_words(words: Iterable[str], known: Collection[str]) -> list[str]:
+    """Splits at commas, except in a word that is known as it stands."""
+    parts = []
+    for word in words:
+        # A table's cells are read trimmed and in this normal form.
+        composed = word if word in known else unicodedata.normalize("NFC", word)
+        parts += [composed] if composed in known else [part.strip() for part in composed.split(",")]
+    return parts
+
+
+def split_pair(pair: str, known: Collection[str]) -> tuple[str, str]:
+    """Splits NAME=VALUE, where either side may itself hold an equals sign."""
+    cuts = [place for place, character in enumerate(pair) if character == "="]
+    if not cuts:
+        raise InputError(f"{pair!r} must have the form NAME=VALUE")
+    cut = next((place for place in reversed(cuts) if pair[:place] in known), cuts[0])
+    return pair[:cut], pair[cut + 1 :]
+
+
+def note(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+def guess_from_tables(tables: dict[Path, Any], words: Sequence[str]) -> dict[str, list[str]]:
+    seen: dict[str, set[str]] = {}
+    for path, table in tables.items():
+        with files.about(path):
+            for name, values in guess_metadata(table, split_words(words, table.column_names)).items():
+                seen.setdefault(name, set()).update(values)
+    guess = {name: sorted(values) for name, values in seen.items()}
+    for name, in_order in guess.items():
+        _report_lookalikes(name, in_order)
+    return guess
+
+
+def _report_lookalikes(name: str, values: Iterable[str]) -> None:
+    spellings: dict[str, str] = {}
+    for value in values:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
+        if first != value:
+            note(f"{name!r} has both {first!r} and {value!r}, which count as two values.")
+            return
+
+
+def _load(
+    sources: tuple[Path, ...],
+    pool: str | None,
+    config: Path | None,
+    url: str | None,
+    metadata: Path | None,
+    variates: tuple[str, ...],
+    kmin: int | None,
+    kmax: int | None,
+) -> Source:
+    if not sources and pool is None and config is None and url is None:
+        raise click.UsageError("Name a table or a saved agent, or a live pool with --pool.")
+    saved_paths = [path for path in sources if files.holds_records(path)]
+    table_paths = [path for path in sources if path not in saved_paths]
+    if table_paths and not saved_paths and pool is not None:
+        raise click.UsageError("--pool picks a live or a saved pool, and a table has none.")
+    saved = [] if sources else [_from_records(read_snapshots(config, url, pool), pool)]
+    for path in saved_paths:
+        records = files.read_records(path)
+        with files.about(path):
+            saved.append(_from_records(records, pool))
+    agents = [agent.adjusted(split_words(variates, agent.variates) or None, kmin, kmax) for agent, _ in saved]
+    ks = (agents[0].kmin, agents[0].kmax) if agents else (0 if kmin is None else kmin, 20 if kmax is None else kmax)
+    if metadata is not None:
+        declared = files.read_metadata(metadata)
+        with files.about(metadata):
+            agents.insert(0, build_agent(declared, (), *ks).adjusted(split_words(variates, declared) or None))
+    expect = agents[0].variates if agents else split_words(variates, ())
+    tables = {path: files.read_rows(path, expect) for path in table_paths}
+    agent = reduce(Agent.merge, agents) if agents else build_agent(guess_from_tables(tables, variates), (), *ks)
+    for path in table_paths:
+        with files.about(path):
+            agent = agent.with_rows(tables[path])
+    lines = {line: entry for _, entries in saved for line, entry in entries.items()}
+    return Source(agent, lines, (*table_paths, *([metadata] if metadata else [])))
+
+
+def _from_records(records: list[Any], pool: str | None) -> tuple[Agent, dict[str, dict[str, Any]]]:
+    record = files.agent_record(records, pool)
+    weights = files.latest(records, "weights").get(str(record.get("pool")), {})
+    try:
+        lines = {entry["id"]: entry for entry in weights.get("lines", ())}
+    except (TypeError, KeyError):
+        raise InputError("the weights record is damaged: each of its lines needs an id") from None
+    return Agent.from_snapshot(record), lines
+
+
+def _report(agent: Agent) -> None:
+    if agent.dropped:
+        note(f"Dropped {agent.dropped:,} of {agent.rows + agent.dropped:,} rows for lacking a value.")
+    pull = agent.prior_rows / (agent.prior_rows + agent.rows)
+    if not agent.rows:
+        note("The agent has no rows yet, so every answer is uniform.")
+    elif agent.cells > agent.rows and pull > _NOTABLE_PULL:
+        sizes = {name: len(values) for name, values in agent.variates.items()}
+        widest = max(sizes, key=sizes.__getitem__)
+        note(
+            f"There are more joint values than rows, so the prior pulls answers {pull:.0%} of the way to uniform. "
+            f"Use fewer with --variates: {widest!r} alone has {sizes[widest]:,} values."
+        )
