@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
 
 from stream_app.errors import InputError
 
@@ -15,6 +16,7 @@ END_OF_TIME = 7_258_118_400_000
 LONGEST_DURATION = 3_650 * DAY
 
 Moment = str | int | float | datetime
+N = TypeVar("N")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
@@ -32,14 +34,21 @@ def parse_time(moment: Moment) -> int:
         moment = _read(moment.strip())
     if isinstance(moment, datetime):
         ms: float = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
-    elif moment < 1e11:
+    elif isinstance(moment, float) and moment < 1e11:
         # Through microseconds, since 0.001 has no exact float and cutting would lose a millisecond.
-        ms = (moment * 1e6 + 0.5) // 1_000 if isinstance(moment, float) else moment * 1_000
+        ms = (moment * 1e6 + 0.5) // 1_000
     else:
-        ms = moment if moment < 1e14 else moment // 1_000
+        ms = epoch_ms(moment)
     if not 0 <= ms < END_OF_TIME:
         raise InputError(f"the time {moment} is outside the years 1970 to 2199")
     return int(ms)
+
+
+def epoch_ms(epoch: N) -> N:
+    """Of seconds (below 1e11), milliseconds (below 1e14) or microseconds. It has no branch, so arrays work too."""
+    number: Any = epoch
+    ms: N = number * (1 + 999 * (number < 1e11)) // (1 + 999 * (number >= 1e14))
+    return ms
 
 
 def _read(text: str) -> datetime | float:

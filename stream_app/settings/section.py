@@ -1,7 +1,7 @@
 """Turns one table of the settings file into a frozen struct, with errors that name the key."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
@@ -40,6 +40,8 @@ def read_section(kind: type[S], table: object, key: str) -> S:
         return msgspec.convert(table, kind, dec_hook=_custom)
     except msgspec.ValidationError as error:
         cause, _, inner = str(error).partition(" - at `$")
+        if nested := re.match(r"\.(\w+)\[\.\.\.\]", inner):
+            _read_entries(kind, nested[1], table, key)
         key += inner.rstrip("`")
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause):
             hint = "" if inner else nearest(unknown[1], kind.__struct_fields__)
@@ -47,6 +49,13 @@ def read_section(kind: type[S], table: object, key: str) -> S:
         if cause.startswith("Invalid enum value") and inner[1:-1] in kind.__struct_fields__:
             cause = f"{cause.removeprefix('Invalid enum value ')} is not one of {_choices(kind, inner[1:-1])}"
         raise SettingsError(f"{key}: {cause}") from None
+
+
+def _read_entries(kind: type[Section], name: str, table: Any, key: str) -> None:
+    """msgspec does not say which entry of a table failed, so each is read alone until one raises."""
+    entry_kind = get_args(get_type_hints(kind)[name])[-1]
+    for entry_name, entry in table[name].items():
+        read_section(entry_kind, entry, f"{key}.{name}.{entry_name}")
 
 
 def _custom(kind: type, value: Any) -> Any:

@@ -1,8 +1,10 @@
 """One field of many events, as a column. Each loop over events here runs in C."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import chain, count
+from collections.abc import Hashable, Mapping, Sequence
+from functools import reduce
+from itertools import count
+from operator import iadd
 from typing import Any, TypeVar
 from unicodedata import normalize
 
@@ -11,22 +13,28 @@ import orjson
 
 from stream_app.errors import InputError
 from stream_app.stages.table import ABSENT, Column, Names, code_type, codes_in
-from stream_app.times import END_OF_TIME, parse_time
+from stream_app.times import END_OF_TIME, epoch_ms, parse_time
 
 NO_TIME = -1
-# Below this, calling Arrow costs more than it saves.
-_BULK_TIMES = 48
+# Below this many values, calling Arrow costs more than it saves.
+_BULK = 200
 H = TypeVar("H", bound=Hashable)
 
 
-def factorise(values: Iterable[H], size: int) -> tuple[Column, list[H]]:
+def factorise(values: Sequence[H]) -> tuple[Column, list[H]]:
+    """A code for each value, and the distinct values."""
+    if len(values) > 1 and values[0] == values[1] == values[-1] and values.count(values[0]) == len(values):
+        return np.zeros(len(values), np.intp), [values[0]]
+    if (array := _arrow_texts(values)) is not None:
+        encoded = array.dictionary_encode()
+        return np.frombuffer(encoded.indices.buffers()[1], np.int32, len(values)), encoded.dictionary.to_pylist()
     seen: dict[H, int] = defaultdict(count().__next__)
-    return np.fromiter(map(seen.__getitem__, values), np.intp, size), list(seen)
+    return np.fromiter(map(seen.__getitem__, values), np.intp, len(values)), list(seen)
 
 
-def name_column(values: Iterable[Any], size: int) -> tuple[Column, Names]:
+def name_column(values: Sequence[Any]) -> tuple[Column, Names]:
     """None is absent, the integer 42 is the name "42", and an accent is the same however it was typed."""
-    codes, seen = factorise(values, size)
+    codes, seen = factorise(values)
     texts: list[Any] = [None if each is None else normalize("NFC", str(each)) for each in seen]
     names = tuple(sorted(set(texts) - {None}))
     return codes_in(texts, names, ABSENT).astype(code_type(len(names))).take(codes), names
@@ -34,7 +42,7 @@ def name_column(values: Iterable[Any], size: int) -> tuple[Column, Names]:
 
 def lines_column(pages: Sequence[Sequence[Any]], sizes: Column) -> tuple[Column, Names]:
     """A padded row per page, with a line that is listed twice kept once."""
-    codes, names = name_column(chain.from_iterable(pages), int(sizes.sum()))
+    codes, names = name_column(reduce(iadd, pages, []))
     width = int(sizes.max(initial=1))
     if len(codes) == len(pages) * width:
         lines = codes.reshape(-1, width)
@@ -59,41 +67,55 @@ def context_column(contexts: Sequence[Any], declared: Mapping[str, set[str]]) ->
             values = [_as_text(value) for value in values]
         spellings: dict[Any, str] = {normalize(form, value): value for value in known for form in ("NFD", "NFC")}
         variates.append(map(spellings.get, values))
-    codes, seen = factorise(zip(*variates, strict=True), len(contexts))
+    codes, seen = factorise(list(zip(*variates, strict=True)))
     labels = [
         orjson.dumps({name: value for name, value in zip(declared, each, strict=True) if value is not None}).decode()
         for each in seen
     ]
-    label_codes, names = name_column(labels, len(labels))
+    label_codes, names = name_column(labels)
     return label_codes.take(codes), names
 
 
 def time_column(times: Sequence[Any]) -> Column:
     """Epoch milliseconds, or `NO_TIME`."""
-    parsed = _iso_times(times) if len(times) >= _BULK_TIMES else None
+    parsed = _uniform_times(times)
     if parsed is None:
         return np.fromiter(map(_one_time, times), np.int64, len(times))
     return np.where((parsed >= 0) & (parsed < END_OF_TIME), parsed, NO_TIME)
 
 
-def _iso_times(times: Sequence[Any]) -> Column | None:
-    """None unless all are ISO 8601 text, either all with a zone or all without."""
+def _uniform_times(times: Sequence[Any]) -> Column | None:
+    """None unless all are whole numbers, or all are ISO 8601 text with a zone, or all without."""
+    if times and type(times[0]) is int and set(map(type, times)) == {int} and 0 <= min(times) <= max(times) < 1 << 62:
+        return epoch_ms(np.array(times, np.int64))
+    if (array := _arrow_texts(times)) is None:
+        return None
     import pyarrow as pa
 
-    try:
-        text = "".join(times).encode("ascii")
-    except (TypeError, UnicodeError):
-        return None
-    offsets = np.zeros(len(times) + 1, np.int64)
-    np.fromiter(map(len, times), np.int64, len(times)).cumsum(out=offsets[1:])
-    # From buffers, since `pa.array` and `to_numpy` would import pandas wherever it is installed.
-    array = pa.Array.from_buffers(pa.large_string(), len(times), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
     zoned = any(sign in times[0][10:] for sign in "Z+-")
     try:
         micros = array.cast(pa.timestamp("us", "UTC" if zoned else None))
     except pa.ArrowInvalid:
         return None
     return np.frombuffer(micros.buffers()[1], np.int64, len(times)) // 1_000
+
+
+def _arrow_texts(values: Sequence[Any]) -> Any:
+    """None unless they are many, and all text. Built from buffers, since `pa.array` is slower and imports pandas."""
+    if len(values) < _BULK:
+        return None
+    import pyarrow as pa
+
+    try:
+        separated = "\0".join(values).encode()
+    except (TypeError, UnicodeError):
+        return None
+    separators = (np.frombuffer(separated, np.uint8) == 0).nonzero()[0]
+    if len(separators) != len(values) - 1:
+        return None
+    text = "".join(values).encode()
+    offsets = np.concatenate([[0], separators - np.arange(len(separators)), [len(text)]])
+    return pa.Array.from_buffers(pa.large_string(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
 
 
 def _one_time(time: Any) -> int:

@@ -75,13 +75,13 @@ class Intake:
         """Takes every event into the account, and the usable ones into the next flush."""
         if not events:
             return []
-        type_codes, seen = factorise([event.type for event in events], len(events))
+        type_codes, seen = factorise([event.type for event in events])
         types = [each or batch.implied_type or _UNTYPED for each in seen]
         kinds = [_kind_of(each) for each in types]
         kind_codes = np.array(kinds).take(type_codes)
         # Entries start as those of the dismissed types, and each kind's are added behind them.
         entries = [entry("other", each.fate, each.reason) if isinstance(each, Verdict) else None for each in types]
-        entry_codes = type_codes.copy()
+        entry_codes = type_codes.astype(np.intp)
         rejections: Rejections = []
         links: list[Table] = []
         for kind in sorted(set(kinds)):
@@ -99,7 +99,7 @@ class Intake:
             if len(checked.rows):
                 links.append(self._keep(checked, _placed(checked.rows, batch, rows), batch.source))
         self._keep_links(concat(links))
-        codes, names = name_column(entries, len(entries))
+        codes, names = name_column(entries)
         read = _sourced(Table({"offset": batch.offsets}), batch.source).naming("entry", codes.take(entry_codes), names)
         self._rows["account", "entries"].append(read)
         self._now = max(self._now, batch.now or 0)

@@ -83,11 +83,13 @@ class Validator:
             self._check_outcomes(checked)
         # Staff still link, so that the join knows their anonymous visits too.
         checked.linking = checked.passed & (visitor != 0) & (user != 0)
+        if checked.linking.any():
+            checked.linking &= np.array([event.links for event in events])
         checked.exclude(among(user, staff_of(self._rules)), "staff")
         return checked
 
     def _check_other(self, checked: Checked, now: int | None) -> None:
-        both = [event.user is not None and event.visitor is not None for event in checked.events]
+        both = [event.user is not None and event.visitor is not None and event.links for event in checked.events]
         if any(both):
             links = self.check("link", list(compress(checked.events, both)), now)
             rows = np.array(both)
@@ -97,8 +99,8 @@ class Validator:
     def _check_common(self, checked: Checked, now: int | None) -> tuple[Column, Column]:
         events = checked.events
         if any(agents := [event.user_agent for event in events]):
-            codes, seen = factorise(agents, len(agents))
-            checked.exclude(np.array([bool(agent and is_bot(agent)) for agent in seen])[codes], "a bot")
+            codes, seen = factorise(agents)
+            checked.exclude(np.array([bool(agent and is_bot(agent)) for agent in seen])[codes], "bot")
         time = time_column([event.time for event in events])
         checked.reject(time == NO_TIME, "no valid time", lambda row: _time_fault(events[row]))
         if now is not None:
@@ -109,7 +111,7 @@ class Validator:
 
     def _check_impressions(self, checked: Checked) -> None:
         events, size = checked.events, len(checked.events)
-        pool = _add_names(checked, "pool", name_column([event.pool for event in events], size))
+        pool = _add_names(checked, "pool", name_column([event.pool for event in events]))
         checked.reject(pool == ABSENT, "no pool")
         pages = [event.lines or () for event in events]
         sizes = np.fromiter(map(len, pages), np.intp, size)
@@ -159,10 +161,10 @@ class Validator:
         return frozenset((*declared, *self._former_lines.get(pool, ())) if declared else ())
 
     def _check_outcomes(self, checked: Checked) -> None:
-        events, size = checked.events, len(checked.events)
+        events = checked.events
         # A blank `pool` or `name`, as a form or a spreadsheet gives, is none.
-        _add_names(checked, "pool", name_column(_unless_blank(event.pool for event in events), size))
-        _add_names(checked, "name", name_column(_unless_blank(event.name for event in events), size))
+        _add_names(checked, "pool", name_column(_unless_blank(event.pool for event in events)))
+        _add_names(checked, "name", name_column(_unless_blank(event.name for event in events)))
         value = np.array([1.0 if event.value is None else event.value for event in events], float)
         reason = f"a value that is not a number within ±{limits.VALUE:g}"
         checked.reject(~(np.abs(value) <= limits.VALUE), reason, lambda row: str(value[row]))

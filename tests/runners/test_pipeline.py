@@ -1,0 +1,69 @@
+import doctest
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from stream_app import Pipeline, StreamAppError
+from stream_app.runners import pipeline as module
+from tests.benchmarks.load import Load
+
+IMPRESSION = {"type": "impression", "time": "2026-03-04", "pool": "landing", "visitor": 1, "lines": ["a"]}
+
+
+def test_the_example():
+    assert doctest.testmod(module) == (0, 4)
+
+
+def test_a_realistic_load_gives_its_known_totals():
+    load, pipeline = Load(30_000, seed=5), Pipeline({"defaults": {"model": "plain", "bleed": 1}}, shards=4)
+    pipeline.feed(event for _, event in load.events())
+    pipeline.advance("2026-06-01")
+    for pool, count in load.observations.items():
+        assert pipeline.snapshot(pool)["observations"] == count
+        assert pipeline.snapshot(pool)["mean_reward"] == pytest.approx(load.rewards[pool] / count, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    "time",
+    [datetime(2026, 3, 5, tzinfo=UTC), np.datetime64("2026-03-05"), pd.Timestamp("2026-03-05"), np.int64(1772668800)],
+)
+def test_values_from_a_data_frame_are_taken(time):
+    pipeline = Pipeline()
+    pipeline.feed({**IMPRESSION, "lines": np.array(["a", "b"])})
+    pipeline.feed({"type": "outcome", "time": time, "visitor": np.int64(1), "value": np.float32(2)})
+    pipeline.advance(datetime(2026, 4, 1))
+    assert pipeline.snapshot("landing")["mean_reward"] == 2
+
+
+def test_bad_events_are_listed_and_the_rest_are_used():
+    pipeline = Pipeline()
+    not_a_number = {"type": "outcome", "time": "2026-03-05", "visitor": 1, "value": float("nan")}
+    pipeline.feed(
+        ["text", not_a_number, IMPRESSION, {**IMPRESSION, "visitor": object()}, {**IMPRESSION, "pool": "\ud800"}]
+    )
+    pipeline.advance("2026-04-01")
+    assert [each.number for each in pipeline.rejections()] == [0, 1, 3, 4]
+    assert (pipeline.snapshot("landing")["observations"], pipeline.snapshot("landing")["mean_reward"]) == (1, 0)
+
+
+def test_an_event_may_be_reused_once_fed():
+    observed, event = [], {**IMPRESSION, "lines": ["a"], "context": {"device": "a"}}
+    pipeline = Pipeline({"defaults": {"context": {"device": ["a", "b"]}}}, on_observation=observed.append)
+    pipeline.feed([event])
+    event["lines"][0], event["context"]["device"] = "b", "b"
+    pipeline.advance("2026-04-01")
+    assert [(row["lines"], row["context"]) for row in observed] == [(["a"], {"device": "a"})]
+
+
+def test_an_unknown_pool_is_an_error_with_a_hint():
+    with pytest.raises(StreamAppError, match="did you mean 'landing'"):
+        Pipeline({"pools": {"landing": {}}}).snapshot("landng")
+
+
+def test_the_library_does_not_load_faust():
+    program = "import sys; from stream_app import *; import stream_app.client; sys.exit('faust' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

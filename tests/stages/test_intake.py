@@ -1,0 +1,136 @@
+import json
+import random
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import pytest
+
+from stream_app import limits
+from stream_app.runners.embedded import Embedded
+from stream_app.settings.load import load_settings
+from stream_app.stages.fields import time_column
+from stream_app.stages.generations import first_generation
+from stream_app.stages.intake import Batch, Intake
+from stream_app.stages.messages import Tick
+from stream_app.stages.shard import encode_delivery
+from stream_app.times import DAY
+
+NOW = 1_772_618_400_000
+IMPRESSION = {"type": "impression", "time": "2026-03-04T10:00:00Z", "pool": "p", "visitor": "v", "lines": ["a"]}
+OUTCOME = {"type": "outcome", "time": "2026-03-04T10:00:00Z", "visitor": "v"}
+GENERATION = first_generation(load_settings({"pools": {"fixed": {"lines": {"a": {}}}}}).rules, 0)
+
+
+def record(base, **changes):
+    return json.dumps(base | changes).encode()
+
+
+def read(records, shards=2, **batch):
+    intake = Intake(GENERATION, shards)
+    rejections = intake.read(records, "native", Batch("topic:0", np.arange(len(records)), NOW, **batch))
+    return rejections, list(intake.flush())
+
+
+def learned(deliveries):
+    stages = Embedded(2)
+    stages.configure(GENERATION)
+    stages.deliver(deliveries)
+    stages.tick(Tick(NOW + 30 * DAY, 1))
+    return stages
+
+
+BAD = [
+    (None, "a tombstone"),
+    (b"", "an empty record"),
+    (b"{", "not JSON"),
+    (b"[]", "a field has the wrong type"),
+    (b'{"type":"outcome","visitor":"\xff"}', "invalid UTF-8"),
+    (b'{"junk":' + b"[" * 200_000, "nested too deeply"),
+    (record(OUTCOME, padding="x" * limits.RECORD_BYTES), "over 1,048,576 bytes"),
+    (record(OUTCOME, value=float("nan")), "not JSON"),
+    (record(OUTCOME, value=1e16), "a value that is not a number within ±1e+15"),
+    (record(OUTCOME, value="three"), "a field has the wrong type"),
+    (record(OUTCOME, visitor="null"), "no visitor or user, or only junk ids"),
+    (record(OUTCOME, type=None), "no type"),
+    (record(OUTCOME, type="link"), "a link needs a visitor and a user that are not junk ids"),
+    (record(IMPRESSION, time=None), "no valid time"),
+    (record(IMPRESSION, time="04/03/2026"), "no valid time"),
+    (record(IMPRESSION, time=-1), "no valid time"),
+    (record(IMPRESSION, time=1e300), "no valid time"),
+    (record(IMPRESSION, time=NOW + DAY + 1), "dated over a day ahead"),
+    (record(IMPRESSION, visitor=None), "no visitor, or a junk id"),
+    (record(IMPRESSION, pool=None), "no pool"),
+    (record(IMPRESSION, pool="p" * 129), "a name that cannot be used"),
+    (record(IMPRESSION, lines=["a", "\x1b[2J"]), "a name that cannot be used"),
+    (record(IMPRESSION, lines=[]), "no lines"),
+    (record(IMPRESSION, lines=list(range(65))), "over 64 lines on a page"),
+    (record(IMPRESSION, pool="fixed", lines=["a", "b"]), "a line that its pool does not declare"),
+]
+
+
+@pytest.mark.parametrize(("bad", "reason"), BAD, ids=[reason for _, reason in BAD])
+def test_a_bad_record_is_rejected_and_nothing_else_is_affected(bad, reason):
+    rejections, deliveries = read([record(IMPRESSION), bad, record(OUTCOME, value=2)])
+    assert [(index, verdict.reason) for index, verdict in rejections] == [(1, reason)]
+    stages = learned(deliveries)
+    assert (stages.snapshot("p", "weights")["observations"], stages.snapshot("p", "weights")["mean_reward"]) == (1, 2)
+    assert {key: stages.account()[key] for key in ("read", "used", "rejected")} == {"read": 3, "used": 2, "rejected": 1}
+
+
+@pytest.mark.parametrize(("bad", "reason"), BAD, ids=[reason for _, reason in BAD])
+def test_a_batch_may_be_all_bad(bad, reason):
+    rejections, deliveries = read([bad] * 60)
+    assert {verdict.reason for _, verdict in rejections} == {reason}
+    assert learned(deliveries).account()["rejected"] == 60
+
+
+def test_a_source_gives_the_type_and_an_event_may_override_it():
+    _, deliveries = read([record(IMPRESSION, type=None), record(OUTCOME)], implied_type="impression")
+    assert learned(deliveries).snapshot("p", "weights")["mean_reward"] == 1
+
+
+def test_a_line_counts_once_on_a_page_however_it_is_spelled():
+    _, deliveries = read([record(IMPRESSION, lines=["café", 7, "cafe\u0301", "7"])])
+    lines = learned(deliveries).snapshot("p", "weights")["lines"]
+    assert {line["id"]: line["shown"] for line in lines} == {"7": 1, "café": 1}
+
+
+def test_bots_are_excluded():
+    _, deliveries = read([record(IMPRESSION, user_agent="Mozilla/5.0 (compatible; Googlebot/2.1)")])
+    assert learned(deliveries).account()["excluded"] == 1
+
+
+def test_no_raw_id_leaves_intake():
+    ids = {"visitor": "secret-visitor", "user": "secret-user", "id": "secret-id", "context": {"email": "secret"}}
+    _, deliveries = read([record(IMPRESSION, **ids), record(OUTCOME, **ids)])
+    assert {delivery.destination for delivery in deliveries} == {"identity", "join", "account"}
+    assert not any(b"secret" in encode_delivery(delivery) for delivery in deliveries)
+
+
+def test_what_intake_sends_fits_a_record():
+    pages = [record(IMPRESSION, lines=[f"{n:064}{line:064}" for line in range(64)]) for n in range(400)]
+    _, deliveries = read(pages, shards=1)
+    assert max(len(encode_delivery(delivery)) for delivery in deliveries) < 1_000_000
+    assert sum(len(each.envelope.message.rows) for each in deliveries if each.destination == "join") == 400
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda moment: moment.isoformat(),
+        lambda moment: moment.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        lambda moment: moment.isoformat(timespec="microseconds").replace("+00:00", "999Z"),
+        lambda moment: moment.replace(tzinfo=None).isoformat(" "),
+        lambda moment: moment.astimezone(timezone(timedelta(hours=-5.5))).isoformat(),
+        lambda moment: moment.timestamp(),
+        lambda moment: round(moment.timestamp() * 1e6),
+        lambda moment: round(moment.timestamp() * 1e6) // 1000,
+    ],
+)
+def test_every_spelling_of_a_time_is_cut_to_milliseconds_alone_and_in_bulk(spell):
+    rng = random.Random(0)
+    micros = [rng.randrange(10**15, 2 * 10**15, step) for step in (1, 1000) * 250]
+    times = [spell(datetime.fromtimestamp(0, UTC) + timedelta(microseconds=each)) for each in micros]
+    expected = [each // 1000 for each in micros]
+    assert time_column(times).tolist() == expected
+    assert [time_column([each])[0] for each in times] == expected
