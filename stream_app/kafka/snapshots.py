@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
+import msgspec
 import orjson
 
 from stream_app.kafka.cluster import Cluster, Partition
@@ -16,10 +17,22 @@ Snapshot = dict[str, Any]
 _POLL_SECONDS = 0.5
 
 
+class _Head(msgspec.Struct):
+    pool: str
+    version: int
+
+
+_read_head = msgspec.json.Decoder(_Head).decode
+
+
 async def latest_snapshots(kafka: KafkaSettings) -> list[Snapshot]:
     """The highest version under each key, in the order of the keys."""
     async with Cluster(kafka) as cluster:
-        return await _newer(cluster, await _beginning(cluster), {})
+        return await read_snapshots(cluster)
+
+
+async def read_snapshots(cluster: Cluster) -> list[Snapshot]:
+    return await _newer(cluster, await _beginning(cluster), {})
 
 
 async def follow_snapshots(kafka: KafkaSettings) -> AsyncIterator[Snapshot]:
@@ -43,15 +56,17 @@ async def _beginning(cluster: Cluster) -> dict[Partition, int]:
 
 
 async def _newer(cluster: Cluster, positions: dict[Partition, int], versions: dict[bytes, int]) -> list[Snapshot]:
-    found: dict[bytes, Snapshot] = {}
+    found: dict[bytes, bytes] = {}
     async for _, record in catch_up(cluster, positions):
-        if record.key is None or record.value is None:
+        key = record.key or b""
+        if record.value is None:
+            found.pop(key, None)
+            versions.pop(key, None)
             continue
         try:
-            snapshot = orjson.loads(record.value)
-            is_newer = snapshot["version"] > versions.get(record.key, -1)
-        except (orjson.JSONDecodeError, KeyError, TypeError):
+            version = _read_head(record.value).version
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
             continue  # Someone else's record must not cut every sampler off from the weights.
-        if is_newer:
-            found[record.key], versions[record.key] = snapshot, snapshot["version"]
-    return [found[key] for key in sorted(found)]
+        if version > versions.get(key, -1):
+            found[key], versions[key] = record.value, version
+    return [orjson.loads(found[key]) for key in sorted(found)]

@@ -27,6 +27,7 @@ class SourceProducer:
         self._partitions: dict[str, list[Partition]] = {}
         self._stack = AsyncExitStack()
         self._connecting = asyncio.Lock()
+        self._is_connected = False
 
     async def __aenter__(self) -> Self:
         await self._connect()
@@ -38,7 +39,7 @@ class SourceProducer:
     async def send(self, topic: str, records: Iterable[bytes]) -> None:
         """Returns once the broker has them all, stamped with the present. After a `BrokerError` it may have some."""
         async with self._connecting:
-            if self._writer.failure.done():
+            if not self._is_connected or self._writer.failure.done():
                 await self._stack.aclose()
                 await self._connect()
             partitions, writer = self._partitions.get(topic) or await self._find(topic), self._writer
@@ -63,6 +64,7 @@ class SourceProducer:
         except BaseException:
             await self._stack.aclose()
             raise
+        self._is_connected = True
 
     async def _find(self, topic: str) -> list[Partition]:
         if self._create_missing:

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
 
 from aiokafka import AIOKafkaProducer, errors
 
@@ -11,14 +11,26 @@ from stream_app import limits
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import BrokerError, UnreachableError, client_options, why_no_connection
 from stream_app.settings.kafka import KafkaSettings
+from stream_app.times import now_ms
+
+
+class Stored(NamedTuple):
+    offset: int = -1
+    time: int = -1
+    """The broker's, if the topic keeps that."""
 
 
 class _Lane:
     """What waits to go to one partition. A future among the records is told when those before it are stored."""
 
     def __init__(self) -> None:
-        self.waiting: deque[tuple[bytes | None, bytes | None] | asyncio.Future[None]] = deque()
+        self.waiting: deque[tuple[bytes | None, bytes | None] | asyncio.Future[Stored]] = deque()
         self.task: asyncio.Task[None] | None = None
+
+    def mark(self) -> asyncio.Future[Stored]:
+        mark: asyncio.Future[Stored] = asyncio.get_running_loop().create_future()
+        self.waiting.append(mark)
+        return mark
 
 
 class Writer:
@@ -32,9 +44,9 @@ class Writer:
         self._patience = patience
         self._compression = compression
         self._lanes: dict[Partition, _Lane] = {}
+        self.timestamp: Callable[[], int] = now_ms
         self.unsent_bytes = 0
-        self.last_stored: dict[Partition, tuple[int, int]] = {}
-        """The offset of the last record acknowledged, and the broker's time if the topic keeps that."""
+        self.last_stored: dict[Partition, Stored] = {}
 
     async def __aenter__(self) -> Self:
         self.failure: asyncio.Future[BrokerError] = asyncio.get_running_loop().create_future()
@@ -62,8 +74,7 @@ class Writer:
             await self._producer.client.close()
 
     def post(self, partition: Partition, value: bytes | None, key: bytes | None = None) -> None:
-        if self.failure.done():
-            raise self.failure.result()
+        self._check()
         if partition not in self._lanes:
             lane = self._lanes[partition] = _Lane()
             lane.task = asyncio.create_task(self._drive(partition, lane))
@@ -72,13 +83,19 @@ class Writer:
 
     async def flush(self, partitions: Iterable[Partition] | None = None) -> None:
         """Returns once all that was posted so far, to these partitions or to any, is acknowledged."""
-        marks = []
-        for partition in self._lanes if partitions is None else partitions:
-            if lane := self._lanes.get(partition):
-                marks.append(asyncio.get_running_loop().create_future())
-                lane.waiting.append(marks[-1])
-        for mark in marks:
+        lanes = self._lanes.values() if partitions is None else filter(None, map(self._lanes.get, partitions))
+        for mark in [lane.mark() for lane in lanes]:
             await mark
+        self._check()
+
+    async def store(self, partition: Partition, value: bytes) -> Stored:
+        """Sends one record, and waits for it."""
+        self.post(partition, value)
+        stored = await self._lanes[partition].mark()
+        self._check()
+        return stored
+
+    def _check(self) -> None:
         if self.failure.done():
             raise self.failure.result()
 
@@ -87,7 +104,7 @@ class Writer:
             while lane.waiting:
                 if isinstance(mark := lane.waiting[0], asyncio.Future):
                     lane.waiting.popleft()
-                    _release(mark)
+                    _release(mark, self.last_stored[partition])
                 else:
                     await self._send_batch(partition, lane.waiting)
             del self._lanes[partition]
@@ -98,17 +115,17 @@ class Writer:
             self._fail(BrokerError(f"Kafka refused a write to {partition}: {cause}; check that topic and its access"))
 
     async def _send_batch(self, partition: Partition, waiting: deque[Any]) -> None:
-        batch, size = self._producer.create_batch(), 0
+        batch, size, timestamp = self._producer.create_batch(), 0, self.timestamp()
         while waiting and isinstance(waiting[0], tuple):
             key, value = waiting[0]
-            if batch.append(timestamp=None, key=key, value=value) is None:
+            if batch.append(timestamp=timestamp, key=key, value=value) is None:
                 break
             waiting.popleft()
             size += len(value or b"")
         async with asyncio.timeout(self._patience):
             stored = await (await self._producer.send_batch(batch, partition.topic, partition=partition.partition))
         self.unsent_bytes -= size
-        self.last_stored[partition] = (stored.offset + batch.record_count() - 1, stored.timestamp)
+        self.last_stored[partition] = Stored(stored.offset + batch.record_count() - 1, stored.timestamp)
 
     def _fail(self, error: BrokerError) -> None:
         if not self.failure.done():
@@ -118,10 +135,10 @@ class Writer:
                 lane.task.cancel()
             for mark in lane.waiting:
                 if isinstance(mark, asyncio.Future):
-                    _release(mark)
+                    _release(mark, Stored())
         self._lanes.clear()
 
 
-def _release(mark: asyncio.Future[None]) -> None:
+def _release(mark: asyncio.Future[Stored], stored: Stored) -> None:
     if not mark.done():
-        mark.set_result(None)
+        mark.set_result(stored)

@@ -1,0 +1,67 @@
+"""`stream-app run`"""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from stream_app.cli.options import config_option
+from stream_app.errors import StreamAppError
+from stream_app.logs import log_options, start_logging
+from stream_app.settings.load import Settings, load_settings
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@config_option
+@click.option("--accept-loss", is_flag=True, help="Go on past source records that Kafka removed before they were read.")
+@log_options
+def command(config: Path | None, accept_loss: bool, log_format: str, log_level: str) -> None:
+    """Run a Kafka worker. Start more, with the same settings, to scale out.
+
+    It creates its own topics, reads the sources from their start, and publishes each pool's weights and agent on
+    PREFIX.snapshots. SIGTERM or Ctrl-C saves and exits 0. On a fault that it cannot wait out, it exits 1 with one
+    line, so run it under something that restarts it.
+    """
+    # Events are short-lived and have no cycles, so frequent collections would find nothing.
+    gc.set_threshold(100_000, 20, 20)
+    from stream_app.events.formats import require_outcomes
+
+    settings = load_settings(config)
+    settings.http.check_safe_to_listen()
+    require_outcomes([source.format for source in settings.rules.sources], settings.rules)
+    start_logging(log_format, log_level)
+    try:
+        # Not `asyncio.run`, which would wait for those of Faust's tasks that ignore being cancelled.
+        _new_loop().run_until_complete(_work(settings, accept_loss))
+    except StreamAppError as error:
+        log.error("%s", error)
+        sys.exit(1)
+
+
+async def _work(settings: Settings, accept_loss: bool) -> None:
+    asked_to_stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    for each in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(each, lambda *_: loop.call_soon_threadsafe(asked_to_stop.set))
+    from stream_app.runners.kafka.worker import Worker
+    from stream_app.web.server import http_server
+
+    gc.freeze()
+    worker = Worker(settings, accept_loss)
+    async with http_server(worker, settings.http) as url:
+        log.info("Listening on %s", url, extra={"fields": {"url": url}})
+        await worker.run(asked_to_stop)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()

@@ -1,0 +1,124 @@
+"""Feeds this worker's source partitions to intake, and commits their offsets once the outputs are acknowledged."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
+
+import numpy as np
+
+from stream_app.kafka.cluster import Partition
+from stream_app.kafka.reading import Fetched, Record, fetch
+from stream_app.runners.kafka.context import Context
+from stream_app.runners.kafka.membership import Membership
+from stream_app.runners.kafka.positions import Positions
+from stream_app.runners.kafka.rejected import rejected_record
+from stream_app.settings.events import Source
+from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake
+from stream_app.stages.table import Column
+
+# Each record between stages has a fixed cost, so events are gathered: in a backlog by count, and live by time.
+_FLUSH_EVENTS, _FLUSH_SECONDS = 200_000, 2
+_LINGER_SECONDS = 0.4
+
+_value, _offset, _timestamp = map(attrgetter, ("value", "offset", "timestamp"))
+
+
+class SourceReader:
+    def __init__(self, context: Context, membership: Membership, accept_loss: bool) -> None:
+        self._context, self._membership = context, membership
+        self._positions = Positions(context, accept_loss)
+        self._stopping = asyncio.Event()
+        self._out_of_range: set[Partition] = set()
+
+    async def run(self) -> None:
+        """Until `stop`, after which it finishes the flush that it is gathering."""
+        while not self._stopping.is_set():
+            await self._read_assignment()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def _read_assignment(self) -> None:
+        """Returns when the settings, the assignment or a topic has changed."""
+        context, membership, positions = self._context, self._membership, self._positions
+        generation, assignment = context.generation, membership.assignments
+        sources = {source.topic: source for source in generation.rules.sources}
+        membership.subscribe(sources)
+        wanted = {partition for partition in membership.assigned if partition.topic in sources}
+        await positions.load(wanted)
+        if self._out_of_range:
+            await positions.settle_out_of_range(self._out_of_range)
+            self._out_of_range.clear()
+        intake = Intake(generation, context.kafka.shards)
+        while (generation, assignment) == (context.generation, membership.assignments):
+            is_behind = await self._gather(intake, sources)
+            is_whole = len(positions.next) == len(wanted) and not self._out_of_range
+            # Offsets of a topic that has taken the place of ours would pass for ours, so they are dropped unsent.
+            if await positions.still_the_same_topics():
+                await self._flush(intake)
+            else:
+                is_whole = False
+            if not is_behind:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), _LINGER_SECONDS if wanted else 0.1)
+            if not is_whole or self._stopping.is_set():
+                return
+
+    async def _gather(self, intake: Intake, sources: dict[str, Source]) -> bool:
+        """Reads enough for one flush. Returns whether more is waiting."""
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        while True:
+            before, is_behind = dict(self._positions.next), False
+            for fetched in await fetch(self._context.cluster, self._positions.next):
+                if fetched.out_of_range:
+                    self._out_of_range.add(fetched.partition)
+                for records in _slices(fetched):
+                    await self._take(intake, sources[fetched.partition.topic], fetched.partition, records)
+                self._positions.next[fetched.partition] = fetched.position
+                is_behind |= fetched.position < fetched.end
+            is_behind &= self._positions.next != before
+            self._context.vitals.beat("intake")
+            is_enough = intake.unflushed >= _FLUSH_EVENTS or time.monotonic() > deadline
+            if not is_behind or is_enough or self._stopping.is_set():
+                return is_behind
+
+    async def _take(self, intake: Intake, source: Source, partition: Partition, records: list[Record]) -> None:
+        timestamps = np.fromiter(map(_timestamp, records), np.int64, len(records))
+        name, outbox = self._positions.source(partition), self._context.outbox
+        batch = Batch(name, _offsets(records), self._context.time.now(), timestamps, source.type)
+        if rejections := intake.read(list(map(_value, records)), source.format, batch):
+            destination, topic_id = outbox.spread("rejected", name), self._positions.topic_ids[partition.topic]
+            for index, verdict in rejections:
+                await outbox.post(destination, rejected_record(partition, topic_id, records[index], verdict))
+        await asyncio.sleep(0)
+
+    async def _flush(self, intake: Intake) -> None:
+        outbox = self._context.outbox
+        if deliveries := list(intake.flush()):
+            await outbox.deliver(each for each in deliveries if each.destination != "account")
+            await outbox.writer.flush()
+            # Last, so that the account's offsets never run ahead of what the other stages have.
+            await outbox.deliver_now(each for each in deliveries if each.destination == "account")
+        if (offsets := self._positions.uncommitted()) and await self._membership.commit(offsets):
+            self._positions.note_committed()
+
+
+def _slices(fetched: Fetched) -> Iterator[list[Record]]:
+    gathered: list[Record] = []
+    for records in fetched.batches():
+        gathered += records
+        if (pieces := len(gathered) // SLICE_EVENTS) > 0:
+            size = -(-len(gathered) // pieces)
+            yield from (gathered[start : start + size] for start in range(0, len(gathered), size))
+            gathered = []
+    if gathered:
+        yield gathered
+
+
+def _offsets(records: list[Record]) -> Column:
+    first, last = records[0].offset, records[-1].offset
+    if last - first + 1 == len(records):
+        return np.arange(first, last + 1)
+    return np.fromiter(map(_offset, records), np.int64, len(records))

@@ -1,0 +1,175 @@
+"""Runs this worker's shards of one stage: applies records, publishes reports, saves checkpoints and trims logs."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from stream_app.errors import StateError
+from stream_app.kafka.cluster import Partition
+from stream_app.kafka.connection import BrokerError
+from stream_app.runners.kafka.broker_time import steady_ms
+from stream_app.runners.kafka.context import Context
+from stream_app.runners.kafka.layout import START_AGAIN, log_topic, state_topic
+from stream_app.stages.messages import Report, StageName
+from stream_app.stages.shard import Shard, decode_envelope
+
+log = logging.getLogger(__name__)
+
+_REPORT_SECONDS, _REPEAT_REPORTS_SECONDS = 0.25, 300
+_REPORT_BYTES = 4 << 20
+_TRIM_BEHIND_CHECKPOINTS = 20
+
+
+@dataclass
+class _Owned:
+    shard: Shard
+    stored: Mapping[str, bytes] | None
+    """Until it is restored."""
+    emitted_up_to: int = 0
+    """A former owner may have applied this much of the log. No stop before that is clean."""
+    repeat_reports_at: float = 0
+    saved: deque[tuple[float, int]] = field(default_factory=deque)
+    """When each durable checkpoint was made, and its offset."""
+
+
+class StageRunner:
+    def __init__(self, context: Context, stage: StageName) -> None:
+        self._context, self.stage = context, stage
+        self.log_topic, self.state_topic = log_topic(context.kafka, stage), state_topic(context.kafka, stage)
+        self._owned: dict[int, _Owned] = {}
+        self._lock = asyncio.Lock()
+        self._may_trim = True
+
+    @property
+    def numbers(self) -> set[int]:
+        return set(self._owned)
+
+    @property
+    def positions(self) -> dict[int, int]:
+        """The next input offset of each shard that is restored."""
+        return {number: owned.shard.offset for number, owned in self._owned.items() if owned.stored is None}
+
+    def position(self, number: int) -> int | None:
+        owned = self._owned.get(number)
+        return owned.shard.offset if owned and owned.stored is None else None
+
+    def take(self, number: int, stored: Mapping[str, bytes]) -> None:
+        self._owned[number] = _Owned(Shard(self.stage, number, self._context.kafka.shards), stored)
+
+    def drop(self, number: int) -> None:
+        del self._owned[number]
+
+    async def restore(self) -> None:
+        """Restores the shards that were taken."""
+        async with self._lock:
+            for number, owned in list(self._owned.items()):
+                if owned.stored is not None:
+                    await self._restore(number, owned, owned.stored)
+
+    async def apply(self, number: int, offset: int, value: bytes) -> None:
+        async with self._lock:
+            if self.position(number) == offset:
+                await self._context.outbox.deliver(self._owned[number].shard.apply(offset, decode_envelope(value)))
+
+    async def check_log(self, number: int, offset: int) -> int:
+        """Raises unless the shard's log can be read from this offset. Returns its end."""
+        partition, cluster = Partition(self.log_topic, number), self._context.cluster
+        start, end = (
+            (await cluster.starts([partition])).get(partition),
+            (await cluster.ends([partition])).get(partition),
+        )
+        if start is None or end is None or not start <= offset <= end:
+            found = "no longer exists" if start is None else f"now runs from {start} to {end}"
+            raise StateError(
+                f"the saved state goes on from offset {offset} of {partition}, which {found}; {START_AGAIN}"
+            )
+        return end
+
+    async def keep_reporting(self) -> None:
+        while True:
+            async with self._lock:
+                began = time.monotonic()
+                await self._report()
+            # However slow the solves are, they leave half the time for learning.
+            await asyncio.sleep(max(_REPORT_SECONDS, time.monotonic() - began))
+
+    async def keep_saving(self) -> None:
+        every = self._context.kafka.checkpoint_every / 1_000
+        while True:
+            await asyncio.sleep(every)
+            for number in self.numbers:
+                async with self._lock:
+                    if self.position(number) is not None and self._owned[number].shard.unsaved:
+                        await self._save(number, self._owned[number])
+            await self._trim(time.monotonic() - every * _TRIM_BEHIND_CHECKPOINTS)
+
+    async def stop(self) -> None:
+        """Saves every shard. The lock is never released, so nothing is applied afterwards."""
+        await self._lock.acquire()
+        restored = [(number, owned) for number, owned in self._owned.items() if owned.stored is None]
+        await asyncio.gather(*(self._save(at, each, each.shard.offset >= each.emitted_up_to) for at, each in restored))
+
+    async def _restore(self, number: int, owned: _Owned, stored: Mapping[str, bytes]) -> None:
+        shard = owned.shard
+        shard.restore(stored)
+        end = await self.check_log(number, shard.offset)
+        if shard.unsaved:
+            await self._save(number, owned)
+        else:
+            owned.emitted_up_to = end
+            owned.saved.append((time.monotonic(), shard.offset))
+        owned.stored = None
+        self._context.vitals.beat(self.stage)
+
+    async def _save(self, number: int, owned: _Owned, clean: bool = False) -> None:
+        outbox, partition = self._context.outbox, Partition(self.state_topic, number)
+        await outbox.writer.flush()
+        for step in owned.shard.checkpoint(clean):
+            for key, value in step:
+                await outbox.post(partition, value, key.encode())
+            await outbox.writer.flush([partition])
+        owned.saved.append((time.monotonic(), owned.shard.offset))
+        self._context.vitals.beat(self.stage)
+
+    async def _report(self) -> None:
+        """In a thread, since a solve can take a second."""
+        reports = self._reports([owned for owned in self._owned.values() if owned.stored is None])
+        while some := await asyncio.to_thread(_some_of, reports):
+            for report in some:
+                await self._context.outbox.report(report)
+            self._context.vitals.beat(self.stage)
+
+    def _reports(self, shards: list[_Owned]) -> Iterator[Report]:
+        for owned in shards:
+            # Compaction keeps the last record written, which may be a stalled former owner's.
+            if everything := time.monotonic() >= owned.repeat_reports_at:
+                owned.repeat_reports_at = time.monotonic() + _REPEAT_REPORTS_SECONDS
+            yield from owned.shard.stage.reports(steady_ms(), everything)
+
+    async def _trim(self, saved_before: float) -> None:
+        """The logs never expire, so that no downtime can lose them. What checkpoints have long covered is deleted."""
+        offsets = {}
+        for number, owned in self._owned.items():
+            while owned.saved and owned.saved[0][0] < saved_before:
+                offsets[Partition(self.log_topic, number)] = owned.saved.popleft()[1]
+        try:
+            await self._context.cluster.trim(offsets)
+        except BrokerError as error:
+            if self._may_trim:
+                log.warning("Cannot trim %s, which will grow until it can be: %s", self.log_topic, error)
+            self._may_trim = False
+        else:
+            self._may_trim |= bool(offsets)
+
+
+def _some_of(reports: Iterator[Report]) -> list[Report]:
+    some, size, deadline = [], 0, time.monotonic() + _REPORT_SECONDS
+    for report in reports:
+        some.append(report)
+        size += len(report.value or b"")
+        if size > _REPORT_BYTES or time.monotonic() > deadline:
+            break
+    return some
