@@ -55,6 +55,15 @@ def _runs(sizes: Sequence[int]) -> Iterator[range]:
     yield range(start, len(sizes))
 
 
+def _order(positions: Positions) -> NDArray[np.intp]:
+    """`argsort`. Python's integers are slow to compare, so they are first sorted by their leading bits."""
+    if positions.dtype != object or not len(positions):
+        return np.argsort(positions)
+    shift = max(0, int(positions.max()).bit_length() - 63)
+    rough = np.argsort((positions >> shift).astype(np.int64), kind="stable")
+    return rough[np.argsort(positions[rough], kind="stable")]
+
+
 @dataclass(frozen=True, slots=True)
 class Counts:
     """The cells that hold rows, by rising position."""
@@ -66,7 +75,7 @@ class Counts:
     def gather(cls, positions: Positions, counts: Ints) -> Self:
         """Adds up the counts of equal positions, and leaves out empty cells."""
         held = np.flatnonzero(counts)
-        order = held[np.argsort(positions[held])]
+        order = held[_order(positions[held])]
         positions, counts = positions[order], counts[order]
         if not len(positions):
             return cls(positions, counts)
@@ -90,8 +99,12 @@ class Counts:
     def blocks(self, numbers: Positions, width: int) -> Floats:
         """`block` for many numbers at once, a row each."""
         starts = numbers.astype(self.positions.dtype, copy=False) * width
-        low = self.positions.searchsorted(starts)
-        lengths = self.positions.searchsorted(starts + width) - low
+        order = _order(starts)
+        low, high = np.empty((2, len(starts)), np.intp)
+        # Searching in order stays in the processor's cache.
+        in_order = starts[order]
+        low[order], high[order] = self.positions.searchsorted(in_order), self.positions.searchsorted(in_order + width)
+        lengths = high - low
         rows = np.repeat(np.arange(len(starts)), lengths)
         cells = np.arange(len(rows)) + (low - np.cumsum(lengths) + lengths)[rows]
         dense = np.zeros((len(starts), width))

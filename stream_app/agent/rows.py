@@ -1,5 +1,6 @@
 """Rows in any of the shapes that users hold them in, as batches of coded columns."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -17,6 +18,8 @@ Rows = Any
 
 MISSING = -1
 _BATCH_ROWS = 8_192
+_MANY_VALUES = 100
+_NUMBER = re.compile(r"[+-]?[\d.,]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +81,14 @@ def guess_metadata(rows: Rows, names: Iterable[str] | None = None) -> dict[str, 
     """
     wanted = [names] if isinstance(names, str) else list(names or ())
     return values_seen(batches(rows, wanted), wanted)
+
+
+def looks_nominal(values: Collection[str], rows: int) -> bool:
+    """False for ids, times and amounts: many values, which hardly repeat or which have decimals."""
+    if len(values) <= _MANY_VALUES:
+        return True
+    are_amounts = all(map(_NUMBER.fullmatch, values)) and not all(value.isdigit() for value in values)
+    return not are_amounts and 2 * len(values) < rows
 
 
 def values_seen(parts: Iterable[Batch], names: Sequence[str] = ()) -> dict[str, list[str]]:

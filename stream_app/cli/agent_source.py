@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from stream_app.agent import Agent, build_agent, files, guess_metadata
+from stream_app.agent.rows import looks_nominal
 from stream_app.agent.variates import hint
 from stream_app.cli.live import live_options, read_snapshots
 from stream_app.errors import InputError
@@ -21,6 +22,7 @@ variates_option = click.option(
 )
 
 _NOTABLE_PULL = 0.05
+_QUESTION_OPTIONS = ("predict", "given", "by", "about", "sets")
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def source_options(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def with_source(**options: Any) -> None:
         own = ("sources", "pool", "config", "url", "metadata", "variates", "kmin", "kmax")
-        source = _load(**{name: options.pop(name) for name in own})
+        asked = [word for name in _QUESTION_OPTIONS for word in options.get(name, ())] + [options.get("chosen") or ""]
+        source = _load(asked, **{name: options.pop(name) for name in own})
         _report(source.agent)
         function(source, **options)
 
@@ -111,6 +114,7 @@ def _report_lookalikes(name: str, values: Iterable[str]) -> None:
 
 
 def _load(
+    asked: Sequence[str],
     sources: tuple[Path, ...],
     pool: str | None,
     config: Path | None,
@@ -139,12 +143,24 @@ def _load(
             agents.insert(0, build_agent(declared, (), *ks).adjusted(split_words(variates, declared) or None))
     expect = agents[0].variates if agents else split_words(variates, ())
     tables = {path: files.read_rows(path, expect) for path in table_paths}
-    agent = reduce(Agent.merge, agents) if agents else build_agent(guess_from_tables(tables, variates), (), *ks)
+    if not agents:
+        guess = guess_from_tables(tables, variates)
+        agents = [build_agent(guess if variates else _nominal(guess, sum(map(len, tables.values())), asked), (), *ks)]
+    agent = reduce(Agent.merge, agents)
     for path in table_paths:
         with files.about(path):
             agent = agent.with_rows(tables[path])
     lines = {line: entry for _, entries in saved for line, entry in entries.items()}
     return Source(agent, lines, (*table_paths, *([metadata] if metadata else [])))
+
+
+def _nominal(guess: dict[str, list[str]], rows: int, asked: Sequence[str]) -> dict[str, list[str]]:
+    """Leaves out ids, times and amounts, unless the question names them: one such column flattens every answer."""
+    named = {*split_words(asked, guess), *(split_pair(word, guess)[0] for word in asked if "=" in word)}
+    kept = {name: values for name, values in guess.items() if name in named or looks_nominal(values, rows)}
+    if kept and (others := [name for name in guess if name not in kept]):
+        note(f"Left out as ids, times or amounts: {', '.join(others)}. To choose the variates, use --variates.")
+    return kept or guess
 
 
 def _from_records(records: list[Any], pool: str | None) -> tuple[Agent, dict[str, dict[str, Any]]]:

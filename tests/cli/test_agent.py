@@ -219,11 +219,15 @@ def test_metadata_may_be_edited_by_hand():
     assert described["variates"] == {"line": ["h1", "h2", "h3", "h4"], "outcome": ["some", "none"]}
 
 
-def test_a_column_of_ids_is_pointed_out():
-    write_table("wide.csv", [{"id": number, **row} for number, row in enumerate(random_rows(0))])
-    assert "'id' alone has 200 values" in run("infer wide.csv").stderr
-    narrowed = run("infer wide.csv --variates line,device,outcome")
-    assert narrowed.output == run("infer rows.csv").stdout
+def test_ids_and_amounts_do_not_flatten_the_answer():
+    rows = random_rows(0, 400)
+    write_table("narrow.csv", rows)
+    write_table("wide.csv", [{"id": f"v{n}", "spend": n % 150 / 4, **row} for n, row in enumerate(rows)])
+    wide = run("infer wide.csv --by line")
+    assert wide.stdout == run("infer narrow.csv --by line").stdout
+    assert "amounts: id, spend." in wide.stderr
+    assert records("infer wide.csv --given id=v7")[0]["rows"] == 1
+    assert "'id' alone has 400 values" in run("infer wide.csv --variates id,outcome").stderr
 
 
 @pytest.mark.parametrize(
