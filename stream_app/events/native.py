@@ -15,7 +15,7 @@ OTHER = "other"
 WRONG_TYPE = "a field has the wrong type"
 
 
-class Event(msgspec.Struct, gc=False):
+class Event(msgspec.Struct, gc=False, omit_defaults=True):
     type: str | None = None
     """Anything but impression, outcome or link is not ours: it is ignored, but still links its two ids."""
     id: Id | None = None
@@ -38,6 +38,9 @@ class Verdict(NamedTuple):
     reason: str
     """One of a fixed few, with none of the record's text, since reasons are counted and label metrics."""
     detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail[:300]}" if self.detail else self.reason
 
 
 def dismissed(verdict: Verdict) -> Event:

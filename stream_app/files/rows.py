@@ -16,6 +16,7 @@ from stream_app.files.header import Header, column_names, find_header
 from stream_app.files.opening import File, reading
 from stream_app.files.text import Fault, line_blocks, too_long
 
+UNNAMED = "column_"
 _PARQUET_ROWS = 4_096
 
 
@@ -28,8 +29,9 @@ class Rows(NamedTuple):
     separator: str = ""
 
 
-def read_rows(file: File, expect: Collection[str] = ()) -> Iterator[Rows]:
-    return _parquet_rows(file, expect) if file.is_parquet else _delimited_rows(file, expect)
+def read_rows(file: File, expect: Collection[str] = (), loose: bool = False) -> Iterator[Rows]:
+    """Unless `loose`, a row of another length than the header is a fault, and columns without a name are left out."""
+    return _parquet_rows(file, expect) if file.is_parquet else _delimited_rows(file, expect, loose)
 
 
 def _parquet_rows(file: File, expect: Collection[str]) -> Iterator[Rows]:
@@ -48,7 +50,7 @@ def _parquet_rows(file: File, expect: Collection[str]) -> Iterator[Rows]:
             raise InputError(f"{file.name} is damaged or cut short: {error}") from None
 
 
-def _delimited_rows(file: File, expect: Collection[str]) -> Iterator[Rows]:
+def _delimited_rows(file: File, expect: Collection[str], loose: bool) -> Iterator[Rows]:
     header, line, held = None, 1, b""
     for block in line_blocks(file):
         if block is None:
@@ -67,6 +69,8 @@ def _delimited_rows(file: File, expect: Collection[str]) -> Iterator[Rows]:
             block = block.split(b"\n", header.last_line)[-1]
             line += header.last_line
         block, held = _whole_rows(held + block, header.separator)
+        if loose:
+            header, block = _padded(header, block)
         yield _parse(block, line, header)
         line += block.count(b"\n")
         if len(held) > limits.RECORD_BYTES:
@@ -91,6 +95,18 @@ def _whole_rows(block: bytes, separator: str) -> tuple[bytes, bytes]:
         if not cell[2]:
             return block[:row_start], block[row_start:]
     return block, b""
+
+
+def _padded(header: Header, block: bytes) -> tuple[Header, bytes]:
+    """Makes the header and every row as long as the longest."""
+    separator = header.separator.encode()
+    masked = _quoted_cell(header.separator).sub(lambda cell: b"x" * len(cell[0]), block)
+    rows = [(row.start(), row.end(), row[0].count(separator) + 1) for row in re.finditer(rb"(?m)^.*(?=\n)", masked)]
+    width = max([len(header.names), *(cells for _, _, cells in rows)])
+    names = [name or f"{UNNAMED}{at + 1}" for at, name in enumerate((header.names + [""] * width)[:width])]
+    return header._replace(names=names), b"".join(
+        block[start:end] + separator * (width - cells) + b"\n" for start, end, cells in rows
+    )
 
 
 def _parse(block: bytes, first_line: int, header: Header) -> Rows:
@@ -163,11 +179,11 @@ def _is_utf8(text: bytes) -> bool:
 
 
 def _tidy(columns: Sequence[Any], names: Sequence[str]) -> pa.Table:
-    named = {name: tidy_cells(cells) for name, cells in zip(names, columns, strict=True) if name}
+    named = {name: _tidy_cells(cells) for name, cells in zip(names, columns, strict=True) if name}
     return pa.Table.from_arrays(list(named.values()), list(named))
 
 
-def tidy_cells(cells: Any) -> Any:
+def _tidy_cells(cells: Any) -> Any:
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
     if cells.type not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary()):

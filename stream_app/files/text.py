@@ -1,7 +1,8 @@
 """Cuts a text file into blocks of whole lines."""
 
 import codecs
-from collections.abc import Iterator
+import io
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stream_app import limits
@@ -17,8 +18,15 @@ class Fault(NamedTuple):
     detail: str = ""
 
 
+class Records(NamedTuple):
+    records: list[bytes]
+    lines: Sequence[int]
+    """Where each starts in the file."""
+    faults: list[Fault]
+
+
 def too_long(line: int) -> Fault:
-    return Fault(line, "too large", f"a record may have {limits.RECORD_BYTES:,} bytes")
+    return Fault(line, f"over {limits.RECORD_BYTES:,} bytes")
 
 
 def text_pieces(file: File) -> Iterator[bytes]:
@@ -49,3 +57,21 @@ def line_blocks(file: File) -> Iterator[bytes | None]:
         rest = piece[last_end:]
     if rest:
         yield rest + b"\n" if len(rest) <= limits.RECORD_BYTES else None
+
+
+def line_records(file: File) -> Iterator[Records]:
+    """Each line that is not blank, with its line end."""
+    first = 1
+    for block in line_blocks(file):
+        if block is None:
+            yield Records([], [], [too_long(first)])
+            first += 1
+            continue
+        # Twice as fast as `split`, which looks at every byte itself.
+        records = io.BytesIO(block).readlines()
+        lines: Sequence[int] = range(first, first + len(records))
+        first += len(records)
+        if any(map(bytes.isspace, records)):
+            lines = [line for line, record in zip(lines, records, strict=True) if not record.isspace()]
+            records = [record for record in records if not record.isspace()]
+        yield Records(records, lines, [])

@@ -15,13 +15,13 @@ FieldPath = Annotated[str, Meta(min_length=1)]
 """A property, with dots to go into objects. After `$.`, it starts from the whole record."""
 
 
-class Source(Section):
+class Source(Section, frozen=True):
     topic: TopicName
     type: Literal["impression", "outcome", "link"] | None = None
     format: FormatName = "native"
 
 
-class JsonFields(Section):
+class JsonFields(Section, frozen=True):
     """Where the `json` format finds what each vendor has a fixed place for."""
 
     name: FieldPath = "event"
@@ -31,7 +31,7 @@ class JsonFields(Section):
     user: FieldPath = "user"
 
 
-class EventSettings(Section):
+class EventSettings(Section, frozen=True):
     # GA4 and Snowplow allow no space in a name.
     impression: Pattern | tuple[Pattern, ...] = ("Copy Shown", "copy_shown")
     outcomes: Pattern | tuple[Pattern, ...] = ()

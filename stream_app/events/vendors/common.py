@@ -52,7 +52,7 @@ def milliseconds(time: Time) -> int:
     try:
         return parse_time(time)
     except InputError as error:
-        raise Unusable("bad time", str(error)) from None
+        raise Unusable("no valid time", str(error)) from None
 
 
 def corrected(time: Time | None, sent: Time | None, received: Time | None) -> Time | None:

@@ -1,0 +1,1 @@
+"""Tries the settings on a sample of events, and says what is amiss."""

@@ -1,0 +1,86 @@
+"""`stream-app check`"""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import orjson
+
+from stream_app.checking.findings import find
+from stream_app.checking.report import report_of
+from stream_app.checking.sample import Sample
+from stream_app.cli.options import config_option, json_option
+from stream_app.cli.reading import file_options, say_skipped
+from stream_app.files.events import Decode, EventFiles, FileOptions, Slice
+from stream_app.settings.load import Settings, load_settings
+from stream_app.stages.generations import first_generation
+from stream_app.stages.intake import Intake
+
+
+@click.command("check")
+@click.argument("paths", nargs=-1, metavar="[FILE]...")
+@config_option
+@file_options
+@click.option(
+    "--records",
+    type=click.IntRange(min=1),
+    default=200_000,
+    show_default=True,
+    help="The size of the sample, shared among the files or topics.",
+)
+@json_option
+def command(paths: tuple[str, ...], config: Path | None, records: int, as_json: bool, **options: Any) -> None:
+    """Try the settings on a sample of events, and change nothing.
+
+    Reads the start of each FILE, or without any, the end of each source topic. Exits with 1 if it finds a problem.
+    """
+    settings = load_settings(config)
+    rules, decode = settings.rules, Intake(first_generation(settings.rules, 0), 1).decode
+    if paths:
+        slices, complete = _from_files(EventFiles(paths, rules, FileOptions(**options), say_skipped), records, decode)
+    else:
+        slices, complete = _from_topics(settings, FileOptions(**options), records, decode)
+    sample = Sample(slices, rules, complete, of_topics=not paths)
+    report = report_of(sample, find(sample))
+    if as_json:
+        click.echo(orjson.dumps(report))
+    else:
+        from stream_app.cli.check_output import print_report
+
+        print_report(report)
+    if report["problems"]:
+        raise click.exceptions.Exit(1)
+
+
+def _from_files(files: EventFiles, records: int, decode: Decode) -> tuple[list[Slice], bool]:
+    slices, complete = [], True
+    # Smallest first, so that what one file lacks is made up by the larger ones.
+    for done, path in enumerate(sorted(files.paths, key=files.sizes.__getitem__)):
+        room = max(1, records // (len(files.paths) - done))
+        for piece, _ in files.slices_of(path, decode):
+            taken = min(room, len(piece.records))
+            if taken:
+                slices.append(replace(piece, records=piece.records[:taken], events=piece.events[:taken]))
+            room, records = room - taken, records - taken
+            if taken < len(piece.records):
+                complete = False
+                break
+    return slices, complete
+
+
+def _from_topics(settings: Settings, options: FileOptions, records: int, decode: Decode) -> tuple[list[Slice], bool]:
+    from stream_app.kafka.sources import sample_sources
+
+    sources = settings.rules.sources
+    each = max(1, records // len(sources))
+    found = asyncio.run(sample_sources(settings.kafka, [source.topic for source in sources], each))
+    slices = []
+    for source in sources:
+        values, format = [record.value for record in found[source.topic]], options.format or source.format
+        places = [f"{record.partition}@{record.offset}" for record in found[source.topic]]
+        if values:
+            implied_type = options.type or source.type
+            slices.append(Slice(source.topic, format, implied_type, values, places, decode(values, format)))
+    return slices, all(len(sampled) < each for sampled in found.values())

@@ -1,0 +1,145 @@
+"""`stream-app send`"""
+
+import asyncio
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import click
+import numpy as np
+
+from stream_app.checking.formats import format_problem
+from stream_app.cli.options import config_option
+from stream_app.cli.reading import Rejected, file_options, progress, say, say_skipped
+from stream_app.errors import InputError, StreamAppError
+from stream_app.events.formats import require_outcomes
+from stream_app.files.events import EventFiles, FileOptions, Slice
+from stream_app.files.routing import Routed, route, sources_for
+from stream_app.settings.load import Settings, load_settings
+from stream_app.settings.rules import Rules
+from stream_app.stages.generations import first_generation
+from stream_app.stages.intake import Batch, Intake, Rejections
+from stream_app.times import SECOND, format_duration, now_ms
+
+# Enough for a batch to each of several partitions at once.
+_ROUND_BYTES = 4 << 20
+
+
+class Destination(Protocol):
+    def route(self, piece: Slice) -> Routed:
+        """Gives each record its place there, and the form that it needs."""
+
+    async def send(self, place: str, records: list[bytes]) -> None:
+        """Returns once they are stored."""
+
+
+class _Topics:
+    def __init__(self, rules: Rules, producer: Any) -> None:
+        self._rules, self._producer = rules, producer
+
+    def route(self, piece: Slice) -> Routed:
+        return route(piece, self._rules)
+
+    async def send(self, place: str, records: list[bytes]) -> None:
+        await self._producer.send(place, records)
+
+
+@click.command("send")
+@click.argument("paths", nargs=-1, required=True, metavar="FILE...")
+@config_option
+@file_options
+def command(paths: tuple[str, ...], config: Path | None, **options: Any) -> None:
+    """Put files of events on the source topics, stamped with the time of sending.
+
+    FILE is JSON lines, a JSON array, CSV, TSV or Parquet, a gzip or a zip of those, a folder, or - for standard input.
+    """
+    settings = load_settings(config)
+    files = EventFiles(paths, settings.rules, FileOptions(**options), say_skipped)
+    require_outcomes(files.formats, settings.rules)
+    asyncio.run(_to_kafka(files, settings))
+
+
+async def _to_kafka(files: EventFiles, settings: Settings) -> None:
+    from stream_app.kafka.sources import SourceProducer
+
+    for format in files.formats:
+        sources_for(format, settings.rules)
+    async with SourceProducer(settings.kafka, create_missing=True) as producer:
+        await Sending(files, settings.rules, _Topics(settings.rules, producer)).run()
+
+
+class Sending:
+    def __init__(self, files: EventFiles, rules: Rules, destination: Destination) -> None:
+        self._files, self._rules, self._destination = files, rules, destination
+        self._waiting: dict[str, list[bytes]] = defaultdict(list)
+        self._sent: Counter[str] = Counter()
+        self._left_out: Counter[str] = Counter()
+        self._unsent = 0
+        self._rejected = Rejected()
+        self._read_to = self._sent_to = ""
+
+    async def run(self) -> None:
+        # An outcome waits a day for its impression, but an old impression waits only `grace` for its outcomes.
+        self._files.paths.sort(
+            key=lambda path: getattr(self._files.source_named_like(str(path)), "type", "") != "outcome"
+        )
+        started = time.monotonic()
+        try:
+            await self._send_all()
+        except (StreamAppError, asyncio.CancelledError):
+            if self._sent_to:
+                say(f"Stopped. All up to {self._sent_to} was sent, and some of what follows may have been.")
+            raise
+        self._report()
+        grace = min(pool.grace for pool in self._rules.every_pool)
+        if (time.monotonic() - started) * SECOND > grace:
+            say(f"Sending outlasted `grace` ({format_duration(grace)}): old windows may have closed without outcomes.")
+        if self._unsent or not self._sent:
+            raise InputError(f"{self._unsent:,} records were not sent" if self._unsent else "there was nothing to send")
+
+    async def _send_all(self) -> None:
+        size = 0
+        with progress(self._files, "Sending") as advance:
+            for piece, rejections in self._checked():
+                routed = self._destination.route(piece)
+                self._rejected.note(piece, sorted((dict(rejections) | dict(routed.unsent)).items()))
+                self._unsent += len(routed.unsent)
+                self._left_out += routed.left_out
+                for place, records in routed.by_topic.items():
+                    self._waiting[place] += records
+                    size += sum(map(len, records))
+                self._read_to = piece.place(-1)
+                if size >= _ROUND_BYTES:
+                    await self._flush()
+                    size = 0
+                advance(len(piece.records))
+            await self._flush()
+
+    def _checked(self) -> Iterator[tuple[Slice, Rejections]]:
+        """Tries each slice as a worker will, so that bad records are named while their lines are known."""
+        intake, origin = Intake(first_generation(self._rules, 0), 1), None
+        for piece in self._files.slices(intake.decode):
+            batch = Batch("file", np.arange(len(piece.events)), now_ms(), implied_type=piece.implied_type)
+            rejections = intake.accept(piece.events, batch)
+            deque(intake.flush(), maxlen=0)
+            if piece.origin != origin and (problem := format_problem(piece, self._rules)):
+                raise InputError(problem)
+            origin = piece.origin
+            yield piece, rejections
+
+    async def _flush(self) -> None:
+        waiting, self._waiting = self._waiting, defaultdict(list)
+        await asyncio.gather(*(self._destination.send(place, records) for place, records in waiting.items()))
+        self._sent.update({place: len(records) for place, records in waiting.items()})
+        self._sent_to = self._read_to
+
+    def _report(self) -> None:
+        self._rejected.close()
+        for place, count in sorted(self._sent.items()):
+            say(f"{count:,} sent to {place}")
+        if doomed := self._rejected.counts.total() - self._unsent:
+            say(f"{doomed:,} of those will be rejected on arrival, for the reasons above")
+        for reason, count in self._left_out.most_common():
+            say(f"{count:,} left out: {reason}")
