@@ -134,3 +134,5 @@ def test_every_spelling_of_a_time_is_cut_to_milliseconds_alone_and_in_bulk(spell
     expected = [each // 1000 for each in micros]
     assert time_column(times).tolist() == expected
     assert [time_column([each])[0] for each in times] == expected
+    odd = ["yesterday", None, times[0], "2026-13-04T10:00:00.000Z", "1969-12-31T23:59:59.000Z", NOW]
+    assert time_column(odd + times).tolist() == [-1, -1, expected[0], -1, -1, NOW, *expected]
