@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
-from itertools import count
+from itertools import compress, count
 from operator import iadd
 from typing import Any, TypeVar
 from unicodedata import normalize
@@ -78,10 +78,17 @@ def context_column(contexts: Sequence[Any], declared: Mapping[str, set[str]]) ->
 
 def time_column(times: Sequence[Any]) -> Column:
     """Epoch milliseconds, or `NO_TIME`."""
-    parsed = _uniform_times(times)
-    if parsed is None:
+    if (parsed := _uniform_times(times)) is not None:
+        return np.where((parsed >= 0) & (parsed < END_OF_TIME), parsed, NO_TIME)
+    # Times of one length are mostly of one spelling, so a few odd ones need not slow the rest.
+    lengths = np.array([len(time) if type(time) is str else 0 for time in times], np.intp)
+    commonest = lengths == np.bincount(lengths.clip(max=64), minlength=1).argmax()
+    if not _BULK <= commonest.sum() < len(times):
         return np.fromiter(map(_one_time, times), np.int64, len(times))
-    return np.where((parsed >= 0) & (parsed < END_OF_TIME), parsed, NO_TIME)
+    parsed = np.empty(len(times), np.int64)
+    for rows in (commonest, ~commonest):
+        parsed[rows] = time_column(list(compress(times, rows.tobytes())))
+    return parsed
 
 
 def _uniform_times(times: Sequence[Any]) -> Column | None:

@@ -28,7 +28,8 @@ def hash_ids(ids: Sequence[Any]) -> Column:
     try:
         hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
     except (TypeError, UnicodeError):
-        hashes = np.array([0 if each is None else hash_name(str(each)) for each in ids], np.uint64)
+        texts = [b"" if each is None else str(each).encode("utf-8", "surrogatepass") for each in ids]
+        hashes = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(ids))
     hashes[_JUNK_BY_SLOT[(hashes % _SLOTS).astype(np.intp)] == hashes] = 0
     return hashes
 
