@@ -55,7 +55,7 @@ def _read(text: str) -> datetime | float:
     if _EPOCH_TEXT.fullmatch(text):
         return float(text)
     try:
-        return datetime.fromisoformat(text.upper())
+        return datetime.fromisoformat(text.upper().removesuffix(" UTC"))
     except ValueError:
         raise InputError(f"{text[:40]!r} is not an ISO 8601 time, such as 2026-03-04T10:00:00Z") from None
 

@@ -122,6 +122,7 @@ def test_what_intake_sends_fits_a_record():
         lambda moment: moment.isoformat(timespec="microseconds").replace("+00:00", "999Z"),
         lambda moment: moment.replace(tzinfo=None).isoformat(" "),
         lambda moment: moment.astimezone(timezone(timedelta(hours=-5.5))).isoformat(),
+        lambda moment: moment.strftime("%Y-%m-%d %H:%M:%S.%f UTC"),
         lambda moment: moment.timestamp(),
         lambda moment: round(moment.timestamp() * 1e6),
         lambda moment: round(moment.timestamp() * 1e6) // 1000,
