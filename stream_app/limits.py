@@ -15,3 +15,5 @@ EVENTS_PER_VISITOR = 1_000_000
 WAITING_OUTCOMES_PER_SHARD = 5_000_000
 # What we write stays under Kafka's default limit of 1 MB, with room for keys and headers.
 OUTPUT_BYTES = 900_000
+BODY_BYTES = 10 << 20
+EVENTS_PER_REQUEST = 100_000

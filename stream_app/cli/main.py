@@ -20,6 +20,9 @@ COMMANDS = {
     "show": "Print the latest snapshots.",
     "agent": "Ask a pool or a table a question, and decide from the answer.",
     "reset": "Start a pool afresh.",
+    "rejected": "Print the records that `serve` lately rejected.",
+    "backup": "Copy the data folder of `serve`, even while it runs.",
+    "move": "Move from `serve` to Kafka, keeping all that it holds.",
 }
 
 

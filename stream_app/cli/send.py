@@ -11,7 +11,8 @@ import click
 import numpy as np
 
 from stream_app.checking.formats import format_problem
-from stream_app.cli.options import config_option
+from stream_app.cli.live import find_service, kafka_or_serve, live_options
+from stream_app.cli.posting import Posting
 from stream_app.cli.reading import Rejected, file_options, progress, say, say_skipped
 from stream_app.errors import InputError, StreamAppError
 from stream_app.events.formats import require_outcomes
@@ -48,17 +49,27 @@ class _Topics:
 
 @click.command("send")
 @click.argument("paths", nargs=-1, required=True, metavar="FILE...")
-@config_option
+@live_options
 @file_options
-def command(paths: tuple[str, ...], config: Path | None, **options: Any) -> None:
-    """Put files of events on the source topics, stamped with the time of sending.
+def command(paths: tuple[str, ...], config: Path | None, url: str | None, **options: Any) -> None:
+    """Put files of events into `serve` or on the source topics, stamped with the time of sending.
 
     FILE is JSON lines, a JSON array, CSV, TSV or Parquet, a gzip or a zip of those, a folder, or - for standard input.
     """
     settings = load_settings(config)
     files = EventFiles(paths, settings.rules, FileOptions(**options), say_skipped)
-    require_outcomes(files.formats, settings.rules)
-    asyncio.run(_to_kafka(files, settings))
+    if config or not url:
+        require_outcomes(files.formats, settings.rules)
+    if remote := find_service(settings, url):
+        posting = Posting(remote)
+        sending = Sending(files, settings.rules, posting)
+        try:
+            asyncio.run(sending.run())
+        finally:
+            posting.report(sending.rejected.counts)
+    else:
+        with kafka_or_serve(settings):
+            asyncio.run(_to_kafka(files, settings))
 
 
 async def _to_kafka(files: EventFiles, settings: Settings) -> None:
@@ -77,7 +88,7 @@ class Sending:
         self._sent: Counter[str] = Counter()
         self._left_out: Counter[str] = Counter()
         self._unsent = 0
-        self._rejected = Rejected()
+        self.rejected = Rejected()
         self._read_to = self._sent_to = ""
 
     async def run(self) -> None:
@@ -104,7 +115,7 @@ class Sending:
         with progress(self._files, "Sending") as advance:
             for piece, rejections in self._checked():
                 routed = self._destination.route(piece)
-                self._rejected.note(piece, sorted((dict(rejections) | dict(routed.unsent)).items()))
+                self.rejected.note(piece, sorted((dict(rejections) | dict(routed.unsent)).items()))
                 self._unsent += len(routed.unsent)
                 self._left_out += routed.left_out
                 for place, records in routed.by_topic.items():
@@ -136,10 +147,10 @@ class Sending:
         self._sent_to = self._read_to
 
     def _report(self) -> None:
-        self._rejected.close()
+        self.rejected.close()
         for place, count in sorted(self._sent.items()):
             say(f"{count:,} sent to {place}")
-        if doomed := self._rejected.counts.total() - self._unsent:
+        if doomed := self.rejected.counts.total() - self._unsent:
             say(f"{doomed:,} of those will be rejected on arrival, for the reasons above")
         for reason, count in self._left_out.most_common():
             say(f"{count:,} left out: {reason}")

@@ -13,7 +13,7 @@ _DEFAULT_PORT = re.compile(r"http://.*:80|https://.*:443")
 _KEY = re.compile(r"[A-Za-z0-9._~+/=-]{16,}")
 
 
-class HttpSettings(Section):
+class HttpSettings(Section, frozen=True):
     bind: str = "127.0.0.1:6066"
     write_key: Secret | None = None
     """Posts events and draws pages, and nothing else, so it may sit in a web page."""

@@ -2,10 +2,8 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib import import_module
-from importlib.util import find_spec
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -13,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from stream_app.errors import InputError, SettingsError
 from stream_app.settings.http import HttpSettings
-from stream_app.web import health, pools
+from stream_app.web import dashboard, draw, events, health, metrics, pools
 from stream_app.web.access import Access, Right
 from stream_app.web.replies import Refusal
 from stream_app.web.service import Service
@@ -35,43 +33,43 @@ log.addFilter(lambda line: not (line.exc_info and isinstance(line.exc_info[1], H
 
 
 @asynccontextmanager
-async def http_server(
-    service: Service, http: HttpSettings, more_routes: Iterable[web.RouteDef] = ()
-) -> AsyncIterator[str]:
-    """Yields the URL that it listens on. `more_routes` need the read key. On leaving, it finishes what it began."""
-    runner = web.AppRunner(
-        _application(service, Access(http), more_routes),
+async def http_server(service: Service, http: HttpSettings, runner: str = "") -> AsyncIterator[str]:
+    """Yields the URL that it listens on. On leaving, it answers the requests that it has begun."""
+    server = web.AppRunner(
+        _application(service, Access(http), runner),
         logger=log,
         access_log=None,
         auto_decompress=False,
         shutdown_timeout=_SHUTDOWN_SECONDS,
     )
-    await runner.setup()
+    await server.setup()
     try:
         try:
-            await web.TCPSite(runner, http.host, http.port, backlog=_BACKLOG).start()
+            await web.TCPSite(server, http.host, http.port, backlog=_BACKLOG).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror or error
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
             raise SettingsError(
                 f"cannot listen on {http.bind}: {cause}; choose another address with http.bind or STREAM_APP_HTTP_BIND"
             ) from None
-        yield http.url(runner.addresses[0][1])
+        yield http.url(server.addresses[0][1])
     finally:
-        await runner.cleanup()
+        await server.cleanup()
 
 
-def _application(service: Service, access: Access, more_routes: Iterable[web.RouteDef]) -> web.Application:
-    reading = [*pools.routes(service), *more_routes]
-    for name in ("stream_app.web.dashboard", "stream_app.web.metrics"):
-        if find_spec(name) and hasattr(module := import_module(name), "routes"):
-            reading += module.routes(service)
-    by_right = {Right.PROBE: health.routes(service, access), Right.READ: reading}
+def _application(service: Service, access: Access, runner: str) -> web.Application:
+    by_right = {
+        Right.PROBE: health.routes(service, access, runner),
+        Right.POST: events.routes(service),
+        Right.DRAW: draw.routes(service),
+        Right.READ: [*pools.routes(service), *dashboard.routes(service), *metrics.routes(service)],
+    }
     application = web.Application()
     for right, routes in by_right.items():
         for route in routes:
-            handler = _guarded(route.handler, right, access)  # type: ignore[arg-type]
-            methods = (route.method, "OPTIONS") if right in (Right.POST, Right.DRAW) else (route.method,)
-            application.add_routes(web.route(method, route.path, handler, **route.kwargs) for method in methods)
+            handler = _guarded(route.handler, right, access)
+            application.add_routes([web.route(route.method, route.path, handler, **route.kwargs)])
+            if right in (Right.POST, Right.DRAW):
+                application.router.add_options(route.path, handler)
     return application
 
 

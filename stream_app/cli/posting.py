@@ -1,0 +1,87 @@
+"""`send`'s way to `POST /events`."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+import orjson
+
+from stream_app import limits
+from stream_app.cli.reading import say
+from stream_app.cli.remote import Busy, Remote
+from stream_app.events.native import Event, Verdict
+from stream_app.files.events import Slice
+from stream_app.files.routing import Routed
+
+_BODY_BYTES, _BODY_RECORDS = 2 << 20, 20_000
+_PATIENCE_SECONDS, _PAUSE_SECONDS = 60, 2
+_UNTYPED = Verdict("rejected", "no type", "pass --type, or name the file after its source's topic")
+_TOO_LARGE = Verdict("rejected", f"over {limits.RECORD_BYTES:,} bytes")
+
+
+class Posting:
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+        self._rejected: Counter[str] = Counter()
+
+    def route(self, piece: Slice) -> Routed:
+        routed = Routed()
+        native, own = self._place("native"), self._place(piece.format)
+        for index, (record, event) in enumerate(zip(piece.records, piece.events, strict=True)):
+            if fault := _fault(record, event, piece.implied_type):
+                routed.unsent.append((index, fault))
+            elif event.type:
+                # In JSON a line break is only ever white space.
+                routed.by_topic[own].append(record.replace(b"\n", b" ").replace(b"\r", b" "))
+            else:
+                typed = msgspec.structs.replace(event, type=piece.implied_type)
+                routed.by_topic[native].append(msgspec.json.encode(typed))
+        return routed
+
+    async def send(self, place: str, records: list[bytes]) -> None:
+        for body in _bodies(records):
+            answer = orjson.loads(await self._post(place.removeprefix(self._remote.url), body))
+            self._rejected.update(each["reason"] for each in answer["rejections"])
+            self._rejected["for reasons not listed"] += answer["rejected"] - len(answer["rejections"])
+
+    def report(self, foreseen: Counter[str]) -> None:
+        """The service's settings may not be the ones that the files were checked against."""
+        if self._rejected.total() > foreseen.total() or self._rejected.keys() - {*foreseen, "for reasons not listed"}:
+            for reason, count in (self._rejected - foreseen).most_common():
+                say(f"{count:,} more were rejected by the service: {reason}")
+
+    def _place(self, format: str) -> str:
+        return f"{self._remote.url}/events{'' if format == 'native' else f'?format={format}'}"
+
+    async def _post(self, path: str, body: bytes) -> bytes:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return await asyncio.to_thread(self._remote.call, path, body)
+            except Busy as error:
+                if time.monotonic() > deadline:
+                    raise
+                say(f"Waiting: {error}")
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+
+def _fault(record: bytes, event: Event, implied_type: str | None) -> Verdict | None:
+    """Why a record cannot be a line of a body. Other bad ones are sent, so that the service counts them."""
+    if not (event.type or implied_type):
+        return _UNTYPED
+    if len(record) > limits.RECORD_BYTES:
+        return _TOO_LARGE
+    kind: object = event.type
+    # A line that is not a whole object could be taken for the start of one long document.
+    return kind if isinstance(kind, Verdict) and record.strip() in (b"", b"{", b"[", b"[{") else None
+
+
+def _bodies(records: list[bytes]) -> Iterator[bytes]:
+    start = size = 0
+    for end, record in enumerate(records, 1):
+        size += len(record)
+        if size >= _BODY_BYTES or end - start >= _BODY_RECORDS or end == len(records):
+            yield b"\n".join(records[start:end])
+            start, size = end, 0

@@ -1,0 +1,61 @@
+"""The time, with a guard: a closed window is final, so a leap of the machine's clock must not close any at once."""
+
+import time
+from collections.abc import Callable
+
+from stream_app.times import MINUTE, format_time, now_ms
+
+_DRIFT = MINUTE
+DOUBT = 15 * MINUTE
+"""How long a leap forward must last to be believed."""
+
+
+def steady_ms() -> int:
+    return time.monotonic_ns() // 1_000_000
+
+
+class Clock:
+    """A long stop looks like a leap, and is treated as one: senders then have a while to retry what they could
+    not deliver, before the windows that fell due meanwhile are closed."""
+
+    def __init__(
+        self, ticked: int, grace: int, wall: Callable[[], int] = now_ms, steady: Callable[[], int] = steady_ms
+    ) -> None:
+        self.ticked = ticked
+        """The last tick that was logged. No later time is before it."""
+        self.holding = ""
+        """Why the trusted time is not the machine's, if it is not."""
+        self._wall, self._steady = wall, steady
+        started = steady()
+        self._lead = (ticked or wall()) - started
+        """The most by which the machine's clock is trusted to be ahead of the steady one."""
+        self._retry_time, self._paused_until = min(grace, DOUBT), started
+        self._doubted_until = started + self._retry_time if wall() - started > self._lead + _DRIFT else None
+
+    def pause(self) -> None:
+        """Events were refused. Their windows would close as zeros before the senders could try again."""
+        self._paused_until = self._steady() + self._retry_time
+
+    def now(self) -> int:
+        """For events. Too late a time only delays their windows, while too early a one would reject them."""
+        return max(self._wall(), self.ticked)
+
+    def trusted(self) -> int:
+        """For ticks."""
+        wall, steady = self._wall(), self._steady()
+        if steady < self._paused_until and self.ticked:
+            self.holding = "events that the disk refused: their senders get up to 15 minutes to send them again"
+            return self.ticked
+        if wall - steady > self._lead + _DRIFT:
+            if self._doubted_until is None:
+                self._doubted_until = steady + DOUBT
+            if steady < self._doubted_until:
+                self.holding = "a stop, or a leap of the machine's clock: what fell due in it waits up to 15 minutes"
+                return max(steady + self._lead, self.ticked)
+        self._lead, self._doubted_until = max(self._lead, wall - steady), None
+        self.holding = ""
+        if wall < self.ticked - _DRIFT:
+            self.holding = (
+                f"the machine's clock, which was set back: no window closes before {format_time(self.ticked)}"
+            )
+        return max(wall, self.ticked)

@@ -1,0 +1,112 @@
+"""Writes the log: posted records once intake has read them, ticks and generations."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby, islice
+from typing import NamedTuple, cast
+
+import msgspec
+import numpy as np
+
+from stream_app.events.native import Event
+from stream_app.runners.local.clock import Clock
+from stream_app.runners.local.entries import SOURCE, Arrivals, Entry, Logged
+from stream_app.runners.local.folder import REJECTED_BYTES_EACH, REJECTED_KEPT, DiskError, Folder, Rejected
+from stream_app.runners.local.state import State
+from stream_app.settings.events import FormatName
+from stream_app.settings.rules import Rules
+from stream_app.stages import wire
+from stream_app.stages.generations import next_generation
+from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake, Rejections
+from stream_app.stages.messages import Events, Generation, StageName, Tick
+from stream_app.times import now_ms
+
+_DETAIL_CHARACTERS = 300
+
+
+class Posted(NamedTuple):
+    records: Sequence[bytes]
+    format: FormatName
+
+
+class Journal:
+    """Its methods run on one thread. What it has made durable waits in `unapplied` for the thread of the stages."""
+
+    def __init__(self, folder: Folder, state: State, rules: Rules | None = None) -> None:
+        """Announces `rules` if they are new. Without them, the folder must have some already."""
+        self.unapplied: deque[Logged] = deque()
+        self.logged_bytes = 0
+        self._folder, self._position, self.offset = folder, state.mark.position, state.next_offset
+        latest = state.mark.generation
+        if latest and (rules is None or rules.document == latest.rules.document):
+            self._adopt(latest)
+        else:
+            self.announce(next_generation(latest, rules or Rules({}), state.weights(), now_ms()))
+
+    def take(self) -> Iterator[Logged]:
+        """What has not been applied yet. Any one thread may call this."""
+        return (self.unapplied.popleft() for _ in range(len(self.unapplied)))
+
+    def announce(self, generation: Generation) -> None:
+        self._append(generation)
+        self._adopt(generation)
+
+    def tick(self, clock: Clock) -> None:
+        time = clock.trusted()
+        self._append(Tick(time, self.generation.number))
+        clock.ticked = time
+
+    def accept(self, posts: Sequence[Posted], clock: Clock) -> list[Rejections]:
+        """One commit for them all, since both intake and the disk cost far more by the call than by the record."""
+        now, trusted = clock.now(), clock.trusted()
+        rejections: Rejections = []
+        first = self.offset
+        for events in self._decoded(posts):
+            batch = Batch(SOURCE, np.arange(self.offset, self.offset + len(events)), now)
+            rejections += [(self.offset - first + at, verdict) for at, verdict in self._intake.accept(events, batch)]
+            self.offset += len(events)
+        rows = [
+            (cast(StageName, stage), msgspec.structs.replace(cast(Events, envelope.message), time=trusted))
+            for stage, _, envelope in self._intake.flush()
+        ]
+        answers = _by_post(rejections, posts)
+        rejected = list(islice(_rejected(posts, answers, trusted), REJECTED_KEPT)) if rejections else []
+        try:
+            self._append(Arrivals(rows), rejected)
+        except DiskError:
+            clock.pause()
+            raise
+        return answers
+
+    def _decoded(self, posts: Sequence[Posted]) -> Iterator[list[Event]]:
+        for format, run in groupby(posts, lambda post: post.format):
+            records = [record for post in run for record in post.records]
+            for start in range(0, len(records), SLICE_EVENTS):
+                yield self._intake.decode(records[start : start + SLICE_EVENTS], format)
+
+    def _adopt(self, generation: Generation) -> None:
+        self.generation, self._intake = generation, Intake(generation, 1)
+
+    def _append(self, entry: Entry, rejected: Sequence[Rejected] = ()) -> None:
+        data = wire.encode(entry)
+        self._folder.append(self._position + 1, data, rejected)
+        self._position += 1
+        self.logged_bytes += len(data)
+        self.unapplied.append(Logged(self._position, entry, len(data)))
+
+
+def _by_post(rejections: Rejections, posts: Sequence[Posted]) -> list[Rejections]:
+    answers: list[Rejections] = [[] for _ in posts]
+    starts, post = list(accumulate((len(post.records) for post in posts), initial=0)), 0
+    for index, verdict in rejections:
+        while index >= starts[post + 1]:
+            post += 1
+        answers[post].append((index - starts[post], verdict))
+    return answers
+
+
+def _rejected(posts: Sequence[Posted], answers: list[Rejections], now: int) -> Iterator[Rejected]:
+    for (records, format), rejections in zip(posts, answers, strict=True):
+        for index, (_, reason, detail) in rejections:
+            text = detail[:_DETAIL_CHARACTERS].encode(errors="replace").decode()
+            yield Rejected(now, format, reason, text, len(records[index]), records[index][:REJECTED_BYTES_EACH])

@@ -1,0 +1,69 @@
+"""Hands a data folder's state to a Kafka cluster that has none: the same checkpoints, under other logs."""
+
+from pathlib import Path
+
+from stream_app.errors import InputError, SettingsError
+from stream_app.kafka.cluster import Cluster, Partition
+from stream_app.kafka.connection import REQUEST_SECONDS
+from stream_app.kafka.writing import Writer
+from stream_app.runners.embedded import Embedded
+from stream_app.runners.kafka.layout import log_topic, prepare_topics, state_topic
+from stream_app.runners.local.folder import MOVED, Folder
+from stream_app.runners.local.state import State
+from stream_app.settings.kafka import KafkaSettings
+from stream_app.settings.load import Settings
+from stream_app.stages import wire
+from stream_app.stages.generations import next_generation
+from stream_app.stages.messages import Envelope
+from stream_app.stages.shard import STAGES
+from stream_app.times import now_ms
+
+_UNSENT_BYTES = 16 << 20
+
+
+async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
+    """Returns the stages that were moved. One that fails can be made again."""
+    kafka = settings.kafka
+    with Folder(path) as folder:
+        state = State(folder, kafka.shards)
+        if not (generation := state.mark.generation):
+            raise InputError(f"{path} was never served, so there is nothing to move")
+        if state.mark.shards != kafka.shards:
+            raise SettingsError(f"{path} has {state.mark.shards} shards, so set kafka.shards = {state.mark.shards}")
+        # What the workers would refuse is refused now, while there is still a way back.
+        next_generation(generation, settings.rules, state.weights(), now_ms())
+        async with Cluster(kafka) as cluster, Writer(kafka, REQUEST_SECONDS) as writer:
+            await _require_unused(cluster)
+            await prepare_topics(cluster, has_run=False)
+            # Workers refuse logs without settings, so from this record to the last, none can start on half a state.
+            await writer.store(Partition(log_topic(kafka, "account"), 0), wire.encode(Envelope(generation)))
+            await _write_stages(writer, kafka, state.stages)
+            folder.note(MOVED, f"Kafka at {kafka.bootstrap}, under the prefix {kafka.prefix}".encode())
+            await writer.store(Partition(kafka.topic("settings"), 0), wire.encode(generation))
+        return state.stages
+
+
+async def _require_unused(cluster: Cluster) -> None:
+    kafka = cluster.kafka
+    topics = [kafka.topic("settings"), *(log_topic(kafka, stage) for stage in STAGES if stage != "account")]
+    if any((await cluster.ends(await cluster.partitions(topics))).values()):
+        raise InputError(
+            f"Kafka at {kafka.bootstrap} already holds state under the prefix {kafka.prefix!r}, and two states cannot "
+            "be merged; start `stream-app run` if this folder was moved there, or else choose a new kafka.prefix"
+        )
+
+
+async def _write_stages(writer: Writer, kafka: KafkaSettings, stages: Embedded) -> None:
+    async def post(partition: Partition, key: str, value: bytes | None) -> None:
+        writer.post(partition, value, key.encode())
+        if writer.unsent_bytes > _UNSENT_BYTES:
+            await writer.flush()
+
+    for (stage, number), shard in stages.shards.items():
+        shard.rebase()
+        for step in shard.checkpoint(clean=True):
+            for key, value in step:
+                await post(Partition(state_topic(kafka, stage), number), key, value)
+    for report in stages.reports(0, everything=True):
+        await post(Partition(kafka.topic(report.topic), 0), report.key, report.value)
+    await writer.flush()

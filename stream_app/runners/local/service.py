@@ -1,0 +1,213 @@
+"""The live loop. The event loop only answers requests: one thread writes the folder, and another runs the stages."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from stream_app.errors import StreamAppError
+from stream_app.runners.local import resets
+from stream_app.runners.local.clock import Clock, steady_ms
+from stream_app.runners.local.folder import DiskError, Folder
+from stream_app.runners.local.journal import Journal, Posted
+from stream_app.runners.local.state import State
+from stream_app.settings.events import FormatName
+from stream_app.settings.load import Settings
+from stream_app.settings.rules import Rules
+from stream_app.stages.intake import Rejections
+from stream_app.stages.messages import Report
+from stream_app.times import MINUTE, SECOND, now_ms
+from stream_app.web.board import Board
+from stream_app.web.service import Health
+
+T = TypeVar("T")
+
+_IDLE_ROUND_SECONDS, _BUSY_ROUND_SECONDS = 1.0, 0.1
+_TICK_EVERY = (SECOND, 10 * SECOND)
+_CHECKPOINT_LOG_BYTES = 32 << 20
+_UNAPPLIED_BYTES = 128 << 20
+_STUCK_AFTER = 10 * MINUTE
+_REPORTS_AT_ONCE = 50
+
+log = logging.getLogger(__name__)
+
+
+class Overloaded(StreamAppError):
+    pass
+
+
+class LocalService:
+    def __init__(self, folder: Folder, settings: Settings) -> None:
+        """Returns with the folder recovered, and every snapshot on the board."""
+        folder.require_unmoved()
+        self._folder, self._checkpoint_every = folder, settings.kafka.checkpoint_every
+        self._state = State(folder, settings.kafka.shards)
+        self._journal = Journal(folder, self._state, settings.rules)
+        self._state.apply(self._journal.take())
+        resets.forget_requests(folder)
+        self.rules: Rules = self._journal.generation.rules
+        self._clock = Clock(self._state.mark.clock, max(pool.grace for pool in self.rules.every_pool))
+        self.board = Board()
+        # The join's surveys can take long, and may come later.
+        for (stage, _), shard in self._state.stages.shards.items():
+            for report in shard.stage.reports(steady_ms(), True) if stage != "join" else ():
+                self.board.post(report)
+
+        self._disk, self._stages = ThreadPoolExecutor(1, "disk"), ThreadPoolExecutor(1, "stages")
+        self._posts: list[tuple[Posted, asyncio.Future[Rejections]]] = []
+        self._posted, self._logged = asyncio.Event(), asyncio.Event()
+        self._stopping = False
+        self._faults: dict[str, str] = {}
+        """By task, why the disk refused it last time."""
+        self._holding = ""
+        self._applied_bytes, self._applied_offset = self._journal.logged_bytes, self._journal.offset
+        self._next_tick = self._round_began = steady_ms()
+        self._last_checkpoint = steady_ms()
+
+    def health(self) -> Health:
+        stuck = steady_ms() > self._round_began + _STUCK_AFTER
+        reasons = [
+            *(["the stages or the disk have made no progress for 10 minutes"] if stuck else []),
+            *(["the service is stopping"] if self._stopping else []),
+            *self._faults.values(),
+            *(["events arrive faster than they can be applied"] if self._is_overloaded() else []),
+        ]
+        return Health(
+            live=not stuck,
+            ready=not reasons,
+            reason=reasons[0] if reasons else "",
+            now=now_ms(),
+            clock=self._state.mark.clock,
+            holding=self._holding,
+            backlog={"join": self._journal.offset - self._applied_offset},
+            shards=Counter(stage for stage, _ in self._state.stages.shards),
+        )
+
+    async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
+        if self._stopping or self._is_overloaded():
+            raise Overloaded(self.health().reason)
+        answer = asyncio.get_running_loop().create_future()
+        self._posts.append((Posted(records, format), answer))
+        self._posted.set()
+        rejections: Rejections = await answer
+        return rejections
+
+    async def run(self) -> None:
+        """Until `stop`. It raises only if going on could give wrong results."""
+        tasks = [asyncio.create_task(self._keep_committing()), asyncio.create_task(self._keep_applying())]
+        try:
+            await asyncio.gather(*tasks)
+            await self._apply()
+            await self._checkpoint()
+        finally:
+            self._stopping = True
+            for task in tasks:
+                task.cancel()
+            for _, answer in self._posts:
+                answer.cancel()
+            self._stages.shutdown()
+            self._disk.shutdown()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._posted.set()
+        self._logged.set()
+
+    def _is_overloaded(self) -> bool:
+        return self._journal.logged_bytes - self._applied_bytes > _UNAPPLIED_BYTES
+
+    async def _keep_committing(self) -> None:
+        """Whatever was posted during one commit goes into the next."""
+        while self._posts or not self._stopping:
+            await self._posted.wait()
+            self._posted.clear()
+            if not (posts := [post for post, _ in self._posts]):
+                continue
+            answers = await self._write("log", self._journal.accept, posts, self._clock)
+            for at, (_, answer) in enumerate(self._posts[: len(posts)]):
+                if answer.cancelled():
+                    continue
+                if answers is None:
+                    answer.set_exception(DiskError(self._faults["log"]))
+                else:
+                    answer.set_result(answers[at])
+            del self._posts[: len(posts)]
+            self._logged.set()
+
+    async def _keep_applying(self) -> None:
+        while not self._stopping:
+            self._round_began = steady_ms()
+            self._logged.clear()
+            await self._round()
+            await asyncio.sleep(_BUSY_ROUND_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._logged.wait(), _IDLE_ROUND_SECONDS - _BUSY_ROUND_SECONDS)
+
+    async def _round(self) -> None:
+        ticking = self._round_began >= self._next_tick
+        if ticking:
+            await self._write("log", self._journal.tick, self._clock)
+            self._note_holding()
+        if await self._write("reset", resets.requests, self._folder):
+            await self._write("reset", resets.answer_requests, self._folder, self._journal, self.board.pools())
+        cost = await self._apply()
+        if ticking:
+            # A tick over a large state is costly, and closes more at once no slower.
+            self._next_tick = self._round_began + max(_tick_every(self.rules), 5 * cost)
+        waited = steady_ms() - self._last_checkpoint
+        if waited >= (SECOND if self._state.log_bytes > _CHECKPOINT_LOG_BYTES else self._checkpoint_every):
+            await self._checkpoint()
+
+    async def _apply(self) -> int:
+        """Returns the milliseconds of processor time that applying took."""
+        reports, cost = await asyncio.get_running_loop().run_in_executor(self._stages, self._apply_and_report)
+        for count, report in enumerate(reports, 1):
+            self.board.post(report)
+            if count % _REPORTS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        return cost
+
+    def _apply_and_report(self) -> tuple[list[Report], int]:
+        offset, generation, began = self._journal.offset, self._state.mark.generation, time.thread_time()
+        entries = list(self._journal.take())
+        self._state.apply(entries)
+        self._applied_bytes += sum(logged.size for logged in entries)
+        self._applied_offset = offset
+        cost = int(SECOND * (time.thread_time() - began))
+        return list(self._state.stages.reports(steady_ms(), self._state.mark.generation is not generation)), cost
+
+    async def _checkpoint(self) -> None:
+        checkpoint = await asyncio.get_running_loop().run_in_executor(self._stages, self._state.checkpoint)
+        await self._write("checkpoint", self._folder.checkpoint, *checkpoint)
+        if "checkpoint" not in self._faults:
+            self._state.saved()
+            await self._write("checkpoint", self._folder.tidy, self._clock.ticked)
+        self._last_checkpoint = steady_ms()
+
+    async def _write(self, task: str, work: Callable[..., T], *arguments: Any) -> T | None:
+        """None if the disk refused."""
+        try:
+            result = await asyncio.get_running_loop().run_in_executor(self._disk, work, *arguments)
+        except DiskError as error:
+            if not self._faults:
+                log.error("%s. Events that cannot be stored get 503, and pages are still drawn.", error)
+            self._faults[task] = str(error)
+            return None
+        if self._faults.pop(task, None) and not self._faults:
+            log.info("The data folder can be written again.")
+        return result
+
+    def _note_holding(self) -> None:
+        if self._clock.holding and self._clock.holding != self._holding:
+            log.warning("The clock is held by %s.", self._clock.holding)
+        self._holding = self._clock.holding
+
+
+def _tick_every(rules: Rules) -> int:
+    """Soon enough that no window is late by much of its grace."""
+    shortest, longest = _TICK_EVERY
+    return min(max(shortest, min(pool.grace for pool in rules.every_pool) // 10), longest)

@@ -1,0 +1,93 @@
+"""The stages, as of one position in the folder's log."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from typing import Any
+
+import msgspec
+
+from stream_app.errors import StateError
+from stream_app.runners.embedded import Embedded
+from stream_app.runners.local.entries import SOURCE, Arrivals, Logged, decode_entry
+from stream_app.runners.local.folder import Folder, Writes
+from stream_app.stages import wire
+from stream_app.stages.messages import Delivery, Envelope, Events, Generation, StageName, Tick, shard_count, spread
+from stream_app.stages.table import concat
+
+
+class Mark(msgspec.Struct):
+    """What a checkpoint holds beside the shards."""
+
+    shards: int
+    position: int = 0
+    clock: int = 0
+    generation: Generation | None = None
+
+
+class State:
+    def __init__(self, folder: Folder, shards: int) -> None:
+        """Restores the checkpoint and applies the log. `shards` counts only for a new folder."""
+        if not (mark := folder.fact("checkpoint")):
+            folder.note("checkpoint", mark := wire.encode(Mark(shards)))
+        self.mark = wire.decode(mark, Mark, f"the checkpoint in {folder.path}")
+        self.stages = Embedded(self.mark.shards)
+        self.log_bytes = 0
+        """Of the entries applied since the last checkpoint."""
+        self._unwritten: dict[tuple[str, str], bytes | None] = {}
+        for shard in self.stages.shards.values():
+            shard.restore(folder.stored(shard.name))
+            if self.mark.generation and shard.stage.generation != self.mark.generation.number:
+                raise StateError(f"the checkpoint of {shard.name} is missing from {folder.path}; restore a backup")
+        self.apply(decode_entry(*row) for row in folder.log())
+
+    @property
+    def next_offset(self) -> int:
+        return int(self.stages.account()["next_offsets"].get(SOURCE, 0))
+
+    def weights(self) -> dict[str, dict[str, Any]]:
+        return {pool: record for pool in self.stages.pools() if (record := self.stages.snapshot(pool, "weights"))}
+
+    def apply(self, log: Iterable[Logged]) -> None:
+        for arriving, entries in groupby(map(self._reach, log), lambda entry: isinstance(entry, Arrivals)):
+            if arriving:
+                self.stages.deliver(_spread(entries, self.mark.shards))
+                continue
+            for entry in entries:
+                if isinstance(entry, Tick):
+                    self.stages.tick(entry)
+                    self.mark.clock = entry.time
+                else:
+                    self.stages.configure(entry)
+                    self.mark.generation = entry
+
+    def checkpoint(self) -> tuple[int, bytes, Writes]:
+        """The arguments of `Folder.checkpoint`. Until `saved`, later checkpoints include these writes too."""
+        for shard in self.stages.shards.values():
+            if shard.unsaved:
+                # Always clean: the shards fall back together, so none has seen what another would now emit anew.
+                for key, value in chain.from_iterable(shard.checkpoint(clean=True)):
+                    self._unwritten[shard.name, key] = value
+        return self.mark.position, wire.encode(self.mark), self._unwritten
+
+    def saved(self) -> None:
+        self._unwritten, self.log_bytes = {}, 0
+
+    def _reach(self, logged: Logged) -> Any:
+        if logged.position != self.mark.position + 1:
+            raise StateError(f"the data folder's log lacks entry {self.mark.position + 1}; restore a backup")
+        self.mark.position = logged.position
+        self.log_bytes += logged.size
+        return logged.entry
+
+
+def _spread(commits: Iterable[Arrivals], shards: int) -> Iterator[Delivery]:
+    alike: dict[tuple[StageName, str], list[Events]] = defaultdict(list)
+    for commit in commits:
+        for stage, events in commit.rows:
+            alike[stage, events.kind].append(events)
+    for (stage, _), batches in alike.items():
+        rows = concat([events.rows for events in batches])
+        key = {"identity": "user", "join": "visitor", "account": "offset"}[stage]
+        for shard, piece in spread(rows, rows[key], shard_count(stage, shards)):
+            yield Delivery(stage, shard, Envelope(msgspec.structs.replace(batches[-1], rows=piece)))

@@ -1,0 +1,131 @@
+"""`POST /events`"""
+
+import asyncio
+import gzip
+import io
+import logging
+import zlib
+from typing import cast, get_args
+
+from aiohttp import web
+
+from stream_app import limits
+from stream_app.errors import InputError, StreamAppError, nearest
+from stream_app.events.bodies import split_body
+from stream_app.settings.events import FormatName
+from stream_app.web.replies import Refusal, json_reply
+from stream_app.web.service import Service
+
+_FORMATS = get_args(FormatName)
+_GZIP = b"\x1f\x8b"
+_BYTES_IN_HAND = 64 << 20
+_SPLIT_ON_THE_LOOP_BYTES = 64 << 10
+_BODY_SECONDS = 60
+_REJECTIONS_LISTED = 1_000
+_DETAIL_CHARACTERS = 300
+_RETRY = {"Retry-After": "2"}
+
+log = logging.getLogger(__name__)
+
+
+def routes(service: Service) -> list[web.RouteDef]:
+    return [web.post("/events", _Door(service).post)]
+
+
+class _Door:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._in_hand: dict[int, int] = {}
+        """The bytes that each unanswered request holds in memory."""
+        self._total = 0
+        # What a zipped body will take is not known before it is unzipped.
+        self._splitting = asyncio.Lock()
+
+    async def post(self, request: web.Request) -> web.Response:
+        format = _format_of(request)
+        try:
+            records = await self._records(request, format)
+            rejections = await self._service.accept(records, format) if records else []
+        except InputError:
+            raise
+        except StreamAppError as error:
+            # The cause is for whoever runs the service: it may name paths and hosts, and the write key is public.
+            log.debug("Events were refused: %s", error)
+            raise Refusal(503, "the events cannot be stored just now; send them again", _RETRY) from None
+        finally:
+            self._total -= self._in_hand.pop(id(request), 0)
+        listed = [
+            {"index": index, "reason": verdict.reason, "detail": verdict.detail[:_DETAIL_CHARACTERS]}
+            for index, verdict in rejections[:_REJECTIONS_LISTED]
+        ]
+        counts = {"accepted": len(records) - len(rejections), "rejected": len(rejections)}
+        return json_reply({**counts, "rejections": listed})
+
+    async def _records(self, request: web.Request, format: FormatName) -> list[bytes]:
+        encoding = request.headers.get("Content-Encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "x-gzip"):
+            raise Refusal(415, "send the body as it is, or with gzip", {"Accept-Encoding": "gzip"})
+        body = await self._body(request)
+        # Some senders zip without saying so, and some proxies unzip and leave the header.
+        if len(body) <= _SPLIT_ON_THE_LOOP_BYTES and not body.startswith(_GZIP):
+            return _split(body, format)
+        async with self._splitting:
+            if body.startswith(_GZIP):
+                body = await asyncio.to_thread(_unzip, body)
+                self._hold(request, len(body))
+            return await asyncio.to_thread(_split, body, format)
+
+    async def _body(self, request: web.Request) -> bytes:
+        _check_size(request.content_length or 0)
+        if request.content.is_eof():
+            body = request.content.read_nowait()
+            self._hold(request, len(body))
+            return body
+        chunks, size = [], 0
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                async for chunk in request.content.iter_any():
+                    _check_size(size := size + len(chunk))
+                    self._hold(request, len(chunk))
+                    chunks.append(chunk)
+        except TimeoutError:
+            raise Refusal(408, f"the body took over {_BODY_SECONDS} seconds to arrive") from None
+        except (web.RequestPayloadError, ConnectionError):
+            raise InputError("the body was cut short, so none of it was stored") from None
+        return b"".join(chunks)
+
+    def _hold(self, request: web.Request, size: int) -> None:
+        if self._total + size > _BYTES_IN_HAND:
+            raise Refusal(503, "too many events are arriving at once; send these again", _RETRY)
+        self._total += size
+        self._in_hand[id(request)] = self._in_hand.get(id(request), 0) + size
+
+
+def _format_of(request: web.Request) -> FormatName:
+    name = request.query.get("format", "native").lower()
+    if name not in _FORMATS:
+        raise InputError(f"there is no format {name[:40]!r}{nearest(name, _FORMATS) or f'; use one of {_FORMATS}'}")
+    return cast(FormatName, name)
+
+
+def _check_size(size: int, state: str = "") -> None:
+    if size > limits.BODY_BYTES:
+        raise Refusal(413, f"the body is over {limits.BODY_BYTES:,} bytes{state}; send it in smaller batches")
+
+
+def _unzip(body: bytes) -> bytes:
+    try:
+        body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise InputError("the body starts as gzip, but is damaged or cut short, so none of it was stored") from None
+    _check_size(len(body), " once unzipped")
+    return body
+
+
+def _split(body: bytes, format: FormatName) -> list[bytes]:
+    if not body or body.isspace():
+        raise InputError("the body is empty; send an event, an array of events or JSON lines")
+    records = split_body(body, format, limits.EVENTS_PER_REQUEST)
+    if len(records) > limits.EVENTS_PER_REQUEST:
+        raise Refusal(413, f"the body has over {limits.EVENTS_PER_REQUEST:,} events; send it in smaller batches")
+    return records

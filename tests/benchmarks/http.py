@@ -1,0 +1,67 @@
+"""An HTTP client that costs far less than the server that it loads."""
+
+import asyncio
+import re
+import time
+from collections import Counter
+from urllib.parse import urlsplit
+
+_LENGTH = re.compile(rb"Content-Length: (\d+)")
+
+
+def request(path, body=None):
+    head = f"{'GET' if body is None else 'POST'} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+    return f"{head}Content-Length: {len(body or b'')}\r\n\r\n".encode() + (body or b"")
+
+
+class Connection:
+    def __init__(self, url):
+        self._address = urlsplit(url)
+
+    async def __aenter__(self):
+        self._reader, self._writer = await asyncio.open_connection(self._address.hostname, self._address.port)
+        return self
+
+    async def __aexit__(self, *error):
+        self._writer.close()
+
+    def send(self, data):
+        self._writer.write(data)
+
+    async def status(self):
+        head = await self._reader.readuntil(b"\r\n\r\n")
+        await self._reader.readexactly(int(_LENGTH.search(head)[1]))
+        return int(head[9:12])
+
+
+async def flood(url, requests, connections):
+    """Each connection sends its next request once the last is answered. Returns the count of each status."""
+    statuses, remaining = Counter(), iter(requests)
+
+    async def work():
+        async with Connection(url) as connection:
+            for each in remaining:
+                connection.send(each)
+                statuses[await connection.status()] += 1
+
+    await asyncio.gather(*(work() for _ in range(connections)))
+    return statuses
+
+
+async def probe(url, requests, per_second, latencies):
+    """Until cancelled. It sends on schedule, answered or not, so a stall counts for every request that it delays."""
+    sent = asyncio.Queue()
+    async with Connection(url) as connection:
+
+        async def read():
+            while True:
+                began = await sent.get()
+                assert await connection.status() == 200
+                latencies.append(time.perf_counter() - began)
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(read())
+            for each in requests:
+                sent.put_nowait(time.perf_counter())
+                connection.send(each)
+                await asyncio.sleep(1 / per_second)

@@ -1,0 +1,96 @@
+"""`serve` on one core, with the load on another: durable posts a second, `/draw` meanwhile, and the cost of idling.
+
+The events are history, so their windows close and are learned from during the run. A rate counts the time until the
+account has every event. Linux only, as it pins processes to cores.
+"""
+
+import argparse
+import asyncio
+import os
+import time
+from itertools import count
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import orjson
+import psutil
+import uvloop
+
+from tests.benchmarks.http import flood, probe, request
+from tests.benchmarks.load import Load
+from tests.runners.local.process import Server, eventually
+
+SETTINGS = """
+[defaults]
+grace = "{grace}"
+context = {{ device = ["mobile", "desktop"] }}
+[pools.pool-0]
+slots.all = {{ lines = {lines}, pick = 3 }}
+"""
+DRAWS_PER_SECOND = 200
+
+
+def start(home, core, grace):
+    settings = SETTINGS.format(grace=grace, lines=[f"line-{number}" for number in range(Load.lines)])
+    return Server(home, settings, before=["taskset", "--cpu-list", str(core)])
+
+
+def processor_seconds(server):
+    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
+
+
+async def under_load(url, posts, connections):
+    draws, latencies = (request(f"/pools/pool-0/draw?visitor=v{each}&device=mobile") for each in count()), []
+    probing = asyncio.create_task(probe(url, draws, DRAWS_PER_SECOND, latencies))
+    statuses = await flood(url, posts, connections)
+    assert not probing.done() and set(statuses) == {200}, statuses
+    probing.cancel()
+    return 1_000 * np.array(latencies)
+
+
+def measure(server, records, size, connections):
+    posts = [request("/events", b"\n".join(records[at : at + size])) for at in range(0, len(records), size)]
+    began, used = time.perf_counter(), processor_seconds(server)
+    latencies = uvloop.run(under_load(server.url, posts, connections))
+    eventually(lambda: server.get("/account")["read"] == len(records))
+    seconds, used = time.perf_counter() - began, processor_seconds(server) - used
+    median, high = np.percentile(latencies, [50, 99])
+    print(
+        f"{size:>5,} a request on {connections:>2} connections: {len(records) / seconds:>9,.0f} events/s"
+        f" ({len(records) / used:,.0f} a processor second, {server.get('/account')['used']:,} used so far);"
+        f" /draw {median:.1f} ms median, {high:.1f} ms p99, {latencies.max():.0f} ms most"
+    )
+
+
+def idle(server, label, seconds):
+    time.sleep(3)
+    used = processor_seconds(server)
+    time.sleep(seconds)
+    print(f"idle, {label}: {(processor_seconds(server) - used) / seconds:.2%} of a core")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["single", "batched", "idle"], help="single, batched or idle")
+    parser.add_argument("--visitors", type=int, default=1_000_000)
+    parser.add_argument("--connections", type=int, default=32, help="for single events")
+    parser.add_argument("--idle-seconds", type=int, default=30)
+    parser.add_argument("--folder", help="on the disk to measure")
+    options = parser.parse_args()
+    *others, core = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, others or [core])
+    for part in options.parts:
+        visitors = options.visitors if part == "batched" else options.visitors // 20
+        records = [orjson.dumps(event) for _, event in Load(visitors).events()]
+        for grace in ("1h", "1s") if part == "idle" else ("2s",):
+            with TemporaryDirectory(dir=options.folder) as home, start(home, core, grace) as server:
+                if part == "idle":
+                    server.post(b"\n".join(records[:30_000]))
+                    time.sleep(10)
+                    idle(server, f"grace {grace}", options.idle_seconds)
+                else:
+                    measure(server, records, *((1, options.connections) if part == "single" else (1_000, 4)))
+
+
+if __name__ == "__main__":
+    main()
