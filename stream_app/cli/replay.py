@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import click
 import orjson
@@ -41,6 +41,7 @@ _output = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 @json_option
 @click.option("--observations", type=_output, help="Write each closed window here, as JSON lines.")
 @click.option("--rejected", type=_output, help="Write each rejected record here, with its place and reason.")
+@click.option("--report", type=_output, help="Write the dashboard here, as one HTML file.")
 def command(
     paths: tuple[str, ...],
     config: Path | None,
@@ -48,6 +49,7 @@ def command(
     as_json: bool,
     observations: Path | None,
     rejected: Path | None,
+    report: Path | None,
     **options: Any,
 ) -> None:
     """Learn from files of events, taken as complete and in any order.
@@ -58,12 +60,15 @@ def command(
     moment = _moment(as_of)
     files = EventFiles(paths, rules, FileOptions(**options), say_skipped)
     require_outcomes(files.formats, rules)
-    _refuse_overwriting([observations, rejected], [*files.paths, *filter(None, [config])])
-    with _lines_to(observations) as observe, _lines_to(rejected) as reject:
-        replay = Replay(rules, (lambda table: _write_observations(table, observe)) if observe else None)
-        opening = _read(files, replay, reject)
-        moment = replay.finish(moment)
-    stdout_is_taken = "-" in map(str, (observations, rejected))
+    _refuse_overwriting([observations, rejected, report], [*files.paths, *filter(None, [config])])
+    with _file_at(report) as page:
+        with _lines_to(observations) as observe, _lines_to(rejected) as reject:
+            replay = Replay(rules, (lambda table: _write_observations(table, observe)) if observe else None)
+            opening = _read(files, replay, reject)
+            moment = replay.finish(moment)
+        if page:
+            _write_report(replay, rules, moment or 0, page)
+    stdout_is_taken = "-" in map(str, (observations, rejected, report))
     _conclude(
         replay, rules, moment or 0, opening, _print_json if as_json else None if stdout_is_taken else _print_table
     )
@@ -87,12 +92,18 @@ def _refuse_overwriting(outputs: list[Path | None], inputs: list[Path]) -> None:
 
 @contextmanager
 def _lines_to(path: Path | None) -> Iterator[Write | None]:
+    with _file_at(path) as file:
+        yield (lambda row: file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))) if file else None
+
+
+@contextmanager
+def _file_at(path: Path | None) -> Iterator[IO[bytes] | None]:
     if path is None:
         yield None
         return
     try:
         with click.open_file(path, "wb") as file:
-            yield lambda row: file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
+            yield file
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -102,6 +113,12 @@ def _lines_to(path: Path | None) -> Iterator[Write | None]:
 def _write_observations(table: Table, write: Write) -> None:
     for row in observation_rows(table):
         write(row)
+
+
+def _write_report(replay: Replay, rules: Rules, as_of: int, file: IO[bytes]) -> None:
+    from stream_app.web.dashboard.page import report_page
+
+    file.write(report_page(replay.stages.reports(0, everything=True), rules, as_of))
 
 
 def _read(files: EventFiles, replay: Replay, reject: Write | None) -> list[Slice]:

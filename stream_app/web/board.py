@@ -38,11 +38,11 @@ class Board:
         found = self._latest["status"].get("account")
         return orjson.loads(found[1]) if found else None
 
-    def surveys(self) -> list[dict[str, Any]]:
-        """One per join shard, with its pages put together."""
-        pages = [orjson.loads(value) for key, (_, value) in self._latest["status"].items() if key.startswith("survey/")]
-        surveys = {page["shard"]: page for page in pages if page["page"] == 0}
-        for page in pages:
-            if (first := surveys.get(page["shard"])) and 0 < page["page"] < first["pages"]:
-                first["pools"] |= page["pools"]
-        return list(surveys.values())
+    def survey_pages(self) -> list[bytes]:
+        return [value for key, (_, value) in self._latest["status"].items() if key.startswith("survey/")]
+
+    def copy(self) -> "Board":
+        """One that another thread may read while this one is posted to."""
+        copy = Board()
+        copy._latest = {topic: dict(latest) for topic, latest in self._latest.items()}
+        return copy

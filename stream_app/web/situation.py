@@ -42,6 +42,10 @@ class OpenWindows(msgspec.Struct, gc=False):
     lines: msgspec.Raw = msgspec.Raw(b"{}")
     """Most of a survey's bytes. They are parsed only for a pool that someone looks at."""
 
+    @property
+    def with_outcome_share(self) -> float:
+        return self.with_outcome / (self.open or 1)
+
     def add(self, other: "OpenWindows") -> None:
         self.open += other.open
         self.with_outcome += other.with_outcome
@@ -105,7 +109,7 @@ class Situation:
 
     @classmethod
     def of(cls, rules: Rules, health: Health, board: Board) -> "Situation":
-        return cls(rules, health, board, board.account() or Account(0, 1).record(), Surveyed(survey_pages(board)))
+        return cls(rules, health, board, board.account() or Account(0, 1).record(), Surveyed(board.survey_pages()))
 
     @property
     def ever(self) -> Entries:
@@ -120,13 +124,3 @@ class Situation:
     def clock_lag(self) -> int | None:
         """None before the first tick."""
         return max(0, self.health.now - self.health.clock) if self.health.clock else None
-
-
-def survey_pages(board: Board) -> list[bytes]:
-    return [value for key, (_, value) in board._latest["status"].items() if key.startswith("survey/")]
-
-
-def copy_of(board: Board) -> Board:
-    copy = Board()
-    copy._latest = {topic: dict(latest) for topic, latest in board._latest.items()}
-    return copy

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from stream_app.web.service import Service
-from stream_app.web.situation import Situation, copy_of
+from stream_app.web.situation import Situation
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class Watcher(Generic[T]):
             self._answers = {key: kept for key, kept in list(self._answers.items())[-_ANSWERS_KEPT:] if kept[0] > now}
             if question not in self._answers:
                 if not self._situation or self._situation[0] <= now:
-                    seen = self._service.rules, self._service.health(), copy_of(self._service.board)
+                    seen = self._service.rules, self._service.health(), self._service.board.copy()
                     self._situation = await asyncio.to_thread(_with_expiry, lambda: Situation.of(*seen))
                 situation = self._situation[1]
                 self._answers[question] = await asyncio.to_thread(_with_expiry, lambda: work(situation))

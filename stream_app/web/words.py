@@ -22,9 +22,23 @@ def percent(part: float) -> str:
     return f"{part:.1%}" if 0 < part < 0.0995 else f"{part:.0%}"
 
 
+def chance(probability: float) -> str:
+    """No amount of evidence makes one certain."""
+    return "<1%" if probability < 0.01 else ">99%" if probability > 0.99 else f"{probability:.0%}"
+
+
 def moment(ms: int) -> str:
     return format_time(ms)[:16].replace("T", " ") + " UTC"
 
 
+def ago(ms: int, now: int) -> str:
+    return f"{span(now - ms)} ago" if now >= ms + SECOND else "just now"
+
+
 def due(ms: int, now: int) -> str:
     return f"in {span(ms - now)}" if ms >= now + SECOND else "now"
+
+
+def figure(value: float, sign: str = "") -> str:
+    """To three digits, or whole."""
+    return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"

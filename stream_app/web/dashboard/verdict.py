@@ -1,0 +1,85 @@
+"""One plain sentence on a pool: which line is winning, and whether that pays."""
+
+import textwrap
+from typing import Literal, NamedTuple
+
+from stream_app.web.dashboard.weights import Lift, Line, Weights
+from stream_app.web.situation import OpenWindows
+from stream_app.web.words import chance, counted, due, figure, percent
+
+SURE, LIKELY = 0.95, 0.9
+# Lines are alike once every interval lies within this part of the mean reward.
+_ALIKE = 0.05
+_SLOTS_NAMED = 2
+_QUOTED_LETTERS = 60
+
+
+class Verdict(NamedTuple):
+    tone: Literal["early", "plain", "good", "bad"]
+    sentence: str
+
+
+def verdict_on(weights: Weights, windows: OpenWindows, now: int) -> Verdict:
+    if not weights.observations:
+        return Verdict("early", f"Too early: {_first_results(windows, now)}.")
+    if not weights.sd_reward:
+        return Verdict(
+            "early", f"Too early: rewards have not varied in {counted(weights.observations, 'observation')}."
+        )
+    contests = [live for lines in weights.slots().values() if len(live := [x for x in lines if not x.retired]) > 1]
+    if not contests:
+        return Verdict("plain", "There is nothing to compare: no slot has two live lines.")
+    if contests[0][0].p_best is None:
+        top = max((lines[0] for lines in contests), key=lambda line: line.weight)
+        return Verdict(
+            "plain", f"{_quoted(top)} has the highest weight, but the plain model cannot say how sure it is."
+        )
+
+    leaders = sorted((max(lines, key=_chance) for lines in contests), key=_chance, reverse=True)
+    gain, lift = _lift_clause(weights.lift)
+    if named := [line for line in leaders if _chance(line) >= LIKELY][:_SLOTS_NAMED]:
+        claim = " and ".join(map(_claim, named))
+        ending = {1: f", and {lift}", 0: "", -1: f", but {lift}"}[gain]
+        if gain and len(named) > 1:
+            ending = f"; {lift}" if gain > 0 else f"; yet {lift}"
+        is_good = gain > 0 or _chance(named[0]) >= SURE
+        return Verdict("bad" if gain < 0 else "good" if is_good else "plain", f"{claim}{ending}.")
+    if gain:
+        joint = "but" if gain > 0 else "and"
+        return Verdict("good" if gain > 0 else "bad", f"It is too early to name a best line, {joint} {lift}.")
+    bounds = [abs(bound) for lines in contests for line in lines for bound in line.interval or (float("inf"),)]
+    if max(bounds) < _ALIKE * abs(weights.mean_reward):
+        return Verdict("plain", f"The lines do about equally well: none moves the reward by {percent(_ALIKE)}.")
+    odds = chance(_chance(leaders[0]))
+    return Verdict("early", f"Too early: {_quoted(leaders[0])} leads, but its chance of being best is only {odds}.")
+
+
+def _first_results(windows: OpenWindows, now: int) -> str:
+    if not windows.open:
+        return "no window has opened yet"
+    return f"the first of {counted(windows.open, 'open window')} closes {due(windows.first_due, now)}"
+
+
+def _chance(line: Line) -> float:
+    return line.p_best or 0.0
+
+
+def _claim(line: Line) -> str:
+    return f"{_quoted(line)} is {'' if _chance(line) >= SURE else 'probably '}the best {line.slot or 'line'}"
+
+
+def _lift_clause(lift: Lift) -> tuple[int, str]:
+    """Its sign, which is 0 while the interval includes no change, and its words."""
+    if not lift.interval or lift.interval[0] <= 0 <= lift.interval[1]:
+        return 0, ""
+    size = figure(abs(lift.difference)) if lift.relative is None else percent(abs(lift.relative))
+    sign, way = (1, "more") if lift.difference > 0 else (-1, "less")
+    return sign, f"pages earn about {size} {way} than the holdout's"
+
+
+def _quoted(line: Line) -> str:
+    text = " ".join((line.text or line.id).split())
+    if len(text) > _QUOTED_LETTERS:
+        text = textwrap.wrap(text, _QUOTED_LETTERS - 1)[0] + "…"
+    # Isolates keep right-to-left copy from reordering the sentence around it.
+    return f"“{text}”" if text.isascii() else f"“\u2068{text}\u2069”"

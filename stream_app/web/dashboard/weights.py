@@ -1,0 +1,60 @@
+"""The parts of a weights record that the dashboard shows."""
+
+from datetime import date
+
+import msgspec
+
+
+class Line(msgspec.Struct):
+    id: str
+    slot: str | None = None
+    text: str | None = None
+    weight: float = 0.0
+    interval: tuple[float, float] | None = None
+    p_best: float | None = None
+    share: float = 0.0
+    shown: int = 0
+    retired: bool = False
+    pinned: bool = False
+
+
+class Lift(msgspec.Struct):
+    holdout_observations: int = 0
+    difference: float = 0.0
+    interval: tuple[float, float] | None = None
+    relative: float | None = None
+    relative_interval: tuple[float, float] | None = None
+
+
+class History(msgspec.Struct):
+    dates: list[date] = []
+    shares: list[list[float]] = []
+    """In the order of the record's lines."""
+
+
+class Holdout(msgspec.Struct):
+    share: float = 0.0
+    observed: float | None = None
+    observed_of: int = 0
+
+
+class Weights(msgspec.Struct):
+    observations: int = 0
+    mean_reward: float = 0.0
+    sd_reward: float = 0.0
+    lines: list[Line] = []
+    lift: Lift = msgspec.field(default_factory=Lift)
+    holdout: Holdout = msgspec.field(default_factory=Holdout)
+    history: History = msgspec.field(default_factory=History)
+
+    def slots(self) -> dict[str | None, list[Line]]:
+        """Each best first, with its retired lines last."""
+        slots: dict[str | None, list[Line]] = {}
+        for line in self.lines:
+            slots.setdefault(line.slot, []).append(line)
+        for lines in slots.values():
+            lines.sort(key=lambda line: (line.retired, -line.weight))
+        return slots
+
+
+read_weights = msgspec.json.Decoder(Weights).decode

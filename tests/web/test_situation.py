@@ -1,0 +1,34 @@
+import orjson
+
+from stream_app import limits
+from stream_app.web.situation import Surveyed
+from tests.web.scenes import Scene, impressions
+
+
+def page(shard, number, pages, **open_windows):
+    pools = {name: {"open": count, "lines": {"a": [count, 0]}} for name, count in open_windows.items()}
+    return orjson.dumps(
+        {"shard": shard, "page": number, "pages": pages, "first_outcome_delays": [1] * 10, "pools": pools}
+    )
+
+
+def test_open_windows_add_up_the_same_over_any_shards_and_pages(monkeypatch):
+    def surveyed(shards):
+        scene = Scene({}, shards).days(2, visitors=200)
+        scene.feed(event for at in range(30) for event in impressions(at, pool=f"pool {at}"))
+        return scene.situation.surveyed, len(scene.board.survey_pages())
+
+    whole, _ = surveyed(1)
+    monkeypatch.setattr(limits, "OUTPUT_BYTES", 4_000)
+    split, pages = surveyed(3)
+    assert pages > 3
+    assert whole.total.open == 400 + sum(range(30))
+    assert (split.pools, split.total, split.lines("landing")) == (whole.pools, whole.total, whole.lines("landing"))
+    assert split.first_outcome_delays == whole.first_outcome_delays
+
+
+def test_a_survey_that_is_half_replaced_counts_no_pool_twice():
+    surveyed = Surveyed([page(0, 0, 2, p=5), page(0, 1, 3, p=5, q=1), page(0, 2, 3, gone=9), page(1, 1, 2, early=9)])
+    assert {name: each.open for name, each in surveyed.pools.items()} == {"p": 5, "q": 1}
+    assert surveyed.lines("p")["a"].open == 5
+    assert surveyed.first_outcome_delays == [1] * 10
