@@ -103,9 +103,7 @@ def _outcomes_late(situation: Situation) -> str | None:
     settled = recent.count(kind="outcome") - recent.count(kind="outcome", fate="read")
     if late < _ENOUGH_FAULTS or late < _LATE_SHARE * settled:
         return None
-    return (
-        f"{late:,} outcomes ({percent(late / settled)} lately) came over `grace` after their time, and met no window."
-    )
+    return f"{late:,} outcomes ({percent(late / settled)} lately) came later than the grace allows, and met no window."
 
 
 def _holdout_share(situation: Situation) -> str | None:

@@ -10,7 +10,7 @@ from stream_app.web.situation import Situation
 
 T = TypeVar("T")
 
-# An answer is reused for this many times the CPU time that it took, which keeps watching to 2% of a core.
+# An answer is reused for this many times the CPU time that it took, so watching takes a few per cent of a core at most.
 _REST = 50
 _LONGEST_REST_S = 30.0
 _ANSWERS_KEPT = 32

@@ -9,7 +9,7 @@ def counted(count: int, noun: str) -> str:
 
 def span(ms: float) -> str:
     units = ((DAY, "day"), (HOUR, "hour"), (MINUTE, "minute"))
-    size, unit = next((each for each in units if ms >= 2 * each[0] or ms == each[0]), (SECOND, "second"))
+    size, unit = next((each for each in units if ms >= 1.95 * each[0] or ms == each[0]), (SECOND, "second"))
     return counted(round(ms / size), unit)
 
 

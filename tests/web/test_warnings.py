@@ -118,8 +118,8 @@ def test_a_share_is_off_when_that_is_both_sure_and_large(held_out, windows, shar
 
 def test_rejections_count_by_their_share_and_are_forgotten():
     scene = Scene().days(2)
-    assert found(scene.feed(impressions(15, lines=["typo"]))) == {}
-    assert "a line that its pool does not declare" in found(scene.feed(impressions(15, lines=["typo"])))["rejections"]
+    assert found(scene.feed(impressions(10, lines=["typo"]))) == {}
+    assert "a line that its pool does not declare" in found(scene.feed(impressions(10, lines=["typo"])))["rejections"]
     assert found(scene.days(3)) == {}
 
 

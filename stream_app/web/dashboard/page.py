@@ -102,6 +102,6 @@ def _template() -> jinja2.Template:
 
 
 def _with_code(text: str) -> Markup:
-    """Sets what stands between backticks as code."""
+    """Sets what stands between backticks as code. It is for our own words, never for users' text."""
     parts = text.split("`")
     return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in enumerate(parts))

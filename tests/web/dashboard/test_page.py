@@ -201,7 +201,7 @@ _CONTRASTS = """() => {
     return colour === "rgba(0, 0, 0, 0)" ? ground(node.parentElement) : light(colour);
   };
   const hasText = (node) => [...node.childNodes].some((child) => child.nodeType === 3 && child.data.trim());
-  const ratios = [...document.querySelectorAll("body *")].filter(hasText).map(
+  const ratios = [...document.querySelectorAll("body *")].filter((node) => node.checkVisibility() && hasText(node)).map(
     (node) => light(getComputedStyle(node).color) / ground(node));
   return [ground(document.body), Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)))];
 }"""

@@ -92,4 +92,4 @@ def test_long_copy_is_cut_and_other_scripts_are_isolated():
     assert (
         judged(slot(0.99, text="word\n" * 50))[1] == f"“\u2068{' '.join(['word'] * 12)}…\u2069” is the best headline."
     )
-    assert judged(slot(0.99, text="שלום"))[1] == "“\u2068שלום\u2069” is the best headline."
+    assert judged(slot(0.99, text="שבת"))[1] == "“\u2068שבת\u2069” is the best headline."
