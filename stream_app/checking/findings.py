@@ -45,14 +45,14 @@ def impression_problems(sample: Sample) -> Iterator[str]:
     if sample.trial.pools or misread:
         return
     if sample.usable["impression"]:
-        yield "every impression is excluded, as from a bot, from staff or from outside the pool's `audience`"
+        yield "every impression is excluded, as from staff or from outside the pool's `audience`"
     elif sample.names_of("impression") or not sample.names:
         for rejection in sorted(sample.rejections.values(), key=lambda each: -each.count)[:1]:
             setting = _PATHS.get(rejection.verdict.reason) if _reads_vendors(sample) else None
             where = f"; events.{setting} looks for {getattr(sample.rules.events, setting)!r}" if setting else ""
             yield f"the commonest rejection is {rejection.verdict}{where}"
         if not sample.rejections:
-            yield "every record is excluded, as from a bot"
+            yield "every impression is excluded, as from a bot"
     elif _reads_vendors(sample):
         wanted = several(sample.rules.events.impression)
         hint = _hint(wanted, sample.names_of(OTHER, "outcome"))
@@ -88,7 +88,7 @@ def _outcome_problems(sample: Sample) -> Iterator[str]:
         if sample.trial.pools and not sample.trial.count("outcome", "used"):
             yield f"no outcome reaches an impression: {_why_unmatched(sample)}"
     elif sample.names_of("outcome"):
-        yield "every outcome is rejected"
+        yield "every outcome is rejected, or is from a bot"
     elif not sample.names:
         return
     elif not _reads_vendors(sample):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from unicodedata import normalize
 
+from stream_app.events.bots import is_bot
 from stream_app.events.native import OTHER, OUR_TYPES, Event, Verdict
 from stream_app.files.events import Slice
 from stream_app.runners.replay import Replay
@@ -101,7 +102,7 @@ class Sample:
             kind = own_type if own_type in OUR_TYPES else OTHER
             is_named = event.name not in (None, "") and (piece.format != "native" or own_type in ("outcome", OTHER))
             self.names[name_of(event.name if is_named else own_type), kind] += 1
-            if not verdict:
+            if not verdict and not (event.user_agent and is_bot(event.user_agent)):
                 self.usable[kind].append(event)
 
 

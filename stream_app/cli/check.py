@@ -18,6 +18,8 @@ from stream_app.settings.load import Settings, load_settings
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Intake
 
+_SAMPLE_BYTES = 500 << 20
+
 
 @click.command("check")
 @click.argument("paths", nargs=-1, metavar="[FILE]...")
@@ -58,12 +60,13 @@ def _from_files(files: EventFiles, records: int, decode: Decode) -> tuple[list[S
     slices, complete = [], True
     # Smallest first, so that what one file lacks is made up by the larger ones.
     for done, path in enumerate(sorted(files.paths, key=files.sizes.__getitem__)):
-        room = max(1, records // (len(files.paths) - done))
+        room, bytes_left = max(1, records // (len(files.paths) - done)), _SAMPLE_BYTES // len(files.paths)
         for piece, _ in files.slices_of(path, decode):
-            taken = min(room, len(piece.records))
+            taken = min(room, len(piece.records)) if bytes_left > 0 else 0
             if taken:
                 slices.append(replace(piece, records=piece.records[:taken], events=piece.events[:taken]))
             room, records = room - taken, records - taken
+            bytes_left -= sum(map(len, piece.records))
             if taken < len(piece.records):
                 complete = False
                 break

@@ -1,7 +1,6 @@
 """`stream-app replay`"""
 
 import gc
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,14 +16,17 @@ from stream_app.cli.reading import Rejected, file_options, progress, say, say_sk
 from stream_app.errors import InputError
 from stream_app.events.formats import require_outcomes
 from stream_app.files.events import EventFiles, FileOptions, Slice
+from stream_app.files.outputs import STANDARD_OUTPUT, output_at, refuse_overwriting
+from stream_app.names import printable
 from stream_app.runners.replay import Replay
 from stream_app.settings.load import load_settings
 from stream_app.settings.rules import Rules
+from stream_app.stages.intake import Rejections
 from stream_app.stages.observations import observation_rows
 from stream_app.stages.table import Table
 from stream_app.times import format_time, parse_time
 
-_RECORDS_KEPT = 10_000
+_SLICES_KEPT = 4
 _POOLS_LISTED = 10
 
 Write = Callable[[dict[str, Any]], object]
@@ -60,15 +62,15 @@ def command(
     moment = _moment(as_of)
     files = EventFiles(paths, rules, FileOptions(**options), say_skipped)
     require_outcomes(files.formats, rules)
-    _refuse_overwriting([observations, rejected, report], [*files.paths, *filter(None, [config])])
-    with _file_at(report) as page:
+    refuse_overwriting([observations, rejected, report], [*files.paths, *filter(None, [config])])
+    with output_at(report) as page:
         with _lines_to(observations) as observe, _lines_to(rejected) as reject:
             replay = Replay(rules, (lambda table: _write_observations(table, observe)) if observe else None)
             opening = _read(files, replay, reject)
             moment = replay.finish(moment)
         if page:
             _write_report(replay, rules, moment or 0, page)
-    stdout_is_taken = "-" in map(str, (observations, rejected, report))
+    stdout_is_taken = STANDARD_OUTPUT in (observations, rejected, report)
     _conclude(
         replay, rules, moment or 0, opening, _print_json if as_json else None if stdout_is_taken else _print_table
     )
@@ -81,38 +83,22 @@ def _moment(text: str | None) -> int | None:
         raise InputError(f"--as-of: {error}") from None
 
 
-def _refuse_overwriting(outputs: list[Path | None], inputs: list[Path]) -> None:
-    taken = {os.path.realpath(path) for path in inputs}
-    for path in outputs:
-        if path and str(path) != "-":
-            if os.path.realpath(path) in taken:
-                raise InputError(f"{path} is already read or written by this command; choose another name")
-            taken.add(os.path.realpath(path))
-
-
 @contextmanager
 def _lines_to(path: Path | None) -> Iterator[Write | None]:
-    with _file_at(path) as file:
+    with output_at(path) as file:
         yield (lambda row: file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))) if file else None
-
-
-@contextmanager
-def _file_at(path: Path | None) -> Iterator[IO[bytes] | None]:
-    if path is None:
-        yield None
-        return
-    try:
-        with click.open_file(path, "wb") as file:
-            yield file
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _write_observations(table: Table, write: Write) -> None:
     for row in observation_rows(table):
         write(row)
+
+
+def _write_rejections(piece: Slice, rejections: Rejections, write: Write) -> None:
+    for index, (_, reason, detail) in rejections:
+        record = piece.records[index].rstrip(b"\n").decode(errors="backslashreplace")
+        place = {"file": printable(piece.origin), "line": piece.lines[index]}
+        write(place | {"reason": reason, "detail": printable(detail), "record": record})
 
 
 def _write_report(replay: Replay, rules: Rules, as_of: int, file: IO[bytes]) -> None:
@@ -123,20 +109,16 @@ def _write_report(replay: Replay, rules: Rules, as_of: int, file: IO[bytes]) -> 
 
 def _read(files: EventFiles, replay: Replay, reject: Write | None) -> list[Slice]:
     """Returns the first slices, from which to say why if nothing comes of the files."""
-    named, opening, kept = Rejected(), [], 0
+    named = Rejected()
+    opening: list[Slice] = []
     with progress(files, "Reading") as advance, _without_collector():
         for piece in files.slices(replay.intake.decode):
             rejections = replay.add(piece.events, piece.implied_type)
             named.note(piece, rejections)
-            for index, (_, reason, detail) in rejections if reject else ():
-                record = piece.records[index].rstrip(b"\n").decode(errors="backslashreplace")
-                origin = os.fsencode(piece.origin).decode(errors="backslashreplace")
-                reject(
-                    {"file": origin, "line": piece.lines[index], "reason": reason, "detail": detail, "record": record}
-                )  # type: ignore[misc]
-            if kept < _RECORDS_KEPT:
+            if reject:
+                _write_rejections(piece, rejections, reject)
+            if len(opening) < _SLICES_KEPT:
                 opening.append(piece)
-                kept += len(piece.records)
             advance(len(piece.records))
     named.close("" if reject else "; --rejected FILE lists them all")
     return opening
@@ -171,8 +153,9 @@ def _conclude(replay: Replay, rules: Rules, as_of: int, opening: list[Slice], sh
     if still_open:
         pools = [f"{pool} {count:,}" for pool, count in still_open.most_common(_POOLS_LISTED)]
         pools += ["..."] * (len(still_open) > _POOLS_LISTED)
-        say(f"{still_open.total():,} windows are still open at {format_time(as_of)}: {', '.join(pools)}.")
-        say("They are not learned from. If the files are complete until later, pass --as-of.")
+        windows = f"{still_open.total():,} window{'s' * (still_open.total() > 1)}"
+        say(f"Still open at {format_time(as_of)}: {windows} ({', '.join(pools)}).")
+        say("An open window is not learned from. If the files are complete until later, pass --as-of.")
     if "impression" in used and "outcome" not in used:
         say("No outcome reached an impression, so every reward is 0. `stream-app check` on the same files says why.")
     print_account(account)

@@ -7,7 +7,7 @@ import msgspec
 
 from stream_app.errors import SettingsError
 from stream_app.events.mapping import EventMapping, outcome_patterns
-from stream_app.events.native import Event, decode_native, each_event
+from stream_app.events.native import Event, decode_native, decode_native_events, each_event
 from stream_app.events.paths import RECORD
 from stream_app.events.vendors import amplitude, any_json, ga4, mixpanel, posthog, segment, snowplow
 from stream_app.events.vendors.common import Format
@@ -31,6 +31,8 @@ FORMATS: dict[FormatName, Format] = {
 
 
 def decoder_for(name: FormatName, rules: Rules) -> Decoder:
+    if name == "native":
+        return decode_native_events
     return partial(each_event, FORMATS[name].reader(EventMapping(rules)))
 
 
@@ -38,7 +40,7 @@ def format_for(name: FormatName, rules: Rules) -> Format:
     """With the fields that the settings add."""
     known, mapping = FORMATS[name], EventMapping(rules)
     if name == "native":
-        return known._replace(fields=(*known.fields, *(path for path in mapping.paths if path.startswith("context."))))
+        return known._replace(fields=(*known.fields, *(f"context.{name}" for name in mapping.variates)))
     if name == "json":
         paths = [
             path.removeprefix(f"{RECORD}.") for path in (*msgspec.structs.astuple(rules.events.json), *mapping.paths)
@@ -53,17 +55,13 @@ def likeliest_format(
     """The first of the formats that find a time and a person in most of these records, if any does."""
 
     def understood(name: FormatName) -> int:
-        events = decoder_for(name, rules)(records)
-        return sum(
-            bool(event.time and (event.visitor or event.user) and (event.type or name in _UNTYPED)) for event in events
-        )
+        whole = [event for event in decoder_for(name, rules)(records) if event.time and (event.visitor or event.user)]
+        # A source may give the type, but a format that finds it in the record explains more.
+        return sum(2 if event.type else 1 for event in whole)
 
     scores = {name: understood(name) for name in among}
     best = max(scores, key=scores.__getitem__)
     return best if scores[best] else None
-
-
-_UNTYPED = ("native", "json")
 
 
 def require_outcomes(formats: Iterable[FormatName], rules: Rules) -> None:

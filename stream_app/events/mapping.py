@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from stream_app.events.native import OTHER, Event, Id, split_lines
-from stream_app.events.paths import RECORD, first_keys, getter
+from stream_app.events.paths import RECORD, first_keys, follow
 from stream_app.settings.events import several
 from stream_app.settings.rules import Rules
 
@@ -16,15 +16,15 @@ _NAMES_REMEMBERED = 10_000
 _LONGEST_NAME_REMEMBERED = 256
 
 
-class _Page(msgspec.Struct, gc=False):
-    pool: Id | None
-    lines: list[Id] | None
-    holdout: bool | None
+Fill = Callable[[Event, Any, bytes], Event]
+"""Completes an impression or an outcome from its properties and, if a path starts from there, its whole record."""
 
 
-class _Use(msgspec.Struct, gc=False):
-    pool: Id | None
-    value: float | None
+class _Fields(msgspec.Struct, gc=False):
+    pool: Id | None = None
+    lines: list[Id] | None = None
+    holdout: bool | None = None
+    value: float | None = None
 
 
 def outcome_patterns(rules: Rules) -> tuple[str, ...]:
@@ -65,56 +65,91 @@ class EventMapping:
     def __init__(self, rules: Rules) -> None:
         self.settings = events = rules.events
         self.types = _Types(rules)
-        context = {variate: [variate, f"context.{variate}"] for pool in rules.every_pool for variate in pool.context}
-        context |= {variate: [path] for variate, path in events.context.items()}
-        self._context = [(variate, [getter(path) for path in paths]) for variate, paths in context.items()]
-        self._pool, self._holdout, self._agent = getter(events.pool), getter(events.holdout), getter(events.user_agent)
-        self._lines = [getter(path) for path in several(events.lines)]
-        self._value = getter(events.value) if events.value else None
-        self.paths = [events.pool, *several(events.lines), events.holdout, events.user_agent]
-        self.paths += [*(path for paths in context.values() for path in paths), *filter(None, [events.value])]
-        self._keys = {key for path in self.paths for key in first_keys(path)}
-        self._needs_record = RECORD in self._keys
+        self._context = {variate: variate for pool in rules.every_pool for variate in pool.context} | events.context
+        self.variates = list(self._context)
+        paths = [events.pool, *several(events.lines), events.holdout, events.value, events.user_agent]
+        self.paths = [*filter(None, paths), *self._context.values()]
+        self._keys = {"context"} | {key for path in self.paths for key in first_keys(path)}
 
     def properties_type(self, own: dict[str, Any] | None = None) -> Any:
         """A type that decodes only the properties that the settings name, and the vendor's `own`."""
         return TypedDict("Properties", dict.fromkeys(self._keys, Any) | (own or {}), total=False)  # type: ignore[operator]
 
-    def fill(
-        self,
-        event: Event,
-        properties: dict[str, Any],
-        record: bytes,
-        whole: Callable[[bytes], Any] = msgspec.json.decode,
-    ) -> Event:
-        """Completes an impression or an outcome. `whole` decodes the record, for paths that start from it."""
-        if self._needs_record:
-            properties[RECORD] = whole(record)
-        if event.type != "outcome":
-            self._fill_impression(event, properties)
-        if event.type != "impression":
-            found = {"pool": self._pool(properties), "value": self._value(properties) if self._value else None}
-            use = msgspec.convert(found, _Use, strict=False)
-            event.pool, event.value = use.pool, use.value
-        # A server that logs an event on a visitor's behalf passes the visitor's agent as a property.
-        if type(agent := self._agent(properties)) is str:
-            event.user_agent = agent
-        return event
+    def filler(self, whole: Callable[[bytes], Any] = msgspec.json.decode) -> Fill:
+        """`whole` decodes a record, for the paths that start from it."""
+        events, context_paths, needs_record = self.settings, list(self._context.items()), RECORD in self._keys
+        pool_path, holdout_path, value_path, agent_path = events.pool, events.holdout, events.value, events.user_agent
+        lines_path, *more_lines_paths = lines_paths = several(events.lines)
+        dotted = [path for path in self.paths if "." in path]
+        as_properties = properties_reader(self.properties_type())
 
-    def _fill_impression(self, event: Event, properties: dict[str, Any]) -> None:
-        lines: list[Any] = []
-        for get in self._lines:
-            if (part := get(properties)) is not None:
-                lines += part if type(part) is list else split_lines(part) if type(part) is str else [part]
-        found = {"pool": self._pool(properties), "lines": lines or None, "holdout": self._holdout(properties)}
-        page = msgspec.convert(found, _Page, strict=False)
-        event.pool, event.lines, event.holdout = page.pool, page.lines, page.holdout
-        if event.visitor is None and event.type:
-            event.visitor = event.user
-        if self._context:
-            event.context = context = {}
-            for variate, getters in self._context:
-                for get in getters:
-                    if (value := get(properties)) is not None:
-                        context[variate] = value
-                        break
+        def fill(event: Event, properties: Any, record: bytes) -> Event:
+            if type(properties) is not dict:
+                properties = as_properties(properties)
+            if dotted:
+                properties[RECORD] = whole(record) if needs_record else None
+                properties |= {path: follow(path, properties) for path in dotted}
+            get = properties.get
+            event.pool = pool = get(pool_path)
+            is_plain = pool is None or type(pool) is str
+            if event.type != "impression":
+                event.value = value = get(value_path)
+                is_plain = is_plain and (
+                    value is None or type(value) is float or (type(value) is int and abs(value) < 1e18)
+                )
+            if event.type != "outcome":
+                lines = get(lines_path)
+                if type(lines) is not list or more_lines_paths:
+                    lines = _listed(map(get, lines_paths))
+                event.lines = lines
+                event.holdout = holdout = get(holdout_path)
+                is_plain = is_plain and (holdout is None or type(holdout) is bool)
+                for line in lines:
+                    if type(line) is not str:
+                        is_plain = False
+                if event.visitor is None and event.type:
+                    event.visitor = event.user
+                if context_paths:
+                    event.context = _context(properties, context_paths)
+            # A server that logs an event on a visitor's behalf passes the visitor's agent as a property.
+            if agent_path in properties and type(agent := properties[agent_path]) is str:
+                event.user_agent = agent
+            return event if is_plain else _coerced(event)
+
+        return fill
+
+
+def properties_reader(properties_type: Any) -> Callable[[Any], dict[str, Any]]:
+    """For properties that are not an object: exports hold them as JSON text, and PHP writes an empty one as `[]`."""
+    decode = msgspec.json.Decoder(properties_type | list[Any] | None, strict=False).decode
+
+    def read(found: Any) -> dict[str, Any]:
+        if found and type(found) is str:
+            found = decode(found)
+        return found if type(found) is dict else {}
+
+    return read
+
+
+def _listed(parts: Iterable[Any]) -> list[Any]:
+    lines: list[Any] = []
+    for part in parts:
+        if part is not None and part != "":
+            lines += split_lines(part) if type(part) is str else part if type(part) is list else [part]
+    return lines
+
+
+def _context(properties: dict[str, Any], paths: list[tuple[str, str]]) -> dict[str, Any]:
+    """Each variate is a property of its own, or is in an object `context`, as in the native event."""
+    context = {}
+    for variate, path in paths:
+        value = properties.get(path)
+        context[variate] = follow(variate, properties.get("context")) if value is None else value
+    return context
+
+
+def _coerced(event: Event) -> Event:
+    """Numbers and booleans may come as text. Anything else of the wrong type raises."""
+    fields = msgspec.convert(event, _Fields, strict=False, from_attributes=True)
+    event.pool, event.lines, event.holdout, event.value = fields.pool, fields.lines, fields.holdout, fields.value
+    return event

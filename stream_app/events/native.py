@@ -52,15 +52,21 @@ class Unusable(Exception):
     """Raised by a reader, with the reason and the detail of the record's rejection."""
 
 
-def each_event(read: Callable[[T], Event], records: Iterable[T]) -> list[Event]:
-    """Maps records to events at the speed of `map`. One that `read` fails on becomes a rejection."""
+def each_event(
+    read: Callable[[T], Event], records: Iterable[T], rescue: Callable[[int], Event | None] | None = None
+) -> list[Event]:
+    """Maps records to events at the speed of `map`. One that `read` fails on becomes a rejection.
+
+    `rescue` is given the index of a record with a field of the wrong type, and may find an event in it after all.
+    """
     events: list[Event] = []
     remaining = map(read, records)
     while True:
         try:
             events.extend(remaining)
         except msgspec.ValidationError as error:
-            events.append(dismissed(Verdict("rejected", WRONG_TYPE, str(error))))
+            rescued = rescue(len(events)) if rescue else None
+            events.append(rescued or dismissed(Verdict("rejected", WRONG_TYPE, str(error))))
         except (msgspec.DecodeError, UnicodeError) as error:
             cause = "invalid UTF-8" if isinstance(error, UnicodeError) else "not JSON"
             events.append(dismissed(Verdict("rejected", cause, str(error))))
@@ -70,6 +76,27 @@ def each_event(read: Callable[[T], Event], records: Iterable[T]) -> list[Event]:
             events.append(dismissed(Verdict("rejected", *error.args)))
         else:
             return events
+
+
+def decode_native_events(records: Sequence[bytes]) -> list[Event]:
+    return each_event(decode_native, records, lambda index: _foreign(records[index]))
+
+
+class _Foreign(msgspec.Struct, gc=False):
+    type: str
+    time: Time | None = None
+    visitor: Id | None = None
+    user: Id | None = None
+
+
+def _foreign(record: bytes) -> Event | None:
+    """An event that is not ours may have its own meaning for `value` or `context`."""
+    try:
+        event = _decode_foreign(record)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    is_ours = event.type.strip().lower() in (*OUR_TYPES, "")
+    return None if is_ours else Event(event.type, time=event.time, visitor=event.visitor, user=event.user)
 
 
 def split_lines(text: str) -> list[Id]:
@@ -84,4 +111,5 @@ def split_lines(text: str) -> list[Id]:
 
 # Not strict, so that numbers and booleans may come as text.
 decode_native = msgspec.json.Decoder(Event, strict=False).decode
+_decode_foreign = msgspec.json.Decoder(_Foreign).decode
 _decode_lines = msgspec.json.Decoder(list[Id]).decode

@@ -33,14 +33,14 @@ def document_records(file: File) -> Iterator[Records]:
         spans = [(start, end) for start, end in spans if start < end]
         lines = line + np.searchsorted(newlines, [start for start, _ in spans])
         yield Records([text[start:end] for start, end in spans], lines.tolist(), [])
-        held, line = text[starts[-1] :], line + int(np.searchsorted(newlines, starts[-1]))
+        held = text[starts[-1] :].lstrip()
+        line += int(np.searchsorted(newlines, len(text) - len(held)))
         if len(held) > limits.RECORD_BYTES:
             raise InputError(
                 f"{file.name}:{line}: a record is over {limits.RECORD_BYTES:,} bytes, or lacks a quote or a bracket; "
                 "if it holds all the events, save them as a JSON array or one on each line"
             )
-    if held.strip() or depth:
-        line += held[: len(held) - len(held.lstrip())].count(b"\n")
+    if held or depth:
         yield Records([], [], [Fault(line, "not JSON", "the file ends in the middle of a record or of the array")])
 
 

@@ -33,7 +33,7 @@ class _Row(NamedTuple):
         return max((at + 1 for at, cell in enumerate(self.cells) if cell), default=0)
 
 
-def find_header(block: bytes, expect: Collection[str]) -> Header | None:
+def find_header(block: bytes, expect: Collection[str], loose: bool) -> Header | None:
     """None if the block is blank."""
     lines = [line.decode(errors="replace") + "\n" for line in block.split(b"\n", 4 * _ROWS_SAMPLED)[:-1]]
     wanted = {_folded(name) for name in expect}
@@ -41,13 +41,15 @@ def find_header(block: bytes, expect: Collection[str]) -> Header | None:
     for separator in _SEPARATORS:
         if rows := _rows(lines, separator):
             matches = [len(wanted.intersection(map(_folded, row.cells))) for row in rows]
-            at = _header_by_shape(rows)
+            at = _header_by_shape(rows, loose)
             # One name could be a cell's value, or a word in the title.
             if max(matches) > max(matches[at], 1) or (max(matches) and len(rows[at].cells) == 1):
                 at = matches.index(max(matches))
             width = len(rows[at].cells)
             agreeing = sum(len(row.cells) == width for row in rows[at:]) if width > 1 else 0
-            readings.append(((matches[at], agreeing, width if separator != "|" else 0), separator, rows[at:]))
+            # Bars part the lines of a page too, so only known names show that they part columns.
+            if separator != "|" or matches[at] > 1:
+                readings.append(((matches[at], agreeing, width), separator, rows[at:]))
     if not readings or not "".join(lines).strip(" \n" + _SEPARATORS):
         return None
     _, separator, (header, *below) = max(readings, key=lambda reading: reading[0])
@@ -90,10 +92,11 @@ def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
     return rows
 
 
-def _header_by_shape(rows: Sequence[_Row]) -> int:
+def _header_by_shape(rows: Sequence[_Row], loose: bool) -> int:
     """The first row that names most of the columns. A title, or a row of group names, fills few."""
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     used = len({at for row in rows if len(row.cells) == width for at, cell in enumerate(row.cells) if cell})
+    used = min(used, 2) if loose else used
     for at, row in enumerate(rows[:-1]):
         stands_apart = rows[at + 1].last_line > row.last_line + 1
         if row.cells[0].startswith("# ") or (stands_apart and row.filled < used and row.cells[0]):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ def _delimited_rows(file: File, expect: Collection[str], loose: bool) -> Iterato
             line += 1
             continue
         if header is None:
-            if not (header := find_header(block, expect)):
+            if not (header := find_header(block, expect, loose)):
                 line += block.count(b"\n")
                 continue
             if any("\ufffd" in name for name in header.names):
@@ -136,14 +137,19 @@ def _parse(block: bytes, first_line: int, header: Header) -> Rows:
     heights = np.ones(len(parsed), np.int64)
     if b'"' in block and len(parsed) != block.count(b"\n"):
         heights[~parsed] += np.array([row.text.count("\n") for row in ragged], np.int64)
-        heights[parsed] += sum(pc.count_substring(cells, "\n").fill_null(0).to_numpy() for cells in table.columns)
+        heights[parsed] += sum(_line_breaks(cells) for cells in table.columns)
     lines = first_line + np.cumsum(heights) - heights
     faults += [_ragged(row, int(lines[row.number - 1])) for row in ragged if row.text.strip(f' \t`"{header.separator}')]
     table, lines = _tidy(table.columns, header.names), lines[parsed]
-    if all(cells.null_count for cells in table.columns):
-        filled = np.any([cells.is_valid().to_numpy() for cells in table.columns], axis=0)
-        table, lines = table.filter(filled), lines[filled]
+    if table.num_columns and all(cells.null_count for cells in table.columns):
+        filled = reduce(pc.or_, map(pc.is_valid, table.columns))
+        if not pc.all(filled).as_py():
+            table, lines = table.filter(filled), lines[filled.to_pylist()]
     return Rows(table, lines.tolist(), sorted(faults), header.separator)
+
+
+def _line_breaks(cells: Any) -> Any:
+    return np.array([count or 0 for count in pc.count_substring(cells, "\n").to_pylist()], np.int64)
 
 
 def _ragged(row: Any, line: int) -> Fault:
@@ -193,7 +199,15 @@ def _tidy_cells(cells: Any) -> Any:
         cells = pc.ascii_trim_whitespace(cells)
     else:
         # Arrow's own `utf8_normalize` fails to compose in some of the releases that we accept.
-        composed = [cell and unicodedata.normalize("NFC", cell).strip() for cell in cells.to_pylist()]
-        cells = pa.array(composed, pa.string())
+        composed = [unicodedata.normalize("NFC", cell or "").strip().encode() for cell in cells.to_pylist()]
+        cells = _text_array(composed)
     lengths = pc.binary_length(cells)
-    return pc.if_else(lengths.cast(pa.bool_()), cells, None) if pc.min(lengths).as_py() == 0 else cells
+    if pc.min(lengths).as_py() != 0:
+        return cells
+    return pc.if_else(lengths.cast(pa.bool_()), cells, pa.nulls(len(cells), pa.string()))
+
+
+def _text_array(texts: list[bytes]) -> Any:
+    """From buffers, since `pa.array` would import pandas wherever it is installed."""
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))

@@ -23,7 +23,8 @@ _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{marks} '\u2019]\d{{3}})+(?:{point}\d*)?"
 _PLAIN = r"[-+]?(?:\d+(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
 _WITH_POINT = re.compile(f"{_GROUPED}|{_PLAIN}".format(marks=",", point=r"\."), re.ASCII)
 _WITH_COMMA = re.compile(f"{_GROUPED}|{_PLAIN}".format(marks=".", point=","), re.ASCII)
-_PLAINER = str.maketrans("\u00a0\u202f\u2009\u2212", "   -")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_PLAINER = str.maketrans("\u00a0\u202f\u2009\u2212", "   -") | _FULL_WIDTH
 _WITHOUT_GROUPS = str.maketrans("", "", " '\u2019")
 
 

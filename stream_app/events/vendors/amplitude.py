@@ -6,7 +6,7 @@ import msgspec
 
 from stream_app.events.mapping import EventMapping
 from stream_app.events.native import OTHER, Event, Id, Time
-from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, properties_reader, wrong_format
+from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, wrong_format
 
 P = TypeVar("P")
 
@@ -30,21 +30,22 @@ class _Record(msgspec.Struct, Generic[P], gc=False, rename={"exported_insert_id"
 def _reader(mapping: EventMapping) -> Reader:
     properties_type = mapping.properties_type()
     decode = msgspec.json.Decoder(_Record[properties_type], strict=False).decode  # type: ignore[valid-type]
-    properties_of, types = properties_reader(properties_type), mapping.types
+    fill, types = mapping.filler(), mapping.types
+
+    types.update(dict.fromkeys(("$identify", "$groupidentify"), OTHER))
 
     def read(record: bytes) -> Event:
         row = decode(record)
         name, device, user = row.event_type, row.device_id, row.user_id
         if name is None:
             raise wrong_format("`event_type`")
-        event = Event(OTHER if name in ("$identify", "$groupidentify") else types[name], name=name)
-        event.time = row.event_time or row.time
-        event.visitor, event.user = None if device in _JUNK else device, None if user in _JUNK else user
+        event = Event(types[name], None, row.event_time or row.time, None, None if device in _JUNK else device)
+        event.user, event.name = None if user in _JUNK else user, name
         if event.type is OTHER:
             return event
         insert_id = row.exported_insert_id or row.insert_id
         event.id, event.user_agent = f"{insert_id} {device}" if insert_id else row.uuid, row.user_agent
-        return mapping.fill(event, properties_of(row.event_properties), record)
+        return fill(event, row.event_properties, record)
 
     return read
 

@@ -5,27 +5,48 @@ from typing import Any
 import msgspec
 
 from stream_app.events.mapping import EventMapping
-from stream_app.events.native import OTHER, Event
-from stream_app.events.paths import RECORD, first_keys, getter
+from stream_app.events.native import OTHER, WRONG_TYPE, Event, Id, Time, Unusable
+from stream_app.events.paths import RECORD, first_keys, follow
 from stream_app.events.vendors.common import Format, Reader
+
+_TYPES: dict[str, Any] = {
+    "name": Id | None,
+    "id": Id | None,
+    "time": Time | None,
+    "visitor": Id | None,
+    "user": Id | None,
+}
 
 
 def _reader(mapping: EventMapping) -> Reader:
-    paths = {
-        field: path.removeprefix(f"{RECORD}.") for field, path in msgspec.structs.asdict(mapping.settings.json).items()
-    }
-    getters = [(field, getter(path)) for field, path in paths.items()]
-    keys = {key: Any for path in paths.values() for key in first_keys(path)}
-    decode = msgspec.json.Decoder(mapping.properties_type(keys)).decode
+    paths = [getattr(mapping.settings.json, field).removeprefix(f"{RECORD}.") for field in _TYPES]
+    name_path, id_path, time_path, visitor_path, user_path = paths
+    types_by_path = dict(zip(paths, _TYPES.values(), strict=True))
+    dotted = {path: kind for path, kind in types_by_path.items() if "." in path}
+    keys = {key: Any for path in dotted for key in first_keys(path)}
+    decode = msgspec.json.Decoder(mapping.properties_type(keys | types_by_path), strict=False).decode
+    fill, types = mapping.filler(), mapping.types
 
     def read(record: bytes) -> Event:
         fields = decode(record)
-        event = msgspec.convert({field: get(fields) for field, get in getters}, Event, strict=False)
+        if dotted:
+            fields |= {path: _typed(path, fields, kind) for path, kind in dotted.items()}
+        get = fields.get
+        name = get(name_path)
         # A record without a name takes its source's type.
-        event.type = None if event.name is None else mapping.types[event.name]
-        return event if event.type is OTHER else mapping.fill(event, fields, record)
+        kind = None if name is None else types[name]
+        event = Event(kind, get(id_path), get(time_path), None, get(visitor_path), None, None, get(user_path), name)
+        return event if kind is OTHER else fill(event, fields, record)
 
     return read
+
+
+def _typed(path: str, fields: dict[str, Any], kind: Any) -> Any:
+    value = follow(path, fields)
+    try:
+        return value if value is None or type(value) is str else msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise Unusable(WRONG_TYPE, f"{error} - at `$.{path}`") from None
 
 
 FORMAT = Format(_reader, times=(), fields=())

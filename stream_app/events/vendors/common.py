@@ -1,9 +1,7 @@
 """What the vendors' readers share."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from stream_app.errors import InputError
 from stream_app.events.mapping import EventMapping
@@ -34,18 +32,6 @@ def junk_ids(words: Iterable[str]) -> frozenset[Id]:
     """With their usual spellings, so that a reader needs only one look-up."""
     spellings = {form for word in ("", *words) for form in (word, word.lower(), word.upper(), word.capitalize())}
     return frozenset({*spellings, *(int(word) for word in spellings if word in ("0", "-1"))})
-
-
-def properties_reader(properties_type: Any) -> Callable[[Any], dict[str, Any]]:
-    """For properties that are not an object: exports hold them as JSON text, and PHP writes an empty one as `[]`."""
-    decode = msgspec.json.Decoder(properties_type | list[Any] | None, strict=False).decode
-
-    def read(found: Any) -> dict[str, Any]:
-        if found and type(found) is str:
-            found = decode(found)
-        return found if type(found) is dict else {}
-
-    return read
 
 
 def milliseconds(time: Time) -> int:

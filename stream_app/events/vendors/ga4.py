@@ -38,22 +38,23 @@ _decode_parameters = msgspec.json.Decoder(list[_Parameter] | str | None, strict=
 
 
 def _reader(mapping: EventMapping) -> Reader:
-    types = mapping.types
+    fill, types = mapping.filler(_whole), mapping.types
 
     def read(record: bytes) -> Event:
         row = _decode(record)
         name, visitor, user = row.event_name, row.user_pseudo_id, row.user_id
         if name is None:
             raise wrong_format("`event_name`")
-        event = Event(types[name], None, row.event_timestamp, name=name)
-        event.visitor, event.user = None if visitor in _JUNK else visitor, None if user in _JUNK else user
+        event = Event(types[name], None, row.event_timestamp, None, None if visitor in _JUNK else visitor)
+        event.user, event.name = None if user in _JUNK else user, name
         if event.type is OTHER:
             return event
         properties = _properties(row.event_params)
-        # Rows have no id, and events sent together share a time, so a duplicate is a row that is the same throughout.
-        parameters = msgspec.json.encode(properties, order="sorted").decode()
-        event.id = f"{event.time} {visitor} {name} {row.batch_event_index} {parameters}"
-        return mapping.fill(event, properties, record, _whole)
+        if event.type == "outcome":
+            # Rows have no id, and those sent together share a time, so only one that is all the same is a duplicate.
+            parameters = msgspec.json.encode(properties, order="sorted").decode()
+            event.id = f"{event.time} {visitor} {name} {row.batch_event_index} {parameters}"
+        return fill(event, properties, record)
 
     return read
 

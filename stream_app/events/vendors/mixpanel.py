@@ -5,9 +5,9 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from stream_app.events.mapping import EventMapping
+from stream_app.events.mapping import EventMapping, properties_reader
 from stream_app.events.native import OTHER, Event, Id, Time
-from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, properties_reader, wrong_format
+from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, wrong_format
 
 P = TypeVar("P")
 
@@ -15,7 +15,7 @@ _BLOCKED = "anon anonymous nil none null n/a na undefined unknown <nil> 0 -1 tru
 _JUNK = junk_ids([*_BLOCKED.split(), ZERO_UUID])
 _DEVICE = "$device:"
 _GENERATED = re.compile(r"\$device:.*|[0-9A-Fa-f]{8,}(-[0-9A-Fa-f]+){4}")
-_LINKS = ("$identify", "$create_alias", "$merge")
+_LINKS = {"$identify", "$create_alias", "$merge"}
 _IDS = ("distinct_id", "$distinct_id_before_identity", "$device_id", "$user_id", "$insert_id")
 _PROPERTIES: dict[str, Any] = {
     **dict.fromkeys((*_IDS, "$anon_id", "$anon_distinct_id", "$identified_id"), Id | None),
@@ -39,40 +39,41 @@ class _Record(msgspec.Struct, Generic[P], gc=False):
 def _reader(mapping: EventMapping) -> Reader:
     properties_type = mapping.properties_type(_PROPERTIES)
     decode = msgspec.json.Decoder(_Record[properties_type], strict=False).decode  # type: ignore[valid-type]
-    properties_of, types = properties_reader(properties_type), mapping.types
+    properties_of, fill, types = properties_reader(properties_type), mapping.filler(), mapping.types
 
     def read(record: bytes) -> Event:
         row = decode(record)
         name = row.event or row.event_name
         if name is None:
             raise wrong_format("`event`")
-        properties = properties_of(row.properties)
+        properties: Any = row.properties
+        if type(properties) is not dict:
+            properties = properties_of(properties)
         get = properties.get
-        device, user = get("$device_id") or row.device_id, get("$user_id") or row.user_id
+        kind, device, user = types[name], get("$device_id") or row.device_id, get("$user_id") or row.user_id
+        if kind is OTHER and user is None and name not in _LINKS:
+            return Event(OTHER, None, row.time or get("time"), None, device or get("distinct_id"), name=name)
         distinct = get("$distinct_id_before_identity") or get("distinct_id") or row.distinct_id
-        kind = types[name]
         if name in _LINKS:
             first, second = _linked(name, distinct, properties)
             kind, device, user = ("link", first, second) if first and second else (OTHER, device, user)
-        elif device is None and type(distinct) is str and distinct.startswith(_DEVICE):
-            device = distinct
-        if type(device) is str:
+        if type(distinct) is str and distinct[:8] == _DEVICE:
+            device, distinct = device or distinct, None
+        if device in _JUNK:
+            device = None
+        elif type(device) is str:
             device = device.removeprefix(_DEVICE)
-        event = Event(kind, None, row.time or get("time"), name=name)
-        event.visitor, event.user = None if device in _JUNK else device, None if user in _JUNK else user
-        if (
-            event.user is None
-            and distinct not in _JUNK
-            and distinct != device
-            and not str(distinct).startswith(_DEVICE)
-        ):
+        event = Event(kind, None, row.time or get("time"), None, device, name=name)
+        if user is not None and user not in _JUNK:
+            event.user = user
+        elif distinct is not None and distinct != device and distinct not in _JUNK:
             # A server's `distinct_id` may be either id, and an export may have filled it in long after the event.
-            event.visitor, event.user, event.links = event.visitor or distinct, distinct, False
+            event.visitor, event.user, event.links = device or distinct, distinct, False
         if kind is OTHER or kind == "link":
             return event
-        if (insert_id := get("$insert_id") or row.insert_id) and insert_id not in _JUNK:
+        if kind == "outcome" and (insert_id := get("$insert_id") or row.insert_id) and insert_id not in _JUNK:
             event.id = f"{insert_id} {event.time} {name}"
-        return mapping.fill(event, properties, record)
+        return fill(event, properties, record)
 
     return read
 

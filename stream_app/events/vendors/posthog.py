@@ -4,7 +4,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from stream_app.events.mapping import EventMapping
+from stream_app.events.mapping import EventMapping, properties_reader
 from stream_app.events.native import OTHER, Event, Id, Time
 from stream_app.events.vendors.common import (
     BOT,
@@ -13,7 +13,6 @@ from stream_app.events.vendors.common import (
     corrected,
     junk_ids,
     milliseconds,
-    properties_reader,
     wrong_format,
 )
 from stream_app.times import HOUR
@@ -56,7 +55,7 @@ def _reader(mapping: EventMapping) -> Reader:
     properties_type = mapping.properties_type(_PROPERTIES)
     decode = msgspec.json.Decoder(_Record[properties_type], strict=False).decode  # type: ignore[valid-type]
     decode_data = msgspec.json.Decoder(_Event[properties_type], strict=False).decode  # type: ignore[valid-type]
-    properties_of, types = properties_reader(properties_type), mapping.types
+    properties_of, fill, types = properties_reader(properties_type), mapping.filler(), mapping.types
 
     def read(record: bytes) -> Event:
         outer = decode(record)
@@ -76,7 +75,7 @@ def _reader(mapping: EventMapping) -> Reader:
             return BOT
         if type(agent := properties.get("$raw_user_agent")) is str:
             event.user_agent = agent
-        return mapping.fill(event, properties, record)
+        return fill(event, properties, record)
 
     return read
 

@@ -6,7 +6,7 @@ import msgspec
 
 from stream_app.events.mapping import EventMapping
 from stream_app.events.native import OTHER, OUR_TYPES, Event, Id, Time
-from stream_app.events.vendors.common import BOT, Format, Reader, corrected, junk_ids, properties_reader, wrong_format
+from stream_app.events.vendors.common import BOT, Format, Reader, corrected, junk_ids, wrong_format
 
 P = TypeVar("P")
 
@@ -37,7 +37,7 @@ def _reader(mapping: EventMapping) -> Reader:
     properties_type = mapping.properties_type()
     decode = msgspec.json.Decoder(_Message[properties_type], strict=False).decode  # type: ignore[valid-type]
     decode_context = msgspec.json.Decoder(_Context).decode
-    properties_of, types = properties_reader(properties_type), mapping.types
+    fill, types = mapping.filler(), mapping.types
 
     def read(record: bytes) -> Event:
         message = decode(record)
@@ -66,7 +66,7 @@ def _reader(mapping: EventMapping) -> Reader:
                 return BOT
             if type(context.user_agent) is str:
                 event.user_agent = context.user_agent
-        return mapping.fill(event, properties_of(message.properties), record)
+        return fill(event, message.properties, record)
 
     return read
 

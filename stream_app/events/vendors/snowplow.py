@@ -23,7 +23,8 @@ _PLACES = {
     "event_name": 126, "event_fingerprint": 129, "true_tstamp": 130,
 }  # fmt: skip
 _STRUCTURED = ("se_category", "se_label", "se_property", "se_value")
-_MAY_BE_FLAGGED = re.compile(rb'"Robot|(?:bot|Robot)\\?": ?true')
+# The end of `"bot": true` or `"spiderOrRobot": true`. Entities are parsed only where there may be a flag.
+_TRUE_FLAG = re.compile(rb'bot\\?" *: *true')
 _ENTITY = "contexts_com_snowplowanalytics_snowplow_"
 _SESSION = _ENTITY + "client_session_1"
 
@@ -59,16 +60,17 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def _reader(mapping: EventMapping) -> Reader:
-    types = mapping.types
+    fill, types = mapping.filler(_whole), mapping.types
 
     def read(record: bytes) -> Event:
-        cells = None if record.lstrip()[:1] == b"{" else _cells(record)
-        row = _decode(record) if cells is None else _row(cells)
+        cells = None if _is_json(record) else _cells(record)
+        row = _decode(record) if cells is None else _Row(*_row_cells(cells))
         name = row.se_action if row.event == "struct" else row.event_name or row.event
-        if name is None and row.event is None:
+        if not (name or row.event):
             raise wrong_format("`event_name`")
         time = row.derived_tstamp or row.true_tstamp or row.collector_tstamp
-        event = Event(types[name], row.event_id, time, visitor=row.domain_userid, user=row.user_id, name=name)
+        event = Event(types[name or None], row.event_id or None, time or None, None, row.domain_userid or None)
+        event.user, event.name = row.user_id or None, name
         if event.visitor is None and b"client_session" in record:
             event.visitor = _installation(_whole(record))
         if event.type is OTHER:
@@ -76,13 +78,17 @@ def _reader(mapping: EventMapping) -> Reader:
         event.user_agent = agent = row.useragent
         # The enrichments take a server's HTTP library for a robot.
         in_browser = row.platform == "web" or not agent or agent.startswith("Mozilla")
-        if in_browser and b"bot" in record and _MAY_BE_FLAGGED.search(record) and _is_flagged(_whole(record)):
+        if in_browser and (_TRUE_FLAG.search(record) or b'"Robot' in record) and _is_flagged(_whole(record)):
             return BOT
         if row.event_fingerprint:
             event.id = f"{row.event_id} {row.event_fingerprint}"
-        return mapping.fill(event, _properties(row, record, cells), record, _whole)
+        return fill(event, _properties(row, record, cells), record)
 
     return read
+
+
+def _is_json(record: bytes) -> bool:
+    return record.lstrip(b" \r\n")[:1] == b"{"
 
 
 def _cells(record: bytes) -> list[str]:
@@ -95,24 +101,21 @@ def _cells(record: bytes) -> list[str]:
     return cells + [""] * (TSV_COLUMNS - len(cells))
 
 
-def _row(cells: list[str]) -> _Row:
-    return _Row(*[cell or None for cell in _row_cells(cells)])
-
-
-def _properties(row: _Row, record: bytes, cells: list[str] | None) -> dict[str, Any]:
+def _properties(row: _Row, record: bytes, cells: list[str] | None) -> Any:
     """Of a structured event, its `se_` fields; of a self-describing one, its data."""
     if row.event == "struct":
         whole = _whole(record)
         return {name: whole.get(name) for name in _STRUCTURED}
     if cells is None:
         fields = _decode_fields(record)
-        for key, field in fields.items():
-            if key.startswith("unstruct_event_") and type(data := msgspec.json.decode(field)) is dict:
+        for key in reversed(fields):
+            if key[:15] == "unstruct_event_" and (data := msgspec.json.decode(fields[key])) is not None:
                 return data
         text = msgspec.json.decode(fields.get("unstruct_event", b"null"))
     else:
         text = cells[_PLACES["unstruct_event"]]
-    return next((each.data for each in _described(text) if type(each.data) is dict), {})
+    described = _described(text)
+    return described[0].data if described else None
 
 
 def _described(column: Any) -> list[_Described]:
@@ -124,7 +127,7 @@ def _described(column: Any) -> list[_Described]:
 
 def _whole(record: bytes) -> dict[str, Any]:
     """In the JSON form, where each kind of entity is a list under a key made from its schema."""
-    if record.lstrip()[:1] == b"{":
+    if _is_json(record):
         whole: dict[str, Any] = msgspec.json.decode(record)
     else:
         cells = _cells(record)

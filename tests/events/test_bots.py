@@ -1,0 +1,43 @@
+import pytest
+
+from stream_app.events.bots import is_bot
+from tests.events.shapes import BROWSER, CRAWLER
+
+ANDROID = "Mozilla/5.0 (Linux; Android 14; {}) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/131.0 Mobile Safari/537.36"
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        CRAWLER,
+        BROWSER.replace("Chrome", "HeadlessChrome"),
+        "Mozilla/5.0 (compatible; bingbot/2.0; +http://www.bing.com/bingbot.htm)",
+        "Mozilla/5.0 AppleWebKit/537.36 (KHTML, like Gecko; compatible; GPTBot/1.2; +https://openai.com/gptbot)",
+        "facebookexternalhit/1.1",
+        "Scrapy/2.11 (+https://scrapy.org)",
+        "Sogou web spider/4.0",
+    ],
+)
+def test_robots(agent):
+    assert is_bot(agent)
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        BROWSER,
+        ANDROID.format("CUBOT P80"),
+        ANDROID.format("ViewSonic IFP6550"),
+        ANDROID.format("Pixel 8") + " SogouMobileBrowser/5.28",
+        ANDROID.format("Pixel 8") + " Instagram 350.0 [FBAN/FB4A]",
+        *("analytics-node/6.2.0", "analytics-python/2.3.3", "posthog-python/3.7", "RudderLabs"),
+        *("python-requests/2.32.3", "axios/1.7.7", "okhttp/4.12.0", "Go-http-client/2.0", "node-fetch/1.0", "curl/8.5"),
+        "",
+    ],
+)
+def test_people_and_the_servers_that_speak_for_them(agent):
+    assert not is_bot(agent)
+
+
+def test_only_the_start_of_a_huge_agent_is_read():
+    assert not is_bot("Spider" * 200_000 + CRAWLER)

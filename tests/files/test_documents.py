@@ -1,0 +1,64 @@
+import json
+import random
+
+import pytest
+
+from stream_app.errors import InputError
+from stream_app.files import opening
+from stream_app.files.documents import document_records
+from stream_app.files.text import line_records
+from tests.files.commands import write
+
+
+def read(path, reader=document_records):
+    batches = [batch for file in opening.open_file(path) for batch in reader(file)]
+    records = [pair for batch in batches for pair in zip(batch.lines, batch.records, strict=True)]
+    return records, [fault for batch in batches for fault in batch.faults]
+
+
+@pytest.mark.parametrize("layout", ["array", "objects", "lines"])
+@pytest.mark.parametrize("seed", range(10))
+def test_records_and_their_lines_do_not_depend_on_where_pieces_end(tmp_path, monkeypatch, seed, layout):
+    rng, text, expected = random.Random(seed), "[" if layout == "array" else "", []
+    for at in range(40):
+        tricky = "".join(rng.choices('\\"[]{},\né', k=rng.randrange(8)))
+        value = {"text": tricky, tricky: [{"in": [at, {}]}, []]}
+        text += "," * (at > 0 and layout == "array") + rng.choice(["\n", "\n \n"] if layout == "lines" else ["", " \n"])
+        expected.append((text.count("\n") + 1, value))
+        text += json.dumps(value, indent=None if layout == "lines" else rng.choice([None, 1]), ensure_ascii=False)
+    text = (text + "]" * (layout == "array")).replace("\n", rng.choice(["\n", "\r\n", "\r"]))
+    monkeypatch.setattr(opening, "PIECE_BYTES", rng.randrange(4, 300))
+    records, faults = read(write(tmp_path / "file", text), line_records if layout == "lines" else document_records)
+    assert ([(line, json.loads(record)) for line, record in records], faults) == (expected, [])
+
+
+def test_a_bad_element_leaves_the_others_whole(tmp_path):
+    records, faults = read(write(tmp_path / "file", '[{"a":1},\n{"a":oops},\n7,\n]\n[{"a":2}]'))
+    assert (records, faults) == ([(1, b'{"a":1}'), (2, b'{"a":oops}'), (3, b"7"), (5, b'{"a":2}')], [])
+
+
+@pytest.mark.parametrize("end", ['{"a":', "", '{"a":"te'])
+def test_an_array_that_was_cut_short_says_so(tmp_path, end):
+    records, (fault,) = read(write(tmp_path / "file", '[{"a":1},\n' + end))
+    assert (len(records), fault.line) == (1, 2)
+    assert "ends in the middle" in fault.detail
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[{"a":1},\n{"a":"b},\n{"a":2}]', ":2: not JSON: a quote"),
+        ('[{"a":1}]\n]', ":2: not JSON: a bracket"),
+        ("[\n" + "[" * 3_000_000, ":2: a record is over"),
+    ],
+    ids=["quote", "bracket", "size"],
+)
+def test_damage_past_which_no_record_can_be_found_stops_the_file(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(write(tmp_path / "file", text))
+
+
+@pytest.mark.parametrize("size", [1_048_577, 3_000_000])
+def test_a_line_over_the_limit_is_passed_over(tmp_path, size):
+    records, faults = read(write(tmp_path / "file", "a\n" + "x" * size + "\nb\n" + "x" * size), line_records)
+    assert (records, [fault.line for fault in faults]) == ([(1, b"a\n"), (3, b"b\n")], [2, 4])
