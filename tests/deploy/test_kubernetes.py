@@ -1,13 +1,18 @@
+import json
 import re
 import shutil
 import tomllib
+from secrets import token_hex
 
 import kubernetes_validate
 import pytest
 import yaml
 
 from stream_app.settings.load import load_settings
+from tests.deploy.containers import container, until
 from tests.deploy.files import MONITORING, ROOT, alerts, image_stages, manifests, output_of, variables_of
+from tests.kafka.broker import free_ports, unique
+from tests.web.serving import call
 
 MANUAL = (ROOT / "docs" / "deploying.md").read_text()
 
@@ -73,3 +78,23 @@ def test_the_manual_wraps_the_alerts_as_a_prometheus_rule():
     assert rule["kind"] == "PrometheusRule"
     assert rule["spec"] == yaml.safe_load((MONITORING / "alerts.yml").read_text())
     assert len(alerts()) == sum(len(group["rules"]) for group in rule["spec"]["groups"])
+
+
+def test_the_pods_own_arguments_start_a_worker_that_passes_its_probes(built, pod, broker, tmp_path):
+    (worker,), (port,) = pod["spec"]["containers"], free_ports(1)
+    (mount,) = (each["mountPath"] for each in worker["volumeMounts"] if each["name"] == "settings")
+    for name, text in built["ConfigMap"]["data"].items():
+        (tmp_path / name).write_text(text)
+    secret = {name: token_hex(16) for name in re.findall(r"--from-literal=(\w+)=", MANUAL)}
+    secret |= {"STREAM_APP_KAFKA_BOOTSTRAP": broker.bootstrap, "STREAM_APP_KAFKA_PREFIX": unique("pod")}
+    log, changes = tmp_path / "pod.log", {mount: tmp_path, "0.0.0.0:6066": f"127.0.0.1:{port}"}
+    with container(worker["args"], secret, changes, log) as running:
+        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+            url = f"http://127.0.0.1:{port}{worker[probe]['httpGet']['path']}"
+            until(lambda url=url: call(url).status == 200, probe)
+        assert call(f"http://127.0.0.1:{port}/").status == 401
+        running.terminate()
+        assert running.wait(pod["spec"]["terminationGracePeriodSeconds"]) == 0
+    assert {json.loads(line)["level"] for line in log.read_text().splitlines()} <= {"info", "warning"}
+    # The pod's files are read-only.
+    assert {path.name for path in tmp_path.iterdir()} == {log.name, *built["ConfigMap"]["data"]}

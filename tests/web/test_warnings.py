@@ -136,5 +136,5 @@ def test_a_clock_that_is_behind_names_what_holds_it_and_blames_no_sender():
 
 
 def test_the_manual_lists_every_warning():
-    rows = re.findall(r"^\| (.+?) \| `(\w+)` \|", MANUAL.read_text(), re.M)
+    rows = re.findall(r"^\| (.+?) \| `([a-z_]+)` \|", MANUAL.read_text(), re.M)
     assert rows == [(check.title, name) for name, check in CHECKS.items()]
