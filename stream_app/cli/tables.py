@@ -1,9 +1,11 @@
 """Snapshots and the account, for people to read. Users' text is never taken for markup."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -12,6 +14,7 @@ from stream_app.names import printable
 from stream_app.stages.fates import FATES
 
 _LINES_SHOWN = 40
+_NARROWEST_TEXT = 12
 
 
 def print_pool(weights: dict[str, Any], every_line: bool = False) -> None:
@@ -21,8 +24,8 @@ def print_pool(weights: dict[str, Any], every_line: bool = False) -> None:
     if weights["observations"]:
         summary += f", mean reward {weights['mean_reward']:.4g}"
     console.print(Text.assemble((printable(weights["pool"]), "bold"), f"  {summary}"))
-    if lift := _lift_sentence(weights.get("lift")):
-        console.print(Text(lift))
+    for sentence in filter(None, (_lift_sentence(weights), *_notes(weights))):
+        console.print(Text(printable(sentence)))
 
     slots = list(dict.fromkeys(line.get("slot") for line in lines))
     ranked = sorted(lines, key=lambda line: (slots.index(line.get("slot")), -line["weight"], line["id"]))
@@ -32,9 +35,19 @@ def print_pool(weights: dict[str, Any], every_line: bool = False) -> None:
     cells = [_cells(line, digits) for line in shown]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     headings = [heading for heading in cells[0] if any(row[heading] for row in cells)] if cells else []
+    widths = {each: max(cell_len(each), *(cell_len(printable(row[each])) for row in cells)) for each in headings}
+    # Ids and figures come first. The text gets what is left, if that is enough to recognise it by.
+    if "text" in widths:
+        widths["text"] = console.width - sum(width + 3 for each, width in widths.items() if each != "text")
+        if widths["text"] < _NARROWEST_TEXT:
+            headings.remove("text")
     for heading in headings:
-        is_text = heading in ("slot", "line", "text")
-        table.add_column(heading, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text)
+        if heading == "text":
+            table.add_column(heading, max_width=widths["text"], no_wrap=True)
+        elif heading in ("slot", "line"):
+            table.add_column(heading, overflow="fold")
+        else:
+            table.add_column(heading, justify="right", no_wrap=True)
     for row in cells:
         table.add_row(*(Text(printable(row[heading])) for heading in headings))
     console.print(table)
@@ -76,5 +89,25 @@ def _cells(line: dict[str, Any], digits: int) -> dict[str, str]:
     }
 
 
-def _lift_sentence(lift: dict[str, Any] | None) -> str:
-    return ""
+def _lift_sentence(weights: dict[str, Any]) -> str:
+    lift = weights["lift"]
+    baseline = "the control page" if lift["baseline"] == "control" else "uniform pages"
+    if lift["status"] == "too_early":
+        held = lift["holdout_observations"]
+        return f"Lift over {baseline}: too early to say, with {held:,} held out" if held else ""
+    if lift["relative"] is None:
+        middle, low, high = (f"{each:+z,.3g}" for each in (lift["difference"], *lift["interval"]))
+    else:
+        middle, low, high = (f"{each:+z,.0%}" for each in (lift["relative"], *lift["relative_interval"]))
+    return f"Lift over {baseline}: {middle} (90% interval {low} to {high})"
+
+
+def _notes(weights: dict[str, Any]) -> Iterator[str]:
+    if segments := weights.get("segments"):
+        yield f"Lines do differently by {' and '.join(segments['variates'])}, and samplers allow for it"
+    if outliers := weights.get("outliers"):
+        yield f"Rewards far beyond the rest, counted as the largest ordinary one: {outliers:,}"
+    if weights["excluded"]:
+        yield f"Left out: {', '.join(weights['excluded'])}"
+    if weights["too_old_to_exclude"]:
+        yield f"Listed in `exclude` too late to be left out: {', '.join(weights['too_old_to_exclude'])}"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_app.errors import InputError
-from stream_app.model.arrays import Floats, Ints
+from stream_app.model.arrays import Flags, Floats, Ints
 from stream_app.model.pages import line_sums, pair_sums
 
 DEFAULT_BLEED = 0.998
@@ -102,15 +102,13 @@ class Moments:
         weights = self._weights(len(rewards))
         weight, mean_r = float(weights.sum()), _centre(rewards, weights)
         pairs = pair_sums(pages, weights, self.dim)
-        # A line on every page has not varied, and rounding must not say that it has.
         varied = line_sums(pages, np.ones(len(pages)), self.dim) < len(pages)
-        rate = np.where(varied, pairs.diagonal() / weight, 1)
-        sums = np.empty_like(self._sums)
-        sums[:-1, :-1] = (pairs - weight * np.outer(rate, rate)) * np.outer(varied, varied)
         weighted = weights * rewards
-        sums[-1, :-1] = sums[:-1, -1] = (line_sums(pages, weighted, self.dim) - rate * weighted.sum()) * varied
-        sums[-1, -1] = weighted @ rewards
-        self._add(self.bleed ** len(rewards), weight, np.append(rate, mean_r), sums)
+        mean, sums = centred(
+            weight, pairs, line_sums(pages, weighted, self.dim), weighted.sum(), weighted @ rewards, varied
+        )
+        mean[-1] += mean_r
+        self._add(self.bleed ** len(rewards), weight, mean, sums)
 
     def merge(self, other: "Moments") -> None:
         """Adds the observations of `other`, each at the weight that it has there."""
@@ -131,14 +129,14 @@ class Moments:
         """Makes it as if no page had had these lines."""
         self._mean[lines] = self._sums[lines] = self._sums[:, lines] = 0
 
-    def to_array(self) -> Floats:
-        """The whole state but the bleed, for `from_array`."""
-        return np.vstack([self._sums, self._mean, np.full(self.dim + 1, self.weight)])
+    def state(self) -> tuple[float, Floats, Floats]:
+        """The weight, the means and the centred sums of products. The reward comes after the lines."""
+        return self.weight, self._mean.copy(), self._sums.copy()
 
     @classmethod
-    def from_array(cls, state: Floats, bleed: float = DEFAULT_BLEED) -> Self:
-        moments = cls(state.shape[1] - 1, bleed)
-        moments._sums, moments._mean, moments.weight = state[:-2].copy(), state[-2].copy(), float(state[-1, 0])
+    def from_state(cls, weight: float, mean: Floats, sums: Floats, bleed: float = DEFAULT_BLEED) -> Self:
+        moments = cls(0, bleed)
+        moments.weight, moments._mean, moments._sums = weight, np.array(mean, float), np.array(sums, float)
         return moments
 
     def _weights(self, count: int) -> Floats:
@@ -154,6 +152,21 @@ class Moments:
         self._sums += gap[:, None] * gap
         if sums is not None:
             self._sums += sums
+
+
+def centred(
+    weight: float, pairs: Floats, line_rewards: Floats, rewards: float, squares: float, varied: Flags
+) -> tuple[Floats, Floats]:
+    """Means and centred sums, from plain sums over pages. Lines that have not `varied` were on every page."""
+    mean = np.append(np.where(varied, pairs.diagonal() / weight, 1), rewards / weight)
+    sums = np.empty((len(mean), len(mean)))
+    sums[:-1, :-1], sums[-1, :-1], sums[:-1, -1], sums[-1, -1] = pairs, line_rewards, line_rewards, squares
+    sums -= weight * np.outer(mean, mean)
+    # Rounding must not pass for variation.
+    constant = np.flatnonzero(~varied)
+    sums[constant] = sums[:, constant] = 0
+    sums[-1, -1] = max(sums[-1, -1], 0)
+    return mean, sums
 
 
 def _centre(rows: Floats, weights: Floats) -> Floats:

@@ -1,0 +1,58 @@
+"""A drawn page, and the event that says it was shown."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from stream_app.client.plan import Plan
+from stream_app.times import Moment, format_time, now_ms, parse_time
+
+
+@dataclass(slots=True)
+class Page:
+    visitor: str
+    lines: list[str]
+    """Line ids, in the order of the snapshot."""
+    holdout: bool
+    context: dict[str, Any]
+    eligible: list[str] | None
+    """Those of the pool's lines that the draw was limited to."""
+    _plan: Plan = field(repr=False, compare=False)
+
+    @property
+    def pool(self) -> str:
+        return self._plan.pool
+
+    @property
+    def version(self) -> int:
+        """Of the snapshot that the page was drawn from."""
+        return self._plan.version
+
+    @property
+    def slots(self) -> dict[str, list[str]]:
+        """The lines of each slot. Empty if the pool has no slots."""
+        slot_of = self._plan.slot_of
+        return {name: [line for line in self.lines if slot_of.get(line) == name] for name in self._plan.slot_names}
+
+    @property
+    def text(self) -> dict[str, str | None]:
+        """Each line's text, where the settings give one."""
+        return {line: self._plan.text.get(line) for line in self.lines}
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """For an analytics vendor's `track()`, which adds the visitor and the time."""
+        return self.context | self._draw()
+
+    def impression(self, time: Moment | None = None, user: str | int | None = None) -> dict[str, Any]:
+        """The native event to log once the page is shown. `user` links a visitor who is signed in."""
+        moment = format_time(now_ms() if time is None else parse_time(time))
+        event = {"type": "impression", "time": moment, "visitor": self.visitor, **self._draw()}
+        if self.context:
+            event["context"] = dict(self.context)
+        if user is not None:
+            event["user"] = user
+        return event
+
+    def _draw(self) -> dict[str, Any]:
+        draw = {"pool": self.pool, "lines": list(self.lines), "version": self.version, "holdout": self.holdout}
+        return draw if self.eligible is None else draw | {"eligible": list(self.eligible)}

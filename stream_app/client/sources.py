@@ -1,0 +1,81 @@
+"""Where a sampler's snapshots come from: a worker's HTTP address, or the snapshots topic."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from threading import Event
+from typing import Any
+from urllib.parse import SplitResult, quote, urlsplit
+
+import orjson
+
+from stream_app.client.plan import as_name
+from stream_app.errors import InputError, StreamAppError
+from stream_app.settings.kafka import KafkaSettings
+from stream_app.settings.load import load_settings
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+Snapshot = Mapping[str, Any]
+Receive = Callable[[Snapshot | None], None]
+Feed = Callable[[Receive, Event], None]
+"""Passes snapshots on until the event is set, and raises if the source is lost."""
+
+_ANSWER_SECONDS, _STOP_SECONDS = 10, 0.2
+
+
+def feed_of(pool: str, source: Source, read_key: str | None, every: float) -> Feed:
+    if not every > 0:
+        raise InputError(f"`every` must be above 0 seconds, not {every}")
+    if not (isinstance(source, str) and "://" in source):
+        return partial(_from_topic, as_name(pool), load_settings(source).kafka)
+    address = urlsplit(source)
+    # Neither is quoted back, since either may hold a secret.
+    if address.scheme not in ("http", "https") or not address.hostname or address.query or "@" in address.netloc:
+        raise InputError("a worker's address is like http://127.0.0.1:6066; its key goes in `read_key`")
+    key = (read_key or os.environ.get("STREAM_APP_HTTP_READ_KEY", "")).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError("`read_key` must be printable ASCII")
+    return partial(_over_http, pool, address, {"Authorization": f"Bearer {key}"} if key else {}, every)
+
+
+def _over_http(
+    pool: str, address: SplitResult, headers: dict[str, str], every: float, receive: Receive, stopped: Event
+) -> None:
+    """It follows no redirect, so the key goes only where it was sent."""
+    kind = HTTPSConnection if address.scheme == "https" else HTTPConnection
+    path = f"{address.path.rstrip('/')}/pools/{quote(pool, safe='')}"
+    known: dict[str, str] = {}
+    while not stopped.is_set():
+        try:
+            with closing(kind(address.netloc, timeout=_ANSWER_SECONDS)) as connection:
+                connection.request("GET", path, headers=headers | known)
+                response = connection.getresponse()
+                body = response.read()
+        except (OSError, HTTPException) as error:
+            raise StreamAppError(f"no answer from {address.geturl()}: {error}") from None
+        if response.status not in (200, 304):
+            said = body[:300].decode(errors="replace")
+            raise StreamAppError(f"{address.geturl()} answered {response.status} {response.reason}: {said}")
+        receive(orjson.loads(body) if response.status == 200 else None)
+        known = {"If-None-Match": tag} if (tag := response.getheader("ETag")) else {}
+        stopped.wait(every)
+
+
+def _from_topic(pool: str, kafka: KafkaSettings, receive: Receive, stopped: Event) -> None:
+    from stream_app.kafka.snapshots import follow_snapshots
+
+    async def read() -> None:
+        async for snapshot in follow_snapshots(kafka):
+            receive(snapshot if (snapshot.get("pool"), snapshot.get("kind")) == (pool, "weights") else None)
+
+    async def read_until_stopped() -> None:
+        reading = asyncio.create_task(read())
+        while not (stopped.is_set() or reading.done()):
+            await asyncio.wait([reading], timeout=_STOP_SECONDS)
+        if reading.done():
+            reading.result()
+
+    asyncio.run(read_until_stopped())

@@ -1,0 +1,111 @@
+"""The adaptive model: from a pool's evidence to each line's weight, how sure it is, and what a sampler needs."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.model.arrays import Flags, Floats, Ints
+from stream_app.model.contexts import Segments, segments_of
+from stream_app.model.drift import drift_of
+from stream_app.model.evidence import Evidence
+from stream_app.model.latent import latent_weights, rank_for
+from stream_app.model.shrinkage import learn_prior, shrink
+from stream_app.model.tables import tabulate
+
+# A normal variable lies within this many standard deviations 90% of the time.
+Z_90 = 1.6448536269514722
+# Sampling from the whole posterior explores more than pays within a few months.
+_EXPLORATION = 0.4
+T = {"d": 0}
+_DRAWS = 2_000
+
+
+class Scores(NamedTuple):
+    """A sampler ranks lines by `score + spread * noise`."""
+
+    score: Floats
+    spread: Floats
+
+
+class Estimate(NamedTuple):
+    """Weights are in reward units, against the mean of the slot's live lines."""
+
+    rank: int
+    weight: Floats
+    interval: Floats | None
+    p_best: Floats
+    scores: Scores
+    segments: Segments | None = None
+    segment_scores: Scores | None = None
+
+
+def estimate(evidence: Evidence, fade: Floats, slot: Ints, live: Flags, context_sizes: list[int]) -> Estimate:
+    """`slot` numbers each line's slot, and `context_sizes` count each variate's values."""
+    dim = evidence.dim
+    same_slot = slot[:, None] == np.arange(slot.max(initial=0) + 1)
+    rivals = same_slot & live[:, None]
+    tables = tabulate(evidence, fade) if dim and len(evidence.day) else None
+    if tables is None:
+        even = live / rivals.sum(axis=0).clip(1)[slot]
+        return Estimate(0, np.zeros(dim), None, even, Scores(np.zeros(dim), np.ones(dim)))
+
+    memory, drift_doubt = drift_of(tables)
+    xx, xr = tables.pooled(memory)
+    posterior = shrink(xx, xr, learn_prior(*tables.pooled(1 / tables.fade)))
+    covariance = posterior.covariance + np.diag(drift_doubt)
+    rank = rank_for(float(memory @ tables.pages) + 1e-6, dim)
+    # With each line in units of its own prior, the ridge is the same for all.
+    prior = posterior.ridge**-0.5
+    latent = prior * latent_weights(xx * prior * prior[:, None], xr * prior, rank, ridge=1.0)
+
+    members = np.where(rivals.any(axis=0), rivals, same_slot)
+    average = members / members.sum(axis=0).clip(1)
+    weight, mean = (each - (each @ average)[slot] for each in (latent, posterior.mean))
+    margin = Z_90 * np.sqrt(_contrast_variance(covariance, average, slot))
+    interval = np.column_stack([np.minimum(mean - margin, weight), np.maximum(mean + margin, weight)])
+    spread = _spread(covariance if T["d"] else posterior.covariance, xx.diagonal() + posterior.ridge, same_slot, slot)
+
+    scale, scores = tables.scale, None
+    if segments := segments_of(tables, memory, posterior, context_sizes):
+        at = segments.lines
+        own_spread = _spread(segments.covariance, segments.precision, same_slot[at], slot[at])
+        scores = Scores(scale * (segments.mean + (mean - posterior.mean)[at]), scale * own_spread)
+    p_best = _p_best(posterior.mean, covariance, rivals)
+    return Estimate(
+        rank, scale * weight, scale * interval, p_best, Scores(scale * mean, scale * spread), segments, scores
+    )
+
+
+def _contrast_variance(covariance: Floats, average: Floats, slot: Ints) -> Floats:
+    """Of each line less an average of its slot. `average` has a row per line and a column per slot."""
+    with_average = covariance @ average
+    between = with_average[..., np.arange(len(slot)), slot]
+    variance: Floats = covariance.diagonal(0, -2, -1) - 2 * between + (average * with_average).sum(axis=-2)[..., slot]
+    return variance.clip(0)
+
+
+def _spread(covariance: Floats, precision: Floats, same_slot: Flags, slot: Ints) -> Floats:
+    """Independent noise per line that gives the differences within a slot about the variance that they have."""
+    average = precision[..., None] * same_slot
+    average /= average.sum(axis=-2, keepdims=True).clip(1e-300)
+    others = 1 - average.sum(axis=-1)
+    variance = np.where(others > 1e-9, _contrast_variance(covariance, average, slot) / others.clip(1e-9), 1 / precision)
+    return _EXPLORATION * np.sqrt(variance)
+
+
+def _p_best(mean: Floats, covariance: Floats, rivals: Flags) -> Floats:
+    chance = np.zeros(len(mean))
+    for lines in map(np.flatnonzero, rivals.T):
+        if len(lines):
+            draws = _noise(len(lines)) @ np.linalg.cholesky(covariance[lines[:, None], lines]).T
+            draws += mean[lines]
+            chance[lines] = np.bincount(draws.argmax(axis=1), minlength=len(lines)) / _DRAWS
+    return chance
+
+
+@lru_cache(maxsize=16)
+def _noise(lines: int) -> Floats:
+    """The same on every call, so that a snapshot follows from the evidence alone."""
+    half = np.random.RandomState(0).standard_normal((_DRAWS // 2, lines))
+    return np.vstack([half, -half])

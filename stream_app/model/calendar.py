@@ -1,0 +1,88 @@
+"""The days that a pool has observations from: how they are grouped as they age, and how they fade.
+
+A pool has no clock. A day's age is read from the days after it, so it follows from the observations alone.
+"""
+
+import numpy as np
+
+from stream_app.model.arrays import Flags, Floats, Ints
+
+# A day with fewer observations ages the days before it only in part, so stray dates count for little.
+FULL_DAY = 15
+# After this many full days, a day may share its sums with its neighbour, and can no longer be excluded.
+EXCLUDABLE_DAYS = 35
+_STRAY_GAP_DAYS, _STRAY_SHARE = 30, 0.01
+_LONGEST_GAP_HALF_LIVES = 3
+
+
+class Calendar:
+    """A row per day. A group's key is twice its first day, plus 1 if it is more than a day wide."""
+
+    def __init__(self, days: Ints, counts: Ints, periods: Ints, blocks: Ints) -> None:
+        self.days, self.counts = days, counts
+        self.periods = periods
+        """The groups within which rewards are compared."""
+        self.blocks = blocks
+        """Unions of periods, for the bulky counts of pairs of lines."""
+
+    @classmethod
+    def empty(cls) -> "Calendar":
+        return cls(*np.zeros((4, 0), np.int64))
+
+    def plus(self, days: Ints, counts: Ints, exclude: Ints) -> "Calendar":
+        """Groups only ever merge, so sums kept under the old keys can be moved to the new ones."""
+        every = np.union1d(self.days, days)
+        old = every.searchsorted(self.days)
+        total = np.zeros(len(every), np.int64)
+        total[old] = self.counts
+        total[every.searchsorted(days)] += counts
+        periods, blocks = ladder(every, total, 64, 16), ladder(every, total, EXCLUDABLE_DAYS - 4, 2)
+        if len(exclude):
+            apart = np.isin(every, exclude)
+            apart[old] &= self.blocks % 2 == 0
+            periods[apart] = blocks[apart] = 2 * every[apart]
+        return Calendar(every, total, periods, blocks)
+
+    def left_out(self, exclude: Ints) -> Flags:
+        """The days that are listed, and were still on their own when they were."""
+        return np.isin(self.days, exclude) & (self.blocks % 2 == 0) if len(exclude) else np.zeros(len(self.days), bool)
+
+
+def full_days_after(counts: Ints) -> Floats:
+    so_far = np.minimum(counts, FULL_DAY).cumsum()
+    return (so_far[-1:] - so_far) / FULL_DAY
+
+
+def ladder(days: Ints, counts: Ints, lag: int, per_width: int) -> Ints:
+    """Each day's group. An aligned run of 2, 4, 8... days is one once `lag + per_width * width` full days follow it."""
+    after = full_days_after(counts)
+    keys = 2 * days
+    width = 2
+    while len(days) and after[0] >= lag + per_width * width:
+        first = days & -width
+        merged = after[days.searchsorted(first + width) - 1] >= lag + per_width * width
+        keys = np.where(merged, 2 * first + 1, keys)
+        width *= 2
+    return keys
+
+
+def strays(days: Ints, counts: Ints) -> Flags:
+    """Days at either end that hold few observations and lie beyond a long gap."""
+    stray = np.zeros(len(days), bool)
+    gaps = (days[1:] - days[:-1] > _STRAY_GAP_DAYS).nonzero()[0]
+    if len(gaps):
+        total, before = counts.sum(), counts.cumsum()[gaps]
+        few = max(_STRAY_SHARE * total, min(FULL_DAY, total / 10))
+        stray[: gaps[before < few].max(initial=-1) + 1] = True
+        stray[gaps[total - before < few].min(initial=len(days)) + 1 :] = True
+    return stray
+
+
+def fading(days: Ints, counts: Ints, half_life_days: float) -> Floats:
+    """Each day's weight, which is 1 for the latest."""
+    # Many misdated observations could pass for the present, so no gap may take all the rest away.
+    steps = np.minimum((days[1:] - days[:-1]) / half_life_days, _LONGEST_GAP_HALF_LIVES)
+    steps[strays(days, counts)[1:]] = 0
+    elapsed = np.append(0, steps.cumsum())
+    weights: Floats = 0.5 ** np.minimum(elapsed[-1] - elapsed, 100)
+    return weights

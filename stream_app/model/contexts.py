@@ -1,0 +1,82 @@
+"""Weights that differ by context, where the evidence supports it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.model.arrays import Floats, Ints, ratio
+from stream_app.model.differences import chances, log_support
+from stream_app.model.shrinkage import Posterior
+from stream_app.model.tables import Tables
+
+# How far a context's weights may lie from the shared ones, as a variance in units of the scale.
+_DEPARTURES = np.array([0.03, 0.06, 0.12, 0.24, 0.48]) ** 2
+_DEPARTURE_PRIOR = np.array([0.15, 0.3, 0.3, 0.17, 0.08])
+_DIFFERENCE_ODDS = 0.3
+_BELIEVED = 0.5
+# Only the most shown lines get weights of their own, which bounds the solve and the snapshot.
+_MOST_LINES, _MOST_WEIGHTS = 128, 8_192
+
+
+class Segments(NamedTuple):
+    """Groups of contexts, and the posterior of some lines in each."""
+
+    variates: list[int]
+    values: Ints
+    """A row per group: the index of its value of each of `variates`."""
+    lines: Ints
+    mean: Floats
+    covariance: Floats
+    precision: Floats
+
+
+def segments_of(tables: Tables, memory: Floats, shared: Posterior, sizes: list[int]) -> Segments | None:
+    """Divides the contexts by one variate or by all, whichever the evidence favours. `sizes` count their values."""
+    if len(tables.contexts) < 2:
+        return None
+    residuals = np.einsum("e,ecl->cl", memory, tables.residuals(shared.mean))
+    precisions = np.einsum("e,ecl->cl", memory, tables.diagonal)
+    values = np.column_stack(np.unravel_index(tables.contexts, sizes))
+    choices = [[variate] for variate in range(len(sizes))] + [list(range(len(sizes)))] * (len(sizes) > 1)
+    groups = [
+        np.unique(values[:, each[0]] if len(each) == 1 else tables.contexts, return_inverse=True)[1] for each in choices
+    ]
+    ridge = float(np.exp(np.log(shared.ridge).mean()))
+    support = [log_support(_sum(residuals, by), _sum(precisions, by), shared.mean, ridge, _DEPARTURES) for by in groups]
+    chance = chances(np.array(support) + np.log(_DIFFERENCE_ODDS / len(choices) * _DEPARTURE_PRIOR))
+    best = int(chance.sum(axis=1).argmax())
+    by = groups[best]
+    if chance.sum() < _BELIEVED or not by.any():
+        return None
+    variance = chance[best] @ _DEPARTURES / chance[best].sum() * chance.sum()
+
+    most = max(2, min(_MOST_LINES, _MOST_WEIGHTS // (by.max() + 1)))
+    lines = np.sort(np.argsort(-precisions.sum(axis=0).astype(np.float32), kind="stable")[:most])
+    precisions = _sum(precisions[:, lines], by)
+    xx = np.einsum("e,ecij->cij", memory, tables.xx[:, :, lines[:, None], lines])
+    if len(xx) == len(by):
+        xx = _sum(xx, by)
+    else:
+        share = np.sqrt(ratio(precisions, precisions.sum(axis=0)))
+        xx = xx * share[:, :, None] * share[:, None, :]
+    mean, covariance = _posteriors(xx, _sum(residuals[:, lines], by), shared.mean[lines], shared.ridge[lines], variance)
+    named = values[np.unique(by, return_index=True)[1]][:, choices[best]]
+    return Segments(
+        choices[best], named, lines, mean, covariance, precisions + 1 / (variance + 1 / shared.ridge[lines])
+    )
+
+
+def _posteriors(
+    xx: Floats, residuals: Floats, weights: Floats, ridge: Floats, variance: float
+) -> tuple[Floats, Floats]:
+    """Each group's weights are the shared ones plus a departure of this variance. `weights` left the `residuals`."""
+    damping = np.linalg.inv(np.eye(len(weights)) + variance * xx)
+    damped = (damping @ residuals[:, :, None])[:, :, 0]
+    shared = np.linalg.inv((damping @ xx).sum(axis=0) + np.diag(ridge))
+    correction = shared @ (damped.sum(axis=0) - ridge * weights)
+    return weights + damping @ correction + variance * damped, variance * damping + damping @ shared @ damping
+
+
+def _sum(values: Floats, groups: Ints) -> Floats:
+    order = groups.argsort(kind="stable")
+    return np.add.reduceat(values[order], groups[order].searchsorted(np.arange(groups.max() + 1)))

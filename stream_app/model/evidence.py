@@ -1,0 +1,143 @@
+"""The ledger as the settings read it: excluded days left out, old ones faded, outliers tamed."""
+
+from functools import cached_property
+
+import numpy as np
+
+from stream_app.model.arrays import Floats, Ints, sum_by
+from stream_app.model.calendar import fading, full_days_after, ladder, strays
+from stream_app.model.ledger import LINE_BITS, LINE_MASK, Ledger
+from stream_app.model.pages import pair_cells, pair_table
+from stream_app.model.rewards import CLASSES, ceiling
+from stream_app.model.tally import CELL_BITS, cell_of, changes, context_of, group, period_of, stratum_of
+
+
+class Evidence:
+    """A row for each period and context that has observations, in order of time.
+
+    Rewards are measured from `centre`. `lines` are the ledger's indexes of the lines wanted, in the order wanted.
+    """
+
+    def __init__(self, ledger: Ledger, lines: Ints, exclude: Ints, tame: bool = True) -> None:
+        self._ledger, self._lines, self.dim = ledger, lines, len(lines)
+        self.pairs_by_context = ledger.pairs_by_context
+        calendar, keys = ledger.calendar, ledger.totals.keys
+        self._kept_days = ~calendar.left_out(exclude)
+        self.days, self.day_counts = calendar.days[self._kept_days], calendar.counts[self._kept_days]
+
+        begins = changes(keys >> CELL_BITS)
+        self._strata = keys[begins] >> CELL_BITS << CELL_BITS
+        periods, first = np.unique(calendar.periods[self._kept_days], return_index=True)
+        self._kept = np.isin(period_of(self._strata), periods) if len(exclude) else np.ones(len(self._strata), bool)
+        self.day = first[periods.searchsorted(period_of(self._strata[self._kept]))]
+        """The index in `days` of the first day of each row's period."""
+        self.context = context_of(self._strata[self._kept])
+
+        stratum = begins.cumsum() - 1
+        kept = self._kept[stratum]
+        self.cell_row = (self._kept.cumsum() - 1)[stratum[kept]]
+        """Cells divide the rows further, by class of reward and by holdout."""
+        self.cell_holdout = keys[kept] & 1
+        self._read_rewards(cell_of(keys[kept]) >> LINE_BITS, ledger.totals.values.compress(kept, axis=1), tame)
+        self.pages, self.sums, self.squares = (
+            sum_by(self.cell_row, each, len(self.day)) for each in (self.cell_pages, self.cell_sums, self.cell_squares)
+        )
+
+    def _read_rewards(self, classes: Ints, values: Floats, tame: bool) -> None:
+        pages, distances, squares = values
+        present, at = group(classes, CLASSES)
+        origins = np.array([self._ledger.origins[each] for each in present.tolist()])
+        counts = sum_by(at, pages)
+        means = origins + sum_by(at, distances) / counts
+        most = ceiling(means, counts) if tame else np.inf
+        ordinary = abs(means) <= most
+        self.outliers = int(counts[~ordinary].sum())
+        means = means.clip(-most, most)
+        # A mean of equal rewards can be off by a rounding, and would then pass for variation.
+        self.centre = float(means[0] + (means - means[0]) @ counts / counts.sum()) if len(means) else 0.0
+        self._base, self._slope = np.zeros((2, CLASSES))
+        self._base[present], self._slope[present] = np.where(ordinary, origins, means) - self.centre, ordinary
+        base, slope = self._base[classes], self._slope[classes]
+        self.cell_sign = np.sign(means)[at].astype(np.intp)
+        self.cell_pages, self.cell_sums = pages, pages * base + slope * distances
+        self.cell_squares = pages * base**2 + slope * (2 * base * distances + squares)
+
+    def totals(self, weights: Floats) -> tuple[float, float, float]:
+        """Pages, rewards and their squares, with each row weighed."""
+        return float(weights @ self.pages), float(weights @ self.sums), float(weights @ self.squares)
+
+    @cached_property
+    def span(self) -> Ints:
+        """Numbers the days in runs that grow with age. Whatever weighs or divides the days must keep a span whole."""
+        blocks = self._ledger.calendar.blocks[self._kept_days]
+        # Finer than the blocks only if weeks are excluded; coarser, so that an excluded day leaves no trace.
+        return (changes(ladder(self.days, self.day_counts, 0, 2)) & changes(blocks)).cumsum() - 1
+
+    def by_span(self, weights: Floats) -> Floats:
+        """Each day's weight replaced by the mean over its span's observations."""
+        means = sum_by(self.span, weights * self.day_counts) / sum_by(self.span, self.day_counts)
+        return means[self.span]
+
+    def fade(self, half_life_days: float) -> Floats:
+        return self.by_span(fading(self.days, self.day_counts, half_life_days))
+
+    @cached_property
+    def age(self) -> Floats:
+        return full_days_after(self.day_counts)
+
+    @cached_property
+    def dated(self) -> Floats:
+        """1 for the rows whose dates are believable, else 0."""
+        return 1.0 - strays(self.days, self.day_counts)[self.day]
+
+    @cached_property
+    def _line_cells(self) -> tuple[Ints, Ints, Ints]:
+        """Each stratum's number of cells, and each cell's line and class."""
+        tally = self._ledger.lines
+        place = np.zeros(LINE_MASK + 1, np.intp)
+        place[self._lines] = np.arange(self.dim)
+        return tally.sizes(self._strata), place.take(tally.keys & LINE_MASK), tally.keys >> LINE_BITS & CLASSES - 1
+
+    def line_pages(self, groups: Ints, count: int, weights: Floats | None = None) -> Floats:
+        """Per group of rows and line, the pages that had the line. `weights` are the rows'."""
+        return self._by_line(groups, count, weights, self._ledger.lines.values[:1])[0]
+
+    def line_pages_and_sums(self, groups: Ints, count: int, weights: Floats) -> list[Floats]:
+        pages, distances = self._ledger.lines.values
+        classes = self._line_cells[2]
+        sums = pages * self._base.take(classes) + distances * self._slope.take(classes)
+        return self._by_line(groups, count, weights, [pages, sums])
+
+    def line_pages_by_outcome(self, groups: Ints, count: int) -> Floats:
+        """As `line_pages`, with a last axis for rewards that were not above zero, and those that were."""
+        pages = self._ledger.lines.values[0]
+        some = pages * (self._line_cells[2] & 1)
+        return np.stack(self._by_line(groups, count, None, [pages - some, some]), axis=-1)
+
+    def _by_line(self, groups: Ints, count: int, weights: Floats | None, values: Floats | list[Floats]) -> list[Floats]:
+        sizes, line, _ = self._line_cells
+        # Excluded rows go to one more group, which is dropped.
+        offsets = np.full(len(sizes), count * self.dim)
+        offsets[self._kept] = groups * self.dim
+        cells = offsets.repeat(sizes) + line
+        if weights is not None:
+            factors = np.zeros(len(sizes))
+            factors[self._kept] = weights
+            values = values * factors.repeat(sizes)
+        sums = (sum_by(cells, each, (count + 1) * self.dim) for each in values)
+        return [each.reshape(count + 1, self.dim)[:count] for each in sums]
+
+    def pair_pages(self, groups: Ints, count: int, weights: Floats) -> Floats:
+        """Per group of rows, a square of the pages that had both of two lines, with a diagonal of zeros.
+
+        Groups and weights must keep spans whole, and tell contexts apart only if `pairs_by_context`.
+        """
+        tally, calendar = self._ledger.pairs, self._ledger.calendar
+        blocks = np.concatenate([calendar.blocks[self._kept_days][self.day], calendar.blocks[~self._kept_days]])
+        contexts = np.pad(self.context * self.pairs_by_context, (0, len(blocks) - len(self.day)))
+        strata, row = np.unique(stratum_of(blocks, contexts), return_index=True)
+        row = np.minimum(row, len(self.day))
+        width, sizes = pair_cells(int(self._lines.max(initial=0)) + 1), tally.sizes(strata)
+        cells = cell_of(tally.keys) + (np.append(groups, 0)[row] * width).repeat(sizes)
+        sums = sum_by(cells, tally.values[0] * np.append(weights, 0)[row].repeat(sizes), count * width)
+        return sums.reshape(count, width).take(pair_table(self._lines), axis=1)

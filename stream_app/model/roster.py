@@ -1,0 +1,97 @@
+"""Which lines a pool has, and which give way when it is full."""
+
+from collections.abc import Collection, Mapping
+from heapq import nsmallest
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from stream_app.model.ledger import LINE_MASK
+from stream_app.settings.pool import WORDS_BYTES, PoolSettings, json_bytes
+
+# A discovered line can be displaced until it has been shown this often, or once it has missed this many days.
+PROBATION_SHOWN, STALE_DAYS = 20, 30
+
+
+def digest(text: str) -> str:
+    return xxh3_64_hexdigest(text.encode())
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    index: int
+    """Its place in the pool's sums."""
+    shown: int = 0
+    seen: int = 0
+    """The roster's `days` when it was last shown."""
+    slot: str | None = None
+    text_digest: str | None = None
+
+
+class Roster(msgspec.Struct):
+    entries: dict[str, Entry] = {}
+    dim: int = 0
+    """One more than the highest index ever given."""
+    free: list[int] = []
+    dropped: list[int] = []
+    """Indexes that are free once the sums have forgotten them."""
+    days: int = 0
+    """Goes up when pages come from a day not seen lately. So one stray date ages a line by a day, not by years."""
+    recent_days: list[int] = []
+
+    @property
+    def spare(self) -> int:
+        return len(self.free) + LINE_MASK + 1 - self.dim
+
+    def add(self, name: str) -> None:
+        if not self.free:
+            self.free.append(self.dim)
+            self.dim += 1
+        self.entries[name] = Entry(self.free.pop(), seen=self.days)
+
+    def note_day(self, day: int) -> None:
+        if day not in self.recent_days:
+            self.recent_days = [day, *self.recent_days[: 2 * STALE_DAYS]]
+            self.days += 1
+
+    def make_room(self, newcomers: int, capacity: int, arriving: Collection[str]) -> int:
+        """Drops weak lines for newcomers, and returns how many of them now fit."""
+        if (short := len(self.entries) + newcomers - capacity) > 0:
+            stale = self.days - STALE_DAYS
+            weak = {
+                name: entry.shown
+                for name, entry in self.entries.items()
+                if (entry.shown < PROBATION_SHOWN or entry.seen <= stale) and name not in arriving
+            }
+            for name in nsmallest(short, weak, key=weak.__getitem__):
+                self._drop(name)
+        return min(newcomers, capacity - len(self.entries))
+
+    def trim(self, settings: PoolSettings) -> None:
+        """Drops the longest unseen of the lines that the settings do not name, as far as their limits require."""
+        named = settings.slot_of
+        former = sorted(
+            self.entries.keys() - named, key=lambda name: (self.entries[name].seen, self.entries[name].shown, name)
+        )
+        sizes = [json_bytes((name, self.entries[name].slot, self.entries[name].text_digest)) for name in former]
+        lines, size = len(named) + len(former), sum(sizes) + (settings.words_bytes if former else 0)
+        for name, freed in zip(former, sizes, strict=True):
+            if lines <= settings.line_capacity and size <= WORDS_BYTES:
+                return
+            self._drop(name)
+            lines, size = lines - 1, size - freed
+
+    def declare(self, settings: PoolSettings) -> None:
+        for name, slot in settings.slot_of.items():
+            if name not in self.entries:
+                self.add(name)
+            entry, text = self.entries[name], settings.line(name).text
+            entry.slot = slot or entry.slot
+            entry.text_digest = entry.text_digest if text is None else digest(text)
+
+    def in_order(self, settings: PoolSettings) -> Mapping[str, Entry]:
+        """As declared, then by id, so that the order of arrival leaves no trace."""
+        named = settings.slot_of
+        return {name: self.entries[name] for name in (*named, *sorted(self.entries.keys() - named))}
+
+    def _drop(self, name: str) -> None:
+        self.dropped.append(self.entries.pop(name).index)

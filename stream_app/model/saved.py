@@ -1,0 +1,75 @@
+"""A pool's state as bytes: a version, then compressed MessagePack."""
+
+from typing import Any
+
+import cramjam
+import msgspec
+import numpy as np
+
+from stream_app.errors import StateError
+from stream_app.model.calendar import Calendar
+from stream_app.model.ledger import Ledger
+from stream_app.model.moments import Moments
+from stream_app.model.roster import Roster
+from stream_app.model.tally import Tally
+
+VERSION = 1
+
+
+class State(msgspec.Struct):
+    observations: int = 0
+    roster: Roster = msgspec.field(default_factory=Roster)
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    moments: Moments | None = None
+    """Only while the model is plain."""
+    variates: dict[str, tuple[str, ...]] = {}
+    """What the ledger's context codes stand for."""
+    left_out: list[int] = []
+    """The excluded days that `moments` lacks."""
+    control: list[str] | None = None
+    lift_since_day: int = 0
+
+
+def encode(state: State) -> bytes:
+    return bytes([VERSION]) + bytes(cramjam.zstd.compress(msgspec.msgpack.encode(state, enc_hook=_pack), level=1))
+
+
+def decode(data: bytes) -> State:
+    if data and data[0] > VERSION:
+        raise StateError(f"a pool was saved in format {data[0]}, and this release reads {VERSION}; upgrade stream-app")
+    try:
+        return msgspec.msgpack.decode(cramjam.zstd.decompress(data[1:]), type=State, dec_hook=_unpack)
+    except (cramjam.DecompressionError, msgspec.DecodeError) as error:
+        raise StateError(f"a pool's saved state is damaged: {error}") from None
+
+
+def _pack(value: Any) -> Any:
+    if isinstance(value, Moments):
+        weight, mean, sums = value.state()
+        return [weight, _bytes_of(mean), _bytes_of(sums.ravel())]
+    if isinstance(value, Calendar):
+        return [_bytes_of(each) for each in (value.days, value.counts, value.periods, value.blocks)]
+    return [_bytes_of(np.diff(value.keys, prepend=0)), *map(_bytes_of, value.values)]
+
+
+def _unpack(kind: type, packed: Any) -> Any:
+    if kind is Moments:
+        mean = _array_of(packed[1])
+        return Moments.from_state(packed[0], mean, _array_of(packed[2]).reshape(len(mean), len(mean)))
+    arrays = [_array_of(each) for each in packed]
+    if kind is Calendar:
+        return Calendar(*(each.astype(np.int64) for each in arrays))
+    return Tally(arrays[0].cumsum(dtype=np.int64), np.array(arrays[1:], float))
+
+
+def _bytes_of(array: Any) -> tuple[str, bytes]:
+    """In the narrowest type that holds it, and a byte of every number at a time, which compresses far better."""
+    if array.min(initial=0) >= 0 and (top := array.max(initial=0)) < 2**62:
+        narrow = array.astype(np.min_scalar_type(int(top)))
+        array = narrow if (narrow == array).all() else array
+    return array.dtype.str, np.ascontiguousarray(array).view(np.uint8).reshape(-1, array.itemsize).T.tobytes()
+
+
+def _array_of(packed: tuple[str, bytes]) -> Any:
+    kind = np.dtype(packed[0])
+    return np.frombuffer(packed[1], np.uint8).reshape(kind.itemsize, -1).T.ravel().view(kind)

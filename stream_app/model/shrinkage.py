@@ -1,0 +1,93 @@
+"""How far to pull each line toward no effect, chosen from the evidence."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.model.arrays import Floats
+from stream_app.model.differences import chances
+
+# The standard deviations that effects may have, in units of the scale. Lines of copy usually differ by 5 to 40%.
+USUAL_SIZE = 0.18
+_SIZES = np.geomspace(0.004, 4, 25)
+_LOG_PRIOR = -((np.log(_SIZES / USUAL_SIZE) / np.where(_SIZES < USUAL_SIZE, 0.7, 1)) ** 2) / 2
+_LOG_PRIOR -= np.log(np.exp(_LOG_PRIOR).sum())
+_VARIANCES = _SIZES**2
+_SPARSE_ODDS = 0.25
+
+
+def _sparse_priors() -> tuple[Floats, Floats]:
+    """Priors in which a share of the lines matter, and the rest do a tenth as much: their mixtures and log odds."""
+    lower, shares = 8, (0.02, 0.07, 0.25)
+    large, small = np.eye(len(_SIZES))[lower:], np.eye(len(_SIZES))[:-lower]
+    odds = np.exp(-(np.log(_SIZES[lower:] / (1.5 * USUAL_SIZE)) ** 2) / 2)
+    odds = np.tile(odds / odds.sum(), len(shares)) * _SPARSE_ODDS / len(shares)
+    return np.vstack([share * large + (1 - share) * small for share in shares]), np.log(odds)
+
+
+_MIXTURES, _MIXTURE_LOG_ODDS = _sparse_priors()
+
+
+class Posterior(NamedTuple):
+    mean: Floats
+    covariance: Floats
+    ridge: Floats
+    """The precision of each line's prior."""
+
+
+class Prior(NamedTuple):
+    variance: float
+    """The typical variance of an effect."""
+    chance: Floats
+    """Of each size, for each line."""
+
+
+def learn_prior(xx: Floats, xr: Floats) -> Prior:
+    """How large effects are. The evidence must be at full weight, or effects would seem too small for its noise."""
+    spectrum, axes = np.linalg.eigh(xx)
+    spectrum, shifts = spectrum.clip(0), xr @ axes
+    size_chance = _normalised(_LOG_PRIOR + _log_likelihoods(spectrum, shifts).sum(axis=1))
+    variance = float(np.exp(size_chance @ np.log(_VARIANCES)))
+    # What the evidence says of each line, with the others under that common prior and itself under none.
+    kept, squares = 1 / (1 + variance * spectrum), axes**2
+    left = squares @ kept
+    logs = _log_likelihoods(squares @ (kept * spectrum) / left, axes @ (kept * shifts) / left)
+    return Prior(variance, _size_by_line(logs, size_chance))
+
+
+def shrink(xx: Floats, xr: Floats, prior: Prior) -> Posterior:
+    """The weights' posterior, where `xx` and `xr` are the likelihood's precision and shift."""
+    covariance = np.linalg.inv(xx + np.eye(len(xr)) / prior.variance)
+    precision, shift = (1 / covariance.diagonal() - 1 / prior.variance).clip(0), covariance @ xr / covariance.diagonal()
+    # Each line gets the one normal prior that shrinks it as far as its mixture of sizes would.
+    doubts = _VARIANCES[:, None] / (1 + _VARIANCES[:, None] * precision)
+    doubt = (prior.chance * doubts).sum(axis=0)
+    ridge = (prior.chance * doubts / _VARIANCES[:, None]).sum(axis=0) / doubt
+    covariance = np.linalg.inv(xx + np.diag(ridge))
+    # Not knowing how far to shrink a line is more doubt about it, and about the lines that it moves with.
+    more = covariance / covariance.diagonal() * (shift * np.sqrt((prior.chance * (doubts - doubt) ** 2).sum(axis=0)))
+    return Posterior(covariance @ xr, covariance + more @ more.T, ridge)
+
+
+def _log_likelihoods(precisions: Floats, shifts: Floats) -> Floats:
+    """By size and by independent direction, against no effect."""
+    spread = 1 + _VARIANCES[:, None] * precisions
+    logs: Floats = (_VARIANCES[:, None] * shifts**2 / spread - np.log(spread)) / 2
+    return logs
+
+
+def _size_by_line(logs: Floats, size_chance: Floats) -> Floats:
+    """The chance of each size for each line: the same for all, unless a few lines stand out from the rest."""
+    logs = np.maximum(logs - logs.max(axis=0), -600)
+    likelihoods = np.exp(logs)
+    mixed = _MIXTURES @ likelihoods
+    common = np.logaddexp.reduce(_LOG_PRIOR + logs.sum(axis=1))
+    sparse = chances(_MIXTURE_LOG_ODDS + np.log(mixed).sum(axis=1) - common)
+    chance: Floats = likelihoods * (_MIXTURES.T @ (sparse[:, None] / mixed))
+    return chance + max(1 - sparse.sum(), 0) * size_chance[:, None]
+
+
+def _normalised(logs: Floats) -> Floats:
+    odds = np.exp(logs - logs.max())
+    probabilities: Floats = odds / odds.sum()
+    return probabilities
