@@ -4,12 +4,15 @@ import asyncio
 import json
 import threading
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from http.client import HTTPConnection
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from stream_app.runners.local.folder import Folder
+from stream_app.runners.local.service import LocalService
 from stream_app.settings.http import HttpSettings
+from stream_app.settings.load import load_settings
 from stream_app.settings.section import read_section
 from stream_app.web.server import http_server
 
@@ -44,6 +47,24 @@ def in_thread(manager):
 def serving(service, **http):
     """A context manager that yields the URL."""
     return in_thread(http_server(service, read_section(HttpSettings, {"bind": "127.0.0.1:0", **http}, "http")))
+
+
+@asynccontextmanager
+async def _served(folder, settings):
+    service = LocalService(folder, settings)
+    async with http_server(service, settings.http, "serve") as url:
+        running = asyncio.create_task(service.run())
+        yield url, service
+    service.stop()
+    await running
+
+
+@contextmanager
+def serving_folder(path, config=None, **http):
+    """The real service of `serve`, in this process. Yields its URL and itself."""
+    settings = load_settings({**(config or {}), "http": {"bind": "127.0.0.1:0", **http}})
+    with Folder(path, create=True) as folder, in_thread(_served(folder, settings)) as running:
+        yield running
 
 
 class Answer(NamedTuple):

@@ -96,13 +96,11 @@ class Folder:
             database.execute("INSERT INTO log VALUES (?, ?)", (position, entry))
             if rejected:
                 database.executemany("INSERT INTO rejected VALUES (NULL, ?, ?, ?, ?, ?, ?)", rejected)
-                database.execute(
-                    "DELETE FROM rejected WHERE number <= (SELECT max(number) FROM rejected) - ?", (REJECTED_KEPT,)
-                )
+                self._erase_rejected("number <= (SELECT max(number) FROM rejected) - ?", REJECTED_KEPT)
 
-    def log(self) -> Iterator[tuple[int, bytes]]:
+    def log(self) -> list[tuple[int, bytes]]:
         with explained(self.path):
-            yield from self.database.execute("SELECT position, entry FROM log ORDER BY position")
+            return self.database.execute("SELECT position, entry FROM log ORDER BY position").fetchall()
 
     def stored(self, shard: str) -> dict[str, bytes]:
         with explained(self.path):
@@ -122,7 +120,7 @@ class Folder:
     def tidy(self, now: int) -> None:
         """Forgets old rejected records, and gives unused space back to the disk."""
         with self.transaction() as database:
-            database.execute("DELETE FROM rejected WHERE time < ?", (now - REJECTED_FOR,))
+            self._erase_rejected("time < ?", now - REJECTED_FOR)
         with explained(self.path):
             if _pragma(database, "freelist_count") > _SPARE_PAGES + _pragma(database, "page_count") // 8:
                 database.executescript("PRAGMA incremental_vacuum")
@@ -138,6 +136,12 @@ class Folder:
         with explained(self.path), self.database:
             self.database.execute("BEGIN IMMEDIATE")
             yield self.database
+
+    def _erase_rejected(self, condition: str, bound: int) -> None:
+        """They hold people's ids, so they are overwritten. To do that to the log as well would double the writing."""
+        self.database.execute("PRAGMA secure_delete = ON")
+        self.database.execute(f"DELETE FROM rejected WHERE {condition}", (bound,))
+        self.database.execute("PRAGMA secure_delete = FAST")
 
     def _note(self, name: str, value: bytes) -> None:
         self.database.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))

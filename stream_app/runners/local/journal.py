@@ -17,10 +17,12 @@ from stream_app.settings.events import FormatName
 from stream_app.settings.rules import Rules
 from stream_app.stages import wire
 from stream_app.stages.generations import next_generation
-from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake, Rejections
+from stream_app.stages.intake import Batch, Intake, Rejections
 from stream_app.stages.messages import Events, Generation, StageName, Tick
 from stream_app.times import now_ms
 
+# Parsing holds the interpreter's lock for a whole slice, and a draw may have to wait for several.
+_SLICE_EVENTS = 1_024
 _DETAIL_CHARACTERS = 300
 
 
@@ -81,8 +83,8 @@ class Journal:
     def _decoded(self, posts: Sequence[Posted]) -> Iterator[list[Event]]:
         for format, run in groupby(posts, lambda post: post.format):
             records = [record for post in run for record in post.records]
-            for start in range(0, len(records), SLICE_EVENTS):
-                yield self._intake.decode(records[start : start + SLICE_EVENTS], format)
+            for start in range(0, len(records), _SLICE_EVENTS):
+                yield self._intake.decode(records[start : start + _SLICE_EVENTS], format)
 
     def _adopt(self, generation: Generation) -> None:
         self.generation, self._intake = generation, Intake(generation, 1)

@@ -1,0 +1,108 @@
+"""Real processes, killed and starved."""
+
+import random
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPException
+from itertools import count
+
+import psutil
+import pytest
+
+from stream_app.runners.local import service as service_module
+from stream_app.runners.local.state import State
+from tests.runners.local.process import Server, eventually, stream_app
+from tests.runners.local.stories import history, settings
+from tests.web.serving import call, serving_folder
+
+ALWAYS_SAVING = '[kafka]\ncheckpoint_every = "0.1s"\nshards = 3\n'
+DRAW = "/pools/landing/draw?visitor=v1"
+
+
+def pages(line, size):
+    """Each opens a window of its own, and would open another if it came again after that had closed."""
+    page = {"type": "impression", "time": "2025-01-01", "pool": f"pool-{line // 500}", "lines": [str(line)]}
+    return [page | {"visitor": f"{line}-{number}"} for number in range(size)]
+
+
+def shown(server):
+    eventually(lambda: (account := server.get("/account"))["read"] == account["used"] == server.observations())
+    weights = (each for each in server.snapshots() if each["kind"] == "weights")
+    return {int(line["id"]): line["shown"] for each in weights for line in each["lines"] if line["shown"]}
+
+
+@pytest.mark.parametrize("kills", [4, pytest.param(100, marks=[pytest.mark.soak, pytest.mark.timeout(1_800)])])
+def test_kill_9_loses_no_acknowledged_event_and_counts_none_twice(tmp_path, kills):
+    rng, numbers, sent, acknowledged = random.Random(kills), count(), {}, set()
+    config = f'{ALWAYS_SAVING}[defaults]\ngrace = "0s"\npublish_every = "0.1s"\nmodel = "plain"'
+
+    def keep_posting(url, size):
+        for number in numbers:
+            sent[number] = size
+            try:
+                assert call(f"{url}/events", pages(number, size)).json["accepted"] == size
+            except (OSError, HTTPException):
+                return
+            acknowledged.add(number)
+            time.sleep(0.01)
+
+    for _ in range(kills):
+        with ThreadPoolExecutor(4) as threads, Server(tmp_path, config) as server:
+            posting = [threads.submit(keep_posting, server.url, size) for size in (1, 2, 50, 2_000)]
+            time.sleep(rng.uniform(0.05, 1.3))
+        for each in posting:
+            each.result()
+    with Server(tmp_path) as server:
+        counted = shown(server)
+    assert acknowledged and acknowledged <= counted.keys()
+    assert counted == {number: sent[number] for number in counted}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
+def test_a_disk_that_takes_no_more_gives_503_and_no_damage(tmp_path):
+    statuses = {}
+    with Server(tmp_path, settings("0s", ALWAYS_SAVING)) as server:
+        process = psutil.Process(server.process.pid)
+        process.rlimit(psutil.RLIMIT_FSIZE, (400_000, psutil.RLIM_INFINITY))
+        while Counter(statuses.values())[503] < 3:
+            statuses[number] = (answer := call(f"{server.url}/events", pages(number := len(statuses), 3_000))).status
+        assert answer.headers["Retry-After"] and set(statuses.values()) == {200, 503}
+        assert "cannot use the folder" in server.log
+        assert server.get("/health/live") and server.get(DRAW)["lines"]
+
+        process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
+        eventually(lambda: call(f"{server.url}/health/ready").status == 200)
+        statuses[400] = call(f"{server.url}/events", pages(400, 3_000)).status
+        assert statuses[400] == 200
+    with Server(tmp_path) as server:
+        assert shown(server) == {number: 3_000 for number, status in statuses.items() if status == 200}
+
+
+def test_a_second_process_and_an_open_address_are_refused(tmp_path):
+    with serving_folder(tmp_path / "data") as (url, _):
+        second = stream_app("serve", "--data", tmp_path / "data", STREAM_APP_HTTP_BIND="127.0.0.1:0")
+        assert second.returncode == 1 and "in use by another" in second.stderr and "Traceback" not in second.stderr
+        exposed = stream_app("serve", "--data", tmp_path / "data", STREAM_APP_HTTP_BIND="0.0.0.0:0")
+        assert exposed.returncode == 1 and "http.write_key" in exposed.stderr
+        assert call(f"{url}/health/ready").status == 200
+
+
+def test_slow_stages_hold_up_no_draw_and_no_post_until_too_much_waits(tmp_path, monkeypatch):
+    config = {"pools": {"landing": {"slots": {"all": {"lines": ["h1"]}}}}}
+    go_on, apply, events = threading.Event(), State.apply, history(0, 500)
+    with serving_folder(tmp_path, config) as (url, service):
+        monkeypatch.setattr(service_module, "_UNAPPLIED_BYTES", 10_000)
+        monkeypatch.setattr(State, "apply", lambda *arguments: (go_on.wait(), apply(*arguments)))
+        try:
+            assert call(f"{url}/events", events).status == 200
+            assert call(f"{url}/events", events).status == 503
+            assert call(url + DRAW).json["lines"] == ["h1"]
+            assert "faster than" in call(f"{url}/health/ready").json["reason"]
+            assert service.health().backlog == {"join": len(events)}
+        finally:
+            go_on.set()
+        eventually(lambda: service.board.account()["read"] == len(events))
+        assert call(f"{url}/events", events).status == 200

@@ -1,0 +1,167 @@
+"""The log and the checkpoints, with no server and on a clock that the test moves."""
+
+import json
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from stream_app import Pipeline
+from stream_app.errors import InputError, StateError
+from stream_app.runners.local import folder as folder_module
+from stream_app.runners.local.backup import back_up
+from stream_app.runners.local.clock import Clock
+from stream_app.runners.local.folder import DATABASE, DiskError, Folder, FolderInUse, rejected_records
+from stream_app.runners.local.journal import Journal, Posted
+from stream_app.runners.local.state import State
+from stream_app.settings.load import load_settings
+from stream_app.times import DAY, HOUR, now_ms
+from tests.runners.local.stories import assert_alike, history
+
+
+class Run:
+    """What the service does, a step at a time."""
+
+    def __init__(self, path, time=None, shards=3):
+        self.time = time or now_ms()
+        self.folder = Folder(path, create=True)
+        self.state = State(self.folder, shards)
+        self.journal = Journal(self.folder, self.state, load_settings().rules)
+        self.clock = Clock(0, 0, lambda: self.time, lambda: self.time)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.folder.__exit__()
+
+    def post(self, events):
+        return self.journal.accept([Posted([json.dumps(event).encode() for event in events], "native")], self.clock)
+
+    def tick(self, after=0):
+        self.time += after
+        self.journal.tick(self.clock)
+        self.state.apply(self.journal.take())
+
+    def checkpoint(self):
+        self.state.apply(self.journal.take())
+        self.folder.checkpoint(*self.state.checkpoint())
+        self.state.saved()
+        self.folder.tidy(self.time)
+
+    def limit_pages(self, pages):
+        """SQLite then fails as it does on a full disk. It takes no limit below the present size."""
+        self.folder.database.execute(f"PRAGMA max_page_count = {pages}")
+
+
+def size_of(path):
+    return sum(file.stat().st_size for file in path.iterdir())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_crashes_and_a_full_disk_change_no_result(tmp_path, seed):
+    rng, events = random.Random(seed), history(seed, 1_500)
+    waiting, refusals, run = list(events), 0, Run(tmp_path)
+    while waiting:
+        step = rng.choices(["post", "tick", "checkpoint", "fill", "free", "crash"], [6, 2, 3, 2, 2, 1])[0]
+        try:
+            if step == "post":
+                run.post(waiting[: (count := rng.choice([1, 30, 200]))])
+                del waiting[:count]
+            elif step in ("fill", "free"):
+                run.limit_pages(1 if step == "fill" else 1 << 30)
+            elif step == "crash":
+                run.__exit__()
+                run = Run(tmp_path, run.time, shards=rng.randint(1, 9))
+            else:
+                getattr(run, step)()
+        except DiskError:
+            refusals += 1
+    with run:
+        run.limit_pages(1 << 30)
+        run.checkpoint()
+    with Run(tmp_path, run.time) as run:
+        run.tick(2 * DAY)
+    expected = Pipeline()
+    expected.feed(events)
+    expected.advance(run.time)
+    assert refusals and run.state.mark.shards == 3
+    assert run.state.stages.account()["entries"] == expected.account()["entries"]
+    assert_alike(run.state.stages.snapshots(), expected.stages.snapshots())
+
+
+def test_the_size_follows_the_open_windows_and_not_the_history(tmp_path):
+    page = {"type": "impression", "time": "2025-01-01", "pool": "landing", "lines": ["h1"]}
+    sizes = []
+    with Run(tmp_path) as run:
+        for day in range(3):
+            run.post(page | {"visitor": f"{day}-{number}"} for number in range(40_000))
+            run.checkpoint()
+            sizes.append(size_of(tmp_path))
+            run.tick(2 * HOUR)
+            run.checkpoint()
+            assert size_of(tmp_path) < sizes[0] / 3
+        assert run.state.weights()["landing"]["observations"] == 120_000
+    assert max(sizes) < 1.2 * sizes[0]
+
+
+def test_ids_are_stored_only_in_rejected_records_which_are_bounded_and_expire(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder_module, "REJECTED_KEPT", 5)
+    link = {"type": "link", "time": "2025-01-01", "visitor": "good-visitor", "user": "good-user"}
+    with Run(tmp_path) as run:
+        run.post([link, *({"visitor": f"bad-visitor-{number}", "padding": "x" * 9_000} for number in range(8))])
+        stored = b"".join(file.read_bytes() for file in tmp_path.glob(f"{DATABASE}*"))
+        assert b"good-" not in stored and b"bad-visitor-7" in stored
+        kept = rejected_records(tmp_path, 0, 100)
+        assert [(each.reason, len(each.record)) for each in kept] == [("no type", 2_048)] * 5
+        run.tick(7 * DAY + 1)
+        run.checkpoint()
+    assert b"bad-visitor" not in (tmp_path / DATABASE).read_bytes()
+
+
+def test_a_backup_is_a_folder_and_overwrites_none(tmp_path):
+    with Run(tmp_path / "live") as run:
+        run.post(events := history(0, 100))
+        back_up(tmp_path / "live", tmp_path / "copy")
+        run.post(events)
+        for taken in ("live", "copy"):
+            with pytest.raises(InputError, match="already holds"):
+                back_up(tmp_path / "live", tmp_path / taken)
+    with Run(tmp_path / "copy") as restored:
+        assert restored.state.stages.account()["read"] == len(events)
+        assert restored.folder.database.execute("PRAGMA auto_vacuum").fetchone() == (2,)
+
+
+def test_a_folder_has_one_holder_and_is_private(tmp_path):
+    with Folder(tmp_path / "data", create=True), pytest.raises(FolderInUse):
+        Folder(tmp_path / "data")
+    with Folder(tmp_path / "data"):
+        assert (tmp_path / "data").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        ("PRAGMA user_version = 2", "newer release"),
+        ("PRAGMA application_id = 1", "not written by stream-app"),
+        ("DELETE FROM log WHERE position = (SELECT min(position) FROM log)", "lacks entry"),
+        ("DELETE FROM checkpoints WHERE shard = 'join-1'", "join-1 is missing"),
+        ("UPDATE checkpoints SET value = zeroblob(9) WHERE key LIKE '%impressions%'", "damaged"),
+        ("DELETE FROM facts", "restore a backup"),
+        (None, "damaged"),
+    ],
+)
+def test_a_folder_that_would_give_wrong_results_is_refused(tmp_path, harm, message):
+    with Run(tmp_path) as run:
+        run.post(history(0, 50))
+        run.checkpoint()
+        run.tick()
+        run.tick()
+    if harm:
+        with closing(sqlite3.connect(tmp_path / DATABASE, isolation_level=None)) as database:
+            database.execute(harm)
+    else:
+        (tmp_path / DATABASE).write_bytes(b"something else" * 1_000)
+    with pytest.raises(StateError, match=message), Folder(tmp_path, create=True) as folder:
+        State(folder, 3)
