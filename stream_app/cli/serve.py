@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from stream_app.cli.folder_option import data_option
+from stream_app.cli.loop import new_loop
 from stream_app.cli.options import config_option
 from stream_app.errors import StreamAppError
 from stream_app.logs import log_options, start_logging
@@ -49,7 +50,7 @@ def command(config: Path | None, data: Path, log_format: str, log_level: str) ->
     require_outcomes([source.format for source in settings.rules.sources], settings.rules)
     start_logging(log_format, log_level)
     try:
-        with Folder(data, create=True) as folder, asyncio.Runner(loop_factory=_new_loop) as runner:
+        with Folder(data, create=True) as folder, asyncio.Runner(loop_factory=new_loop) as runner:
             runner.run(_serve(LocalService(folder, settings), settings.http, data))
     except StreamAppError as error:
         log.error("%s", error)
@@ -71,11 +72,3 @@ async def _serve(service: "LocalService", http: HttpSettings, data: Path) -> Non
     service.stop()
     await running
     log.info("Stopped")
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()

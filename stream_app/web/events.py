@@ -18,8 +18,10 @@ from stream_app.web.service import Service
 
 _FORMATS = get_args(FormatName)
 _GZIP = b"\x1f\x8b"
-_BYTES_IN_HAND = 64 << 20
-_SPLIT_ON_THE_LOOP_BYTES = 64 << 10
+_SMALL_BYTES = 32 << 10
+# Small requests have room of their own, so that bulk loads cannot shut a site's visitors out.
+_BYTES_IN_HAND, _BYTES_IN_HAND_FOR_SMALL = 64 << 20, 96 << 20
+_BYTES_PER_RECORD = 200
 _BODY_SECONDS = 60
 _REJECTIONS_LISTED = 1_000
 _DETAIL_CHARACTERS = 300
@@ -45,6 +47,7 @@ class _Door:
         format = _format_of(request)
         try:
             records = await self._records(request, format)
+            self._hold(request, _BYTES_PER_RECORD * len(records))
             rejections = await self._service.accept(records, format) if records else []
         except InputError:
             raise
@@ -67,7 +70,7 @@ class _Door:
             raise Refusal(415, "send the body as it is, or with gzip", {"Accept-Encoding": "gzip"})
         body = await self._body(request)
         # Some senders zip without saying so, and some proxies unzip and leave the header.
-        if len(body) <= _SPLIT_ON_THE_LOOP_BYTES and not body.startswith(_GZIP):
+        if len(body) <= _SMALL_BYTES and not body.startswith(_GZIP):
             return _split(body, format)
         async with self._splitting:
             if body.startswith(_GZIP):
@@ -95,10 +98,11 @@ class _Door:
         return b"".join(chunks)
 
     def _hold(self, request: web.Request, size: int) -> None:
-        if self._total + size > _BYTES_IN_HAND:
+        held = self._in_hand.get(id(request), 0) + size
+        if self._total + size > (_BYTES_IN_HAND_FOR_SMALL if held <= _SMALL_BYTES else _BYTES_IN_HAND):
             raise Refusal(503, "too many events are arriving at once; send these again", _RETRY)
         self._total += size
-        self._in_hand[id(request)] = self._in_hand.get(id(request), 0) + size
+        self._in_hand[id(request)] = held
 
 
 def _format_of(request: web.Request) -> FormatName:

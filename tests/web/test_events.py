@@ -131,7 +131,7 @@ def test_bodies_that_wait_are_bounded(tmp_path):
     go_on, body = threading.Event(), b"1" * limits.BODY_BYTES
 
     async def accept(records, format):
-        while not go_on.is_set():
+        while records == [body] and not go_on.is_set():
             await asyncio.sleep(0.01)
         return []
 
@@ -140,6 +140,7 @@ def test_bodies_that_wait_are_bounded(tmp_path):
         posts = [threads.submit(call, f"{url}/events", body) for _ in range(8)]
         try:
             refused = eventually(lambda: [post.result() for post in posts if post.done()])[0]
+            assert call(f"{url}/events", EVENT).status == 200
         finally:
             go_on.set()
         assert refused.status == 503 and refused.headers["Retry-After"]

@@ -20,4 +20,15 @@ def back_up(path: Path, destination: Path) -> int:
             database.execute("VACUUM INTO ?", (str(copy.absolute()),))
             with copy.open("rb+") as file:
                 os.fsync(file.fileno())
-            return copy.rename(destination / DATABASE).stat().st_size
+            size = copy.rename(destination / DATABASE).stat().st_size
+        _sync_names(destination)
+    return size
+
+
+def _sync_names(folder: Path) -> None:
+    if os.name == "posix":
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)

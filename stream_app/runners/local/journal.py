@@ -31,6 +31,10 @@ class Posted(NamedTuple):
     format: FormatName
 
 
+class Unreadable(Exception):
+    """Intake failed, which no record should make it do. Nothing of these posts was kept."""
+
+
 class Journal:
     """Its methods run on one thread. What it has made durable waits in `unapplied` for the thread of the stages."""
 
@@ -60,17 +64,16 @@ class Journal:
 
     def accept(self, posts: Sequence[Posted], clock: Clock) -> list[Rejections]:
         """One commit for them all, since both intake and the disk cost far more by the call than by the record."""
-        now, trusted = clock.now(), clock.trusted()
-        rejections: Rejections = []
-        first = self.offset
-        for events in self._decoded(posts):
-            batch = Batch(SOURCE, np.arange(self.offset, self.offset + len(events)), now)
-            rejections += [(self.offset - first + at, verdict) for at, verdict in self._intake.accept(events, batch)]
-            self.offset += len(events)
-        rows = [
-            (cast(StageName, stage), msgspec.structs.replace(cast(Events, envelope.message), time=trusted))
-            for stage, _, envelope in self._intake.flush()
-        ]
+        trusted = clock.trusted()
+        try:
+            rejections = self._read(posts, clock.now())
+            rows = [
+                (cast(StageName, stage), msgspec.structs.replace(cast(Events, envelope.message), time=trusted))
+                for stage, _, envelope in self._intake.flush()
+            ]
+        except Exception as error:
+            self._adopt(self.generation)
+            raise Unreadable from error
         answers = _by_post(rejections, posts)
         rejected = list(islice(_rejected(posts, answers, trusted), REJECTED_KEPT)) if rejections else []
         try:
@@ -79,6 +82,15 @@ class Journal:
             clock.pause()
             raise
         return answers
+
+    def _read(self, posts: Sequence[Posted], now: int) -> Rejections:
+        rejections: Rejections = []
+        first = self.offset
+        for events in self._decoded(posts):
+            batch = Batch(SOURCE, np.arange(self.offset, self.offset + len(events)), now)
+            rejections += [(self.offset - first + at, verdict) for at, verdict in self._intake.accept(events, batch)]
+            self.offset += len(events)
+        return rejections
 
     def _decoded(self, posts: Sequence[Posted]) -> Iterator[list[Event]]:
         for format, run in groupby(posts, lambda post: post.format):

@@ -13,7 +13,7 @@ from stream_app.errors import StreamAppError
 from stream_app.runners.local import resets
 from stream_app.runners.local.clock import Clock, steady_ms
 from stream_app.runners.local.folder import DiskError, Folder
-from stream_app.runners.local.journal import Journal, Posted
+from stream_app.runners.local.journal import Journal, Posted, Unreadable
 from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings
@@ -127,16 +127,23 @@ class LocalService:
             self._posted.clear()
             if not (posts := [post for post, _ in self._posts]):
                 continue
-            answers = await self._write("log", self._journal.accept, posts, self._clock)
-            for at, (_, answer) in enumerate(self._posts[: len(posts)]):
+            for result, (_, answer) in zip(await self._commit(posts), self._posts, strict=False):
                 if answer.cancelled():
                     continue
-                if answers is None:
-                    answer.set_exception(DiskError(self._faults["log"]))
+                if isinstance(result, Exception):
+                    answer.set_exception(result)
                 else:
-                    answer.set_result(answers[at])
+                    answer.set_result(result)
             del self._posts[: len(posts)]
             self._logged.set()
+
+    async def _commit(self, posts: list[Posted]) -> Sequence[Rejections | Exception]:
+        try:
+            answers = await self._write("log", self._journal.accept, posts, self._clock)
+        except Unreadable as error:
+            # Anyone may post, so one post must be able to fail neither the service nor the others in its commit.
+            return [error] if len(posts) == 1 else [(await self._commit([post]))[0] for post in posts]
+        return answers or [DiskError(self._faults["log"]) for _ in posts]
 
     async def _keep_applying(self) -> None:
         while not self._stopping:

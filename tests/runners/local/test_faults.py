@@ -14,6 +14,7 @@ import pytest
 
 from stream_app.runners.local import service as service_module
 from stream_app.runners.local.state import State
+from stream_app.stages.intake import Intake
 from tests.runners.local.process import Server, eventually, stream_app
 from tests.runners.local.stories import history, settings
 from tests.web.serving import call, serving_folder
@@ -106,3 +107,21 @@ def test_slow_stages_hold_up_no_draw_and_no_post_until_too_much_waits(tmp_path, 
             go_on.set()
         eventually(lambda: service.board.account()["read"] == len(events))
         assert call(f"{url}/events", events).status == 200
+
+
+def test_a_post_that_breaks_intake_fails_alone(tmp_path, monkeypatch):
+    accept = Intake.accept
+
+    def faulty(intake, events, batch):
+        rejections = accept(intake, events, batch)
+        if any(event.lines == ["7"] for event in events):
+            raise ZeroDivisionError
+        return rejections
+
+    monkeypatch.setattr(Intake, "accept", faulty)
+    with serving_folder(tmp_path) as (url, service), ThreadPoolExecutor(16) as threads:
+        statuses = list(threads.map(lambda line: call(f"{url}/events", pages(line, 10)).status, range(32)))
+        assert statuses == [500 if line == 7 else 200 for line in range(32)]
+        call(f"{url}/events", b"1")
+        eventually(lambda: service.board.account()["rejected"])
+        assert service.board.account()["read"] == 311
