@@ -8,7 +8,6 @@ x-keys: &keys
 x-stream-app: &stream-app
   build: { context: ., dockerfile: deploy/Dockerfile }
   environment: *keys
-  volumes: ["./deploy/compose/stream-app.toml:/etc/stream-app/stream-app.toml:ro"]
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -19,6 +18,7 @@ x-stream-app: &stream-app
 x-worker: &worker
   <<: *stream-app
   command: [run, --config, /etc/stream-app/stream-app.toml]
+  volumes: ["./deploy/compose/stream-app.toml:/etc/stream-app/stream-app.toml:ro"]
   depends_on:
     topics: { condition: service_completed_successfully }
   stop_grace_period: 60s
@@ -69,7 +69,7 @@ services:
 
   traffic:
     <<: *stream-app
-    command: [demo, --url, "http://worker-1:6066", --config, /etc/stream-app/stream-app.toml]
+    command: [demo, --url, "http://worker-1:6066"]
     depends_on:
       worker-1: { condition: service_healthy }
 

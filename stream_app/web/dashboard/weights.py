@@ -19,6 +19,7 @@ class Line(msgspec.Struct):
 
 
 class Lift(msgspec.Struct):
+    baseline: str = "uniform"
     holdout_observations: int = 0
     difference: float = 0.0
     interval: tuple[float, float] | None = None
@@ -46,6 +47,9 @@ class Weights(msgspec.Struct):
     lift: Lift = msgspec.field(default_factory=Lift)
     holdout: Holdout = msgspec.field(default_factory=Holdout)
     history: History = msgspec.field(default_factory=History)
+    excluded: list[date] = []
+    too_old_to_exclude: list[date] = []
+    outliers: int = 0
 
     def slots(self) -> dict[str | None, list[Line]]:
         """Each best first, with its retired lines last."""

@@ -1,0 +1,62 @@
+"""`demo` with its dashboard: the simulation is slowed so that one can watch it learn, and its result stays on show."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import click
+
+from stream_app.cli.demo_output import print_result
+from stream_app.settings.events import FormatName
+from stream_app.settings.http import HttpSettings
+from stream_app.settings.rules import Rules
+from stream_app.simulation.loop import Round, Simulation
+from stream_app.stages.intake import Rejections
+from stream_app.stages.messages import Report
+from stream_app.web.board import Board
+from stream_app.web.replies import Refusal
+from stream_app.web.server import http_server
+from stream_app.web.service import Health
+
+_SECONDS_A_DAY, _LONGEST_SECONDS = 0.5, 30
+
+
+class _Exhibit:
+    """The simulation, as a service that can only be looked at."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self.rules, self.board, self._now = Rules(simulation.settings), Board(), 0
+
+    def show(self, now: int, reports: list[Report]) -> None:
+        self._now = now
+        for report in reports:
+            self.board.post(report)
+
+    def health(self) -> Health:
+        return Health(now=self._now, clock=self._now)
+
+    async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
+        raise Refusal(403, "the demo has visitors of its own; `stream-app serve` takes events")
+
+
+async def exhibit(simulation: Simulation, days: int, http: HttpSettings) -> None:
+    """Runs until it is cancelled."""
+    service, rounds = _Exhibit(simulation), []
+    coming = _with_reports(simulation, days)
+    async with http_server(service, http, "demo") as url:
+        click.echo(f"Watch it learn at {click.style(url, bold=True)}", err=True)
+        start, pace = time.monotonic(), min(_SECONDS_A_DAY, _LONGEST_SECONDS / days)
+        while step := await asyncio.to_thread(next, coming, None):
+            today, reports = step
+            service.show(today.time, reports)
+            rounds.append(today)
+            await asyncio.sleep(start + today.day * pace - time.monotonic())
+        print_result(rounds)
+        click.echo(f"The dashboard stays at {url} until you press Ctrl-C.", err=True)
+        await asyncio.Future()
+
+
+def _with_reports(simulation: Simulation, days: int) -> Iterator[tuple[Round, list[Report]]]:
+    for today in islice(simulation.rounds(), days):
+        yield today, list(simulation.pipeline.stages.reports(today.time))
