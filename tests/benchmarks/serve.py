@@ -74,6 +74,9 @@ def main():
     parser.add_argument("parts", nargs="*", default=["single", "batched", "idle"], help="single, batched or idle")
     parser.add_argument("--visitors", type=int, default=1_000_000)
     parser.add_argument("--connections", type=int, default=32, help="for single events")
+    parser.add_argument("--batch", type=int, default=1_000, help="events in a batched request")
+    parser.add_argument("--pools", type=int, default=20)
+    parser.add_argument("--grace", default="2s", help="with 1h, every window stays open")
     parser.add_argument("--idle-seconds", type=int, default=30)
     parser.add_argument("--folder", help="on the disk to measure")
     options = parser.parse_args()
@@ -81,15 +84,15 @@ def main():
     os.sched_setaffinity(0, others or [core])
     for part in options.parts:
         visitors = options.visitors if part == "batched" else options.visitors // 20
-        records = [orjson.dumps(event) for _, event in Load(visitors).events()]
-        for grace in ("1h", "1s") if part == "idle" else ("2s",):
+        records = [orjson.dumps(event) for _, event in Load(visitors, pools=options.pools).events()]
+        for grace in ("1h", "1s") if part == "idle" else (options.grace,):
             with TemporaryDirectory(dir=options.folder) as home, start(home, core, grace) as server:
                 if part == "idle":
                     server.post(b"\n".join(records[:30_000]))
                     time.sleep(10)
                     idle(server, f"grace {grace}", options.idle_seconds)
                 else:
-                    measure(server, records, *((1, options.connections) if part == "single" else (1_000, 4)))
+                    measure(server, records, *((1, options.connections) if part == "single" else (options.batch, 4)))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,14 @@
 """`replay`, `serve`, `run`, and a move from `serve` to `run` halfway, with the default model."""
 
+import asyncio
 import json
+from unittest.mock import Mock
 
 import pytest
 
+from stream_app.runners.local.folder import DiskError, Folder
+from stream_app.runners.local.move import move_to_kafka
+from stream_app.settings.load import load_settings
 from tests.kafka.broker import unique
 from tests.runners.local.process import Server, eventually, stream_app
 from tests.runners.local.stories import CLOSED_BY, assert_alike, history, json_lines, settings
@@ -66,7 +71,7 @@ def test_run_learns_the_same_from_posted_events(tmp_path, broker, replayed):
         assert server.get("/pools/landing/draw?visitor=v1")["lines"]
 
 
-def test_a_move_keeps_open_windows_links_and_what_was_learned(tmp_path, broker, replayed):
+def test_a_move_keeps_open_windows_links_and_what_was_learned(tmp_path, broker, replayed, monkeypatch):
     shards = "[kafka]\nshards = 3"
     with Server(tmp_path, settings("0s", shards)) as server:
         server.post(FIRST)
@@ -83,6 +88,10 @@ def test_a_move_keeps_open_windows_links_and_what_was_learned(tmp_path, broker, 
     server.config.write_text(settings("0s", tables.replace("shards = 3", "shards = 4")))
     assert "set kafka.shards = 3" in refusal("move")
     server.config.write_text(settings("0s", tables))
+    with monkeypatch.context() as patch, pytest.raises(DiskError):
+        patch.setattr(Folder, "note", Mock(side_effect=DiskError))
+        asyncio.run(move_to_kafka(server.data, load_settings(server.config)))
+    assert "`stream-app move` did not finish" in refusal("run")
     assert (moved := stream_app("move", *config, cwd=tmp_path)).returncode == 0, moved.stderr
     assert "already holds state" in refusal("move")
     assert "was moved to Kafka" in refusal("serve")
