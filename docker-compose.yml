@@ -91,7 +91,7 @@ services:
       - ./deploy/monitoring/grafana.json:/etc/grafana/dashboards/stream-app.json:ro
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
-      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_AUTH_BASIC_ENABLED: "false"
       GF_AUTH_DISABLE_LOGIN_FORM: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/stream-app.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"

@@ -7,13 +7,14 @@ from urllib.parse import urlencode
 
 import pytest
 import yaml
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from stream_app.settings.load import load_settings
 from stream_app.simulation.visitors import POOL, settings
-from tests.deploy.containers import container, process, replaced, until
+from tests.deploy.containers import PATIENCE_SECONDS, container, process, replaced, until
 from tests.deploy.files import ROOT, alerts, compose, grafana, grafana_queries, output_of
-from tests.deploy.tools import tool
-from tests.kafka.broker import VERSION, free_ports, unique
+from tests.deploy.tools import missing, tool
+from tests.kafka.broker import VERSION, NoBroker, _jars, free_ports
 from tests.web.serving import call
 
 WORKERS = ("worker-1", "worker-2")
@@ -67,23 +68,38 @@ def test_grafana_is_given_its_dashboard_and_prometheus(project):
 
 
 class Trial:
-    """The Compose project as processes. Only addresses, topics' names and durations differ."""
+    """The Compose project as processes. Only addresses, paths and durations differ."""
 
-    def __init__(self, project, broker, folder, stack):
+    def __init__(self, project, folder, stack):
         self.project, self.services, self._folder, self._stack = project, project["services"], folder, stack
-        names = (*WORKERS, "prometheus")
-        self.addresses = {name: f"127.0.0.1:{port}" for name, port in zip(names, free_ports(3), strict=True)}
+        names = (*WORKERS, "prometheus", "9092", "19092", "19093")
+        self.addresses = {name: f"127.0.0.1:{port}" for name, port in zip(names, free_ports(len(names)), strict=True)}
         self.read_key = self.services["worker-1"]["environment"]["STREAM_APP_HTTP_READ_KEY"]
-        self._changes = {f"{name}:6066": self.addresses[name] for name in WORKERS}
         ((target, path),) = mounts(self.services["worker-1"]).items()
-        self._changes[target] = folder / path.name
-        prefix = unique("trial")
-        text = replaced(path.read_text(), {'"kafka:19092"': f'"{broker.bootstrap}"\nprefix = "{prefix}"'})
-        text = re.sub(r'^(window|grace|publish_every) = "\d+s"', r'\1 = "2s"', text, flags=re.M)
-        for source in load_settings(path).rules.sources:
-            broker.create_topic(f"{prefix}-{source.topic}", 2)
-            text += f'\n[[sources]]\ntopic = "{prefix}-{source.topic}"\ntype = "{source.type}"\n'
-        self._changes[target].write_text(text)
+        self._changes = {f"{name}:6066": self.addresses[name] for name in WORKERS} | {target: folder / path.name}
+        text = re.sub(r'^(window|grace|publish_every) = "\d+s"', r'\1 = "2s"', path.read_text(), flags=re.M)
+        self._changes[target].write_text(self._with_our_broker(text))
+
+    def start_kafka(self):
+        """The image turns each KAFKA_SOME_KEY into the setting some.key."""
+        variables = self.services["kafka"]["environment"] | {"KAFKA_LOG_DIRS": self._folder / "kafka"}
+        lines = (f"{name[len('KAFKA_') :].lower().replace('_', '.')}={value}\n" for name, value in variables.items())
+        properties = self._folder / "kafka.properties"
+        properties.write_text(self._with_our_broker("".join(lines)))
+        try:
+            java = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{_jars()}/*"]
+        except NoBroker:
+            missing("Java with Maven")
+        output_of(*java, "kafka.tools.StorageTool", "format", "-t", "c3RyZWFtLWFwcC10cmlhbA", "-c", properties)
+        self._stack.enter_context(process([*java, "kafka.Kafka", properties], self._folder / "kafka.log"))
+        options = {"bootstrap.servers": self.addresses["9092"], "log_level": 0, "reconnect.backoff.max.ms": 200}
+        admin, script = AdminClient(options), self.services["topics"]["command"][0]
+        topics = [NewTopic(name, 2) for name in re.search(r" in (.*);", script)[1].split()]
+        for created in admin.create_topics(topics, request_timeout=PATIENCE_SECONDS).values():
+            created.result()
+
+    def _with_our_broker(self, text):
+        return re.sub(r"(?:kafka|127\.0\.0\.1|(?<=//)):(\d+)", lambda address: self.addresses[address[1]], text)
 
     def start(self, name):
         service = self.services[name]
@@ -127,9 +143,10 @@ class Trial:
         return call(f"http://{self.addresses[name]}{path}", key=self.read_key)
 
 
-def test_the_trial_learns_and_every_grafana_query_has_data(project, broker, tmp_path):
+def test_the_trial_learns_and_every_grafana_query_has_data(project, tmp_path):
     with ExitStack() as stack:
-        trial = Trial(project, broker, tmp_path, stack)
+        trial = Trial(project, tmp_path, stack)
+        trial.start_kafka()
         assert not trial.is_healthy("worker-1")
         workers = [trial.start(name) for name in WORKERS]
         trial.start_prometheus()

@@ -14,4 +14,8 @@ def tool(name):
     has_docker = name == "docker-compose" and shutil.which("docker")
     if has_docker and subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0:
         return ["docker", "compose"]
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run shows how")
+    return missing(name)
+
+
+def missing(name):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run shows how")

@@ -1,6 +1,7 @@
 """The health panel: it follows events from read to learned."""
 
 from collections import Counter
+from itertools import accumulate
 from typing import NamedTuple
 
 from stream_app.stages.fates import DELAY_BUCKETS_MS, FATES
@@ -8,7 +9,7 @@ from stream_app.times import format_duration
 from stream_app.web.service import Health
 from stream_app.web.situation import OpenWindows, Situation
 from stream_app.web.warnings import RECENT_DAYS, Finding, warnings_of
-from stream_app.web.words import counted, due
+from stream_app.web.words import counted, due, span
 
 _LISTED = 5
 _MEANINGS = {
@@ -46,6 +47,7 @@ class HealthPanel(NamedTuple):
     account: list[Bar]
     delays: list[Bar]
     delays_are_provisional: bool
+    most_within: str
     rejections: list[tuple[str, int]]
     process: Health
     lagging: list[tuple[tuple[str, int], int]]
@@ -56,7 +58,8 @@ def health_panel(situation: Situation, live: bool) -> HealthPanel:
     warnings = warnings_of(situation)
     closed, matched = ever.count(kind="impression", fate="used"), recent.count(kind="outcome", fate="used")
     settled = matched + recent.count(kind="outcome", fate="unmatched")
-    delays = account["delays"]["counts"]
+    settled_delays = account["delays"]["counts"]
+    delays = settled_delays if any(settled_delays) else situation.surveyed.first_outcome_delays
     healthy = "No warnings" if account["read"] or not live else "Waiting for events"
     return HealthPanel(
         status=counted(len(warnings), "warning") if warnings else healthy,
@@ -70,8 +73,9 @@ def health_panel(situation: Situation, live: bool) -> HealthPanel:
         matched=matched,
         settled=settled if recent.count(kind="impression", fate="used") else 0,
         account=[_fate(situation, fate) for fate in (*FATES, "pending")],
-        delays=_delays(delays if any(delays) else situation.surveyed.first_outcome_delays),
-        delays_are_provisional=not any(delays),
+        delays=_delays(delays),
+        delays_are_provisional=not any(settled_delays),
+        most_within=_most_within(delays),
         rejections=ever.reasons(fate="rejected").most_common(_LISTED),
         process=situation.health,
         lagging=(+Counter(situation.health.lag)).most_common(_LISTED),
@@ -98,6 +102,12 @@ def _fate(situation: Situation, fate: str) -> Bar:
     reasons = situation.ever.reasons(fate=fate) if fate in ("unmatched", "excluded", "ignored") else Counter()
     named = "; ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common(_LISTED) if reason)
     return Bar(fate, account[fate], account[fate] / (account["read"] or 1), named or _MEANINGS[fate])
+
+
+def _most_within(counts: list[int]) -> str:
+    """The first bound that nine in ten meet, if any does."""
+    so_far = zip(DELAY_BUCKETS_MS, accumulate(counts), strict=False)
+    return next((span(bound) for bound, count in so_far if count >= 0.9 * sum(counts)), "")
 
 
 def _delays(counts: list[int]) -> list[Bar]:

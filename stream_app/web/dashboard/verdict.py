@@ -10,7 +10,6 @@ from stream_app.web.words import chance, counted, due, figure, percent
 SURE, LIKELY = 0.95, 0.9
 # Lines are alike once every interval lies within this part of the mean reward.
 _ALIKE = 0.05
-_SLOTS_NAMED = 2
 _QUOTED_LETTERS = 60
 
 
@@ -35,23 +34,23 @@ def verdict_on(weights: Weights, windows: OpenWindows, now: int) -> Verdict:
             "plain", f"{_quoted(top)} has the highest weight, but the plain model cannot say how sure it is."
         )
 
-    leaders = sorted((max(lines, key=_chance) for lines in contests), key=_chance, reverse=True)
+    # Of the slots' leaders, the surest; and of those that are sure, the one that adds most.
+    leader = max((line for lines in contests for line in lines), key=lambda x: (min(_chance(x), SURE), x.weight))
     gain, lift = _lift_clause(weights.lift)
-    if named := [line for line in leaders if _chance(line) >= LIKELY][:_SLOTS_NAMED]:
-        claim = " and ".join(map(_claim, named))
-        ending = {1: f", and {lift}", 0: "", -1: f", but {lift}"}[gain]
-        if gain and len(named) > 1:
-            ending = f"; {lift}" if gain > 0 else f"; yet {lift}"
-        is_good = gain > 0 or _chance(named[0]) >= SURE
-        return Verdict("bad" if gain < 0 else "good" if is_good else "plain", f"{claim}{ending}.")
+    if _chance(leader) >= LIKELY:
+        is_sure = _chance(leader) >= SURE
+        claim = f"{_quoted(leader)} is {'' if is_sure else 'probably '}the best {leader.slot or 'line'}"
+        if gain < 0:
+            return Verdict("bad", f"{claim}, but {lift}.")
+        return Verdict("good" if gain or is_sure else "plain", f"{claim}, and {lift}." if gain else f"{claim}.")
     if gain:
         joint = "but" if gain > 0 else "and"
         return Verdict("good" if gain > 0 else "bad", f"It is too early to name a best line, {joint} {lift}.")
     bounds = [abs(bound) for lines in contests for line in lines for bound in line.interval or (float("inf"),)]
     if max(bounds) < _ALIKE * abs(weights.mean_reward):
         return Verdict("plain", f"The lines do about equally well: none moves the reward by {percent(_ALIKE)}.")
-    odds = chance(_chance(leaders[0]))
-    return Verdict("early", f"Too early: {_quoted(leaders[0])} leads, but its chance of being best is only {odds}.")
+    odds = chance(_chance(leader))
+    return Verdict("early", f"Too early: {_quoted(leader)} leads, but its chance of being best is only {odds}.")
 
 
 def _first_results(windows: OpenWindows, now: int) -> str:
@@ -62,10 +61,6 @@ def _first_results(windows: OpenWindows, now: int) -> str:
 
 def _chance(line: Line) -> float:
     return line.p_best or 0.0
-
-
-def _claim(line: Line) -> str:
-    return f"{_quoted(line)} is {'' if _chance(line) >= SURE else 'probably '}the best {line.slot or 'line'}"
 
 
 def _lift_clause(lift: Lift) -> tuple[int, str]:

@@ -80,6 +80,7 @@ def test_a_pool_shows_its_verdict_lift_lines_and_contexts(browser, learned):
         cells = page.locator(".contexts tr", has_text="Ship on Friday").locator("td").all_inner_texts()
         assert [float(cell[:-1]) for cell in cells] == pytest.approx([25, 35], abs=3)
         expect(page.get_by_role("link", name="No warnings")).to_be_visible()
+        expect(page.locator(".outcomes")).to_contain_text("Nine in ten came within 1 hour.")
 
 
 def test_the_first_days_show_provisional_counts_and_no_weights(browser):

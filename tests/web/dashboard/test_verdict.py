@@ -58,9 +58,10 @@ def test_it_claims_no_more_than_the_evidence(chance, lift, tone, sentence):
     assert judged(slot(chance), lift) == (tone, sentence)
 
 
-def test_it_names_the_two_surest_slots():
-    lines = slot(0.91, "proof", "Loved") + slot(0.93, "button", "Start") + slot(0.99)
-    assert judged(lines)[1] == "“Ship on Friday” is the best headline and “Start” is probably the best button."
+def test_of_several_slots_it_names_the_sure_line_that_adds_most():
+    lines = slot(0.93, "proof", "Loved") + slot(1.0, "button", "Start") + slot(0.96)
+    lines[1].weight, lines[3].weight, lines[5].weight = 0.03, 0.01, 0.02
+    assert judged(lines)[1] == "“Ship on Friday” is the best headline."
 
 
 def test_a_lift_without_a_ratio_is_given_in_reward_units():
