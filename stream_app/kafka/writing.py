@@ -109,7 +109,9 @@ class Writer:
                     await self._send_batch(partition, lane.waiting)
             del self._lanes[partition]
         except TimeoutError:
-            self._fail(UnreachableError(f"Kafka did not acknowledge a write to {partition} in {self._patience:g} s"))
+            self._fail(
+                UnreachableError(f"Kafka did not acknowledge a write to {partition} in {self._patience:g} s; is it up?")
+            )
         except Exception as error:
             cause = getattr(error, "message", None) or str(error) or type(error).__name__
             self._fail(BrokerError(f"Kafka refused a write to {partition}: {cause}; check that topic and its access"))

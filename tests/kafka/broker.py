@@ -1,6 +1,7 @@
 """A real Apache Kafka for tests and benchmarks: in Docker where that runs, else from Maven's jars."""
 
 import os
+import random
 import shlex
 import shutil
 import socket
@@ -8,7 +9,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -131,12 +132,20 @@ def unique(name):
 
 
 def free_ports(count):
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """Below the range from which the system gives clients theirs, so that none is taken while a broker is down."""
+    ports = set()
+    while len(ports) < count:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000))) as probe,
+        ):
+            ports.add(probe.getsockname()[1])
+    return list(ports)
 
 
 def _launch_script(jars, files):
     java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{jars}/*"]
+    java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
     users = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
     storage = ["kafka.tools.StorageTool", "format", "--ignore-formatted", "--cluster-id=c3RyZWFtLWFwcC10ZXN0cw"]
     settings = f"{files}/node.properties"
@@ -221,7 +230,7 @@ def _docker_runs():
 
 
 def _jars():
-    jars = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stream-app", f"kafka-{VERSION}")
+    jars = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stream-app", f"broker-{VERSION}")
     if not shutil.which("java") or not (jars.exists() or shutil.which("mvn")):
         raise NoBroker("a Kafka broker needs Docker, or else Java 17 and Maven")
     if not jars.exists():
@@ -230,7 +239,9 @@ def _jars():
             Path(folder, "pom.xml").write_text(
                 "<project><modelVersion>4.0.0</modelVersion><groupId>tests</groupId><artifactId>broker</artifactId>"
                 "<version>0</version><dependencies><dependency><groupId>org.apache.kafka</groupId>"
-                f"<artifactId>kafka_2.13</artifactId><version>{VERSION}</version></dependency></dependencies></project>"
+                f"<artifactId>kafka_2.13</artifactId><version>{VERSION}</version></dependency><dependency>"
+                "<groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>"
+                "</dependency></dependencies></project>"
             )
             fetch = ["mvn", "--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
             done = subprocess.run(fetch, cwd=folder, capture_output=True, text=True)

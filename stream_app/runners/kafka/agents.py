@@ -6,6 +6,7 @@ so a record that is not the next one is ignored, and the consumer is sent to the
 
 import asyncio
 import logging
+import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -50,15 +51,15 @@ class Agents:
         self._app = _new_app(context.kafka)
         self.runners = {stage: StageRunner(context, stage) for stage in STAGES}
         self.backlog: dict[str, int] = {}
-        self._busy: set[StageName] = set()
-        self._has_started = False
+        self.has_started = False
+        self._logged_shards: dict[StageName, set[int]] = {}
         for runner in self.runners.values():
             self._declare(runner)
             context.vitals.beat(runner.stage)
 
     @property
     def is_settled(self) -> bool:
-        return self._has_started and not self._app.rebalancing
+        return self.has_started and not self._app.rebalancing
 
     async def run(self) -> None:
         """Ends only by raising."""
@@ -69,40 +70,43 @@ class Agents:
             serving.cancel()
 
     async def leave(self) -> None:
+        """Tells the group, so that the others need not wait for the session to time out."""
+        # With the broker away, Faust's thread ends in a traceback that would bury the real cause.
+        threading.excepthook = lambda failure: FAUST_LOG.error("On stopping: %r", failure.exc_value)
         await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=1)
 
     async def watch(self) -> None:
         """Measures the backlog, and seeks for a shard that waits in vain for records that its log has."""
-        before: dict[Partition, int] = {}
-        shards: dict[StageName, set[int]] = {}
+        waiting: dict[Partition, int] = {}
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             if not self.is_settled:
                 continue
-            if shards != (shards := {stage: runner.numbers for stage, runner in self.runners.items()}):
-                owned = ", ".join(f"{stage} {len(numbers)}" for stage, numbers in shards.items() if numbers)
-                log.info("Running shards: %s" if owned else "Running no shard%s: there are too few to go round", owned)
-            now = {
-                Partition(each.log_topic, at): to for each in self.runners.values() for at, to in each.positions.items()
-            }
+            self._log_shards()
+            runners = {runner.log_topic: runner for runner in self.runners.values()}
+            now = {Partition(topic, at): to for topic, each in runners.items() for at, to in each.positions.items()}
             ends = await self._context.cluster.ends(now)
-            waiting: dict[Partition, int] = {}
-            for stage, runner in self.runners.items():
-                behind = {at: ends.get(at, -1) - offset for at, offset in now.items() if at.topic == runner.log_topic}
-                self.backlog[stage] = sum(behind.values())
-                if not any(behind.values()):
-                    self._context.vitals.beat(stage)
-                for at in filter(behind.get, behind):
-                    waiting[at] = now[at]
-                    if before.get(at) == now[at] == runner.position(at.partition) and not self._busy:
-                        await runner.check_log(at.partition, now[at])
-                        await self._seek(runner, {at.partition: now[at]})
-                        del waiting[at]
-            before = waiting
+            behind = {at: ends.get(at, -1) - offset for at, offset in now.items() if ends.get(at) != offset}
+            for topic, runner in runners.items():
+                self.backlog[runner.stage] = sum(count for at, count in behind.items() if at.topic == topic)
+                if not self.backlog[runner.stage]:
+                    self._context.vitals.beat(runner.stage)
+            is_idle = not any(runner.is_applying for runner in runners.values())
+            stalled = [at for at in behind if is_idle and waiting.get(at) == now[at]]
+            for at in stalled:
+                await self._correct(runners[at.topic], at.partition)
+            waiting = {at: now[at] for at in behind if at not in stalled}
+
+    def _log_shards(self) -> None:
+        shards = {stage: runner.numbers for stage, runner in self.runners.items()}
+        if shards != self._logged_shards:
+            self._logged_shards = shards
+            owned = ", ".join(f"{stage} {len(numbers)}" for stage, numbers in shards.items() if numbers)
+            log.info("Running shards: %s", owned or "none, since there are more workers than kafka.shards")
 
     async def _serve(self) -> None:
         await self._app.start()
-        self._has_started = True
+        self.has_started = True
         await self._app.wait_until_stopped()
         raise StreamAppError(f"Faust stopped: {self._app.crash_reason!r}; start the worker again")
 
@@ -129,17 +133,19 @@ class Agents:
             number, offset = event.message.partition, event.message.offset
             position = runner.position(number)
             if offset == position:
-                self._busy.add(runner.stage)
                 await runner.apply(number, offset, event.message.value or b"")
-                self._busy.remove(runner.stage)
                 self._context.vitals.beat(runner.stage)
                 strays.pop(number, None)
             elif position is not None and not 0 < position - offset <= _REPEATS_TOLERATED:
                 # One seek answers a whole run of them.
                 if strays.get(number) != offset - 1:
-                    await runner.check_log(number, position)
-                    await self._seek(runner, {number: position})
+                    await self._correct(runner, number)
                 strays[number] = offset
+
+    async def _correct(self, runner: StageRunner, number: int) -> None:
+        if (position := runner.position(number)) is not None:
+            await runner.check_log(number, position)
+            await self._seek(runner, {number: position})
 
     async def _seek(self, runner: StageRunner, positions: dict[int, int]) -> None:
         """It fails if a rebalance has begun, and the recovery after that seeks again."""

@@ -63,6 +63,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         ours = {
             TopicPartition(*at): OffsetAndMetadata(*offset) for at, offset in offsets.items() if at in self.assigned
         }
+        if not ours:
+            return False
         try:
             async with asyncio.timeout(_COMMIT_SECONDS):
                 await self._consumer.commit(ours)

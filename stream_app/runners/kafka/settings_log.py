@@ -28,7 +28,7 @@ class SettingsLog:
         new = []
         async for _, record in catch_up(self._cluster, self._position):
             generation = wire.decode(record.value or b"", Generation, f"a record of {self.partition.topic}")
-            expected = self.latest.number + 1 if self.latest else 1
+            expected = self.latest.number + 1 if self.latest else generation.number
             if generation.number > expected:
                 raise StateError(f"records were removed from {self.partition.topic}; {START_AGAIN}")
             if generation.number == expected:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _REPORT_SECONDS, _REPEAT_REPORTS_SECONDS = 0.25, 300
 _REPORT_BYTES = 4 << 20
 _TRIM_BEHIND_CHECKPOINTS = 20
+_CATCH_UP_SECONDS = 2
 
 
 @dataclass
@@ -33,6 +34,12 @@ class _Owned:
     repeat_reports_at: float = 0
     saved: deque[tuple[float, int]] = field(default_factory=deque)
     """When each durable checkpoint was made, and its offset."""
+    is_applying: bool = False
+    """It stays so if a record failed half way."""
+
+    @property
+    def could_stop_cleanly(self) -> bool:
+        return self.stored is None and self.shard.offset >= self.emitted_up_to
 
 
 class StageRunner:
@@ -51,6 +58,10 @@ class StageRunner:
     def positions(self) -> dict[int, int]:
         """The next input offset of each shard that is restored."""
         return {number: owned.shard.offset for number, owned in self._owned.items() if owned.stored is None}
+
+    @property
+    def is_applying(self) -> bool:
+        return any(owned.is_applying for owned in self._owned.values())
 
     def position(self, number: int) -> int | None:
         owned = self._owned.get(number)
@@ -72,7 +83,10 @@ class StageRunner:
     async def apply(self, number: int, offset: int, value: bytes) -> None:
         async with self._lock:
             if self.position(number) == offset:
-                await self._context.outbox.deliver(self._owned[number].shard.apply(offset, decode_envelope(value)))
+                owned = self._owned[number]
+                owned.is_applying = True
+                await self._context.outbox.deliver(owned.shard.apply(offset, decode_envelope(value)))
+                owned.is_applying = False
 
     async def check_log(self, number: int, offset: int) -> int:
         """Raises unless the shard's log can be read from this offset. Returns its end."""
@@ -106,11 +120,16 @@ class StageRunner:
                         await self._save(number, self._owned[number])
             await self._trim(time.monotonic() - every * _TRIM_BEHIND_CHECKPOINTS)
 
-    async def stop(self) -> None:
-        """Saves every shard. The lock is never released, so nothing is applied afterwards."""
+    async def stop(self) -> bool:
+        """Saves every shard, and says if all stopped cleanly. It keeps the lock, so nothing is applied afterwards."""
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        while not all(owned.could_stop_cleanly for owned in self._owned.values()) and time.monotonic() < deadline:
+            await asyncio.sleep(0.1)
         await self._lock.acquire()
-        restored = [(number, owned) for number, owned in self._owned.items() if owned.stored is None]
-        await asyncio.gather(*(self._save(at, each, each.shard.offset >= each.emitted_up_to) for at, each in restored))
+        shards = dict(self._owned)
+        sound = [(number, owned) for number, owned in shards.items() if owned.stored is None and not owned.is_applying]
+        await asyncio.gather(*(self._save(number, owned, owned.could_stop_cleanly) for number, owned in sound))
+        return all(owned.could_stop_cleanly for owned in shards.values())
 
     async def _restore(self, number: int, owned: _Owned, stored: Mapping[str, bytes]) -> None:
         shard = owned.shard

@@ -6,7 +6,7 @@ import time
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import aiokafka.client
 import msgspec
@@ -40,8 +40,9 @@ from stream_app.web.board import Board
 from stream_app.web.service import Health
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
-SAVE_SECONDS = 7
+_SAVE_SECONDS = 7
 _FOLLOW_SECONDS = 0.5
 _BROKER = "the connection to Kafka"
 
@@ -61,7 +62,7 @@ class Worker:
         self._reader: SourceReader | None = None
         self._phase = "It is starting."
         self._stack = AsyncExitStack()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
     @property
@@ -95,12 +96,19 @@ class Worker:
         return await post_records(self._producer, self._context.generation, self._context.time.now(), records, format)
 
     async def run(self, asked_to_stop: asyncio.Event) -> None:
-        """Returns with everything saved. Any failure is final, since the state in memory may be half changed."""
+        """Returns with everything saved. Any failure is final: the next start goes on from the checkpoints."""
         try:
             self._spawn(self._start())
             await self._unless_failed(asked_to_stop.wait())
             self._phase = "It is stopping."
-            await self._unless_failed(self._save())
+            is_clean = await self._unless_failed(self._save())
+            log.info("Saved and stopped" if is_clean else "Stopped before it had caught up; nothing is lost")
+        except StateError:
+            # The other shards are sound. Left unclean by a new release, they would keep the old one out as well.
+            if not asked_to_stop.is_set():
+                with suppress(StreamAppError):
+                    await self._save()
+            raise
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -154,7 +162,9 @@ class Worker:
         used = any((await cluster.ends(await cluster.partitions([log_topic(kafka, "account")]))).values())
         await settings_log.catch_up()
         if used and not settings_log.latest:
-            raise StateError(f"{settings_log.partition.topic} was deleted or emptied; {START_AGAIN}")
+            raise StateError(
+                f"{settings_log.partition.topic} was deleted, or `stream-app move` did not finish; {START_AGAIN}"
+            )
         if created := await prepare_topics(cluster, has_run=bool(settings_log.latest)):
             log.info("Created the topics %s.{%s}", kafka.prefix, ",".join(name.rpartition(".")[2] for name in created))
         broker_time = BrokerTime(kafka, writer)
@@ -203,20 +213,22 @@ class Worker:
             if stuck := self._vitals.silent(seconds := self._patience * 1.5):
                 raise StreamAppError(f"no progress in {', '.join(stuck)} for {seconds:g} s; start the worker again")
 
-    async def _save(self) -> None:
+    async def _save(self) -> bool:
+        """Returns whether the stop is clean."""
         if not (self._agents and self._reader):
-            return
+            return False
         self._reader.stop()
         try:
-            async with asyncio.timeout(SAVE_SECONDS):
-                await asyncio.gather(self._reading, *(runner.stop() for runner in self._agents.runners.values()))
+            async with asyncio.timeout(_SAVE_SECONDS):
+                cleanly = await asyncio.gather(*(runner.stop() for runner in self._agents.runners.values()))
+                await asyncio.wait([self._reading])
         except TimeoutError:
             raise StreamAppError(
-                f"could not save within {SAVE_SECONDS} s; nothing is lost, but the next start will repeat some work"
+                f"could not save within {_SAVE_SECONDS} s; nothing is lost, but the next start will repeat some work"
             ) from None
-        log.info("Saved and stopped")
+        return all(cleanly) and self._agents.has_started
 
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(lambda _: task.cancelled() or self._fail(task.exception()))
@@ -226,9 +238,9 @@ class Worker:
         if error and not self._failure.done():
             self._failure.set_result(error)
 
-    async def _unless_failed(self, work: Coroutine[Any, Any, Any]) -> None:
+    async def _unless_failed(self, work: Coroutine[Any, Any, T]) -> T:
         task = self._spawn(work)
         await asyncio.wait([task, self._failure], return_when=asyncio.FIRST_COMPLETED)
         if self._failure.done():
             raise self._failure.result()
-        task.result()
+        return task.result()

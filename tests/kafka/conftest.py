@@ -1,0 +1,39 @@
+"""A scenario is a test that takes `rig`. They mostly wait for timeouts, so a few run at once, ahead of their turn."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+pytest.register_assert_rewrite("tests.kafka.judge", "tests.kafka.rig")
+
+_AT_ONCE = 5
+
+
+def _is_scenario(item):
+    return "rig" in getattr(item, "fixturenames", ())
+
+
+def _play(item, broker):
+    from tests.kafka.rig import Rig
+
+    with Rig(broker, seed=item.name) as rig:
+        item.function(rig=rig, **(item.callspec.params if hasattr(item, "callspec") else {}))
+
+
+@pytest.fixture(scope="session")
+def scenarios(request, broker):
+    players = ThreadPoolExecutor(_AT_ONCE)
+    yield {item: players.submit(_play, item, broker) for item in request.session.items if _is_scenario(item)}
+    players.shutdown(cancel_futures=True)
+
+
+@pytest.fixture
+def rig(request, scenarios):
+    return scenarios[request.node]
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    if not _is_scenario(pyfuncitem):
+        return None
+    pyfuncitem.funcargs["rig"].result()
+    return True
