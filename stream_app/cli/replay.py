@@ -26,7 +26,7 @@ from stream_app.stages.observations import observation_rows
 from stream_app.stages.table import Table
 from stream_app.times import format_time, parse_time
 
-_SLICES_KEPT = 4
+_SLICES_KEPT = 3
 _POOLS_LISTED = 10
 
 Write = Callable[[dict[str, Any]], object]
@@ -119,6 +119,9 @@ def _read(files: EventFiles, replay: Replay, reject: Write | None) -> list[Slice
                 _write_rejections(piece, rejections, reject)
             if len(opening) < _SLICES_KEPT:
                 opening.append(piece)
+            else:
+                # Freed now, their memory is still in cache when the next slice is decoded into it.
+                piece.events.clear()
             advance(len(piece.records))
     named.close("" if reject else "; --rejected FILE lists them all")
     return opening

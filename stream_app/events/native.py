@@ -68,7 +68,7 @@ def each_event(
             rescued = rescue(len(events)) if rescue else None
             events.append(rescued or dismissed(Verdict("rejected", WRONG_TYPE, str(error))))
         except (msgspec.DecodeError, UnicodeError) as error:
-            cause = "invalid UTF-8" if isinstance(error, UnicodeError) else "not JSON"
+            cause = "invalid UTF-8" if "UTF-8" in str(error).upper() else "not JSON"
             events.append(dismissed(Verdict("rejected", cause, str(error))))
         except RecursionError:
             events.append(dismissed(Verdict("rejected", "nested too deeply")))
@@ -78,8 +78,15 @@ def each_event(
             return events
 
 
-def decode_native_events(records: Sequence[bytes]) -> list[Event]:
-    return each_event(decode_native, records, lambda index: _foreign(records[index]))
+def native_decoder(with_context: bool) -> Callable[[Sequence[bytes]], list[Event]]:
+    decode = decode_native if with_context else msgspec.json.Decoder(_WithoutContext, strict=False).decode
+    return lambda records: each_event(decode, records, lambda index: _foreign(records[index]))
+
+
+class _WithoutContext(Event, gc=False):
+    """For settings that declare no context, where building it would be a tenth of the work of reading."""
+
+    context: None = msgspec.field(default=None, name="$unread")
 
 
 class _Foreign(msgspec.Struct, gc=False):
@@ -101,8 +108,9 @@ def _foreign(record: bytes) -> Event | None:
 
 def split_lines(text: str) -> list[Id]:
     """The lines of a page, from a place that holds only text: `h2|p7`, or a list as JSON or Python writes it."""
-    if not text.startswith("["):
-        return [line.strip() for line in text.split("|")]
+    if text[:1] != "[":
+        lines: list[Any] = text.split("|")
+        return [line.strip() for line in lines] if " " in text else lines
     try:
         return _decode_lines(text if '"' in text else text.replace("'", '"'))
     except (msgspec.DecodeError, UnicodeError):

@@ -170,7 +170,7 @@ def _unwrapped(batch: Records, format: FormatName) -> Records:
 def _decoded(
     batch: Records, format: FormatName, decode: Decode
 ) -> Iterator[tuple[list[bytes], Sequence[int], list[Event]]]:
-    """In slices of intake's size, with each fault in its place as a rejection."""
+    """In even slices of at most intake's size, with each fault in its place as a rejection."""
     records, lines = batch.records, batch.lines
     faults: dict[int, Event] = {}
     if batch.faults:
@@ -178,8 +178,10 @@ def _decoded(
         by_line = dict(zip(lines, records, strict=True))
         lines = sorted([*by_line, *faults])
         records = [by_line.get(line, b"") for line in lines]
-    for start in range(0, len(records), SLICE_EVENTS):
-        some, their_lines = records[start : start + SLICE_EVENTS], lines[start : start + SLICE_EVENTS]
+    count = -(-len(records) // SLICE_EVENTS)
+    for number in range(count):
+        part = slice(len(records) * number // count, len(records) * (number + 1) // count)
+        some, their_lines = records[part], lines[part]
         events = decode(some, format)
         if faults:
             events = [faults.get(line, event) for line, event in zip(their_lines, events, strict=True)]

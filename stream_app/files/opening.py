@@ -17,8 +17,8 @@ from typing import IO
 from stream_app.errors import InputError
 
 STANDARD_INPUT = "-"
-# A piece holds about 2,000 events, which stay in the processor's cache.
-PIECE_BYTES = 1 << 19
+# About one of intake's slices, and less than the limit on a record, so that only a line across pieces can pass that.
+PIECE_BYTES = 896 << 10
 _DEEPEST_ARCHIVE = 4
 _SUFFIXES = {".csv", ".gz", ".json", ".jsonl", ".log", ".ndjson", ".parquet", ".tsv", ".txt", ".zip"}
 

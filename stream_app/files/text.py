@@ -2,12 +2,15 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stream_app import limits
 from stream_app.errors import InputError
 from stream_app.files.opening import File
+
+_LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
 class Fault(NamedTuple):
@@ -38,7 +41,9 @@ def text_pieces(file: File) -> Iterator[bytes]:
     for piece in file.pieces():
         piece = piece.removeprefix(codecs.BOM_UTF8 if piece is file.head else b"\n" if after_return else b"")
         after_return = piece.endswith(b"\r")
-        yield piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in piece else piece
+        if b"\r" in piece:
+            piece = _LONE_RETURN.sub(b"\n", piece).replace(b"\r", b"")
+        yield piece
 
 
 def line_blocks(file: File) -> Iterator[bytes | None]:
