@@ -33,7 +33,7 @@ def test_the_images_steps_install_a_working_command_and_no_tool_of_the_tests(tmp
     for instruction, argument in build:
         if instruction == "COPY":
             copy_context(argument.split()[:-1], folder)
-        elif instruction == "RUN" and argument.startswith("uv "):
+        elif instruction == "RUN" and not argument.startswith("pip "):
             output_of("sh", "-ec", argument, cwd=folder, env=variables)
     shutil.rmtree(folder)
 
@@ -42,6 +42,7 @@ def test_the_images_steps_install_a_working_command_and_no_tool_of_the_tests(tmp
     assert [each.split()[0] for each in installed if each not in locked] == ["stream-app"]
     assert not {"pytest", "mypy", "playwright"} & {each.partition("==")[0] for each in installed}
 
+    output_of(venv / "bin" / "python", "-c", "import faust, pyarrow.csv, pyarrow.parquet, scipy.special, scipy.linalg")
     (command,) = json.loads(dict(final)["ENTRYPOINT"])
     (tmp_path / "events.jsonl").write_text('{"type":"impression","time":1e9,"pool":"p","visitor":"v","lines":["a"]}')
     output_of(venv / "bin" / command, "replay", "events.jsonl", "--report", "report.html", cwd=tmp_path)

@@ -62,12 +62,13 @@ class Pool:
     @property
     def lift(self) -> LiftCard:
         lift = self.weights.lift
+        caveat = "90% interval" if lift.sign else "not clear yet:"
         if lift.relative is not None and lift.relative_interval:
             low, high = lift.relative_interval
-            return LiftCard(f"{lift.relative:+z.0%}", f"{low:+z.0%} to {high:+z.0%}, with 90% chance")
+            return LiftCard(f"{lift.relative:+z.0%}", f"{caveat} {low:+z.0%} to {high:+z.0%}")
         if lift.interval:
             low_text, high_text = (figure(bound, "+") for bound in lift.interval)
-            return LiftCard(figure(lift.difference, "+"), f"{low_text} to {high_text}, with 90% chance")
+            return LiftCard(figure(lift.difference, "+"), f"{caveat} {low_text} to {high_text}")
         if not self.settings.holdout:
             return LiftCard("", "this pool has no holdout")
         if not self.weights.observations:

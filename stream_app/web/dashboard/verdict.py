@@ -36,7 +36,7 @@ def verdict_on(weights: Weights, windows: OpenWindows, now: int) -> Verdict:
 
     # Of the slots' leaders, the surest; and of those that are sure, the one that adds most.
     leader = max((line for lines in contests for line in lines), key=lambda x: (min(_chance(x), SURE), x.weight))
-    gain, lift = _lift_clause(weights.lift)
+    gain, lift = weights.lift.sign, _lift_clause(weights.lift)
     if _chance(leader) >= LIKELY:
         is_sure = _chance(leader) >= SURE
         claim = f"{_quoted(leader)} is {'' if is_sure else 'probably '}the best {leader.slot or 'line'}"
@@ -63,13 +63,9 @@ def _chance(line: Line) -> float:
     return line.p_best or 0.0
 
 
-def _lift_clause(lift: Lift) -> tuple[int, str]:
-    """Its sign, which is 0 while the interval includes no change, and its words."""
-    if not lift.interval or lift.interval[0] <= 0 <= lift.interval[1]:
-        return 0, ""
+def _lift_clause(lift: Lift) -> str:
     size = figure(abs(lift.difference)) if lift.relative is None else percent(abs(lift.relative))
-    sign, way = (1, "more") if lift.difference > 0 else (-1, "less")
-    return sign, f"pages earn about {size} {way} than the holdout's"
+    return f"pages earn about {size} {'more' if lift.sign > 0 else 'less'} than the holdout's"
 
 
 def _quoted(line: Line) -> str:

@@ -26,6 +26,12 @@ class Lift(msgspec.Struct):
     relative: float | None = None
     relative_interval: tuple[float, float] | None = None
 
+    @property
+    def sign(self) -> int:
+        """0 while the interval includes no change."""
+        low, high = self.interval or (0, 0)
+        return (low > 0) - (high < 0)
+
 
 class History(msgspec.Struct):
     dates: list[date] = []
