@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from stream_app.checking.formats import format_problem
 from stream_app.checking.sample import Sample, name_of
+from stream_app.checking.unanswered import Unanswered
 from stream_app.errors import nearest
-from stream_app.events.mapping import matcher, outcome_patterns
+from stream_app.events.mapping import outcome_patterns
 from stream_app.events.native import OTHER, Event
 from stream_app.files.events import Slice
 from stream_app.settings.events import several
@@ -148,19 +149,12 @@ def _why_not_counted(sample: Sample) -> str:
 
 
 def _idle_settings(sample: Sample) -> Iterator[str]:
-    """Settings that the sample gives nothing to work on, which are most often misspelt."""
-    rules, names, outcomes = sample.rules, sample.names_of("outcome"), sample.usable["outcome"]
-    patterns = (
-        outcome_patterns(rules)
-        if _reads_vendors(sample)
-        else [name for pool in rules.every_pool for name in pool.outcomes or ()]
-    )
-    for pattern in dict.fromkeys(patterns) if names else ():
-        if not any(map(matcher([pattern]), names)):
-            hint = nearest(pattern, sample.names_of(OTHER, "outcome")[:_NAMES_COMPARED])
-            yield f"no event in the sample is named {pattern!r}{hint}"
-    if rules.events.value and _reads_vendors(sample) and outcomes and all(each.value is None for each in outcomes):
-        yield f"no outcome has the property {rules.events.value!r} of events.value, so each is worth 1"
+    rules, unanswered = sample.rules, Unanswered(sample.rules)
+    for piece in sample.slices:
+        unanswered.note(piece)
+    # With no outcome at all, that is already the problem.
+    if sample.usable["outcome"]:
+        yield from unanswered.warnings()
     undeclared = [name for name in sample.trial.pools if name not in rules.pools][:_NAMES_COMPARED]
     for name in [name for name in rules.pools if name not in sample.trial.pools][:_POOLS_EXAMINED]:
         yield f"the pool {name!r} is declared, but has no impression in the sample{nearest(name, undeclared)}"

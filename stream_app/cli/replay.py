@@ -11,6 +11,7 @@ from typing import IO, Any
 import click
 import orjson
 
+from stream_app.checking.unanswered import Unanswered
 from stream_app.cli.options import config_option, json_option
 from stream_app.cli.reading import Rejected, file_options, progress, say, say_skipped
 from stream_app.errors import InputError
@@ -66,7 +67,7 @@ def command(
     with output_at(report) as page:
         with _lines_to(observations) as observe, _lines_to(rejected) as reject:
             replay = Replay(rules, (lambda table: _write_observations(table, observe)) if observe else None)
-            opening = _read(files, replay, reject)
+            opening = _read(files, rules, replay, reject)
             moment = replay.finish(moment)
         if page:
             _write_report(replay, rules, moment or 0, page)
@@ -107,14 +108,15 @@ def _write_report(replay: Replay, rules: Rules, as_of: int, file: IO[bytes]) -> 
     file.write(report_page(replay.stages.reports(0, everything=True), rules, as_of))
 
 
-def _read(files: EventFiles, replay: Replay, reject: Write | None) -> list[Slice]:
+def _read(files: EventFiles, rules: Rules, replay: Replay, reject: Write | None) -> list[Slice]:
     """Returns the first slices, from which to say why if nothing comes of the files."""
-    named = Rejected()
+    named, unanswered = Rejected(), Unanswered(rules)
     opening: list[Slice] = []
     with progress(files, "Reading") as advance, _without_collector():
         for piece in files.slices(replay.intake.decode):
             rejections = replay.add(piece.events, piece.implied_type)
             named.note(piece, rejections)
+            unanswered.note(piece)
             if reject:
                 _write_rejections(piece, rejections, reject)
             if len(opening) < _SLICES_KEPT:
@@ -124,6 +126,8 @@ def _read(files: EventFiles, replay: Replay, reject: Write | None) -> list[Slice
                 piece.events.clear()
             advance(len(piece.records))
     named.close("" if reject else "; --rejected FILE lists them all")
+    for warning in unanswered.warnings():
+        say(f"Warning: {warning}")
     return opening
 
 

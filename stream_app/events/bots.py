@@ -2,6 +2,9 @@
 
 import re
 from functools import cache, lru_cache
+from pathlib import Path
+
+import msgspec
 
 # Real agents are far shorter. This bounds both the cache and the time that the patterns take.
 _CHARACTERS_READ = 512
@@ -24,11 +27,14 @@ def _is_listed(user_agent: str) -> bool:
 
 @cache
 def _patterns() -> list[re.Pattern[str]]:
-    from crawleruseragents import CRAWLER_USER_AGENTS_DATA
+    from importlib.metadata import distribution
+
+    # Not imported, since the package would read its list in the locale's encoding.
+    listed = distribution("crawler-user-agents").locate_file("crawleruseragents/crawler-user-agents.json")
 
     # `re` factors out a shared first character and then scans for it, which one long alternation would prevent.
     by_initial: dict[str, list[str]] = {}
-    for robot in CRAWLER_USER_AGENTS_DATA:
+    for robot in msgspec.json.decode(Path(str(listed)).read_bytes()):
         pattern = robot["pattern"]
         if "http-library" not in robot.get("tags", ()) or _CRAWLING_LIBRARY.search(pattern):
             by_initial.setdefault(pattern if "|" in pattern else pattern[0], []).append(pattern)

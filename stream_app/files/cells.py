@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 import pyarrow as pa
@@ -120,7 +121,7 @@ def _context(text: str) -> Any:
 
 
 _NATIVE_READERS: dict[str, Callable[[str], Any]] = {
-    "type": str.lower,
+    "type": lambda text: normalize("NFKC", text).lower().rstrip("."),
     "lines": lambda text: None if text in _MISSING else split_lines(text),
     "holdout": _boolean,
     "context": _context,

@@ -154,6 +154,9 @@ def _text_reader(file: File) -> Callable[[File], Iterator[Records]] | None:
         return document_records
     if first == b"{" or (first.startswith(b"{") and not first.endswith(b"}") and second.lstrip().startswith(b'"')):
         return document_records
+    above = next((at for at, line in enumerate(lines) if line.rstrip() in (b"[", b"{")), 0)
+    if above and b"{" not in b"".join(lines[:above]):
+        raise InputError(f"{file.name} starts with {first[:40].decode(errors='replace')!r}; remove all above the JSON")
     named_json = {".json", ".jsonl", ".ndjson"} & set(PurePath(file.name.lower()).suffixes[-2:])
     if named_json or any(line.lstrip().startswith(b'{"') for line in lines) or first.startswith(b"{"):
         return line_records

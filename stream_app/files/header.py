@@ -101,7 +101,15 @@ def _header_by_shape(rows: Sequence[_Row], loose: bool) -> int:
         stands_apart = rows[at + 1].last_line > row.last_line + 1
         if row.cells[0].startswith("# ") or (stands_apart and row.filled < used and row.cells[0]):
             continue
+        if not loose and row.filled < used and row.cells[0] and _names_columns(rows[at + 1], rows[at + 2 :], used):
+            continue
         # pandas and R leave the first column, which numbers the rows, without a name.
         if 2 * row.filled > used or (row.filled == used - 1 and not row.cells[0]):
             return at
     return len(rows) - 1 if rows[-1].filled == used else 0
+
+
+def _names_columns(row: _Row, below: Sequence[_Row], used: int) -> bool:
+    """It has a word in every column, and none that comes again in that column."""
+    recurs = any(name == cell for each in below for name, cell in zip(row.cells, each.cells, strict=False) if name)
+    return row.filled == used and not recurs and all(cell[:1].isalpha() for cell in row.cells if cell)

@@ -153,3 +153,17 @@ def test_a_terminal_gets_a_progress_bar_and_none_of_the_files_control_codes(tmp_
     assert b"Reading" in shown
     assert b"control character" in shown
     assert b"\x1b]0;" not in shown
+
+
+def test_a_name_or_a_value_that_no_event_has_is_pointed_out(tmp_path):
+    path = write(tmp_path / "events", as_lines(STORY, "segment"))
+
+    def warnings(settings):
+        result = run("replay", path, "--format", "segment", "--config", write(tmp_path / "settings.toml", settings))
+        return [line for line in result.stderr.splitlines() if line.startswith("Warning")]
+
+    assert warnings(SETTINGS) == []
+    assert warnings('[events]\noutcomes = ["report_saved", "Report_Shared"]\nvalue = "Rows"') == [
+        "Warning: no event is named 'Report_Shared'; did you mean 'report_shared'?",
+        "Warning: no outcome has the property 'Rows' of events.value, so each is worth 1",
+    ]

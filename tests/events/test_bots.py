@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from stream_app.events.bots import is_bot
@@ -41,3 +45,9 @@ def test_people_and_the_servers_that_speak_for_them(agent):
 
 def test_only_the_start_of_a_huge_agent_is_read():
     assert not is_bot("Spider" * 200_000 + CRAWLER)
+
+
+def test_the_list_is_read_under_any_locale():
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    program = "from stream_app.events.bots import is_bot; assert is_bot('bingbot/2.0')"
+    subprocess.run([sys.executable, "-c", program], env=plain, check=True)

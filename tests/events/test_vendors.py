@@ -106,6 +106,8 @@ def test_a_foreign_native_event_may_use_our_field_names_its_own_way():
         ({"type": "identify", "userId": "u"}, ("other", None, "u", True)),
         ({"type": "identify", "anonymousId": "v", "userId": -1}, ("other", "v", None, True)),
         ({"type": "page", "anonymousId": "v", "userId": "u", "properties": []}, ("other", "v", "u", True)),
+        (track(type=None), ("impression", "v", None, True)),
+        (track(type="screen"), ("other", "v", None, True)),
         (track(anonymousId="0000", userId="u"), ("impression", "u", "u", True)),
     ],
 )

@@ -156,6 +156,7 @@ def test_an_infinite_value_is_rejected_and_not_taken_for_the_default(tmp_path):
         (LINES.decode().encode("utf-16"), "is not UTF-8 text"),
         (gzip.compress(LINES)[:-20], "cut short"),
         (zipped({"events.json": LINES})[:-30], "cut short"),
+        ("// exported today\n" + json.dumps(STORY, indent=1), "remove all above the JSON"),
         (zipped({"[Content_Types].xml": ""}), "save it as CSV"),
         (
             gzip.compress(gzip.compress(gzip.compress(gzip.compress(gzip.compress(gzip.compress(LINES)))))),

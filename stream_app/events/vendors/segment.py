@@ -11,6 +11,7 @@ from stream_app.events.vendors.common import BOT, Format, Reader, corrected, jun
 P = TypeVar("P")
 
 _JUNK = junk_ids(["-1", *("0" * size for size in range(1, 41)), *("-" * size for size in range(1, 9)), "0000-0000"])
+_NOT_TRACK = {"identify", "alias", "page", "screen", "group", *OUR_TYPES}
 
 
 class _Context(msgspec.Struct, gc=False, rename="camel"):
@@ -48,7 +49,7 @@ def _reader(mapping: EventMapping) -> Reader:
             visitor = None
         if user in _JUNK:
             user = None
-        if call == "track" or (call is None and name is not None):
+        if call == "track" or (name is not None and call not in _NOT_TRACK):
             kind = types[name]
         elif call is None or call in OUR_TYPES:
             raise wrong_format("`type` such as track or identify")
