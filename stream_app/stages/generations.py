@@ -1,7 +1,8 @@
 """Changes of settings: what applies from now on, and what needs a pool to start afresh."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -17,13 +18,17 @@ _MEASURE_KEYS = ("reward", "window", "after", "cap", "outcomes", "audience")
 
 Weights = Mapping[str, dict[str, Any]]
 """Each pool's latest weights record."""
+Surveys = Iterable[dict[str, Any]]
+"""The join shards' surveys, or their pages: they tell which lines visitors have seen in windows still open."""
 
 
 def first_generation(rules: Rules, time: int) -> Generation:
     return Generation(1, time, zlib.compress(msgspec.json.encode(rules.document)))
 
 
-def next_generation(latest: Generation | None, rules: Rules, weights: Weights, time: int) -> Generation:
+def next_generation(
+    latest: Generation | None, rules: Rules, weights: Weights, time: int, surveys: Surveys = ()
+) -> Generation:
     """`latest` itself if the rules are the same. Refuses rules that would corrupt what was learned.
 
     Two writers may make the same number. The first to be logged counts, and the other tries again.
@@ -32,7 +37,7 @@ def next_generation(latest: Generation | None, rules: Rules, weights: Weights, t
         return latest
     generation = first_generation(rules, time)
     if latest:
-        _refuse_conflicts(latest, rules, weights)
+        _refuse_conflicts(latest, rules, weights, surveys)
         generation = msgspec.structs.replace(
             generation,
             number=latest.number + 1,
@@ -64,19 +69,21 @@ def announcements(generation: Generation, shards: int) -> Iterator[list[Delivery
         yield [Delivery(stage, shard, Envelope(generation)) for shard in range(shard_count(stage, shards))]
 
 
-def _refuse_conflicts(latest: Generation, rules: Rules, weights: Weights) -> None:
+def _refuse_conflicts(latest: Generation, rules: Rules, weights: Weights, surveys: Surveys) -> None:
+    in_open_windows: dict[str, set[str]] = defaultdict(set)
+    for survey in surveys:
+        for pool, windows in survey["pools"].items():
+            in_open_windows[pool].update(windows["lines"])
     conflicts = []
     for pool, record in sorted(weights.items()):
         before, after = latest.rules.pool(pool), rules.pool(pool)
-        if not record["observations"] or latest.granted.get(pool) == after.measure:
-            continue
-        if before.measure != after.measure:
+        if record["observations"] and after.measure not in (before.measure, latest.granted.get(pool)):
             changes = ", ".join(f"`{key}`" for key in _MEASURE_KEYS if getattr(before, key) != getattr(after, key))
             conflicts.append(
                 f"pools.{pool}: changing {changes} would mix unlike rewards in one table; "
                 f"change it back, or run `stream-app reset {pool}` with these settings to start the pool afresh"
             )
-        conflicts += (f"pools.{pool}: {conflict}" for conflict in text_conflicts(after, record))
+        conflicts += (f"pools.{pool}: {conflict}" for conflict in text_conflicts(after, record, in_open_windows[pool]))
     if conflicts:
         more = f" (and {len(conflicts) - 5} more)" if len(conflicts) > 5 else ""
         raise SettingsError(". ".join(conflicts[:5]) + more)

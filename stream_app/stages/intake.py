@@ -15,7 +15,7 @@ from stream_app.settings.events import FormatName
 from stream_app.stages.fates import entry
 from stream_app.stages.fields import factorise, name_column
 from stream_app.stages.ids import origins, staff_of
-from stream_app.stages.messages import Delivery, Envelope, Events, Generation, StageName, spread
+from stream_app.stages.messages import Delivery, Envelope, Events, Generation, StageName, shard_count, spread
 from stream_app.stages.runs import among
 from stream_app.stages.table import Column, Table, concat
 from stream_app.stages.validation import Checked, Validator
@@ -110,10 +110,7 @@ class Intake:
         """A destination must acknowledge each delivery before it is sent the next."""
         rows, self._rows, self.unflushed = self._rows, defaultdict(list), 0
         for (stage, kind), tables in rows.items():
-            table = concat(tables)
-            key = {"identity": "user", "join": "visitor", "account": "offset"}[stage]
-            for shard, piece in spread(table, table[key], 1 if stage == "account" else self._shards):
-                yield Delivery(stage, shard, Envelope(Events(kind, piece, self._now)))
+            yield from sharded(stage, Events(kind, concat(tables), self._now), self._shards)
 
     def _keep(self, checked: Checked, rows: Table, source: str) -> Table:
         """Returns the links that these rows make."""
@@ -140,6 +137,12 @@ class Intake:
             self._rows[stage, kind].append(rows)
 
 
+def sharded(stage: StageName, events: Events, shards: int) -> Iterator[Delivery]:
+    key = {"identity": "user", "join": "visitor", "account": "offset"}[stage]
+    for shard, piece in spread(events.rows, events.rows[key], shard_count(stage, shards)):
+        yield Delivery(stage, shard, Envelope(Events(events.kind, piece, events.time)))
+
+
 def _unreadable(record: bytes | None) -> Verdict | None:
     if not record:
         return Verdict("rejected", "a tombstone" if record is None else "an empty record")
@@ -151,7 +154,8 @@ def _unreadable(record: bytes | None) -> Verdict | None:
 def _kind_of(event_type: str | Verdict) -> int:
     if isinstance(event_type, Verdict):
         return _DISMISSED
-    return _KINDS.index(event_type if event_type in _KINDS else "other")
+    kind = event_type.strip().lower()
+    return _KINDS.index(kind if kind in _KINDS else "other")
 
 
 def _placed(rows: Table, batch: Batch, indexes: Column) -> Table:

@@ -26,7 +26,7 @@ class Live:
         return {pool: self.stages.snapshot(pool, "weights") for pool in self.stages.pools()}
 
     def restart(self, **pool):
-        self.adopt(next_generation(self.generation, rules(**pool), self.weights(), self.now))
+        self.adopt(next_generation(self.generation, rules(**pool), self.weights(), self.now, self.stages.surveys()))
 
     def reset(self, name="landing", **pool):
         self.adopt(reset_generation(self.generation, name, rules(**pool), self.weights(), self.now))
@@ -81,6 +81,15 @@ def test_other_changes_keep_what_was_learned(live, change):
     live.show()
     live.restart(**change)
     assert live.wait() == 2
+
+
+def test_a_line_may_get_new_text_only_until_a_visitor_has_seen_it():
+    live = Live(lines={"a": {"text": "Shpi it"}})
+    live.restart(lines={"a": {"text": "Ship it"}})
+    live.show()
+    assert live.wait(days=1) == 0
+    with pytest.raises(SettingsError, match="'a' has new `text`"):
+        live.restart(lines={"a": {"text": "Ship on Friday"}})
 
 
 def test_the_same_rules_make_no_generation(live):

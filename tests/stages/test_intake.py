@@ -85,7 +85,7 @@ def test_a_batch_may_be_all_bad(bad, reason):
 
 
 def test_a_source_gives_the_type_and_an_event_may_override_it():
-    _, deliveries = read([record(IMPRESSION, type=None), record(OUTCOME)], implied_type="impression")
+    _, deliveries = read([record(IMPRESSION, type=None), record(OUTCOME, type="Outcome ")], implied_type="impression")
     assert learned(deliveries).snapshot("p", "weights")["mean_reward"] == 1
 
 
