@@ -13,6 +13,7 @@ from stream_app.cli.options import config_option
 from stream_app.errors import StreamAppError
 from stream_app.logs import log_options, start_logging
 from stream_app.settings.load import Settings, load_settings
+from stream_app.tuning import tune_process
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,7 @@ def command(config: Path | None, accept_loss: bool, log_format: str, log_level: 
     PREFIX.snapshots. SIGTERM or Ctrl-C saves and exits 0. On a fault that it cannot wait out, it exits 1 with one
     line, so run it under something that restarts it.
     """
-    # Events are short-lived and have no cycles, so frequent collections would find nothing.
-    gc.set_threshold(100_000, 20, 20)
+    tune_process()
     from stream_app.events.formats import require_outcomes
 
     settings = load_settings(config)

@@ -234,11 +234,9 @@ class Rig:
                 reader[0].close()
 
     def removed(self, name):
-        """How many records compaction or trimming has taken from partition 0."""
-        offsets = [each.offset() for each in self.messages_now(self.topic(name)) if each.partition() == 0]
-        topic = TopicPartition(self.topic(name), 0)
-        end = offsets[-1] + 1 if offsets else self._readers[topic.topic][0].get_watermark_offsets(topic, 60)[0]
-        return end - len(offsets)
+        """How many records compaction or trimming has taken from before those that are left."""
+        messages = self.messages_now(self.topic(name))
+        return sum({each.partition(): each.offset() + 1 for each in messages}.values()) - len(messages)
 
     def latest(self, name):
         latest = {}

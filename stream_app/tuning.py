@@ -1,0 +1,19 @@
+"""Settings of the interpreter and the allocator that suit a process of ours. A library must leave them alone."""
+
+import ctypes
+import gc
+import platform
+
+# From glibc's malloc.h.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+
+
+def tune_process() -> None:
+    # Events are short-lived and have no cycles, so frequent collections would find nothing.
+    gc.set_threshold(100_000, 20, 20)
+    if platform.libc_ver()[0] == "glibc":
+        # By default it hands each batch's buffers back to the kernel, and the next batch faults them in again.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_ARENA_MAX, 1)
