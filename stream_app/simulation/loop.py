@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from stream_app.client import Sampler
 from stream_app.runners.pipeline import Pipeline
 from stream_app.simulation.visitors import POOL, WINDOW_DAYS, Visitors, settings
-from stream_app.times import DAY
+from stream_app.times import DAY, MINUTE, parse_time
 
 
 class Round(NamedTuple):
@@ -42,9 +42,17 @@ class Simulation:
                 for outcome in self._visitors.outcomes(impression, now, WINDOW_DAYS * DAY):
                     events_by_day[(outcome["time"] - self._start) // DAY].append(outcome)
             end = self._start + (day + 1) * DAY
-            self.pipeline.feed(events_by_day.pop(day))
-            self.pipeline.advance(end)
+            self._deliver(events_by_day.pop(day), end)
             weights = self.pipeline.snapshot(POOL)
             sampler.update(weights)
             shares = {line["id"]: shown[line["id"]] / self._per_day for line in weights["lines"]}
             yield Round(day + 1, end, shares, weights)
+
+    def _deliver(self, events: list[dict[str, Any]], end: int) -> None:
+        """Events arrive at the clock, so if all were fed at once, none would seem to have come since the morning."""
+        late = end - 50 * MINUTE
+        times = [parse_time(event["time"]) for event in events]
+        self.pipeline.feed(event for event, time in zip(events, times, strict=True) if time < late)
+        self.pipeline.advance(late)
+        self.pipeline.feed(event for event, time in zip(events, times, strict=True) if time >= late)
+        self.pipeline.advance(end)

@@ -8,11 +8,18 @@ from typing import Any
 import msgspec
 
 from stream_app.settings.rules import Rules
-from stream_app.stages.account import Account
+from stream_app.stages import account, survey
 from stream_app.stages.fates import DELAY_BUCKETS_MS
 from stream_app.times import DAY, END_OF_TIME
 from stream_app.web.board import Board
+from stream_app.web.replies import Refusal
 from stream_app.web.service import Health
+
+
+def require_schema(kind: str, schema: int, newest: int) -> None:
+    """During an upgrade, another worker may publish what this one would misread."""
+    if schema > newest:
+        raise Refusal(503, f"a newer release published the {kind}, in schema {schema}; upgrade this worker")
 
 
 class Entries:
@@ -59,6 +66,10 @@ class _SurveyPage(msgspec.Struct):
     pages: int
     first_outcome_delays: list[int]
     pools: dict[str, OpenWindows]
+    schema: int = survey.SCHEMA
+
+    def __post_init__(self) -> None:
+        require_schema("survey", self.schema, survey.SCHEMA)
 
 
 _read_page = msgspec.json.Decoder(_SurveyPage).decode
@@ -109,7 +120,9 @@ class Situation:
 
     @classmethod
     def of(cls, rules: Rules, health: Health, board: Board) -> "Situation":
-        return cls(rules, health, board, board.account() or Account(0, 1).record(), Surveyed(board.survey_pages()))
+        record = board.account() or account.Account(0, 1).record()
+        require_schema("account", record["schema"], account.SCHEMA)
+        return cls(rules, health, board, record, Surveyed(board.survey_pages()))
 
     @property
     def ever(self) -> Entries:

@@ -1,8 +1,11 @@
 import orjson
+import pytest
 
 from stream_app import limits
+from stream_app.stages.messages import Report
 from stream_app.web.situation import Surveyed
 from tests.web.scenes import Scene, impressions
+from tests.web.serving import call, serving
 
 
 def page(shard, number, pages, **open_windows):
@@ -32,3 +35,15 @@ def test_a_survey_that_is_half_replaced_counts_no_pool_twice():
     assert {name: each.open for name, each in surveyed.pools.items()} == {"p": 5, "q": 1}
     assert surveyed.lines("p")["a"].open == 5
     assert surveyed.first_outcome_delays == [1] * 10
+
+
+@pytest.mark.parametrize("key", ["account", "survey/0/0", "landing/weights"])
+def test_a_record_of_a_newer_release_is_refused(key):
+    scene, topic = Scene().days(1, visitors=10), "snapshots" if key.endswith("weights") else "status"
+    records = {"account": orjson.dumps(scene.board.account()), "survey/0/0": scene.board.survey_pages()[0]}
+    record = orjson.loads(records.get(key) or scene.board.snapshot("landing")[1])
+    scene.board.post(Report(topic, key, orjson.dumps(record | {"schema": 2})))
+    with serving(scene) as url:
+        answer = call(url + "/")
+    assert answer.status == 503
+    assert answer.json["error"] == f"a newer release published the {record['kind']}, in schema 2; upgrade this worker"

@@ -10,7 +10,7 @@ from stream_app.web.dashboard.weights import Line, Weights
 
 _LINES_A_SLOT, _MOST_LINES, _VALUES_A_VARIATE = 6, 24, 6
 # With fewer pages than this, a forecast is mostly the prior.
-FEWEST_PAGES = 100
+_FEWEST_PAGES = 100
 _SHADES = 5
 
 
@@ -57,12 +57,12 @@ def by_context(record: bytes, weights: Weights, settings: PoolSettings) -> ByCon
         for line in lines[:_LINES_A_SLOT]
         if line.id in figures and not line.retired
     ][:_MOST_LINES]
-    told = [chance for line in leading for chance, pages in figures[line.id] if pages >= FEWEST_PAGES]
+    told = [chance for line in leading for chance, pages in figures[line.id] if pages >= _FEWEST_PAGES]
     least, most = min(told, default=0), max(told, default=0)
 
     def cell(chance: float, pages: int) -> Cell:
         shade = round((_SHADES - 1) * (chance - least) / (most - least or 1))
-        return Cell(chance, pages, shade if pages >= FEWEST_PAGES else None)
+        return Cell(chance, pages, shade if pages >= _FEWEST_PAGES else None)
 
     slots: dict[str | None, list[tuple[Line, list[Cell]]]] = {}
     for line in leading:

@@ -4,6 +4,9 @@ from datetime import date
 
 import msgspec
 
+from stream_app.stages.learn import SCHEMA
+from stream_app.web.situation import require_schema
+
 
 class Line(msgspec.Struct):
     id: str
@@ -56,6 +59,10 @@ class Weights(msgspec.Struct):
     excluded: list[date] = []
     too_old_to_exclude: list[date] = []
     outliers: int = 0
+    schema: int = SCHEMA
+
+    def __post_init__(self) -> None:
+        require_schema("weights", self.schema, SCHEMA)
 
     def slots(self) -> dict[str | None, list[Line]]:
         """Each best first, with its retired lines last."""
