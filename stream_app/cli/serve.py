@@ -17,6 +17,7 @@ from stream_app.errors import StreamAppError
 from stream_app.logs import log_options, start_logging
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.load import load_settings
+from stream_app.tuning import tune_process
 
 if TYPE_CHECKING:
     from stream_app.runners.local.service import LocalService
@@ -38,8 +39,7 @@ def command(config: Path | None, data: Path, log_format: str, log_level: str) ->
     127.0.0.1:6066 unless http.bind or $STREAM_APP_HTTP_BIND says otherwise. All that it has acknowledged is in the
     data folder, however it is stopped.
     """
-    # Events are short-lived and have no cycles, so frequent collections would find nothing.
-    gc.set_threshold(100_000, 20, 20)
+    tune_process()
     sys.setswitchinterval(_SWITCH_SECONDS)
     from stream_app.events.formats import require_outcomes
     from stream_app.runners.local.folder import Folder

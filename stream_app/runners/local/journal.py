@@ -16,10 +16,8 @@ from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
 from stream_app.settings.rules import Rules
 from stream_app.stages import wire
-from stream_app.stages.generations import next_generation
 from stream_app.stages.intake import Batch, Intake, Rejections
 from stream_app.stages.messages import Events, Generation, StageName, Tick
-from stream_app.times import now_ms
 
 # Parsing holds the interpreter's lock for a whole slice, and a draw may have to wait for several.
 _SLICE_EVENTS = 1_024
@@ -39,7 +37,7 @@ class Journal:
     """Its methods run on one thread. What it has made durable waits in `unapplied` for the thread of the stages."""
 
     def __init__(self, folder: Folder, state: State, rules: Rules | None = None) -> None:
-        """Announces `rules` if they are new. Without them, the folder must have some already."""
+        """Announces `rules` if they are new. Without them, it keeps to the folder's."""
         self.unapplied: deque[Logged] = deque()
         self.logged_bytes = 0
         self._folder, self._position, self.offset = folder, state.mark.position, state.next_offset
@@ -47,7 +45,7 @@ class Journal:
         if latest and (rules is None or rules.document == latest.rules.document):
             self._adopt(latest)
         else:
-            self.announce(next_generation(latest, rules or Rules({}), state.weights(), now_ms()))
+            self.announce(state.generation_for(rules or Rules({})))
 
     def take(self) -> Iterator[Logged]:
         """What has not been applied yet. Any one thread may call this."""

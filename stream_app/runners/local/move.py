@@ -13,10 +13,8 @@ from stream_app.runners.local.state import State
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import Settings
 from stream_app.stages import wire
-from stream_app.stages.generations import next_generation
 from stream_app.stages.messages import Envelope
 from stream_app.stages.shard import STAGES
-from stream_app.times import now_ms
 
 _UNSENT_BYTES = 16 << 20
 
@@ -31,7 +29,7 @@ async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
         if state.mark.shards != kafka.shards:
             raise SettingsError(f"{path} has {state.mark.shards} shards, so set kafka.shards = {state.mark.shards}")
         # What the workers would refuse is refused now, while there is still a way back.
-        next_generation(generation, settings.rules, state.weights(), now_ms())
+        state.generation_for(settings.rules)
         async with Cluster(kafka) as cluster, Writer(kafka, REQUEST_SECONDS) as writer:
             await _require_unused(cluster)
             await prepare_topics(cluster, has_run=False)

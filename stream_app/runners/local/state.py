@@ -11,9 +11,13 @@ from stream_app.errors import StateError
 from stream_app.runners.embedded import Embedded
 from stream_app.runners.local.entries import SOURCE, Arrivals, Logged, decode_entry
 from stream_app.runners.local.folder import Folder, Writes
+from stream_app.settings.rules import Rules
 from stream_app.stages import wire
-from stream_app.stages.messages import Delivery, Envelope, Events, Generation, StageName, Tick, shard_count, spread
+from stream_app.stages.generations import next_generation
+from stream_app.stages.intake import sharded
+from stream_app.stages.messages import Delivery, Events, Generation, StageName, Tick
 from stream_app.stages.table import concat
+from stream_app.times import now_ms
 
 
 class Mark(msgspec.Struct):
@@ -45,8 +49,11 @@ class State:
     def next_offset(self) -> int:
         return int(self.stages.account()["next_offsets"].get(SOURCE, 0))
 
-    def weights(self) -> dict[str, dict[str, Any]]:
-        return {pool: record for pool in self.stages.pools() if (record := self.stages.snapshot(pool, "weights"))}
+    def generation_for(self, rules: Rules) -> Generation:
+        """Refuses rules that would corrupt what was learned."""
+        stages = self.stages
+        weights = {pool: record for pool in stages.pools() if (record := stages.snapshot(pool, "weights"))}
+        return next_generation(self.mark.generation, rules, weights, now_ms(), stages.surveys())
 
     def apply(self, log: Iterable[Logged]) -> None:
         for arriving, entries in groupby(map(self._reach, log), lambda entry: isinstance(entry, Arrivals)):
@@ -88,6 +95,4 @@ def _spread(commits: Iterable[Arrivals], shards: int) -> Iterator[Delivery]:
             alike[stage, events.kind].append(events)
     for (stage, _), batches in alike.items():
         rows = concat([events.rows for events in batches])
-        key = {"identity": "user", "join": "visitor", "account": "offset"}[stage]
-        for shard, piece in spread(rows, rows[key], shard_count(stage, shards)):
-            yield Delivery(stage, shard, Envelope(msgspec.structs.replace(batches[-1], rows=piece)))
+        yield from sharded(stage, msgspec.structs.replace(batches[-1], rows=rows), shards)

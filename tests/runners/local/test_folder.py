@@ -102,7 +102,7 @@ def test_the_size_follows_the_open_windows_and_not_the_history(tmp_path):
             run.tick(2 * HOUR)
             run.checkpoint()
             assert size_of(tmp_path) < sizes[0] / 3
-        assert run.state.weights()["landing"]["observations"] == 120_000
+        assert run.state.stages.snapshot("landing", "weights")["observations"] == 120_000
     assert max(sizes) < 1.2 * sizes[0]
 
 
