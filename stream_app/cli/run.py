@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from stream_app.cli.loop import new_loop
 from stream_app.cli.options import config_option
 from stream_app.errors import StreamAppError
 from stream_app.logs import log_options, start_logging
@@ -38,7 +39,7 @@ def command(config: Path | None, accept_loss: bool, log_format: str, log_level: 
     start_logging(log_format, log_level)
     try:
         # Not `asyncio.run`, which would wait for those of Faust's tasks that ignore being cancelled.
-        _new_loop().run_until_complete(_work(settings, accept_loss))
+        new_loop().run_until_complete(_work(settings, accept_loss))
     except StreamAppError as error:
         log.error("%s", error)
         sys.exit(1)
@@ -53,15 +54,7 @@ async def _work(settings: Settings, accept_loss: bool) -> None:
     from stream_app.web.server import http_server
 
     gc.freeze()
-    worker = Worker(settings, accept_loss)
+    worker = Worker(settings, asked_to_stop, accept_loss)
     async with http_server(worker, settings.http) as url:
         log.info("Listening on %s", url, extra={"fields": {"url": url}})
-        await worker.run(asked_to_stop)
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()
+        await worker.run()

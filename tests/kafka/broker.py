@@ -30,7 +30,11 @@ class NoBroker(Exception):
 class Broker:
     """One node on loopback, with a listener for each kind of security. `bootstrap` is the one without any."""
 
-    def __init__(self):
+    def __init__(self, joining=None, replicas=1):
+        """`joining` is the first node of a cluster, which is also its controller."""
+        self._first, self._replicas, self._joined = joining or self, replicas, 0
+        self._first._joined += 1
+        self.node_id = self._first._joined
         self._folder = tempfile.TemporaryDirectory(prefix="kafka-")
         self.folder = Path(self._folder.name)
         self.ports = dict(zip(_LISTENERS, free_ports(len(_LISTENERS)), strict=True))
@@ -39,7 +43,7 @@ class Broker:
         self.ca_file = str(self.folder / "ca.pem")
 
     def __enter__(self):
-        self._node = _Container(self) if _docker_runs() else _Process(self)
+        self._node = _Container(self) if docker_runs() else _Process(self)
         self.authority.cert_pem.write_to_path(self.ca_file)
         self.authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(self.folder / "node.pem")
         _as_pkcs8(self.folder / "node.pem")
@@ -65,7 +69,7 @@ class Broker:
         deadline = time.monotonic() + 180
         while time.monotonic() < deadline and self._node.is_running():
             try:
-                if self.admin.list_topics(timeout=1).brokers:
+                if self.node_id in self.admin.list_topics(timeout=1).brokers:
                     return
             except KafkaException:
                 pass
@@ -79,7 +83,7 @@ class Broker:
     def create_topic(self, name, partitions=1, **config):
         """Write the dots in a setting's name as underscores."""
         config = {key.replace("_", "."): str(value) for key, value in config.items()}
-        self.admin.create_topics([NewTopic(name, partitions, config=config)])[name].result()
+        self.admin.create_topics([NewTopic(name, partitions, self._replicas, config=config)])[name].result()
         while name not in self.admin.list_topics(timeout=30).topics:
             time.sleep(0.05)
 
@@ -90,16 +94,17 @@ class Broker:
 
     def _settings(self, files, data, interface):
         clients = [name for name in _LISTENERS if name != "CONTROLLER"]
+        listeners = _LISTENERS if self._first is self else clients
         return {
-            "node.id": 1,
-            "process.roles": "broker,controller",
+            "node.id": self.node_id,
+            "process.roles": "broker,controller" if self._first is self else "broker",
             "log.dirs": data,
-            "listeners": ",".join(f"{name}://{interface}:{port}" for name, port in self.ports.items()),
+            "listeners": ",".join(f"{name}://{interface}:{self.ports[name]}" for name in listeners),
             "advertised.listeners": ",".join(f"{name}://{self.address(name)}" for name in clients),
             "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in _LISTENERS.items()),
             "inter.broker.listener.name": "PLAIN",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@{self.address('CONTROLLER')}",
+            "controller.quorum.voters": f"1@{self._first.address('CONTROLLER')}",
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": f"{files}/node.pem",
             "ssl.truststore.type": "PEM",
@@ -112,7 +117,7 @@ class Broker:
             "listener.name.sasl.scram-sha-256.sasl.jaas.config": f"{_SECURITY}.scram.ScramLoginModule required;",
             "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{_SECURITY}.scram.ScramLoginModule required;",
             # One node cannot replicate, and tests should not wait for what a production broker does at leisure.
-            "offsets.topic.replication.factor": 1,
+            "offsets.topic.replication.factor": self._replicas,
             "offsets.topic.num.partitions": 2,
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
@@ -225,7 +230,7 @@ class _Container:
 
 
 @cache
-def _docker_runs():
+def docker_runs():
     return bool(shutil.which("docker")) and subprocess.run(["docker", "info"], capture_output=True).returncode == 0
 
 

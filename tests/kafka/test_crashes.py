@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.kafka.broker import Broker
+from tests.kafka.broker import Broker, docker_runs
 from tests.kafka.rig import SESSION_SECONDS, Rig, until
 
 SOAK = [pytest.mark.soak, pytest.mark.timeout(3_600)]
@@ -174,6 +174,31 @@ def test_a_broker_that_stays_away_ends_the_workers(rig):
             running.fails("Kafka (at .* has not answered|did not acknowledge a write)")
             starting.fails("cannot reach Kafka at .*; check")
             broker.start()
+        rig.start()
+        rig.is_exact()
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+def test_one_worker_outlives_the_loss_of_each_of_two_brokers_in_three(rig):
+    if docker_runs():
+        pytest.skip("the nodes reach each other on loopback, which containers do not share")
+    with Broker(replicas=3) as first, Broker(first, 3) as second, Broker(first, 3) as third, Rig(first) as rig:
+        rig.create_sources()
+        del rig.kafka["session_timeout"]
+        worker = rig.start().ready()
+        partition = first.admin.list_topics(timeout=60).topics[rig.topic("join-state")].partitions[0]
+        assert (len(partition.replicas), rig.topic_config(rig.topic("join"))["min.insync.replicas"]) == (3, "2")
+        with rig.under_load():
+            for node in (second, third):
+                rig.clock_passes(2)
+                node.kill()
+                rig.clock_passes(15)
+                node.start()
+                rig.clock_passes(10)
+        rig.is_exact()
+        worker.kill()
+        rig.feed()
         rig.start()
         rig.is_exact()
 

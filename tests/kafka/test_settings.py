@@ -76,6 +76,11 @@ def test_what_can_apply_does_so_and_keeps_what_was_learned(rig):
     assert [line["id"] for line in rig.weights("launch")["lines"]] == ["x", "y"]
 
 
+def test_a_source_cannot_be_one_of_our_own_topics(rig):
+    rig.sources.append({"topic": rig.topic("rejected")})
+    rig.start().fails(r"sources\[2\].topic: the workers write .* themselves")
+
+
 def test_reset_needs_a_service_that_has_run(rig):
     done = rig.command("reset", "landing")
     assert done.returncode == 1

@@ -15,25 +15,15 @@ import msgspec
 from stream_app.kafka.cluster import Partition
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.layout import log_topic
+from stream_app.runners.kafka.reports import CLOCK_KEY, ClockStatus
 from stream_app.stages import wire
 from stream_app.stages.messages import Delivery, Envelope, Generation, Report, Tick
 from stream_app.times import MINUTE
 
 log = logging.getLogger(__name__)
 
-STATUS_KEY = "clock"
 _TICK_SECONDS, _LOOK_SECONDS, _FOLLOWER_SECONDS = 1.0, 0.2, 10
 _MOST_MARKS = 64
-
-
-class ClockStatus(msgspec.Struct, frozen=True):
-    """As published for every worker to show."""
-
-    version: int = 0
-    clock: int = 0
-    lag: list[tuple[str, int, int]] = []
-    holding: str = ""
-    schema: int = 1
 
 
 @dataclass(frozen=True)
@@ -43,8 +33,8 @@ class _Mark:
 
 
 class Clock:
-    def __init__(self, context: Context, is_ours: Callable[[], bool], status: Callable[[], ClockStatus]) -> None:
-        self._context, self._is_ours, self._status = context, is_ours, status
+    def __init__(self, context: Context, is_ours: Callable[[], bool]) -> None:
+        self._context, self._is_ours = context, is_ours
         self._identity = [Partition(log_topic(context.kafka, "identity"), at) for at in range(context.kafka.shards)]
         self._missing: list[str] = []
         self._time = 0
@@ -137,8 +127,8 @@ class Clock:
         elif len(self._marks) > 3:
             unread = _unread(self._marks[0], read)
             holding = str(max(unread, key=unread.__getitem__))
-        status = ClockStatus(mark.time, max(self._time, self._status().clock), lag, holding)
-        await self._context.outbox.report(Report("status", STATUS_KEY, msgspec.json.encode(status)))
+        status = ClockStatus(mark.time, max(self._time, self._context.reports.clock.clock), lag, holding)
+        await self._context.outbox.report(Report("status", CLOCK_KEY, msgspec.json.encode(status)))
 
 
 def _unread(mark: _Mark, read: dict[Partition, int]) -> dict[Partition, int]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from stream_app.kafka.cluster import Cluster
 from stream_app.runners.kafka.broker_time import BrokerTime
 from stream_app.runners.kafka.outbox import Outbox
+from stream_app.runners.kafka.reports import Reports
+from stream_app.runners.kafka.settings_log import SettingsLog
 from stream_app.runners.kafka.vitals import Vitals
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages.messages import Generation
-from stream_app.web.board import Board
 
 
 @dataclass
@@ -17,7 +18,8 @@ class Context:
     cluster: Cluster
     outbox: Outbox
     time: BrokerTime
-    board: Board
+    reports: Reports
+    settings_log: SettingsLog
     vitals: Vitals
     installation: str
     """The id of the settings topic. Group offsets outlive the deletion of our topics, and must not count then."""

@@ -1,11 +1,12 @@
 """The topics that the workers own, and what each must be like."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from stream_app import limits
 from stream_app.errors import SettingsError, StateError
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.topics import TopicPlan, create_topics, topic_configs
+from stream_app.settings.events import Source
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages.messages import StageName, shard_count
 from stream_app.stages.shard import STAGES
@@ -30,21 +31,19 @@ def state_topic(kafka: KafkaSettings, stage: StageName) -> str:
     return kafka.topic(f"{stage}-state")
 
 
+def refuse_own_topics(kafka: KafkaSettings, sources: Iterable[Source]) -> None:
+    """Reading `rejected`, say, would reject its records into it without end."""
+    ours = {plan.name for plans in _plans(kafka) for plan in plans}
+    for at, source in enumerate(sources):
+        if source.topic in ours:
+            raise SettingsError(f"sources[{at}].topic: the workers write {source.topic} themselves; name another")
+
+
 async def prepare_topics(cluster: Cluster, has_run: bool) -> list[str]:
     """Creates what is missing, and returns its names. Refuses topics with which results could go wrong."""
     kafka = cluster.kafka
-    vital = [_plan(kafka.topic("settings"), 1, _KEPT)]
-    for stage in STAGES:
-        shards = shard_count(stage, kafka.shards)
-        vital += [_plan(log_topic(kafka, stage), shards, _KEPT), _plan(state_topic(kafka, stage), shards, _COMPACTED)]
-    plans = [
-        *vital,
-        _plan(kafka.topic("clock"), 1, _CLOCK),
-        _plan(kafka.topic("snapshots"), 1, _COMPACTED),
-        _plan(kafka.topic("status"), 1, _COMPACTED),
-        _plan(kafka.topic("observations"), kafka.shards, _WEEK),
-        _plan(kafka.topic("rejected"), 1, _WEEK),
-    ]
+    vital, others = _plans(kafka)
+    plans = vital + others
     existing = await cluster.topics(plan.name for plan in vital)
     if has_run and (gone := [plan.name for plan in vital if plan.name not in existing]):
         raise StateError(f"{', '.join(gone)} held state and no longer exists; {START_AGAIN}")
@@ -58,6 +57,21 @@ async def prepare_topics(cluster: Cluster, has_run: bool) -> list[str]:
             )
     await _check_configs(cluster, [plan for plan in plans if plan.name not in created], vital)
     return created
+
+
+def _plans(kafka: KafkaSettings) -> tuple[list[TopicPlan], list[TopicPlan]]:
+    """The topics that results depend on, and the others."""
+    vital = [_plan(kafka.topic("settings"), 1, _KEPT)]
+    for stage in STAGES:
+        shards = shard_count(stage, kafka.shards)
+        vital += [_plan(log_topic(kafka, stage), shards, _KEPT), _plan(state_topic(kafka, stage), shards, _COMPACTED)]
+    return vital, [
+        _plan(kafka.topic("clock"), 1, _CLOCK),
+        _plan(kafka.topic("snapshots"), 1, _COMPACTED),
+        _plan(kafka.topic("status"), 1, _COMPACTED),
+        _plan(kafka.topic("observations"), kafka.shards, _WEEK),
+        _plan(kafka.topic("rejected"), 1, _WEEK),
+    ]
 
 
 def _plan(name: str, partitions: int, config: Mapping[str, object]) -> TopicPlan:

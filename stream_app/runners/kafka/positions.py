@@ -30,7 +30,7 @@ class Positions:
         starts = await cluster.starts(each for each in partitions if each.topic in topics)
         committed = await cluster.committed(self._context.group)
         # The group's offsets expire after a long stop; the account's do not.
-        accounted = (self._context.board.account() or {}).get("next_offsets", {})
+        accounted = (self._context.reports.board.account() or {}).get("next_offsets", {})
         self._warn_of_recreated(accounted)
         self.next, self._committed = {}, {}
         for partition, start in starts.items():

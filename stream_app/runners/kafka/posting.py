@@ -30,9 +30,10 @@ async def post_records(
     judge = partial(_judge, generation, now, records, format)
     events, rejections = judge() if len(records) <= SLICE_EVENTS else await asyncio.to_thread(judge)
     shares = defaultdict(list)
-    for record, event in zip(records, events, strict=True):
-        # A source would give its type to an event that the caller was told lacks one.
-        if len(record) <= limits.RECORD_BYTES and (event.type or None in topics):
+    # A source would give its type to an event that the caller was told lacks one.
+    untyped = set() if None in topics else {index for index, verdict in rejections if verdict.reason == "no type"}
+    for index, (record, event) in enumerate(zip(records, events, strict=True)):
+        if len(record) <= limits.RECORD_BYTES and index not in untyped:
             shares[topics.get(event.type) or topics.get(None, sources[-1].topic)].append(record)  # type: ignore[arg-type]
     try:
         async with asyncio.timeout(_WAIT_SECONDS):

@@ -1,0 +1,42 @@
+"""Follows the snapshots and the status topic, so that every worker can serve every pool, whoever learns it."""
+
+from contextlib import suppress
+
+import msgspec
+
+from stream_app.kafka.cluster import Cluster, Partition
+from stream_app.kafka.reading import catch_up
+from stream_app.stages.messages import Report
+from stream_app.web.board import Board
+
+CLOCK_KEY = "clock"
+
+
+class ClockStatus(msgspec.Struct, frozen=True):
+    """Times are epoch milliseconds."""
+
+    version: int = 0
+    clock: int = 0
+    lag: list[tuple[str, int, int]] = []
+    """Topic, partition and records unread."""
+    holding: str = ""
+    kind: str = "clock"
+    schema: int = 1
+
+
+class Reports:
+    def __init__(self) -> None:
+        self.board, self.clock = Board(), ClockStatus()
+        self._positions: dict[Partition, int] = {}
+
+    async def catch_up(self, cluster: Cluster) -> None:
+        snapshots, status = map(cluster.kafka.topic, ("snapshots", "status"))
+        if not self._positions:
+            self._positions = dict.fromkeys(await cluster.partitions([snapshots, status]), 0)
+        async for partition, record in catch_up(cluster, self._positions):
+            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # Not a record of ours.
+                key = (record.key or b"").decode()
+                if (partition.topic, key) == (status, CLOCK_KEY):
+                    self.clock = msgspec.json.decode(record.value or b"", type=ClockStatus)
+                else:
+                    self.board.post(Report("status" if partition.topic == status else "snapshots", key, record.value))

@@ -1,0 +1,73 @@
+"""What a worker does before it reads an event: reaches the cluster, and settles its topics and its settings."""
+
+import asyncio
+import logging
+import time
+from contextlib import AsyncExitStack
+
+import orjson
+
+from stream_app.errors import StateError
+from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.connection import UnreachableError
+from stream_app.kafka.writing import Writer
+from stream_app.runners.kafka.broker_time import BrokerTime
+from stream_app.runners.kafka.context import Context
+from stream_app.runners.kafka.layout import START_AGAIN, log_topic, prepare_topics, refuse_own_topics
+from stream_app.runners.kafka.outbox import PUBLIC_TOPICS, Outbox
+from stream_app.runners.kafka.reports import Reports
+from stream_app.runners.kafka.settings_log import SettingsLog
+from stream_app.runners.kafka.vitals import Vitals
+from stream_app.settings.kafka import KafkaSettings
+from stream_app.settings.load import Settings
+from stream_app.stages.generations import Weights, next_generation
+from stream_app.stages.messages import Generation
+
+log = logging.getLogger(__name__)
+
+
+async def prepare(settings: Settings, reports: Reports, vitals: Vitals, stack: AsyncExitStack) -> Context:
+    """The context's generation is logged, but not yet announced to the shards. `stack` closes the connections."""
+    kafka, rules = settings.kafka, settings.rules
+    refuse_own_topics(kafka, rules.sources)
+    cluster = await _connect(kafka, vitals.patience, stack)
+    writer = await stack.enter_async_context(Writer(kafka, vitals.patience))
+    settings_log, broker_time = SettingsLog(cluster), BrokerTime(kafka, writer)
+    await _settle_topics(cluster, settings_log)
+    now = await broker_time.ask()
+    await reports.catch_up(cluster)
+
+    def propose(latest: Generation | None, weights: Weights) -> Generation:
+        return next_generation(latest, rules, weights, now, [*map(orjson.loads, reports.board.survey_pages())])
+
+    generation = settings_log.latest
+    if not generation or generation.rules.document != rules.document:
+        generation = await settings_log.publish(writer, propose)
+    topics = await cluster.topics(map(kafka.topic, (*PUBLIC_TOPICS, "settings")))
+    outbox, installation = Outbox(kafka, writer, topics), topics[kafka.topic("settings")].id
+    return Context(kafka, cluster, outbox, broker_time, reports, settings_log, vitals, installation, generation)
+
+
+async def _connect(kafka: KafkaSettings, patience: float, stack: AsyncExitStack) -> Cluster:
+    deadline, has_warned = time.monotonic() + patience, False
+    while True:
+        try:
+            return await stack.enter_async_context(Cluster(kafka, patience))
+        except UnreachableError as error:
+            if time.monotonic() > deadline:
+                raise
+            if not has_warned:
+                log.warning("Waiting up to %g s: %s", patience, error)
+            has_warned = True
+        await asyncio.sleep(1)
+
+
+async def _settle_topics(cluster: Cluster, settings_log: SettingsLog) -> None:
+    kafka = cluster.kafka
+    # A generation is logged before it is announced, so beside another new worker the order of these two matters.
+    ends = await cluster.ends(await cluster.partitions([log_topic(kafka, "account")]))
+    await settings_log.catch_up()
+    if any(ends.values()) and not settings_log.latest:
+        raise StateError(f"{kafka.topic('settings')} was deleted, or `stream-app move` did not finish; {START_AGAIN}")
+    if created := await prepare_topics(cluster, has_run=bool(settings_log.latest)):
+        log.info("Created the topics %s.{%s}", kafka.prefix, ",".join(name.rpartition(".")[2] for name in created))
