@@ -10,6 +10,7 @@ from aiokafka import errors
 from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.admin import DeleteRecordsRequest
 from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from stream_app.kafka.connection import (
@@ -94,7 +95,9 @@ class Cluster:
 
         async def attempt() -> dict[Partition, tuple[int, str]]:
             if group not in self._coordinators:
-                self._coordinators[group] = await self._client.coordinator_lookup(0, group)
+                response = await self.ask_any(FindCoordinatorRequest(group, 0))
+                check(response.error_code, f"the group {group}")
+                self._coordinators[group] = response.coordinator_id
             response = await self._client.send(self._coordinators[group], OffsetFetchRequest(group, None))
             check(response.error_code, f"the group {group}")
             found = {}
@@ -154,7 +157,8 @@ class Cluster:
                 return await attempt()
             except errors.KafkaError as error:
                 if not error.retriable:
-                    raise BrokerError(f"Kafka at {self.kafka.bootstrap} refused a request: {error}") from None
+                    hint = "; check this user's ACLs" if "Authorization" in type(error).__name__ else ""
+                    raise BrokerError(f"Kafka at {self.kafka.bootstrap} refused a request: {error}{hint}") from None
                 failing_since = failing_since or time.monotonic()
                 if time.monotonic() - failing_since > self.patience:
                     raise UnreachableError(

@@ -59,8 +59,12 @@ class Writer:
         try:
             async with asyncio.timeout(self._patience):
                 await self._producer.start()
-        except (errors.KafkaError, TimeoutError):
+        except (errors.KafkaError, TimeoutError) as error:
             await self._producer.client.close()
+            if isinstance(error, errors.ClusterAuthorizationFailedError):
+                raise BrokerError(
+                    f"Kafka at {self._kafka.bootstrap} lets this user write to no topic; check its ACLs"
+                ) from None
             raise await why_no_connection(self._kafka) from None
         return self
 

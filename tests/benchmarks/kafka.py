@@ -95,7 +95,8 @@ def drain(bench, visitors, workers):
     bench.kafka["prefix"] = bench.prefix = f"{bench.impressions.removesuffix('-impressions')}-{time.time_ns()}"
     bench.peak_mib, began = 0, time.monotonic()
     for _ in range(workers):
-        bench.start()
+        # On one core, since two busy hardware threads slow each other down, which would count as CPU time.
+        bench.start(before="import os\nos.sched_setaffinity(0, {max(os.sched_getaffinity(0))})")
     bench.wait(lambda: sum(bench.observations().values()) == visitors)
     cpu = bench.cpu()
     figures = {
@@ -112,14 +113,14 @@ def history(broker, events, partitions, workers):
     with Bench(broker, partitions, grace="0s", publish_every="1s") as bench:
         prefix, visitors = bench.prefix, int(events / EVENTS_PER_VISITOR)
         bench.visit(visitors, time.time() - 80 * DAY, time.time() - 20 * DAY)
-        figures = {f"{count} worker(s)": drain(bench, visitors, count) for count in workers}
+        figures = [drain(bench, visitors, count) for count in workers]
         bench.prefix = prefix
         return figures
 
 
 def backlog(broker, scale):
-    """5 million events, by one worker and then by two."""
-    return history(broker, 5e6 * scale, 4, [1, 2])
+    """5 million events, by one worker and by two, in turn."""
+    return history(broker, 5e6 * scale, 4, [1, 2, 1, 2])
 
 
 def partitions(broker, scale):
@@ -177,15 +178,17 @@ def restore(broker, scale):
         empty_mib = bench.mib()
         bench.visit(visitors, time.time() - 10 * DAY, time.time())
         bench.wait(lambda: bench.status("account").get("read") == visitors * EVENTS_PER_VISITOR)
-        time.sleep(40)
+        time.sleep(32)  # For a checkpoint.
         figures = {"bytes_per_visitor": ((bench.mib() - empty_mib) << 20) // visitors}
-        figures["idle_percent_of_a_core"] = bench.percent_of_a_core(lambda: time.sleep(30))
         figures["stop_seconds"] = bench.retire()
         began, worker = time.monotonic(), bench.start()
         bench.peak_mib = 0
         bench.wait(lambda: worker.request("/health/ready")[0] == 200)
         figures |= {"ready_seconds": round(time.monotonic() - began, 1), "cpu_seconds": round(sum(bench.cpu()), 1)}
-        return figures | {"restoring_peak_mib": bench.peak_mib}
+        figures["restoring_peak_mib"] = bench.peak_mib
+        # Open windows are counted for the dashboard at the start, and at this size next in about 13 minutes.
+        figures["percent_of_a_core_while_counting"] = bench.percent_of_a_core(lambda: time.sleep(10))
+        return figures | {"idle_percent_of_a_core": bench.percent_of_a_core(lambda: time.sleep(35))}
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 VERSION = "4.3.1"
 USER, PASSWORD = "tester", "correct-horse-battery"
+LIMITED_USER = "limited"
+"""It may do only what ACLs allow it."""
 _LISTENERS = {"PLAIN": "PLAINTEXT", "TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL", "CONTROLLER": "PLAINTEXT"}
 _SECURITY = "org.apache.kafka.common.security"
 
@@ -112,10 +114,14 @@ class Broker:
             "listener.name.mutual.ssl.client.auth": "required",
             "listener.name.sasl.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
             "listener.name.sasl.plain.sasl.jaas.config": (
-                f'{_SECURITY}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
+                f"{_SECURITY}.plain.PlainLoginModule required "
+                f'user_{USER}="{PASSWORD}" user_{LIMITED_USER}="{PASSWORD}";'
             ),
             "listener.name.sasl.scram-sha-256.sasl.jaas.config": f"{_SECURITY}.scram.ScramLoginModule required;",
             "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{_SECURITY}.scram.ScramLoginModule required;",
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:{USER}",
+            "ssl.principal.mapping.rules": f"RULE:^.*$/{USER}/",
             # One node cannot replicate, and tests should not wait for what a production broker does at leisure.
             "offsets.topic.replication.factor": self._replicas,
             "offsets.topic.num.partitions": 2,

@@ -6,12 +6,13 @@ import os
 
 import pytest
 import trustme
+from confluent_kafka.admin import AclBinding
 
 from stream_app.errors import SettingsError, StreamAppError
 from stream_app.kafka.cluster import Cluster
 from stream_app.settings.load import load_settings
 from tests.kafka import judge
-from tests.kafka.broker import PASSWORD, USER
+from tests.kafka.broker import LIMITED_USER, PASSWORD, USER
 
 
 def connect(**kafka):
@@ -52,6 +53,32 @@ def test_every_command_works_and_keeps_the_secret(rig, kind):
     worker.stop()
     assert all(json.loads(line)["message"] for line in worker.log.splitlines())
     assert PASSWORD not in "".join([worker.log, *pages, *(each.stdout + each.stderr for each in outputs)])
+
+
+def test_the_documented_acls_are_enough_and_a_missing_one_is_named(rig):
+    def allow(kind, name, *operations):
+        acls = [AclBinding(kind, name, "prefixed", f"User:{LIMITED_USER}", "*", each, "allow") for each in operations]
+        for done in rig.broker.admin.create_acls(acls).values():
+            done.result()
+
+    rig.create_sources()
+    rig.feed()
+    rig.kafka |= {"bootstrap": rig.broker.address("SASL"), "ca_file": rig.broker.ca_file, "checkpoint_every": "0.2s"}
+    rig.kafka |= {"username": LIMITED_USER, "password": PASSWORD}
+    rig.start().fails("lets this user write to no topic; check its ACLs")
+    allow("topic", rig.topic(""), "create", "read", "write", "describe_configs")
+    rig.start().fails(f"refused .*Authorization.*{rig.prefix}")
+    allow("topic", f"{rig.prefix}-", "read")
+    rig.start().fails(f"refused .*GroupAuthorizationFailed.*{rig.prefix}")
+    allow("group", rig.topic(""), "read")
+    worker = rig.start()
+    rig.is_exact()
+    worker.logs("WARNING Cannot trim")
+    allow("topic", rig.topic(""), "delete")
+    rig.until(lambda: rig.removed("join"), "the log to be trimmed")
+    assert worker.request("/events", json.dumps(rig.traffic.events[:1]).encode())[0] == 503
+    allow("topic", f"{rig.prefix}-", "write")
+    rig.until(lambda: worker.request("/events", json.dumps(rig.traffic.events[:1]).encode())[0] == 200, "a post")
 
 
 def test_a_wrong_password_ends_the_worker_at_once(rig):

@@ -18,7 +18,7 @@ from stream_app.stages.shard import Shard, decode_envelope
 
 log = logging.getLogger(__name__)
 
-_REPORT_SECONDS, _REPEAT_REPORTS_SECONDS = 0.25, 300
+_REPORT_SECONDS, _STATUS_SECONDS, _REPEAT_REPORTS_SECONDS = 0.25, 1, 300
 _REPORT_BYTES = 4 << 20
 _TRIM_BEHIND_CHECKPOINTS = 20
 _CATCH_UP_SECONDS = 2
@@ -108,7 +108,9 @@ class StageRunner:
                 began = time.monotonic()
                 await self._report()
             # However slow the solves are, they leave half the time for learning.
-            await asyncio.sleep(max(_REPORT_SECONDS, time.monotonic() - began))
+            await asyncio.sleep(
+                max(_REPORT_SECONDS if self.stage == "learn" else _STATUS_SECONDS, time.monotonic() - began)
+            )
 
     async def keep_saving(self) -> None:
         every = self._context.kafka.checkpoint_every / 1_000
