@@ -99,8 +99,9 @@ class Sample:
                 self.rejections.setdefault(verdict.reason, first).count += 1
             if not isinstance(own_type, str):
                 continue
-            kind = own_type if own_type in OUR_TYPES else OTHER
-            is_named = event.name not in (None, "") and (piece.format != "native" or own_type in ("outcome", OTHER))
+            folded = own_type.strip().lower()
+            kind = folded if folded in OUR_TYPES else OTHER
+            is_named = event.name not in (None, "") and (piece.format != "native" or folded in ("outcome", OTHER))
             self.names[name_of(event.name if is_named else own_type), kind] += 1
             if not verdict and not (event.user_agent and is_bot(event.user_agent)):
                 self.usable[kind].append(event)

@@ -1,6 +1,5 @@
 """`stream-app replay`"""
 
-import gc
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -26,6 +25,7 @@ from stream_app.stages.intake import Rejections
 from stream_app.stages.observations import observation_rows
 from stream_app.stages.table import Table
 from stream_app.times import format_time, parse_time
+from stream_app.tuning import tune_process
 
 _SLICES_KEPT = 3
 _POOLS_LISTED = 10
@@ -59,6 +59,7 @@ def command(
 
     FILE is JSON lines, a JSON array, CSV, TSV or Parquet, a gzip or a zip of those, a folder, or - for standard input.
     """
+    tune_process()
     rules = load_settings(config).rules
     moment = _moment(as_of)
     files = EventFiles(paths, rules, FileOptions(**options), say_skipped)
@@ -112,7 +113,7 @@ def _read(files: EventFiles, rules: Rules, replay: Replay, reject: Write | None)
     """Returns the first slices, from which to say why if nothing comes of the files."""
     named, unanswered = Rejected(), Unanswered(rules)
     opening: list[Slice] = []
-    with progress(files, "Reading") as advance, _without_collector():
+    with progress(files, "Reading") as advance:
         for piece in files.slices(replay.intake.decode):
             rejections = replay.add(piece.events, piece.implied_type)
             named.note(piece, rejections)
@@ -129,17 +130,6 @@ def _read(files: EventFiles, rules: Rules, replay: Replay, reject: Write | None)
     for warning in unanswered.warnings():
         say(f"Warning: {warning}")
     return opening
-
-
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """Each slice makes thousands of lists that are in no cycle, and each few hundred would start a collection."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _conclude(replay: Replay, rules: Rules, as_of: int, opening: list[Slice], show: Write | None) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,13 +16,16 @@ from stream_app.cli.posting import Posting
 from stream_app.cli.reading import Rejected, file_options, progress, say, say_skipped
 from stream_app.errors import InputError, StreamAppError
 from stream_app.events.formats import require_outcomes
+from stream_app.events.native import Event, native_decoder
 from stream_app.files.events import EventFiles, FileOptions, Slice
 from stream_app.files.routing import Routed, route, sources_for
+from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings, load_settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Batch, Intake, Rejections
 from stream_app.times import SECOND, format_duration, now_ms
+from stream_app.tuning import tune_process
 
 # Enough for a batch to each of several partitions at once.
 _ROUND_BYTES = 4 << 20
@@ -56,6 +59,7 @@ def command(paths: tuple[str, ...], config: Path | None, url: str | None, **opti
 
     FILE is JSON lines, a JSON array, CSV, TSV or Parquet, a gzip or a zip of those, a folder, or - for standard input.
     """
+    tune_process()
     settings = load_settings(config)
     files = EventFiles(paths, settings.rules, FileOptions(**options), say_skipped)
     if config or not url:
@@ -131,7 +135,13 @@ class Sending:
     def _checked(self) -> Iterator[tuple[Slice, Rejections]]:
         """Tries each slice as a worker will, so that bad records are named while their lines are known."""
         intake, origin = Intake(first_generation(self._rules, 0), 1), None
-        for piece in self._files.slices(intake.decode):
+        whole_events = native_decoder(with_context=True)
+
+        def decode(records: Sequence[bytes], format: FormatName) -> list[Event]:
+            # The service's settings may declare a context that these do not.
+            return whole_events(records) if format == "native" else intake.decode(records, format)
+
+        for piece in self._files.slices(decode):
             batch = Batch("file", np.arange(len(piece.events)), now_ms(), implied_type=piece.implied_type)
             rejections = intake.accept(piece.events, batch)
             deque(intake.flush(), maxlen=0)

@@ -1,8 +1,10 @@
+import asyncio
 import json
 import time
 
 import pytest
 
+from stream_app.cli.send import Sending
 from stream_app.errors import InputError
 from stream_app.files.events import EventFiles, FileOptions
 from stream_app.files.routing import route
@@ -54,6 +56,22 @@ def test_a_vendors_file_is_translated_for_native_sources(tmp_path, shape):
     records = [record for records in found.by_topic.values() for record in records]
     assert len(records) + found.left_out.total() == len(STORY)
     assert replay(tmp_path, "-", stdin=b"\n".join(records)).observations == OBSERVATIONS
+
+
+def test_a_destination_is_given_the_context_even_if_these_settings_declare_none(tmp_path):
+    contexts = []
+
+    class Recording:
+        def route(self, piece):
+            contexts.extend(event.context for event in piece.events)
+            return route(piece, Rules({}))
+
+        async def send(self, place, records):
+            pass
+
+    path = write(tmp_path / "impressions.json", as_lines([PAGE | {"context": {"device": "mobile"}}]))
+    asyncio.run(Sending(EventFiles([path], Rules({}), FileOptions()), Rules({}), Recording()).run())
+    assert contexts == [{"device": "mobile"}]
 
 
 def test_a_format_that_no_source_can_take_is_refused(tmp_path):
