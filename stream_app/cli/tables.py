@@ -103,7 +103,7 @@ def _lift_sentence(weights: dict[str, Any]) -> str:
 
 
 def _notes(weights: dict[str, Any]) -> Iterator[str]:
-    if segments := weights.get("segments"):
+    if (segments := weights.get("segments")) and segments["chance"] > 0.95:
         yield f"Lines do differently by {' and '.join(segments['variates'])}, and samplers allow for it"
     if outliers := weights.get("outliers"):
         yield f"Rewards far beyond the rest, counted as the largest ordinary one: {outliers:,}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
@@ -29,7 +30,7 @@ _ANSWER_SECONDS, _STOP_SECONDS = 10, 0.2
 def feed_of(pool: str, source: Source, read_key: str | None, every: float) -> Feed:
     if not every > 0:
         raise InputError(f"`every` must be above 0 seconds, not {every}")
-    if not (isinstance(source, str) and "://" in source):
+    if not (isinstance(source, str) and re.search(r"://|:\d+/?$", source)):
         return partial(_from_topic, as_name(pool), load_settings(source).kafka)
     address = urlsplit(source)
     # Neither is quoted back, since either may hold a secret.

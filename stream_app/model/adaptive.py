@@ -1,6 +1,6 @@
 """The adaptive model: from a pool's evidence to each line's weight, how sure it is, and what a sampler needs."""
 
-from functools import lru_cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +10,15 @@ from stream_app.model.contexts import Segments, segments_of
 from stream_app.model.drift import drift_of
 from stream_app.model.evidence import Evidence
 from stream_app.model.latent import latent_weights, rank_for
-from stream_app.model.shrinkage import learn_prior, shrink
-from stream_app.model.tables import tabulate
+from stream_app.model.shrinkage import USUAL_SIZE, Posterior, learn_prior, shrink
+from stream_app.model.tables import Tables, tabulate
 
 # A normal variable lies within this many standard deviations 90% of the time.
 Z_90 = 1.6448536269514722
 # Sampling from the whole posterior explores more than pays within a few months.
 _EXPLORATION = 0.4
-T = {"d": 0}
+# Copy is taken to move the amount of a conversion less than its chance, until the evidence says more.
+_AMOUNT_SIZE = 0.4
 _DRAWS = 2_000
 
 
@@ -51,30 +52,61 @@ def estimate(evidence: Evidence, fade: Floats, slot: Ints, live: Flags, context_
         return Estimate(0, np.zeros(dim), None, even, Scores(np.zeros(dim), np.ones(dim)))
 
     memory, drift_doubt = drift_of(tables)
-    xx, xr = tables.pooled(memory)
-    posterior = shrink(xx, xr, learn_prior(*tables.pooled(1 / tables.fade)))
-    covariance = posterior.covariance + np.diag(drift_doubt)
     rank = rank_for(float(memory @ tables.pages) + 1e-6, dim)
-    # With each line in units of its own prior, the ridge is the same for all.
-    prior = posterior.ridge**-0.5
-    latent = prior * latent_weights(xx * prior * prior[:, None], xr * prior, rank, ridge=1.0)
+    latent, posterior = _fit(tables, memory, rank)
+    covariance = posterior.covariance + np.diag(drift_doubt)
+    known = memory @ tables.diagonal.sum(axis=1)
 
     members = np.where(rivals.any(axis=0), rivals, same_slot)
     average = members / members.sum(axis=0).clip(1)
     weight, mean = (each - (each @ average)[slot] for each in (latent, posterior.mean))
     margin = Z_90 * np.sqrt(_contrast_variance(covariance, average, slot))
     interval = np.column_stack([np.minimum(mean - margin, weight), np.maximum(mean + margin, weight)])
-    spread = _spread(covariance if T["d"] else posterior.covariance, xx.diagonal() + posterior.ridge, same_slot, slot)
+    boldness = _boldness(known, average, slot)
+    spread = boldness * _spread(posterior.covariance, known + posterior.ridge, same_slot, slot)
 
     scale, scores = tables.scale, None
     if segments := segments_of(tables, memory, posterior, context_sizes):
         at = segments.lines
-        own_spread = _spread(segments.covariance, segments.precision, same_slot[at], slot[at])
+        own_spread = boldness[at] * _spread(segments.covariance, segments.precision, same_slot[at], slot[at])
         scores = Scores(scale * (segments.mean + (mean - posterior.mean)[at]), scale * own_spread)
     p_best = _p_best(posterior.mean, covariance, rivals)
     return Estimate(
         rank, scale * weight, scale * interval, p_best, Scores(scale * mean, scale * spread), segments, scores
     )
+
+
+def _fit(tables: Tables, memory: Floats, rank: int) -> tuple[Floats, Posterior]:
+    """The latent weights and the posterior.
+
+    Whether a visitor converts is far less noisy than by how much, so each gets its own shrinkage, and the two add up.
+    """
+    memories = np.array([memory, 1 / tables.fade])
+    xx, unfaded = (tables.pooled(each)[0] for each in memories)
+    spectrum, axes = np.linalg.eigh(unfaded)
+    xr = memories @ tables.xr.sum(axis=1)
+    parts = [(xr, 1.0, 1.0)]
+    if conversion := tables.conversion:
+        converting = memories @ conversion.xr
+        parts = [(converting, conversion.noise, 1.0), (xr - converting, 1 - conversion.noise, _AMOUNT_SIZE)]
+    fits = []
+    for shifts, noise, size in parts:
+        gain, (shift, unfaded_shift) = size**2 / noise, shifts * (size / noise)
+        prior = learn_prior(spectrum * gain, axes, unfaded_shift)
+        mean, covariance, ridge = shrink(xx * gain, shift, prior)
+        # With each line in units of its own prior, the ridge is the same for all.
+        unit = ridge**-0.5
+        latent = unit * latent_weights(xx * (gain * unit) * unit[:, None], shift * unit, rank, ridge=1.0)
+        fits.append((size * latent, size * mean, size**2 * covariance, size**2 / ridge))
+    latent, mean, covariance, variance = (reduce(np.add, each) for each in zip(*fits, strict=True))
+    return latent, Posterior(mean, covariance, 1 / variance)
+
+
+def _boldness(known: Floats, average: Floats, slot: Ints) -> Floats:
+    """How much of its doubt a line's draws use: more if it is newer than its rivals, so that it gets tried."""
+    learned = known / (known + USUAL_SIZE**-2)
+    boldness: Floats = _EXPLORATION * (1 + ((learned @ average)[slot] - learned).clip(0))
+    return boldness
 
 
 def _contrast_variance(covariance: Floats, average: Floats, slot: Ints) -> Floats:
@@ -91,20 +123,21 @@ def _spread(covariance: Floats, precision: Floats, same_slot: Flags, slot: Ints)
     average /= average.sum(axis=-2, keepdims=True).clip(1e-300)
     others = 1 - average.sum(axis=-1)
     variance = np.where(others > 1e-9, _contrast_variance(covariance, average, slot) / others.clip(1e-9), 1 / precision)
-    return _EXPLORATION * np.sqrt(variance)
+    return np.sqrt(variance)
 
 
 def _p_best(mean: Floats, covariance: Floats, rivals: Flags) -> Floats:
     chance = np.zeros(len(mean))
     for lines in map(np.flatnonzero, rivals.T):
         if len(lines):
-            draws = _noise(len(lines)) @ np.linalg.cholesky(covariance[lines[:, None], lines]).T
+            noise = _noise(1 << len(lines).bit_length())[:, : len(lines)]
+            draws = noise @ np.linalg.cholesky(covariance[lines[:, None], lines]).T
             draws += mean[lines]
             chance[lines] = np.bincount(draws.argmax(axis=1), minlength=len(lines)) / _DRAWS
     return chance
 
 
-@lru_cache(maxsize=16)
+@cache
 def _noise(lines: int) -> Floats:
     """The same on every call, so that a snapshot follows from the evidence alone."""
     half = np.random.RandomState(0).standard_normal((_DRAWS // 2, lines))

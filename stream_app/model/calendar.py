@@ -50,7 +50,8 @@ class Calendar:
 
 def full_days_after(counts: Ints) -> Floats:
     so_far = np.minimum(counts, FULL_DAY).cumsum()
-    return (so_far[-1:] - so_far) / FULL_DAY
+    after: Floats = (so_far[-1:] - so_far) / FULL_DAY
+    return after
 
 
 def ladder(days: Ints, counts: Ints, lag: int, per_width: int) -> Ints:

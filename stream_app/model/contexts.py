@@ -12,8 +12,8 @@ from stream_app.model.tables import Tables
 # How far a context's weights may lie from the shared ones, as a variance in units of the scale.
 _DEPARTURES = np.array([0.03, 0.06, 0.12, 0.24, 0.48]) ** 2
 _DEPARTURE_PRIOR = np.array([0.15, 0.3, 0.3, 0.17, 0.08])
-_DIFFERENCE_ODDS = 0.3
-_BELIEVED = 0.5
+# A difference counts by its chance. Below these it is not worth its place in the snapshot, in few groups or in many.
+_LEAST_CHANCE, _LEAST_CHANCE_OF_MANY, _FEW_GROUPS = 0.25, 0.7, 8
 # Only the most shown lines get weights of their own, which bounds the solve and the snapshot.
 _MOST_LINES, _MOST_WEIGHTS = 128, 8_192
 
@@ -21,6 +21,8 @@ _MOST_LINES, _MOST_WEIGHTS = 128, 8_192
 class Segments(NamedTuple):
     """Groups of contexts, and the posterior of some lines in each."""
 
+    chance: float
+    """That the lines do differ by context."""
     variates: list[int]
     values: Ints
     """A row per group: the index of its value of each of `variates`."""
@@ -43,10 +45,10 @@ def segments_of(tables: Tables, memory: Floats, shared: Posterior, sizes: list[i
     ]
     ridge = float(np.exp(np.log(shared.ridge).mean()))
     support = [log_support(_sum(residuals, by), _sum(precisions, by), shared.mean, ridge, _DEPARTURES) for by in groups]
-    chance = chances(np.array(support) + np.log(_DIFFERENCE_ODDS / len(choices) * _DEPARTURE_PRIOR))
+    chance = chances(np.array(support) + np.log(_DEPARTURE_PRIOR / len(choices)))
     best = int(chance.sum(axis=1).argmax())
     by = groups[best]
-    if chance.sum() < _BELIEVED or not by.any():
+    if not by.any() or chance.sum() < (_LEAST_CHANCE if by.max() < _FEW_GROUPS else _LEAST_CHANCE_OF_MANY):
         return None
     variance = chance[best] @ _DEPARTURES / chance[best].sum() * chance.sum()
 
@@ -62,7 +64,13 @@ def segments_of(tables: Tables, memory: Floats, shared: Posterior, sizes: list[i
     mean, covariance = _posteriors(xx, _sum(residuals[:, lines], by), shared.mean[lines], shared.ridge[lines], variance)
     named = values[np.unique(by, return_index=True)[1]][:, choices[best]]
     return Segments(
-        choices[best], named, lines, mean, covariance, precisions + 1 / (variance + 1 / shared.ridge[lines])
+        min(float(chance.sum()), 1.0),
+        choices[best],
+        named,
+        lines,
+        mean,
+        covariance,
+        precisions + 1 / (variance + 1 / shared.ridge[lines]),
     )
 
 
@@ -74,7 +82,9 @@ def _posteriors(
     damped = (damping @ residuals[:, :, None])[:, :, 0]
     shared = np.linalg.inv((damping @ xx).sum(axis=0) + np.diag(ridge))
     correction = shared @ (damped.sum(axis=0) - ridge * weights)
-    return weights + damping @ correction + variance * damped, variance * damping + damping @ shared @ damping
+    # `weights` rest on more than these sums, so only what the departures change is added to them.
+    alike = np.linalg.solve(xx.sum(axis=0) + np.diag(ridge), residuals.sum(axis=0) - ridge * weights)
+    return weights - alike + damping @ correction + variance * damped, variance * damping + damping @ shared @ damping
 
 
 def _sum(values: Floats, groups: Ints) -> Floats:

@@ -9,7 +9,7 @@ from stream_app.model.calendar import fading, full_days_after, ladder, strays
 from stream_app.model.ledger import LINE_BITS, LINE_MASK, Ledger
 from stream_app.model.pages import pair_cells, pair_table
 from stream_app.model.rewards import CLASSES, ceiling
-from stream_app.model.tally import CELL_BITS, cell_of, changes, context_of, group, period_of, stratum_of
+from stream_app.model.tally import CELL_BITS, cell_of, changes, context_of, group, number_runs, period_of, stratum_of
 
 
 class Evidence:
@@ -33,9 +33,9 @@ class Evidence:
         """The index in `days` of the first day of each row's period."""
         self.context = context_of(self._strata[self._kept])
 
-        stratum = begins.cumsum() - 1
+        stratum = number_runs(begins)
         kept = self._kept[stratum]
-        self.cell_row = (self._kept.cumsum() - 1)[stratum[kept]]
+        self.cell_row = number_runs(self._kept)[stratum[kept]]
         """Cells divide the rows further, by class of reward and by holdout."""
         self.cell_holdout = keys[kept] & 1
         self._read_rewards(cell_of(keys[kept]) >> LINE_BITS, ledger.totals.values.compress(kept, axis=1), tame)
@@ -71,7 +71,7 @@ class Evidence:
         """Numbers the days in runs that grow with age. Whatever weighs or divides the days must keep a span whole."""
         blocks = self._ledger.calendar.blocks[self._kept_days]
         # Finer than the blocks only if weeks are excluded; coarser, so that an excluded day leaves no trace.
-        return (changes(ladder(self.days, self.day_counts, 0, 2)) & changes(blocks)).cumsum() - 1
+        return number_runs(changes(ladder(self.days, self.day_counts, 0, 2)) & changes(blocks))
 
     def by_span(self, weights: Floats) -> Floats:
         """Each day's weight replaced by the mean over its span's observations."""
@@ -107,6 +107,10 @@ class Evidence:
         classes = self._line_cells[2]
         sums = pages * self._base.take(classes) + distances * self._slope.take(classes)
         return self._by_line(groups, count, weights, [pages, sums])
+
+    def line_conversions(self, groups: Ints, count: int, weights: Floats) -> Floats:
+        """As `line_pages`, for the pages whose reward was not zero."""
+        return self._by_line(groups, count, weights, self._ledger.lines.values[:1] * (self._line_cells[2] > 0))[0]
 
     def line_pages_by_outcome(self, groups: Ints, count: int) -> Floats:
         """As `line_pages`, with a last axis for rewards that were not above zero, and those that were."""

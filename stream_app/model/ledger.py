@@ -8,7 +8,7 @@ import numpy as np
 from stream_app import limits
 from stream_app.model.arrays import Flags, Floats, Ints
 from stream_app.model.calendar import Calendar
-from stream_app.model.pages import pair_cells, pair_table, pairs_on
+from stream_app.model.pages import by_length, pair_cells, pair_table, pairs_on
 from stream_app.model.rewards import CLASSES, class_of
 from stream_app.model.tally import Tally, cell_of, context_of, count, group, period_of, stratum_of
 from stream_app.times import DAY
@@ -108,18 +108,19 @@ class Ledger:
 
     def _add_lines(self, heads: Ints, kind: Ints, pages: Ints, distance: Floats, dim: int) -> None:
         heads, head_at = np.unique(heads, return_inverse=True)
-        width = dim + 1
-        codes, at = group(((head_at * width + 1).take(kind) + pages.T).ravel(), len(heads) * width)
-        sums = np.array([np.bincount(at), np.bincount(at, np.tile(distance, pages.shape[1]))], float)
+        width, parts = dim + 1, list(by_length(pages))
+        offsets = (head_at * width + 1).take(kind)
+        codes, at = group(np.concatenate([(offsets[rows] + part).ravel() for rows, part in parts]), len(heads) * width)
+        distances = np.concatenate([np.tile(distance[rows], len(part)) for rows, part in parts])
+        sums = np.array([np.bincount(at), np.bincount(at, distances)], float)
         head, line = np.divmod(codes, width)
         self.lines.add((heads[head] + line - 1)[line > 0], sums.compress(line > 0, axis=1))
 
     def _add_pairs(self, heads: Ints, kind: Ints, pages: Ints, dim: int) -> None:
         heads, head_at = np.unique(heads, return_inverse=True)
         width, added = pair_cells(dim), Tally.empty(1)
-        offsets = (head_at * width).take(kind)
-        for rows, cells in pairs_on(pages):
-            codes, counts = count((offsets[rows] + cells).ravel(), len(heads) * width)
+        for cells, offsets in pairs_on(pages, (head_at * width).take(kind)):
+            codes, counts = count((offsets + cells).ravel(), len(heads) * width)
             head, cell = np.divmod(codes, width)
             added.add((heads[head] + cell)[cell > 0], counts[cell > 0].astype(float)[None])
         self.pairs.add(added.keys, added.values)

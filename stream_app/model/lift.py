@@ -39,7 +39,7 @@ def measure_lift(evidence: Evidence, since_day: int) -> dict[str, Any]:
     pages, sums, squares = runs[:, runs[0].min(axis=1) > 0]
     fewest = pages.sum(axis=0).min()
     signs = sum_by(evidence.cell_sign + 1, evidence.cell_pages)
-    conversions = fewest * (1 - signs.max() / signs.sum() if signs.max() < signs.sum() else 1)
+    conversions = fewest * (1 - signs.max() / signs.sum() if signs.max() < signs.sum() else evidence.squares.any())
     if fewest < _FEWEST_OBSERVATIONS or conversions < _FEWEST_CONVERSIONS:
         return lift
 

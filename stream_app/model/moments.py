@@ -140,7 +140,8 @@ class Moments:
         return moments
 
     def _weights(self, count: int) -> Floats:
-        return np.exp(np.arange(count - 1, -1, -1) * math.log(self.bleed))
+        weights: Floats = np.exp(np.arange(count - 1, -1, -1) * math.log(self.bleed))
+        return weights
 
     def _add(self, decay: float, weight: float, mean: Floats, sums: Floats | None) -> None:
         kept = self.weight * decay

@@ -2,24 +2,30 @@
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_app.model.arrays import Floats, Ints, sum_by
 
 _PAIRS_AT_ONCE = 1 << 20
+_SHORT = 4
 
 
 def line_sums(pages: Ints, weights: Floats, dim: int) -> Floats:
     """Per line, the sum of `weights` over the pages that have it."""
-    return sum_by(pages.ravel() + 1, weights.repeat(pages.shape[1]), dim + 1)[1:]
+    sums = np.zeros(dim + 1)
+    for rows, columns in by_length(pages):
+        sums += sum_by(columns.ravel() + 1, np.tile(weights[rows], len(columns)), dim + 1)
+    return sums[1:]
 
 
 def pair_sums(pages: Ints, weights: Floats, dim: int) -> Floats:
     """Per pair of lines, the sum of `weights` over the pages that have both."""
     sums = np.zeros(pair_cells(dim))
-    for rows, cells in pairs_on(pages):
-        sums += sum_by(cells.ravel(), np.tile(weights[rows], len(cells)), len(sums))
+    for cells, own in pairs_on(pages, weights):
+        sums += sum_by(cells.ravel(), np.tile(own, len(cells)), len(sums))
     sums[0] = 0
     square = sums.take(pair_table(np.arange(dim)))
     np.fill_diagonal(square, line_sums(pages, weights, dim))
@@ -38,14 +44,28 @@ def pair_table(lines: Ints) -> Ints:
     return table
 
 
-def pairs_on(pages: Ints) -> Iterator[tuple[slice, Ints]]:
-    """The cells of the pairs on these pages, some pages at a time, with a column per page."""
-    first, second = _positions(pages.shape[1])
-    if len(first):
-        step = _PAIRS_AT_ONCE // len(first) + 1
-        for start in range(0, len(pages), step):
-            columns = np.ascontiguousarray(pages[start : start + step].T)
-            yield slice(start, start + step), _cell(columns[first], columns[second])
+def by_length(pages: Ints) -> Iterator[tuple[Ints | slice, Ints]]:
+    """Which pages have about the same length, and those pages as columns, so that a long one does not slow the rest."""
+    if pages.shape[1] <= _SHORT or pages[:, -1].min(initial=0) >= 0:
+        yield slice(None), np.ascontiguousarray(pages.T)
+        return
+    rows, width = np.arange(len(pages)), _SHORT
+    while len(rows):
+        longer = pages[:, width:].max(axis=1, initial=-1) >= 0
+        if not longer.all():
+            yield rows[~longer], np.ascontiguousarray(pages[~longer, :width].T)
+        rows, pages, width = rows[longer], pages[longer], 2 * width
+
+
+def pairs_on(pages: Ints, values: NDArray[Any]) -> Iterator[tuple[Ints, NDArray[Any]]]:
+    """Some pages at a time: the cells of their pairs, with a column per page, and those pages' `values`."""
+    for rows, columns in by_length(pages):
+        first, second = _positions(len(columns))
+        if len(first):
+            step, own = _PAIRS_AT_ONCE // len(first) + 1, values[rows]
+            for start in range(0, len(own), step):
+                some = columns[:, start : start + step]
+                yield _cell(some[first], some[second]), own[start : start + step]
 
 
 def _cell(one: Ints, other: Ints) -> Ints:

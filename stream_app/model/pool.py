@@ -1,7 +1,7 @@
 """Everything that one pool has learned."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import date
 from itertools import product
 from typing import Any, Self
@@ -78,7 +78,11 @@ class PoolModel:
             all_known &= entry is not None
         # Copies, since a view would keep the other pools' rows alive.
         rows = Rows(
-            batch.time.copy(), batch.reward.copy(), batch.holdout.copy(), self._contexts(batch), indexes[batch.lines]
+            batch.time.copy(),
+            batch.reward.copy(),
+            batch.holdout.copy(),
+            self._contexts(batch),
+            indexes.take(batch.lines),
         )
         if not all_known:
             accepted = (rows.pages != _REFUSED).all(axis=1)
@@ -125,7 +129,7 @@ class PoolModel:
         codes = np.empty(len(batch.contexts), np.int16)
         for at in _count(batch.context):
             codes[at] = self._code(batch.contexts[at])
-        return codes[batch.context]
+        return codes.take(batch.context)
 
     def _code(self, context: Mapping[str, str]) -> int:
         code = 0
@@ -198,15 +202,21 @@ class PoolModel:
         state.control = _control(self._settings)
 
 
-def text_conflicts(settings: PoolSettings, weights_record: Mapping[str, Any]) -> list[str]:
-    """A sentence for each used line whose text has changed without leave to keep its evidence."""
+def text_conflicts(
+    settings: PoolSettings, weights_record: Mapping[str, Any], in_open_windows: Container[str] = ()
+) -> list[str]:
+    """A sentence for each used line whose text has changed without leave to keep its evidence.
+
+    A line is used once it has an observation, or if it is among those `in_open_windows`.
+    """
     conflicts = []
     for line in weights_record["lines"]:
         now = settings.line(line["id"])
         before = line.get("text_digest") if line.get("text") is None else digest(line["text"])
-        if line["shown"] and before and now.text is not None and digest(now.text) != before and not now.keep_evidence:
+        used = line["shown"] or line["id"] in in_open_windows
+        if used and before and now.text is not None and digest(now.text) != before and not now.keep_evidence:
             conflicts.append(
-                f"the line {line['id']!r} has new `text`, but its {line['shown']:,} observations are of the old; "
+                f"the line {line['id']!r} has new `text`, but visitors have seen the old; "
                 "give the new text a new id, or set `keep_evidence = true` on the line"
             )
     return conflicts

@@ -143,6 +143,7 @@ def _segments(found: Estimate, settings: PoolSettings) -> Record | None:
     # Four figures are plenty for a sampler, and there may be thousands of these.
     score, spread = (_rounded(each) for each in found.segment_scores)
     return {
+        "chance": found.segments.chance,
         "variates": [name for name, _ in variates],
         "lines": found.segments.lines.tolist(),
         "groups": [

@@ -13,7 +13,7 @@ _SIZES = np.geomspace(0.004, 4, 25)
 _LOG_PRIOR = -((np.log(_SIZES / USUAL_SIZE) / np.where(_SIZES < USUAL_SIZE, 0.7, 1)) ** 2) / 2
 _LOG_PRIOR -= np.log(np.exp(_LOG_PRIOR).sum())
 _VARIANCES = _SIZES**2
-_SPARSE_ODDS = 0.25
+_SPARSE_ODDS = 0.1
 
 
 def _sparse_priors() -> tuple[Floats, Floats]:
@@ -42,9 +42,11 @@ class Prior(NamedTuple):
     """Of each size, for each line."""
 
 
-def learn_prior(xx: Floats, xr: Floats) -> Prior:
-    """How large effects are. The evidence must be at full weight, or effects would seem too small for its noise."""
-    spectrum, axes = np.linalg.eigh(xx)
+def learn_prior(spectrum: Floats, axes: Floats, xr: Floats) -> Prior:
+    """How large effects are, given the eigenvalues and eigenvectors of `xx`.
+
+    The evidence must be at its full weight, or effects would seem too small for its noise.
+    """
     spectrum, shifts = spectrum.clip(0), xr @ axes
     size_chance = _normalised(_LOG_PRIOR + _log_likelihoods(spectrum, shifts).sum(axis=1))
     variance = float(np.exp(size_chance @ np.log(_VARIANCES)))

@@ -6,12 +6,13 @@ context, is not credited to whichever line was popular then or there.
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_app.model.arrays import Floats, Ints, ratio, sum_by
 from stream_app.model.evidence import Evidence
-from stream_app.model.tally import changes, starts_of
+from stream_app.model.tally import changes, number_runs, starts_of
 
 # A period runs on until it has about this many observations, since each period's mean costs one of them.
 _RUN_OBSERVATIONS = 40
@@ -19,7 +20,17 @@ _EPOCH_OBSERVATIONS = 300
 _EPOCHS_PER_DOUBLING = 2.5
 # With this many conversions, or the like, a table's own level counts for as much as the pool's.
 _LEVEL_CONVERSIONS = 20
+_LEAST_PART = 0.03
 _TABLE_CELLS = 6_000_000
+
+
+class Conversion(NamedTuple):
+    """The part of the reward that says only whether there was any. The rest says how much."""
+
+    xr: Floats
+    """By epoch and line."""
+    noise: float
+    """Its share of the reward's variance."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,8 @@ class Tables:
     """By epoch, context and line."""
     diagonal: Floats
     """That of `xx`, but always by context."""
+    conversion: Conversion | None
+    """None unless both parts of the reward vary."""
 
     def residuals(self, weights: Floats) -> Floats:
         """What `weights` leave unexplained of `xr`."""
@@ -69,23 +82,33 @@ def tabulate(evidence: Evidence, fade: Floats) -> Tables | None:
     )
     freedom = (pages - spent / pages).sum()
     variation = (squares - sums**2 / pages).sum()
-    if freedom < 0.5 or variation <= 1e-12 * squares.sum():
+    # Less than this is rounding, or too small a number to square again.
+    if freedom < 0.5 or variation <= max(1e-12 * squares.sum(), 1e-200):
         return None
-    together = len(contexts) // kept_apart
-    scale = float(_scales(evidence, weights, np.zeros_like(table), 1)[1][0])
+    scale = float(_scales(evidence, weights, np.zeros_like(table), 1)[0])
     precision = scale**2 * freedom / variation
-    # Where conversions are commoner, effects are larger and rewards vary more, both in proportion.
-    counts, scales = _scales(evidence, weights, table // together, epochs * kept_apart)
-    usual, doubt = counts @ scales / counts.sum(), _LEVEL_CONVERSIONS / precision
-    level = (counts * scales / usual + doubt) / (counts + doubt)
 
     line_pages, line_sums = evidence.line_pages_and_sums(run, len(pages), weights)
     shares = line_pages / pages[:, None]
+    spreads = line_pages * (1 - shares).clip(0)
     starts = starts_of(run_table)
     xr, diagonal = np.zeros((2, epochs * len(contexts), dim))
     xr[run_table[starts]] = np.add.reduceat(line_sums - shares * sums[:, None], starts) * (precision / scale)
-    diagonal[run_table[starts]] = np.add.reduceat(line_pages * (1 - shares).clip(0), starts) * precision
+    diagonal[run_table[starts]] = np.add.reduceat(spreads, starts) * precision
+
+    together = len(contexts) // kept_apart
+    teaching = (spreads @ ratio(np.ones(dim), spreads.sum(axis=0) + 1) / pages)[run]
+    level = _levels(evidence, weights, teaching, table // together, epochs * kept_apart, _LEVEL_CONVERSIONS / precision)
     diagonal *= level.repeat(together)[:, None]
+
+    conversion = None
+    converted = sum_by(run, weights * sum_by(evidence.cell_row, evidence.cell_pages * abs(evidence.cell_sign)))
+    amount = (sums.sum() + evidence.centre * pages.sum()) / (converted.sum() or 1)
+    noise = float(amount**2 * (converted - converted**2 / pages).sum() / variation)
+    if _LEAST_PART < noise < 1 - _LEAST_PART:
+        by_run = evidence.line_conversions(run, len(pages), weights) - shares * converted[:, None]
+        by_epoch = np.add.reduceat(by_run, starts_of(run_table // len(contexts)))
+        conversion = Conversion(by_epoch * (amount * precision / scale), noise)
 
     xx = evidence.pair_pages(table // together, epochs * kept_apart, weights)
     square = run_table // together
@@ -102,6 +125,7 @@ def tabulate(evidence: Evidence, fade: Floats) -> Tables | None:
         xx.reshape(epochs, kept_apart, dim, dim),
         xr.reshape(epochs, -1, dim),
         diagonal.reshape(epochs, -1, dim),
+        conversion,
     )
 
 
@@ -114,7 +138,7 @@ def _epochs(evidence: Evidence, most: int) -> Ints:
     fills = evidence.day_counts[::-1].cumsum()[::-1][first[begins]] // _EPOCH_OBSERVATIONS
     begins[begins] = fills > np.append(fills[1:], 0)
     begins[0] = True
-    return (begins.cumsum() - 1)[evidence.span]
+    return number_runs(begins)[evidence.span]
 
 
 def _runs(table: Ints, pages: Floats) -> tuple[Ints, Ints]:
@@ -125,12 +149,23 @@ def _runs(table: Ints, pages: Floats) -> tuple[Ints, Ints]:
     before -= np.maximum.accumulate(before * begins)
     begins |= changes((before // _RUN_OBSERVATIONS).astype(np.intp))
     run = np.empty(len(order), np.intp)
-    run[order] = begins.cumsum() - 1
+    run[order] = number_runs(begins)
     return run, table[begins]
 
 
-def _scales(evidence: Evidence, weights: Floats, groups: Ints, count: int) -> tuple[Floats, Floats]:
-    """Per group of rows: its pages, and about half the mean distance of a reward from the mean.
+def _levels(evidence: Evidence, weights: Floats, teaching: Floats, groups: Ints, count: int, doubt: float) -> Floats:
+    """Each group's scale against the usual one. Where conversions are commoner, effects and noise grow with them.
+
+    A row counts by how much a page of it teaches. A group needs `doubt` pages to be half believed.
+    """
+    pages = sum_by(groups, weights * evidence.pages, count)
+    usual = pages @ _scales(evidence, weights, groups, count) / pages.sum()
+    own = _scales(evidence, weights * teaching, groups, count)
+    return ratio(pages * own / usual + doubt, pages + doubt)
+
+
+def _scales(evidence: Evidence, weights: Floats, groups: Ints, count: int) -> Floats:
+    """Per group of rows, about half the mean distance of a reward from the mean.
 
     Effects are sized against that. For rare conversions it is their rate, but it suits any sign or offset too.
     """
@@ -142,4 +177,4 @@ def _scales(evidence: Evidence, weights: Floats, groups: Ints, count: int) -> tu
     total = pages.sum(axis=0)
     mean = ratio(sums.sum(axis=0), total)
     distances = np.sqrt((pages * (squares - 2 * mean * sums + pages * mean**2)).clip(0))
-    return total, ratio(distances.sum(axis=0), 2 * total)
+    return ratio(distances.sum(axis=0), 2 * total)

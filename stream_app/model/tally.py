@@ -78,8 +78,8 @@ class Tally:
 
     def sizes(self, heads: Ints) -> Ints:
         """How many keys there are from each of the sorted `heads` to the next."""
-        bounds = np.append(self.keys.searchsorted(heads), len(self.keys))
-        return bounds[1:] - bounds[:-1]
+        sizes: Ints = np.diff(np.append(self.keys.searchsorted(heads), len(self.keys)))
+        return sizes
 
 
 def changes(values: Ints) -> Flags:
@@ -87,6 +87,12 @@ def changes(values: Ints) -> Flags:
     flags = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=flags[1:])
     return flags
+
+
+def number_runs(begins: Flags) -> Ints:
+    """Numbers the runs from 0, given where each begins."""
+    numbers: Ints = begins.cumsum() - 1
+    return numbers
 
 
 def starts_of(values: Ints) -> Ints:

@@ -1,0 +1,57 @@
+"""The pages and docstrings show what their examples print, and the schema fits the records."""
+
+import doctest
+import json
+import re
+from importlib import import_module
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+
+from stream_app.settings.load import load_settings
+from tests.model.traffic import DEVICES, date_of, learned, settings, snapshot_of, varied
+
+DOCS = Path(__file__).parents[2] / "docs"
+SCHEMA = json.loads((DOCS / "schemas/weights.schema.json").read_text())
+
+
+@pytest.mark.parametrize("page", ["model.md", "sampling.md", "snapshots.md"])
+def test_a_page_shows_what_its_examples_print(page):
+    failed, attempted = doctest.testfile(str(DOCS / page), module_relative=False, encoding="utf-8")
+    assert attempted and not failed
+
+
+@pytest.mark.parametrize("module", ["model.moments", "model.latent", "client.sampler"])
+def test_a_docstring_shows_what_its_examples_print(module):
+    failed, attempted = doctest.testmod(import_module(f"stream_app.{module}"))
+    assert attempted and not failed
+
+
+def test_the_settings_on_the_models_page_are_taken(tmp_path):
+    [block] = re.findall(r"^```toml\n(.*?)^```", (DOCS / "model.md").read_text(encoding="utf-8"), re.M | re.S)
+    (tmp_path / "settings.toml").write_text(block)
+    assert load_settings(tmp_path / "settings.toml").rules.pool("landing").exclude
+
+
+@pytest.mark.parametrize("model", ["adaptive", "plain"])
+def test_records_fit_the_schema_and_the_page_names_every_key(model):
+    table = {"model": model, "context": DEVICES, "exclude": [date_of(3)]}
+    pool = learned(lines={"old": {"text": "Old"}}, **table)
+    jsonschema.validate(snapshot_of(pool), SCHEMA)
+    pool.configure(settings(**table))
+    pool.learn(varied(np.random.default_rng(0), 30_000, 10))
+    record = json.loads(json.dumps(snapshot_of(pool), allow_nan=False))
+    jsonschema.validate(record, SCHEMA)
+    assert record["lift"]["status"] == "measured" and (model == "plain" or record["segments"])
+    described = [
+        SCHEMA,
+        SCHEMA["$defs"]["line"],
+        *(SCHEMA["properties"][key] for key in ("lift", "holdout", "history")),
+    ]
+    parts = [record, record["lines"][-1], record["lift"], record["holdout"], record["history"]]
+    page = (DOCS / "snapshots.md").read_text(encoding="utf-8")
+    for part, schema in zip(parts, described, strict=True):
+        assert part.keys() <= schema["properties"].keys()
+        assert [key for key in part if f"`{key}`" not in page and key != "kind"] == []

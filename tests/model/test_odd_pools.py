@@ -1,0 +1,52 @@
+"""Seeded pools of every odd shape, under changing settings, always give records that a sampler can use."""
+
+import json
+
+import numpy as np
+import pytest
+
+from stream_app.client import Sampler
+from stream_app.model.pool import PoolModel
+from tests.model.traffic import DEVICES, column, date_of, ids, observed, pages_of, settings, snapshot_of
+
+REWARDS = [
+    [0],
+    [3],
+    [0, 1],
+    [0] * 50 + [1],
+    [-1, 1],
+    [0, 1e-300, 5e-324],
+    [1e-160, 0],
+    [1e21, -1e21, 0, 1],
+    [0.1, 0.1 + 1e-16],
+]
+
+
+def odd_settings(rng):
+    table = {"model": rng.choice(["adaptive"] * 3 + ["plain"]).item(), "half_life": rng.choice(["1d", "365d"]).item()}
+    table |= {"context": DEVICES} if rng.random() < 0.5 else {}
+    table["exclude"] = [date_of(day) for day in rng.integers(5, size=rng.integers(3)).tolist()]
+    if rng.random() < 0.5:
+        lines = rng.permutation(ids(6))[: rng.integers(2, 7)].tolist()
+        table["slots"] = {"a": {"lines": lines[:1]}, rng.choice(["b", "c"]).item(): {"lines": lines[1:]}}
+    return settings(**table)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(60))
+def test_an_odd_pool_gives_usable_records(seed):
+    rng = np.random.default_rng(seed)
+    model, values = PoolModel(current := odd_settings(rng)), REWARDS[seed % len(REWARDS)]
+    for _ in range(6):
+        count, lines = rng.choice([1, 2, 30, 2_000]), rng.integers(1, 7)
+        pages = pages_of(rng, count, lines, rng.integers(1, lines + 1))
+        reward = rng.choice(values, count) if rng.random() < 0.7 else np.take(values, pages[:, 0], mode="wrap")
+        days = rng.choice([1, 5, 400, 60_000]) * rng.random(count)
+        model.learn(observed(pages, reward, days, rng.random(count) < 0.3, rng.integers(3, size=count)))
+        if rng.random() < 0.4:
+            model.configure(current := odd_settings(rng))
+        model = PoolModel.restore(current, model.save())
+        record = json.loads(json.dumps(snapshot_of(model), allow_nan=False))
+        assert abs(column(record)).max() <= 4 * np.ptp(values) + 1e-15 * max(values) or record["model"] == "plain"
+        assert model.agent_record()["rows"] <= column(record, "shown").sum()
+        assert len(Sampler(record).draw("v1", {"device": "mobile"}).lines) >= 1
