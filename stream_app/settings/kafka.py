@@ -52,6 +52,11 @@ class KafkaSettings(Section):
         return [each.strip() for each in self.bootstrap.split(",")]
 
     @property
+    def heartbeat_ms(self) -> int:
+        """A worker hears of a rebalance only in answer to a heartbeat."""
+        return min(SECOND, self.session_timeout // 6)
+
+    @property
     def protocol(self) -> str:
         """Credentials imply TLS: a password crosses the network in the clear only if the settings say so."""
         implied = "SASL_SSL" if self.username else "SSL" if self.ca_file or self.cert_file else "PLAINTEXT"

@@ -28,7 +28,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             group_id=self._group,
             enable_auto_commit=False,
             session_timeout_ms=timeout_ms,
-            heartbeat_interval_ms=timeout_ms // 6,
+            heartbeat_interval_ms=self._kafka.heartbeat_ms,
             metadata_max_age_ms=3_000,  # How soon a new topic or partition is noticed.
             consumer_timeout_ms=10_000,
         )

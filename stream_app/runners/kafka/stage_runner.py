@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from stream_app.errors import StateError
@@ -22,6 +23,11 @@ _REPORT_SECONDS, _STATUS_SECONDS, _REPEAT_REPORTS_SECONDS = 0.25, 1, 300
 _REPORT_BYTES = 4 << 20
 _TRIM_BEHIND_CHECKPOINTS = 20
 _CATCH_UP_SECONDS = 2
+# In a backlog it saves early, so that what is left for a stop can be written in a few seconds.
+_UNSAVED_BYTES = 256 << 20
+
+LAST_KEY = "last"
+"""Ends every write to a changelog. Faust's recovery waits for the last offset, which must not be compacted away."""
 
 
 @dataclass
@@ -48,6 +54,7 @@ class StageRunner:
         self.log_topic, self.state_topic = log_topic(context.kafka, stage), state_topic(context.kafka, stage)
         self._owned: dict[int, _Owned] = {}
         self._lock = asyncio.Lock()
+        self._unsaved_bytes, self._much_unsaved = 0, asyncio.Event()
         self._may_trim = True
 
     @property
@@ -87,6 +94,9 @@ class StageRunner:
                 owned.is_applying = True
                 await self._context.outbox.deliver(owned.shard.apply(offset, decode_envelope(value)))
                 owned.is_applying = False
+                self._unsaved_bytes += len(value)
+                if self._unsaved_bytes > _UNSAVED_BYTES:
+                    self._much_unsaved.set()
 
     async def check_log(self, number: int, offset: int) -> int:
         """Raises unless the shard's log can be read from this offset. Returns its end."""
@@ -115,7 +125,10 @@ class StageRunner:
     async def keep_saving(self) -> None:
         every = self._context.kafka.checkpoint_every / 1_000
         while True:
-            await asyncio.sleep(every)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._much_unsaved.wait(), every)
+            self._much_unsaved.clear()
+            self._unsaved_bytes = 0
             for number in self.numbers:
                 async with self._lock:
                     if self.position(number) is not None and self._owned[number].shard.unsaved:
@@ -151,6 +164,7 @@ class StageRunner:
         for step in owned.shard.checkpoint(clean):
             for key, value in step:
                 await outbox.post(partition, value, key.encode())
+            await outbox.post(partition, b"1", LAST_KEY.encode())
             await outbox.writer.flush([partition])
         owned.saved.append((time.monotonic(), owned.shard.offset))
         self._context.vitals.beat(self.stage)

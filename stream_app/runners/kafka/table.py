@@ -10,7 +10,7 @@ from faust.types import TP, EventT
 
 from stream_app.kafka.cluster import Partition
 from stream_app.runners.kafka.context import Context
-from stream_app.runners.kafka.stage_runner import StageRunner
+from stream_app.runners.kafka.stage_runner import LAST_KEY, StageRunner
 from stream_app.stages.shard import STAGES
 
 FAUST_LOG = logging.getLogger("faust")
@@ -32,6 +32,9 @@ class Handover(Store[bytes, bytes]):
         numbers = {each.partition for each in assigned if each.topic == self._runner.state_topic}
         # If the group had a generation without us, a shard may have been elsewhere and come back.
         kept = numbers if generation_id == self._group_generation + 1 else set()
+        if self._group_generation:
+            # A poll from before the rebalance lasts up to a second longer, and would swallow changelog records.
+            self.app.tables.recovery.recovery_delay = 1.1  # type: ignore[attr-defined]
         self._group_generation = generation_id
         for number in self._runner.numbers - kept:
             self._runner.drop(number)
@@ -54,7 +57,7 @@ class Handover(Store[bytes, bytes]):
                 key = message.key.decode(errors="replace")
                 if message.value is None:
                     stored.pop(key, None)
-                else:
+                elif key != LAST_KEY:
                     stored[key] = message.value
             for stage in STAGES:  # They all wait for one recovery.
                 self._context.vitals.beat(stage)
