@@ -1,4 +1,4 @@
-"""Every stated limit. Past one, a record is rejected with its reason, or a setting is refused."""
+"""The limits on events and pools. Past one, a record is rejected with its reason, or a setting is refused."""
 
 RECORD_BYTES = 1 << 20
 NAME_BYTES = 128

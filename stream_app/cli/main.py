@@ -1,6 +1,8 @@
 """The `stream-app` command."""
 
+import io
 import os
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -40,6 +42,9 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # BLAS threads only spin on matrices of our size. This must precede the import of numpy.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A name that the terminal's encoding lacks is spelled out, as it is on standard error.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except StreamAppError as error:

@@ -12,8 +12,8 @@ from stream_app import limits
 from stream_app.cli.reading import say
 from stream_app.cli.remote import Busy, Remote
 from stream_app.events.native import Event, Verdict
-from stream_app.files.events import Slice
-from stream_app.files.routing import Routed
+from stream_app.exports.files import Slice
+from stream_app.exports.routing import Routed
 
 _BODY_BYTES, _BODY_RECORDS = 2 << 20, 20_000
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 60, 2

@@ -15,7 +15,7 @@ from stream_app.cli.options import config_option, json_option
 from stream_app.cli.reading import Rejected, file_options, progress, say, say_skipped
 from stream_app.errors import InputError
 from stream_app.events.formats import require_outcomes
-from stream_app.files.events import EventFiles, FileOptions, Slice
+from stream_app.exports.files import EventFiles, FileOptions, Slice
 from stream_app.files.outputs import STANDARD_OUTPUT, output_at, refuse_overwriting
 from stream_app.names import printable
 from stream_app.runners.replay import Replay

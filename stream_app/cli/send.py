@@ -17,8 +17,8 @@ from stream_app.cli.reading import Rejected, file_options, progress, say, say_sk
 from stream_app.errors import InputError, StreamAppError
 from stream_app.events.formats import require_outcomes
 from stream_app.events.native import Event, native_decoder
-from stream_app.files.events import EventFiles, FileOptions, Slice
-from stream_app.files.routing import Routed, route, sources_for
+from stream_app.exports.files import EventFiles, FileOptions, Slice
+from stream_app.exports.routing import Routed, route, sources_for
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings, load_settings
 from stream_app.settings.rules import Rules

@@ -27,7 +27,7 @@ def first_generation(rules: Rules, time: int) -> Generation:
 
 
 def next_generation(
-    latest: Generation | None, rules: Rules, weights: Weights, time: int, surveys: Surveys = ()
+    latest: Generation | None, rules: Rules, weights: Weights, time: int, surveys: Surveys
 ) -> Generation:
     """`latest` itself if the rules are the same. Refuses rules that would corrupt what was learned.
 

@@ -57,7 +57,10 @@ class Table:
                 width -= 1
             codes = codes[..., :width]
             used = np.zeros(len(names) + 1, bool)
-            used[codes.astype(np.intp)] = True
+            # As a rule the first rows already use every name.
+            used[codes[: 16 * len(used)]] = True
+            if not used[:-1].all():
+                used[codes.astype(np.intp)] = True
             if not used[:-1].all():
                 kept = tuple(names[code] for code in used[:-1].nonzero()[0].tolist())
                 codes, names = _recode(codes, used.cumsum()[:-1] - 1, len(kept)), kept

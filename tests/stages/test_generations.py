@@ -93,7 +93,7 @@ def test_a_line_may_get_new_text_only_until_a_visitor_has_seen_it():
 
 
 def test_the_same_rules_make_no_generation(live):
-    assert next_generation(live.generation, rules(), live.weights(), live.now) is live.generation
+    assert next_generation(live.generation, rules(), live.weights(), live.now, []) is live.generation
 
 
 def test_a_pool_still_accepts_the_lines_that_it_once_had(live):
@@ -106,7 +106,7 @@ def test_a_pool_still_accepts_the_lines_that_it_once_had(live):
 def test_a_window_closed_under_old_settings_never_enters_the_new_table():
     live = Live()
     live.show()
-    newer = next_generation(live.generation, rules(reward="any"), live.weights(), live.now)
+    newer = next_generation(live.generation, rules(reward="any"), live.weights(), live.now, [])
     live.stages.deliver(Delivery("learn", shard, Envelope(newer)) for shard in range(2))
     assert live.wait() == 0
     assert (live.stages.account()["excluded"], live.stages.account()["used"]) == (1, 0)

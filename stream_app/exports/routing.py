@@ -9,7 +9,7 @@ from stream_app import limits
 from stream_app.errors import InputError
 from stream_app.events.formats import FORMATS
 from stream_app.events.native import OTHER, Event, Verdict
-from stream_app.files.events import Slice
+from stream_app.exports.files import Slice
 from stream_app.settings.events import FormatName, Source
 from stream_app.settings.rules import Rules
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_app.events.native import WRONG_TYPE, Unusable, split_lines
+from stream_app.exports.spellings import DateOrder, Numbers, iso_time
 from stream_app.files.rows import Rows
-from stream_app.files.spellings import DateOrder, Numbers, iso_time
 from stream_app.files.text import Fault, Records
 
 _ISO_OR_EPOCH = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[-+][\d:]+)?)?|\d{9,}(\.\d*)?)$"

@@ -14,9 +14,9 @@ from stream_app.events.bodies import unwrap
 from stream_app.events.formats import format_for, likeliest_format
 from stream_app.events.native import Event, Verdict, dismissed
 from stream_app.events.vendors.snowplow import TSV_COLUMNS
+from stream_app.exports.spellings import DateOrder
 from stream_app.files.documents import document_records
 from stream_app.files.opening import File, Skipped, list_files, open_file
-from stream_app.files.spellings import DateOrder
 from stream_app.files.text import Records, line_records
 from stream_app.settings.events import FormatName, Source
 from stream_app.settings.rules import Rules
@@ -118,7 +118,7 @@ class EventFiles:
 
     def _table_records(self, file: File, formats: list[FormatName]) -> Iterator[tuple[FormatName, Records]]:
         # Arrow is slow to import, and JSON does not need it.
-        from stream_app.files.cells import RowEncoder
+        from stream_app.exports.cells import RowEncoder
         from stream_app.files.rows import read_rows
 
         known = {name: format_for(name, self._rules) for name in formats}
