@@ -126,6 +126,10 @@ class Sampler:
         if self._follower:
             self._follower.stop()
 
+    def __reduce__(self) -> tuple[type[Self], tuple[Mapping[str, Any]]]:
+        """A copy, as for a process pool, draws from the same snapshot and follows nothing."""
+        return type(self), (self._snapshot,)
+
     def __enter__(self) -> Self:
         return self
 

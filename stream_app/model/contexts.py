@@ -46,7 +46,8 @@ def segments_of(tables: Tables, memory: Floats, shared: Posterior, sizes: list[i
     ridge = float(np.exp(np.log(shared.ridge).mean()))
     support = [log_support(_sum(residuals, by), _sum(precisions, by), shared.mean, ridge, _DEPARTURES) for by in groups]
     chance = chances(np.array(support) + np.log(_DEPARTURE_PRIOR / len(choices)))
-    best = int(chance.sum(axis=1).argmax())
+    # Two variates may divide the pages alike, and then rounding must not choose between them.
+    best = int(chance.sum(axis=1).round(6).argmax())
     by = groups[best]
     if not by.any() or chance.sum() < (_LEAST_CHANCE if by.max() < _FEW_GROUPS else _LEAST_CHANCE_OF_MANY):
         return None

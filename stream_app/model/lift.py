@@ -31,16 +31,14 @@ def measure_lift(evidence: Evidence, since_day: int) -> dict[str, Any]:
     others, held = by_day[0].sum(axis=0)
     lift: dict[str, Any] = {"status": "too_early", "observations": int(others), "holdout_observations": int(held)}
     # A period with one group alone, such as the history from before there was a holdout, says nothing of the gap.
-    by_day = by_day[:, (by_day[0].min(axis=1) > 0) | (by_day[0].sum(axis=1) < _tiny(by_day[0]))]
+    by_day = by_day[:, (by_day[0].min(axis=1) > 0) | (by_day[0].sum(axis=1) < _run_length(by_day[0]))]
     if not by_day.size:
         return lift
     before = by_day[0].sum(axis=1).cumsum() - by_day[0].sum(axis=1)
-    runs = np.add.reduceat(by_day, changes((before // _tiny(by_day[0])).astype(np.intp)).nonzero()[0], axis=1)
+    runs = np.add.reduceat(by_day, changes((before // _run_length(by_day[0])).astype(np.intp)).nonzero()[0], axis=1)
     pages, sums, squares = runs[:, runs[0].min(axis=1) > 0]
     fewest = pages.sum(axis=0).min()
-    signs = sum_by(evidence.cell_sign + 1, evidence.cell_pages)
-    conversions = fewest * (1 - signs.max() / signs.sum() if signs.max() < signs.sum() else evidence.squares.any())
-    if fewest < _FEWEST_OBSERVATIONS or conversions < _FEWEST_CONVERSIONS:
+    if fewest < _FEWEST_OBSERVATIONS or fewest * _telling_share(evidence) < _FEWEST_CONVERSIONS:
         return lift
 
     share = pages.sum(axis=1) / pages.sum()
@@ -62,7 +60,13 @@ def measure_lift(evidence: Evidence, since_day: int) -> dict[str, Any]:
     }
 
 
-def _tiny(pages: Floats) -> float:
+def _telling_share(evidence: Evidence) -> float:
+    """The share of rewards that stand out: those not of the commonest sign, or all if they have one sign and vary."""
+    signs = sum_by(evidence.cell_sign + 1, evidence.cell_pages)
+    return float(1 - signs.max() / signs.sum() or evidence.squares.any())
+
+
+def _run_length(pages: Floats) -> float:
     """How many observations a period needs for the smaller group to expect `_RUN_HOLDOUT` of them."""
     return float(_RUN_HOLDOUT * max(pages.sum(), 1) / max(pages.sum(axis=0).min(), 1))
 

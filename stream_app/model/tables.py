@@ -20,7 +20,9 @@ _EPOCH_OBSERVATIONS = 300
 _EPOCHS_PER_DOUBLING = 2.5
 # With this many conversions, or the like, a table's own level counts for as much as the pool's.
 _LEVEL_CONVERSIONS = 20
+# A part of the reward with less than this share of its variance is not fitted apart.
 _LEAST_PART = 0.03
+_ROUNDING = 1e-12
 _TABLE_CELLS = 6_000_000
 
 
@@ -83,7 +85,7 @@ def tabulate(evidence: Evidence, fade: Floats) -> Tables | None:
     freedom = (pages - spent / pages).sum()
     variation = (squares - sums**2 / pages).sum()
     # Less than this is rounding, or too small a number to square again.
-    if freedom < 0.5 or variation <= max(1e-12 * squares.sum(), 1e-200):
+    if freedom < 0.5 or variation <= max(_ROUNDING * squares.sum(), 1e-200):
         return None
     scale = float(_scales(evidence, weights, np.zeros_like(table), 1)[0])
     precision = scale**2 * freedom / variation
@@ -176,5 +178,7 @@ def _scales(evidence: Evidence, weights: Floats, groups: Ints, count: int) -> Fl
     )
     total = pages.sum(axis=0)
     mean = ratio(sums.sum(axis=0), total)
-    distances = np.sqrt((pages * (squares - 2 * mean * sums + pages * mean**2)).clip(0))
+    variation = squares - 2 * mean * sums + pages * mean**2
+    # A root would magnify the rounding that is left where all rewards are alike.
+    distances = np.sqrt(pages * variation * (variation > _ROUNDING * abs(squares)))
     return ratio(distances.sum(axis=0), 2 * total)

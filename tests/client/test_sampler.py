@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 import sys
@@ -122,6 +123,10 @@ def test_another_process_draws_the_same_pages_and_loads_little():
     )
     assert lines == [page.lines for page in pages(Sampler(snapshot), 300)]
     assert not {"faust", "aiokafka", "aiohttp", "scipy", "pyarrow", "stream_app.model"} & set(modules)
+
+
+def test_a_copy_draws_the_same_pages():
+    assert pages(copy.deepcopy(fresh()), 50) == pages(fresh(), 50)
 
 
 def test_probabilities_are_those_of_the_draws():

@@ -50,6 +50,19 @@ def test_order_batching_reading_and_restoring_leave_no_trace(seed, count, days, 
         assert_same(records(model), expected)
 
 
+def test_rare_conversions_in_many_contexts_are_as_exact():
+    rng = np.random.default_rng(16)
+    context = {"a": list("xyz"), "b": list("zyx")}
+    contexts, at = [{"a": value, "b": value} for value in "xyz"], rng.integers(3, size=40_000)
+    line = rng.integers(4, size=40_000)
+    reward = (rng.random(40_000) < 0.01 * (at > 0) * (1 + 2 * (line == at))) * rng.choice([0.1, 0.7], 40_000)
+    batch = observed(line, reward, 30 * rng.random(40_000), context=at, contexts=contexts)
+    shuffled = PoolModel(settings(context=context))
+    for rows in np.split(rng.permutation(40_000), 200):
+        shuffled.learn(taken(batch, rows))
+    assert_same(records(shuffled), records(learned(batch, context=context)), tolerance=1e-11)
+
+
 def test_a_pool_that_outgrows_pairs_by_context_does_so_in_any_order():
     rng = np.random.default_rng(4)
     context = {"region": list("abcdefghijklmno"), "plan": list("abcdefghijklmno")}
