@@ -29,7 +29,8 @@ def run_starts(*columns: Column) -> Column:
 
 def distinct(keys: Column) -> Column:
     ordered = np.sort(keys)
-    return ordered.compress(run_starts(ordered))
+    once: Column = ordered[run_starts(ordered)]
+    return once
 
 
 def among(keys: Column, ordered: Column) -> Column:

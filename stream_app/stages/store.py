@@ -100,7 +100,7 @@ class Store:
             if chunk.first_alarm.get(alarm, 0) <= time:
                 alarms = np.where(chunk.alive, alarm(chunk.rows), NEVER)
                 chunk.first_alarm[alarm] = int(alarms.min())
-                keys.append(chunk.rows[self._key].compress(alarms <= time))
+                keys.append(chunk.rows[self._key][alarms <= time])
         return distinct(np.concatenate(keys))
 
     def time_leaving(self, alarm: Alarm, most: int) -> int:
