@@ -18,7 +18,8 @@ import uvloop
 
 from tests.benchmarks.http import flood, probe, request
 from tests.benchmarks.load import Load
-from tests.runners.local.process import Server, eventually
+from tests.runners.local.process import Server
+from tests.waiting import eventually
 
 SETTINGS = """
 [defaults]

@@ -5,11 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from stream_app import Agent, build_agent
-from stream_app.cli.main import main
 from tests.agent.worlds import VARIATES, pool_agent, random_rows, small_agent
+from tests.commands import run_expecting
 from tests.kafka.broker import unique
 
 
@@ -45,9 +44,7 @@ def files(tmp_path, monkeypatch):
 
 
 def run(command, code=0, stdin=None):
-    result = CliRunner().invoke(main, ["agent", *shlex.split(command)], stdin, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
+    return run_expecting("agent", *shlex.split(command), status=code, stdin=stdin)
 
 
 def records(command, stdin=None):

@@ -3,19 +3,16 @@
 import doctest
 import re
 import shlex
-from pathlib import Path
 
-from click.testing import CliRunner
 from matplotlib.image import imread
 
-from stream_app.cli.main import main
-
-DOCS = Path(__file__).parents[2] / "docs"
+from tests.commands import run
+from tests.manual import DOCS, page_text
 
 
 def test_the_page_shows_what_its_examples_print(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"^```(pycon|console)\n(.*?)^```", (DOCS / "agent.md").read_text(), re.M | re.S)
+    blocks = re.findall(r"^```(pycon|console)\n(.*?)^```", page_text("agent.md"), re.M | re.S)
     assert {language for language, _ in blocks} == {"pycon", "console"}
     names = {}
     for language, block in blocks:
@@ -25,6 +22,6 @@ def test_the_page_shows_what_its_examples_print(tmp_path, monkeypatch):
             names = example.globs
         else:
             for command, shown in re.findall(r"^\$ stream-app (.*)\n((?:[^$].*\n)*)", block, re.M):
-                result = CliRunner().invoke(main, shlex.split(command))
+                result = run(*shlex.split(command))
                 assert (result.exit_code, result.output) == (0, shown)
     assert imread("agent.png").shape == imread(DOCS / "images/agent.png").shape

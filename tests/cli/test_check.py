@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from tests.commands import run
 from tests.events.shapes import SETTINGS, as_lines
 from tests.events.story import STORY, STORY_SETTINGS
-from tests.files.commands import run, write
+from tests.files.commands import write
 from tests.kafka.broker import unique
 
 START, DAY = 1_772_582_400, 86_400

@@ -1,16 +1,14 @@
 import re
 from itertools import islice
 
-from click.testing import CliRunner
-
-from stream_app.cli.main import main
 from stream_app.simulation.loop import Simulation
 from stream_app.simulation.visitors import CONTROL, best_page, chance_of_use
+from tests.commands import run
 from tests.model.traffic import START
 
 
 def test_the_demo_finds_the_best_page_and_shows_the_truth_beside_it():
-    result = CliRunner().invoke(main, ["demo", "--no-serve"])
+    result = run("demo", "--no-serve")
     assert result.exit_code == 0
     assert f"Best page found: {', '.join(best_page())}, which is truly the best." in result.stdout
     assert "Lift over the control page: +" in result.stdout
@@ -20,7 +18,7 @@ def test_the_demo_finds_the_best_page_and_shows_the_truth_beside_it():
 
 
 def test_a_demo_shorter_than_the_window_says_so():
-    assert "No window has closed yet" in CliRunner().invoke(main, ["demo", "--no-serve", "--days", "3"]).stdout
+    assert "No window has closed yet" in run("demo", "--no-serve", "--days", "3").stdout
 
 
 def test_the_loop_gains_over_its_holdout_what_the_lift_says():

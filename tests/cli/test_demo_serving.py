@@ -4,27 +4,26 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from stream_app.cli.main import main
-from tests.deploy.containers import process, until
-from tests.deploy.files import without_settings
+from tests.commands import environment, run
+from tests.deploy.containers import process
+from tests.waiting import eventually
 from tests.web.scenes import Scene
 from tests.web.serving import call, serving
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_demo_serves_while_it_learns_and_afterwards(tmp_path, stop):
-    log, variables = tmp_path / "demo.log", without_settings() | {"STREAM_APP_HTTP_BIND": "127.0.0.1:0"}
+    log, variables = tmp_path / "demo.log", environment(STREAM_APP_HTTP_BIND="127.0.0.1:0")
     days = 9 if stop == signal.SIGINT else 3_000
     command = [Path(sys.executable).with_name("stream-app"), "demo", "--days", str(days)]
     # A shell's background jobs inherit an ignored Ctrl-C.
     with process(command, log, env=variables, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as demo:
-        url = until(lambda: re.search(r"http://[\d.:]+", log.read_text()), "the address")[0]
-        until(lambda: b"Finish Friday" in call(url + "/").body, "the pool")
+        url = eventually(lambda: re.search(r"http://[\d.:]+", log.read_text()), "the address")[0]
+        eventually(lambda: b"Finish Friday" in call(url + "/").body, "the pool")
         if stop == signal.SIGINT:
-            until(lambda: "until you press Ctrl-C" in log.read_text(), "the result")
-            page = until(lambda: b"Chance best" in (body := call(url + "/").body) and body, "the last day")
+            eventually(lambda: "until you press Ctrl-C" in log.read_text(), "the result")
+            page = eventually(lambda: b"Chance best" in (body := call(url + "/").body) and body, "the last day")
             assert b"No warnings" in page
             assert "Best page found" in log.read_text()
             assert call(f"{url}/events", {"type": "outcome"}).status == 403
@@ -36,13 +35,13 @@ def test_the_demo_serves_while_it_learns_and_afterwards(tmp_path, stop):
 def test_made_up_visitors_are_not_sent_to_a_real_pool_of_the_same_name(monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     with serving(Scene()) as url:
-        result = CliRunner().invoke(main, ["demo", "--url", url])
+        result = run("demo", "--url", url)
     assert result.exit_code == 1
     assert "does not have the demo's own pool" in result.stderr
 
 
 def test_an_option_that_would_do_nothing_is_refused():
     with serving(Scene()) as url:
-        result = CliRunner().invoke(main, ["demo", "--url", url, "--days", "3"])
+        result = run("demo", "--url", url, "--days", "3")
     assert result.exit_code == 2
     assert "--days does not go with --url" in result.stderr

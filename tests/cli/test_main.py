@@ -2,13 +2,13 @@ import json
 import subprocess
 import sys
 
-from tests.runners.local.process import stream_app
+from tests.commands import run_process
 
 
 def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
     event = {"type": "impression", "time": "2026-03-04", "pool": "café", "visitor": "v1", "lines": ["a"]}
     (tmp_path / "events.jsonl").write_text(json.dumps(event))
-    done = stream_app("replay", tmp_path / "events.jsonl", "--as-of", "2026-04-01", PYTHONIOENCODING="ascii")
+    done = run_process("replay", tmp_path / "events.jsonl", "--as-of", "2026-04-01", PYTHONIOENCODING="ascii")
     assert (done.returncode, done.stdout.split()[0]) == (0, r"caf\xe9")
 
 

@@ -3,14 +3,14 @@ import os
 import pty
 import random
 import subprocess
-import sys
 
 import pytest
 
 from tests.benchmarks.load import Load
+from tests.commands import COMMAND, run
 from tests.events.shapes import SETTINGS, as_lines
 from tests.events.story import STORY
-from tests.files.commands import run, write
+from tests.files.commands import write
 
 DAY = 86_400
 
@@ -144,7 +144,7 @@ def test_a_terminal_gets_a_progress_bar_and_none_of_the_files_control_codes(tmp_
     events = [page("v", 0), page("w", 0, pool="\x1b]0;title\x07"), use("v", 20)]
     path = write(tmp_path / "\x1b]0;.jsonl", as_lines(events))
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-c", "from stream_app.cli.main import main; main()", "replay", path]
+    command = [*COMMAND, "replay", path]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "200"}
     subprocess.run(command, stderr=theirs, stdout=subprocess.DEVNULL, env=environment, check=True)
     shown = os.read(ours, 1 << 16)

@@ -11,9 +11,10 @@ from stream_app.exports.routing import route
 from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
 from stream_app.times import format_time
+from tests.commands import run
 from tests.events.shapes import SHAPES, as_lines
 from tests.events.story import OBSERVATIONS, STORY
-from tests.files.commands import replay, run, write
+from tests.files.commands import replay, write
 from tests.kafka.rig import Rig, toml
 
 EVENTS = {"outcomes": ["report_*"], "value": "rows"}

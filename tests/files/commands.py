@@ -1,15 +1,9 @@
-"""Runs the commands that read files, in this process."""
+"""Writes files, and replays them in this process."""
 
 import json
 
-from click.testing import CliRunner
-
-from stream_app.cli.main import main
+from tests.commands import run
 from tests.events.story import AS_OF, STORY_SETTINGS
-
-
-def run(*arguments, stdin=None):
-    return CliRunner().invoke(main, list(map(str, arguments)), input=stdin, catch_exceptions=False)
 
 
 def write(path, content):

@@ -3,17 +3,12 @@
 import re
 import shlex
 import tomllib
-from pathlib import Path
 
 from stream_app.settings.events import EventSettings
 from stream_app.settings.load import load_settings
-from tests.files.commands import replay, run, write
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S)
+from tests.commands import run
+from tests.files.commands import replay, write
+from tests.manual import blocks, page_text
 
 
 def test_the_commands_print_what_the_page_shows(tmp_path, monkeypatch):
@@ -29,7 +24,7 @@ def test_the_commands_print_what_the_page_shows(tmp_path, monkeypatch):
 def test_the_vendors_settings_load_and_each_key_is_described():
     for block in blocks("vendors.md", "toml"):
         assert load_settings(tomllib.loads(block)).rules.events.outcomes
-    described = re.findall(r"^\| `(\w+)` \|", (DOCS / "vendors.md").read_text(), re.M)
+    described = re.findall(r"^\| `(\w+)` \|", page_text("vendors.md"), re.M)
     assert set(described) == set(EventSettings.__struct_fields__) - {"json", "link_ttl", "ignore_users"}
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from stream_app import limits
 from stream_app.runners.local.folder import DiskError
-from tests.runners.local.process import eventually
+from tests.waiting import eventually
 from tests.web.serving import call, serving_folder
 
 EVENT = {"type": "impression", "time": "2026-03-04", "pool": "landing", "visitor": "v1", "lines": ["h1"]}

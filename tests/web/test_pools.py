@@ -3,7 +3,7 @@ from urllib.parse import quote
 import pytest
 
 from stream_app.client import Sampler
-from tests.runners.local.process import eventually
+from tests.waiting import eventually
 from tests.web.serving import call, serving_folder
 
 ODD = "café/{a b}%2F?"

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.runners.local.process import Server, eventually
+from tests.runners.local.process import Server
+from tests.waiting import eventually
 from tests.web.serving import KEYS, READ_KEY, WRITE_KEY, call, serving_folder
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "example-site"

@@ -1,32 +1,13 @@
 """`stream-app serve` as users run it."""
 
 import json
-import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
+from tests.commands import COMMAND, environment
+from tests.waiting import eventually
 from tests.web.serving import call
-
-COMMAND = [sys.executable, "-c", "from stream_app.cli.main import main; main()"]
-
-
-def environment(**more):
-    return {name: value for name, value in os.environ.items() if not name.startswith("STREAM_APP_")} | more
-
-
-def stream_app(*arguments, cwd=None, **variables):
-    command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=environment(**variables), capture_output=True, text=True, timeout=120)
-
-
-def eventually(check, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return result
 
 
 class Server:

@@ -5,23 +5,16 @@ import tomllib
 from urllib.parse import urlsplit
 
 import pytest
-from click.testing import CliRunner
 
 from stream_app.cli.live import names_a_cluster
-from stream_app.cli.main import main
 from stream_app.errors import SettingsError
 from stream_app.settings.load import load_settings
-from tests.runners.local.process import eventually
+from tests.commands import run_expecting
 from tests.runners.local.stories import history, json_lines, settings
+from tests.waiting import eventually
 from tests.web.serving import KEYS, READ_KEY, call, serving_folder
 
 PAGE = {"type": "impression", "time": "2025-01-01", "pool": "landing", "visitor": "v1", "lines": ["h1", "p1"]}
-
-
-def run(*arguments, status=0, **variables):
-    result = CliRunner().invoke(main, list(map(str, arguments)), env=variables, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def observations(url):
@@ -43,36 +36,39 @@ def test_send_show_and_agent_need_only_the_settings(served, tmp_path):
     url, config = served[0], ["--config", "settings.toml"]
     events = history(0, 200)
     (tmp_path / "events.jsonl").write_bytes(json_lines(events))
-    assert f"{len(events)} sent to {url}/events" in run("send", "events.jsonl", *config).stderr
+    assert f"{len(events)} sent to {url}/events" in run_expecting("send", "events.jsonl", *config).stderr
     eventually(lambda: observations(url))
-    records = [json.loads(line) for line in run("show", "landing", "--json", *config).stdout.splitlines()]
+    records = [json.loads(line) for line in run_expecting("show", "landing", "--json", *config).stdout.splitlines()]
     assert records == [call(f"{url}/pools/landing{kind}", key=READ_KEY).json for kind in ("", "/agent")]
-    assert "found" in run("show", *config).stdout
-    assert "did you mean 'landing'" in run("show", "landin", *config, status=1).stderr
-    assert "mobile" in run("agent", "infer", "--pool", "landing", "--predict", "device", *config).stdout
+    assert "found" in run_expecting("show", *config).stdout
+    assert "did you mean 'landing'" in run_expecting("show", "landin", *config, status=1).stderr
+    assert "mobile" in run_expecting("agent", "infer", "--pool", "landing", "--predict", "device", *config).stdout
 
 
 def test_a_url_needs_the_key_and_says_so(served):
     url = served[0]
-    assert "STREAM_APP_HTTP_READ_KEY" in run("show", "--url", url, status=1).stderr
-    assert "landing" in run("show", "--url", f"{urlsplit(url).netloc}/", STREAM_APP_HTTP_READ_KEY=READ_KEY).stdout
-    assert "not as stream-app does" in run("show", "--url", f"{url}/elsewhere", status=1).stderr
-    assert "hunter2" not in run("show", "--url", url.replace("//", "//me:hunter2@"), status=1).stderr
+    assert "STREAM_APP_HTTP_READ_KEY" in run_expecting("show", "--url", url, status=1).stderr
+    assert (
+        "landing"
+        in run_expecting("show", "--url", f"{urlsplit(url).netloc}/", STREAM_APP_HTTP_READ_KEY=READ_KEY).stdout
+    )
+    assert "not as stream-app does" in run_expecting("show", "--url", f"{url}/elsewhere", status=1).stderr
+    assert "hunter2" not in run_expecting("show", "--url", url.replace("//", "//me:hunter2@"), status=1).stderr
 
 
 def test_send_takes_files_as_replay_does_and_names_what_the_service_rejects(served, tmp_path):
     (url, service), keys = served, {"STREAM_APP_HTTP_WRITE_KEY": KEYS["write_key"]}
     (tmp_path / "outcomes.csv").write_text("time,visitor\n2025-01-02,v1\n")
     (tmp_path / "indented.json").write_text(json.dumps([PAGE, PAGE | {"lines": ["h9"]}], indent=2))
-    sent = run("send", "outcomes.csv", "indented.json", "--url", url, **keys)
+    sent = run_expecting("send", "outcomes.csv", "indented.json", "--url", url, **keys)
     assert "1 more were rejected by the service: a line that its pool does not declare" in sent.stderr
     track = {"type": "track", "event": "Saved", "anonymousId": "v2", "timestamp": "2025-01-02T00:00:00Z"}
     (tmp_path / "segment.jsonl").write_bytes(json_lines([track]))
-    run("send", "segment.jsonl", "--format", "segment", "--url", url, **keys)
+    run_expecting("send", "segment.jsonl", "--format", "segment", "--url", url, **keys)
     eventually(lambda: service.board.account()["read"] == 4)
     read = {each["kind"]: each["count"] for each in service.board.account()["entries"] if each["fate"] == "read"}
     assert read == {"impression": 1, "outcome": 2}
-    (rejected,) = map(json.loads, run("rejected", "--json").stdout.splitlines())
+    (rejected,) = map(json.loads, run_expecting("rejected", "--json").stdout.splitlines())
     assert json.loads(rejected["record"])["lines"] == ["h9"] and "'h9'" in rejected["detail"]
 
 
@@ -80,9 +76,9 @@ def test_reset_works_while_it_runs_and_a_backup_keeps_what_was_learned(served, t
     url, data = served[0], ["--data", "stream-app-data"]
     call(f"{url}/events", PAGE, key=KEYS["write_key"])
     eventually(lambda: observations(url))
-    run("backup", "copy")
-    assert "did you mean 'landing'" in run("reset", "landin", *data, status=1).stderr
-    run("reset", "landing", "--config", "settings.toml")
+    run_expecting("backup", "copy")
+    assert "did you mean 'landing'" in run_expecting("reset", "landin", *data, status=1).stderr
+    run_expecting("reset", "landing", "--config", "settings.toml")
     eventually(lambda: observations(url) == 0)
     with serving_folder(tmp_path / "copy", tomllib.loads(settings("0s"))) as (restored, _):
         assert observations(restored) == 1
@@ -96,7 +92,7 @@ def test_a_new_measure_is_refused_until_the_pool_is_reset(tmp_path):
     with pytest.raises(SettingsError, match="stream-app reset landing"), serving_folder(data, tomllib.loads(changed)):
         pass
     (tmp_path / "changed.toml").write_text(changed)
-    run("reset", "landing", "--config", tmp_path / "changed.toml", "--data", data)
+    run_expecting("reset", "landing", "--config", tmp_path / "changed.toml", "--data", data)
     with serving_folder(data, tomllib.loads(changed)) as (url, service):
         assert observations(url) == 0 and service.rules.pool("landing").reward == "any"
 
@@ -104,7 +100,7 @@ def test_a_new_measure_is_refused_until_the_pool_is_reset(tmp_path):
 @pytest.mark.parametrize("command", [["backup", "copy"], ["rejected"], ["reset", "landing"]])
 def test_a_mistyped_folder_is_not_created(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    assert "not a data folder" in run(*command, "--data", "typo", status=1).stderr
+    assert "not a data folder" in run_expecting(*command, "--data", "typo", status=1).stderr
     assert not list(tmp_path.iterdir())
 
 

@@ -4,34 +4,29 @@ import subprocess
 import sysconfig
 import tomllib
 from os import environ, pathsep
-from pathlib import Path
 
 from stream_app.settings.load import load_settings
-from tests.runners.local.process import environment, eventually
+from tests.commands import environment
+from tests.manual import blocks, page_text
+from tests.waiting import eventually
 from tests.web.serving import call, serving_folder
-
-PAGE = (Path(__file__).parents[3] / "docs" / "serve.md").read_text()
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
 
 
 def test_the_examples_work(tmp_path):
-    first, access = blocks("toml")
+    first, access = blocks("serve.md", "toml")
     load_settings(tomllib.loads(access)).http.check_safe_to_listen()
     (tmp_path / "settings.toml").write_text(first)
     with serving_folder(tmp_path / "stream-app-data", tomllib.loads(first)) as (url, _):
 
         def run(start):
-            (script,) = (block for block in blocks("sh") if block.startswith(start))
+            (script,) = (block for block in blocks("serve.md", "sh") if block.startswith(start))
             path = sysconfig.get_path("scripts") + pathsep + environ["PATH"]
             variables = environment(PATH=path, STREAM_APP_URL=url, no_proxy="*")
             command = ["sh", "-ec", script.replace("http://127.0.0.1:6066", url)]
             return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, check=True).stdout
 
         drawn, posted = map(json.loads, run("curl").splitlines())
-        shown_answer, shown_page = map(json.loads, blocks("json"))
+        shown_answer, shown_page = map(json.loads, blocks("serve.md", "json"))
         assert posted["accepted"] == 3
         assert drawn.keys() == shown_page.keys() and drawn["impression"].keys() == shown_page["impression"].keys()
         eventually(lambda: call(f"{url}/pools/landing").json["mean_reward"] == 1)
@@ -41,5 +36,5 @@ def test_the_examples_work(tmp_path):
 
         page = drawn["impression"]
         assert call(f"{url}/events", [page, page | {"time": None}, page]).json == shown_answer
-        for route in re.findall(r"^\| `GET ([^`\[]+)", PAGE, re.MULTILINE):
+        for route in re.findall(r"^\| `GET ([^`\[]+)", page_text("serve.md"), re.MULTILINE):
             assert call(url + route.replace("<pool>", "landing")).status == 200, route

@@ -15,8 +15,10 @@ import pytest
 from stream_app.runners.local import service as service_module
 from stream_app.runners.local.state import State
 from stream_app.stages.intake import Intake
-from tests.runners.local.process import Server, eventually, stream_app
+from tests.commands import run_process
+from tests.runners.local.process import Server
 from tests.runners.local.stories import history, settings
+from tests.waiting import eventually
 from tests.web.serving import call, serving_folder
 
 ALWAYS_SAVING = '[kafka]\ncheckpoint_every = "0.1s"\nshards = 3\n'
@@ -84,9 +86,9 @@ def test_a_disk_that_takes_no_more_gives_503_and_no_damage(tmp_path):
 
 def test_a_second_process_and_an_open_address_are_refused(tmp_path):
     with serving_folder(tmp_path / "data") as (url, _):
-        second = stream_app("serve", "--data", tmp_path / "data", STREAM_APP_HTTP_BIND="127.0.0.1:0")
+        second = run_process("serve", "--data", tmp_path / "data", STREAM_APP_HTTP_BIND="127.0.0.1:0")
         assert second.returncode == 1 and "in use by another" in second.stderr and "Traceback" not in second.stderr
-        exposed = stream_app("serve", "--data", tmp_path / "data", STREAM_APP_HTTP_BIND="0.0.0.0:0")
+        exposed = run_process("serve", "--data", tmp_path / "data", STREAM_APP_HTTP_BIND="0.0.0.0:0")
         assert exposed.returncode == 1 and "http.write_key" in exposed.stderr
         assert call(f"{url}/health/ready").status == 200
 

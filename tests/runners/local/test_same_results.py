@@ -9,9 +9,11 @@ import pytest
 from stream_app.runners.local.folder import DiskError, Folder
 from stream_app.runners.local.move import move_to_kafka
 from stream_app.settings.load import load_settings
+from tests.commands import run_process
 from tests.kafka.broker import unique
-from tests.runners.local.process import Server, eventually, stream_app
+from tests.runners.local.process import Server
 from tests.runners.local.stories import CLOSED_BY, assert_alike, history, json_lines, settings
+from tests.waiting import eventually
 from tests.web.serving import call
 
 FIRST, SECOND = history(1, 1_500), history(2, 1_500)
@@ -26,7 +28,9 @@ def replayed(tmp_path_factory):
     home = tmp_path_factory.mktemp("replay")
     (home / "events.jsonl").write_bytes(json_lines(FIRST + SECOND))
     (home / "settings.toml").write_text(settings("1h"))
-    result = stream_app("replay", "events.jsonl", "--config", "settings.toml", "--as-of", CLOSED_BY, "--json", cwd=home)
+    result = run_process(
+        "replay", "events.jsonl", "--config", "settings.toml", "--as-of", CLOSED_BY, "--json", cwd=home
+    )
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
 
@@ -81,7 +85,7 @@ def test_a_move_keeps_open_windows_links_and_what_was_learned(tmp_path, broker, 
     tables, config = on_kafka(broker), ["--config", server.config]
 
     def refusal(*arguments):
-        result = stream_app(*arguments, *config, cwd=tmp_path, STREAM_APP_HTTP_BIND="127.0.0.1:0")
+        result = run_process(*arguments, *config, cwd=tmp_path, STREAM_APP_HTTP_BIND="127.0.0.1:0")
         assert result.returncode == 1
         return result.stderr
 
@@ -92,11 +96,11 @@ def test_a_move_keeps_open_windows_links_and_what_was_learned(tmp_path, broker, 
         patch.setattr(Folder, "note", Mock(side_effect=DiskError))
         asyncio.run(move_to_kafka(server.data, load_settings(server.config)))
     assert "`stream-app move` did not finish" in refusal("run")
-    assert (moved := stream_app("move", *config, cwd=tmp_path)).returncode == 0, moved.stderr
+    assert (moved := run_process("move", *config, cwd=tmp_path)).returncode == 0, moved.stderr
     assert "already holds state" in refusal("move")
     assert "was moved to Kafka" in refusal("serve")
 
     (tmp_path / "later.jsonl").write_bytes(json_lines(event for event in SECOND if event["type"] == "outcome"))
-    assert (sent := stream_app("send", "later.jsonl", *config, cwd=tmp_path)).returncode == 0, sent.stderr
+    assert (sent := run_process("send", "later.jsonl", *config, cwd=tmp_path)).returncode == 0, sent.stderr
     with Server(tmp_path, command="run") as worker:
         assert_ends_like(worker, replayed)

@@ -5,11 +5,10 @@ import re
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from click.testing import CliRunner
 from playwright.sync_api import expect
 
-from stream_app.cli.main import main
 from stream_app.times import DAY
+from tests.commands import run
 from tests.web.scenes import LANDING, START, Scene, impressions
 from tests.web.serving import KEYS, READ_KEY, serving
 
@@ -224,7 +223,7 @@ def test_a_report_is_the_same_view_in_one_file(browser, tmp_path):
         events += [{"type": "outcome", "time": time + 1, "visitor": f"v{at}"}] * (at % 6 == 0 or at % 29 == 0)
     (tmp_path / "events.jsonl").write_text("\n".join(map(json.dumps, events)))
     report = tmp_path / "report.html"
-    result = CliRunner().invoke(main, ["replay", str(tmp_path / "events.jsonl"), "--report", str(report)])
+    result = run("replay", tmp_path / "events.jsonl", "--report", report)
     assert result.exit_code == 0, result.output
     with opened(browser, report.as_uri()) as page:
         expect(page.locator(".pool h2")).to_have_text(["landing", "pricing"])
@@ -238,5 +237,5 @@ def test_a_report_is_the_same_view_in_one_file(browser, tmp_path):
 def test_a_report_never_overwrites_its_input(tmp_path):
     events = tmp_path / "events.jsonl"
     events.write_text(text := json.dumps(impressions(1, time=START)[0]))
-    result = CliRunner().invoke(main, ["replay", str(events), "--report", str(events)])
+    result = run("replay", events, "--report", events)
     assert (result.exit_code, events.read_text()) == (1, text)
