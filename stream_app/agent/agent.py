@@ -63,12 +63,12 @@ class Agent:
     @classmethod
     def load(cls, path: str | PathLike[str], pool: str | None = None) -> Self:
         """Reads a saved agent, or one pool's from the output of `replay --json` or `show --json`."""
-        from stream_app.agent.files import agent_record, read_records
+        from stream_app.agent.saved import agent_record, read_records
 
         return cls.from_snapshot(agent_record(read_records(path), pool))
 
     def save(self, path: str | PathLike[str]) -> None:
-        from stream_app.agent.files import write_record
+        from stream_app.agent.saved import write_record
 
         write_record(path, self.to_snapshot())
 

@@ -1,18 +1,13 @@
-"""The agent's files: tables of rows, metadata, utilities and saved records."""
+"""The agent's tables: rows, metadata and utilities."""
 
 import csv
-import json
 import math
 import re
-import sys
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
-
-import orjson
 
 from stream_app.agent.variates import hint, repeated
 from stream_app.errors import InputError
@@ -25,7 +20,6 @@ AnyPath = str | PathLike[str]
 # What a spreadsheet would run as a formula, or such text with the apostrophes that guard it.
 _FORMULA = re.compile(r"'*(?![+-][\d.]+\Z)[=+\-@\t\r]")
 _VALUE_COLUMN = re.compile(r"[Vv]\d+|column_\d+")
-_SPACE = re.compile(r"\s*")
 
 
 def read_rows(path: AnyPath, expect: Collection[str] = (), loose: bool = False) -> "pa.Table":
@@ -127,63 +121,3 @@ def _row_names(cells: list[str | None], what: str) -> list[str]:
     if name := repeated(names):
         raise InputError(f"the {what} {name!r} has two rows")
     return names
-
-
-def holds_records(path: AnyPath) -> bool:
-    """Whether this is JSON rather than a table. `-` is standard input."""
-    path = Path(path)
-    if str(path) == "-" or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        return True
-    if not path.is_file():
-        return False
-    with about(path), path.open("rb") as file:
-        return file.read(1) == b"{"
-
-
-def read_records(path: AnyPath) -> list[Any]:
-    """JSON records, one after another or in an array."""
-    with about(path):
-        content = sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
-        records, decoder, end = [], json.JSONDecoder(), 0
-        try:
-            text = content.decode(json.detect_encoding(content)).strip()
-            while end < len(text):
-                record, end = decoder.raw_decode(text, space.end() if (space := _SPACE.match(text, end)) else end)
-                records += record if isinstance(record, list) else [record]
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"this is not a saved agent, which is JSON: {error}") from None
-        return records
-
-
-def latest(records: Iterable[Any], kind: str) -> dict[str | None, dict[str, Any]]:
-    """Each pool's record of this kind with the highest version. An agent built from a table has no pool."""
-    found = [record for record in records if isinstance(record, dict) and record.get("kind") == kind]
-    found.sort(key=lambda record: record["version"] if isinstance(record.get("version"), int) else 0)
-    return {str(record["pool"]) if "pool" in record else None: record for record in found}
-
-
-def agent_record(records: Iterable[Any], pool: str | None = None) -> dict[str, Any]:
-    agents = latest(records, "agent")
-    pools = sorted(filter(None, agents))
-    if not agents:
-        raise InputError('there is no agent record, one with "kind": "agent"')
-    if pool is None and len(agents) > 1:
-        raise InputError(f"there are agents of {len(agents):,} pools, so name one pool{hint('', pools)}")
-    if pool is not None and pool not in agents:
-        raise InputError(f"there is no agent of the pool {pool!r}{hint(pool, pools)}")
-    return next(iter(agents.values())) if pool is None else agents[pool]
-
-
-def write_record(path: AnyPath, record: Mapping[str, Any]) -> None:
-    """Replaces a file whole or not at all, since it may be the only copy of the agent that was added to."""
-    content = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
-    with about(path):
-        if Path(path).exists() and not Path(path).is_file():
-            Path(path).write_bytes(content)
-            return
-        target = Path(path).resolve()
-        draft = target.with_name(f".{target.name}.part")
-        draft.write_bytes(content)
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)

@@ -15,7 +15,6 @@ from stream_app.agent.files import AnyPath, about
 from stream_app.errors import InputError
 from stream_app.names import printable
 
-FORMATS = ("png", "svg", "pdf")
 PLOT_POINTS = 200_000
 _TICKS = 60
 # Labels are text, never formulas. The fixed salt and the missing date make a plot the same file each time.
@@ -27,7 +26,7 @@ def save_plot(
     path: AnyPath, labels: Sequence[str], forecast: Floats, draws: Floats, x_label: str, y_label: str, title: str
 ) -> None:
     kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in FORMATS:
+    if kind not in _UNDATED:
         raise InputError(f"{path}: a plot's file must end in .png, .svg or .pdf")
     if draws.size > PLOT_POINTS:
         raise InputError(

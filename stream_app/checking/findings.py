@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stream_app.checking.formats import format_problem
-from stream_app.checking.sample import Sample, name_of
+from stream_app.checking.sample import Sample, Trial, name_of
 from stream_app.checking.unanswered import Unanswered
 from stream_app.errors import nearest
 from stream_app.events.mapping import outcome_patterns
@@ -188,7 +188,7 @@ def _existing_customers(sample: Sample) -> Iterator[str]:
     pools = sample.trial.pools
     names = [name for name in _busiest(sample) if pools[name].rewarded >= _ENOUGH]
     names = [name for name in names if sample.rules.pool(name).audience == "all"]
-    newcomers = sample.trial_with(audience="new").pools if names else {}
+    newcomers = Trial(sample.slices, sample.rules.overridden(audience="new")).pools if names else {}
     for name in names:
         if (share := 1 - newcomers[name].reward / pools[name].reward) > 0.5:
             yield (

@@ -1,17 +1,14 @@
 """Tells when records are in another format than they are read as."""
 
-from stream_app.events.formats import FORMATS, likeliest_format
+from stream_app.events.formats import likeliest_format
 from stream_app.exports.files import Slice
 from stream_app.settings.rules import Rules
 
-_RECORDS_TRIED = 200
-
 
 def format_problem(piece: Slice, rules: Rules, is_topic: bool = False) -> str | None:
-    records = piece.records[:_RECORDS_TRIED]
-    if likeliest_format(records, rules, [piece.format]):
+    if likeliest_format(piece.records, rules, [piece.format]):
         return None
-    likely = likeliest_format(records, rules, FORMATS)
+    likely = likeliest_format(piece.records, rules)
     if likely is None:
         return None
     remedy = f'set format = "{likely}" for it in [[sources]]' if is_topic else f"pass --format {likely}"

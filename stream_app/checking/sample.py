@@ -3,14 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 from unicodedata import normalize
 
 from stream_app.events.bots import is_bot
 from stream_app.events.native import OTHER, OUR_TYPES, Event, Verdict
 from stream_app.exports.files import Slice
 from stream_app.runners.replay import Replay
-from stream_app.settings.rules import Rules, table_at
+from stream_app.settings.rules import Rules
 from stream_app.stages.observations import observation_rows
 from stream_app.stages.table import Table
 from stream_app.times import END_OF_TIME, LONGEST_DURATION
@@ -68,13 +67,6 @@ class Sample:
         self.rejections: dict[str, Rejection] = {}
         for piece, rejections in zip(slices, self.trial.rejections, strict=True):
             self._note(piece, dict(rejections))
-
-    def trial_with(self, **settings: Any) -> Trial:
-        """With these settings in every pool."""
-        document = self.rules.document
-        pools = {name: {**pool, **settings} for name, pool in table_at(document, "pools").items()}
-        defaults = {**table_at(document, "defaults"), **settings}
-        return Trial(self.slices, Rules({**document, "defaults": defaults, "pools": pools}))
 
     def first_outcome_delays(self, pool: str) -> list[int]:
         """The pool's windows by the delay of their first outcome. The first bucket is a minute."""

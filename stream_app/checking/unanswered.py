@@ -1,10 +1,9 @@
 """Settings that no event answers to, which are most often misspelt."""
 
 from collections.abc import Iterator
-from unicodedata import normalize
 
 from stream_app.errors import nearest
-from stream_app.events.mapping import matcher, outcome_patterns
+from stream_app.events.mapping import event_name, matcher, outcome_patterns
 from stream_app.exports.files import Slice
 from stream_app.settings.rules import Rules
 
@@ -26,7 +25,7 @@ class Unanswered:
         self._reads_vendors |= is_vendors
         if self._patterns if is_vendors else self._in_pools & self._patterns.keys():
             seen = {event.name for event in piece.events} - {None}
-            names = {normalize("NFC", str(name)).strip() for name in seen}
+            names = {event_name(name) for name in seen}
             self._patterns = {pattern: fits for pattern, fits in self._patterns.items() if not any(map(fits, names))}
             self._names.update(name[:200] for name in sorted(names)[: max(0, _NAMES_KEPT - len(self._names))])
         if self._value and is_vendors:

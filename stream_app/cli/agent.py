@@ -22,8 +22,10 @@ from stream_app.cli.agent_question import (
     question_options,
     seed_option,
 )
-from stream_app.cli.agent_source import FILE, Source, guess_from_tables, note, source_options, variates_option
+from stream_app.cli.agent_source import FILE, Source, guess_from_tables, source_options, variates_option
+from stream_app.cli.messages import say
 from stream_app.errors import InputError
+from stream_app.web.words import counted
 
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 draws_option = click.option("--draws", type=click.IntRange(min=1), default=100, show_default=True, help="How many.")
@@ -159,7 +161,7 @@ def plot(
         answer.plot(output, draws, seed, title, outcome=of)
     else:
         answer.plot(output, draws, seed, title)
-    note(f"Wrote {output}.")
+    say(f"Wrote {output}.")
 
 
 @command.command()
@@ -172,7 +174,7 @@ def build(source: Source, output: Path | None) -> None:
         return
     _require_not_input(output, source.files)
     source.agent.save(output)
-    note(f"Saved an agent of {source.agent.rows:,} rows to {output}.")
+    say(f"Saved an agent of {counted(source.agent.rows, 'row')} to {output}.")
 
 
 @command.command()
@@ -214,7 +216,7 @@ def metadata(tables: tuple[Path, ...], variates: tuple[str, ...], output: Path |
     # A file that is already there may hold the user's edits.
     with files.about(output), output.open("x", encoding="utf-8-sig", newline="") as file:
         files.write_csv(file, rows)
-    note(f"Wrote a draft to {output}. Edit it, then pass it with --metadata.")
+    say(f"Wrote a draft to {output}. Edit it, then pass it with --metadata.")
 
 
 def _require_not_input(output: Path, inputs: Iterable[Path]) -> None:

@@ -10,7 +10,8 @@ from stream_app.agent import Forecasts, choose, decide, decide_many, files
 from stream_app.agent.variates import hint, outcome_name
 from stream_app.cli.agent_output import format_options, print_answer
 from stream_app.cli.agent_question import cases_option, forecast_cases, question_options, seed_option
-from stream_app.cli.agent_source import FILE, Source, note, source_options, split_pair
+from stream_app.cli.agent_source import FILE, Source, source_options, split_pair
+from stream_app.cli.messages import say
 from stream_app.errors import InputError
 
 
@@ -127,7 +128,7 @@ def _print_choice_of_values(
         for value in sorted(choice.expected, key=lambda value: (value != choice.best, -choice.expected[value])):
             ranked.append((slot, value, choice.expected[value], rows[value], value == choice.best))
         if unseen := [value for value in offered if value not in choice.expected]:
-            note(f"Passed over, for want of any row: {', '.join(unseen[:12])}{', ...' * (len(unseen) > 12)}")
+            say(f"Passed over, for want of any row: {', '.join(unseen[:12])}{', ...' * (len(unseen) > 12)}")
     of_slot, of_value, expected, seen, best = zip(*ranked, strict=True)
     labels = {"slot": of_slot, name: of_value} if len(slots) > 1 else {name: of_value}
     print_answer(labels, {"expected": expected, "rows": seen, "best": best}, form)

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from stream_app.agent import Forecast, Forecasts, files
-from stream_app.cli.agent_source import FILE, Source, note
+from stream_app.cli.agent_source import FILE, Source
+from stream_app.cli.messages import say
 
 by_option = click.option(
     "--by", multiple=True, metavar="VARIATE", help="Answer under each value of this, such as line."
@@ -48,5 +49,5 @@ def forecast_cases(
         forecasts = source.agent.infer_many(predictands, table)
     unseen = (forecasts.rows == 0).sum()
     used = [name for name in table.column_names if name in variates and name not in predictands]
-    note(f"Predictors: {', '.join(used) or 'none'}. {unseen:,} of {len(table):,} cases match no row.")
+    say(f"Predictors: {', '.join(used) or 'none'}. {unseen:,} of {len(table):,} cases match no row.")
     return table.to_pydict(), forecasts

@@ -11,10 +11,11 @@ import click
 
 from stream_app.agent import Agent, build_agent, files, guess_metadata
 from stream_app.agent.rows import looks_nominal
+from stream_app.agent.saved import agent_record, holds_records, latest, read_records
 from stream_app.agent.variates import hint
 from stream_app.cli.live import live_options, read_snapshots
+from stream_app.cli.messages import say
 from stream_app.errors import InputError
-from stream_app.names import printable
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 variates_option = click.option(
@@ -88,10 +89,6 @@ def split_pair(pair: str, known: Collection[str]) -> tuple[str, str]:
     return pair[:cut], pair[cut + 1 :]
 
 
-def note(message: str) -> None:
-    click.echo(printable(message), err=True)
-
-
 def guess_from_tables(tables: dict[Path, Any], words: Sequence[str]) -> dict[str, list[str]]:
     seen: dict[str, set[str]] = {}
     for path, table in tables.items():
@@ -109,7 +106,7 @@ def _report_lookalikes(name: str, values: Iterable[str]) -> None:
     for value in values:
         first = spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
         if first != value:
-            note(f"{name!r} has both {first!r} and {value!r}, which count as two values.")
+            say(f"{name!r} has both {first!r} and {value!r}, which count as two values.")
             return
 
 
@@ -126,13 +123,13 @@ def _load(
 ) -> Source:
     if not sources and pool is None and config is None and url is None:
         raise click.UsageError("Name a table or a saved agent, or a live pool with --pool.")
-    saved_paths = [path for path in sources if files.holds_records(path)]
+    saved_paths = [path for path in sources if holds_records(path)]
     table_paths = [path for path in sources if path not in saved_paths]
     if table_paths and not saved_paths and pool is not None:
         raise click.UsageError("--pool picks a live or a saved pool, and a table has none.")
     saved = [] if sources else [_from_records(read_snapshots(config, url, pool), pool)]
     for path in saved_paths:
-        records = files.read_records(path)
+        records = read_records(path)
         with files.about(path):
             saved.append(_from_records(records, pool))
     agents = [agent.adjusted(split_words(variates, agent.variates) or None, kmin, kmax) for agent, _ in saved]
@@ -159,13 +156,13 @@ def _nominal(guess: dict[str, list[str]], rows: int, asked: Sequence[str]) -> di
     named = {*split_words(asked, guess), *(split_pair(word, guess)[0] for word in asked if "=" in word)}
     kept = {name: values for name, values in guess.items() if name in named or looks_nominal(values, rows)}
     if kept and (others := [name for name in guess if name not in kept]):
-        note(f"Left out as ids, times or amounts: {', '.join(others)}. To choose the variates, use --variates.")
+        say(f"Left out as ids, times or amounts: {', '.join(others)}. To choose the variates, use --variates.")
     return kept or guess
 
 
 def _from_records(records: list[Any], pool: str | None) -> tuple[Agent, dict[str, dict[str, Any]]]:
-    record = files.agent_record(records, pool)
-    weights = files.latest(records, "weights").get(str(record.get("pool")), {})
+    record = agent_record(records, pool)
+    weights = latest(records, "weights").get(str(record.get("pool")), {})
     try:
         lines = {entry["id"]: entry for entry in weights.get("lines", ())}
     except (TypeError, KeyError):
@@ -175,14 +172,14 @@ def _from_records(records: list[Any], pool: str | None) -> tuple[Agent, dict[str
 
 def _report(agent: Agent) -> None:
     if agent.dropped:
-        note(f"Dropped {agent.dropped:,} of {agent.rows + agent.dropped:,} rows for lacking a value.")
+        say(f"Dropped {agent.dropped:,} of {agent.rows + agent.dropped:,} rows for lacking a value.")
     pull = agent.prior_rows / (agent.prior_rows + agent.rows)
     if not agent.rows:
-        note("The agent has no rows yet, so every answer is uniform.")
+        say("The agent has no rows yet, so every answer is uniform.")
     elif agent.cells > agent.rows and pull > _NOTABLE_PULL:
         sizes = {name: len(values) for name, values in agent.variates.items()}
         widest = max(sizes, key=sizes.__getitem__)
-        note(
+        say(
             f"There are more joint values than rows, so the prior pulls answers {pull:.0%} of the way to uniform. "
             f"Use fewer with --variates: {widest!r} alone has {sizes[widest]:,} values."
         )

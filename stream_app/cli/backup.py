@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from stream_app.cli.folder_option import data_option
-from stream_app.names import printable
+from stream_app.cli.messages import say
+from stream_app.cli.options import data_option
 from stream_app.runners.local.backup import back_up
 
 
@@ -18,4 +18,4 @@ def command(destination: Path, data: Path) -> None:
     The copy has every event acknowledged before it began. To restore it: stream-app serve --data DESTINATION
     """
     size = back_up(data, destination)
-    click.echo(printable(f"Copied {data} to {destination} ({size / 1e6:,.1f} MB)."), err=True)
+    say(f"Copied {data} to {destination} ({size / 1e6:,.1f} MB).")

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from stream_app.cli.demo_output import print_result
+from stream_app.cli.messages import say
 from stream_app.cli.options import config_option
 from stream_app.settings.load import load_settings
 from stream_app.simulation.loop import Simulation
@@ -37,7 +38,7 @@ def command(no_serve: bool, days: int, visitors: int, seed: int, url: str | None
         with _until_stopped():
             visit(Remote(url, load_settings(config).http))
         return
-    click.echo(f"Simulating {days:,} days of {visitors:,} visitors each.", err=True)
+    say(f"Simulating {days:,} days of {visitors:,} visitors each.")
     simulation = Simulation((now_ms() // DAY - days) * DAY, visitors, seed)
     if no_serve:
         print_result(list(islice(simulation.rounds(), days)))

@@ -8,6 +8,7 @@ from itertools import islice
 import click
 
 from stream_app.cli.demo_output import print_result
+from stream_app.cli.messages import say
 from stream_app.settings.events import FormatName
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.rules import Rules
@@ -53,7 +54,7 @@ async def exhibit(simulation: Simulation, days: int, http: HttpSettings) -> None
             rounds.append(today)
             await asyncio.sleep(start + today.day * pace - time.monotonic())
         print_result(rounds)
-        click.echo(f"The dashboard stays at {url} until you press Ctrl-C.", err=True)
+        say(f"The dashboard stays at {url} until you press Ctrl-C.")
         await asyncio.Future()
 
 

@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-import click
 import orjson
 
+from stream_app.cli.messages import say
 from stream_app.cli.remote import Remote
 from stream_app.client import Sampler
 from stream_app.errors import InputError, StreamAppError
@@ -24,7 +24,7 @@ def visit(remote: Remote) -> None:
     # Never seeded: after a restart, the same visitors would all be repeats.
     visitors, unsent = Visitors(), list[dict[str, Any]]()
     sampler, answered = Sampler(_weights(remote)), time.monotonic()
-    click.echo(f"Sending {VISITORS_A_SECOND} visitors a second to {remote.url}. Ctrl-C stops them.", err=True)
+    say(f"Sending {VISITORS_A_SECOND} visitors a second to {remote.url}. Ctrl-C stops them.")
     while True:
         now, is_well = now_ms(), time.monotonic() < answered + 3
         for _ in range(VISITORS_A_SECOND if is_well else 0):

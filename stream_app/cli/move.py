@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from stream_app.cli.folder_option import data_option
-from stream_app.cli.options import config_option
+from stream_app.cli.messages import say
+from stream_app.cli.options import config_option, data_option
 from stream_app.settings.load import load_settings
 
 
@@ -24,6 +24,6 @@ def command(config: Path | None, data: Path) -> None:
     settings = load_settings(config)
     stages = asyncio.run(move_to_kafka(data, settings))
     kafka = settings.kafka
-    click.echo(f"Moved to Kafka at {kafka.bootstrap}, under the prefix {kafka.prefix}.", err=True)
-    click.echo(f"Pools: {len(stages.pools()):,}. Events still pending: {stages.account()['pending']:,}.", err=True)
-    click.echo("Now start `stream-app run` with these settings.", err=True)
+    say(f"Moved to Kafka at {kafka.bootstrap}, under the prefix {kafka.prefix}.")
+    say(f"Pools: {len(stages.pools()):,}. Events still pending: {stages.account()['pending']:,}.")
+    say("Now start `stream-app run` with these settings.")

@@ -9,15 +9,15 @@ import msgspec
 import orjson
 
 from stream_app import limits
-from stream_app.cli.reading import say
+from stream_app.cli.messages import say
 from stream_app.cli.remote import Busy, Remote
 from stream_app.events.native import Event, Verdict
 from stream_app.exports.files import Slice
-from stream_app.exports.routing import Routed
+from stream_app.exports.routing import UNTYPED, Routed
 
 _BODY_BYTES, _BODY_RECORDS = 2 << 20, 20_000
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 60, 2
-_UNTYPED = Verdict("rejected", "no type", "pass --type, or name the file after its source's topic")
+_UNLISTED = "for reasons not listed"
 _TOO_LARGE = Verdict("rejected", f"over {limits.RECORD_BYTES:,} bytes")
 
 
@@ -34,21 +34,21 @@ class Posting:
                 routed.unsent.append((index, fault))
             elif event.type:
                 # In JSON a line break is only ever white space.
-                routed.by_topic[own].append(record.replace(b"\n", b" ").replace(b"\r", b" "))
+                routed.by_place[own].append(record.replace(b"\n", b" ").replace(b"\r", b" "))
             else:
                 typed = msgspec.structs.replace(event, type=piece.implied_type)
-                routed.by_topic[native].append(msgspec.json.encode(typed))
+                routed.by_place[native].append(msgspec.json.encode(typed))
         return routed
 
     async def send(self, place: str, records: list[bytes]) -> None:
         for body in _bodies(records):
             answer = orjson.loads(await self._post(place.removeprefix(self._remote.url), body))
             self._rejected.update(each["reason"] for each in answer["rejections"])
-            self._rejected["for reasons not listed"] += answer["rejected"] - len(answer["rejections"])
+            self._rejected[_UNLISTED] += answer["rejected"] - len(answer["rejections"])
 
     def report(self, foreseen: Counter[str]) -> None:
         """The service's settings may not be the ones that the files were checked against."""
-        if self._rejected.total() > foreseen.total() or self._rejected.keys() - {*foreseen, "for reasons not listed"}:
+        if self._rejected.total() > foreseen.total() or self._rejected.keys() - {*foreseen, _UNLISTED}:
             for reason, count in (self._rejected - foreseen).most_common():
                 say(f"{count:,} more were rejected by the service: {reason}")
 
@@ -70,7 +70,7 @@ class Posting:
 def _fault(record: bytes, event: Event, implied_type: str | None) -> Verdict | None:
     """Why a record cannot be a line of a body. Other bad ones are sent, so that the service counts them."""
     if not (event.type or implied_type):
-        return _UNTYPED
+        return UNTYPED
     if len(record) > limits.RECORD_BYTES:
         return _TOO_LARGE
     kind: object = event.type

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
+from stream_app.cli.messages import say
 from stream_app.events.native import OUR_TYPES, Verdict
-from stream_app.names import printable
 from stream_app.settings.events import FormatName
 
 if TYPE_CHECKING:
@@ -43,16 +43,11 @@ def file_options(command: F) -> F:
     return command
 
 
-def say(message: str) -> None:
-    # Through `sys.stderr` as it is now, which the progress bar replaces in order to stay below the messages.
-    print(printable(message), file=sys.stderr)
-
-
 def say_skipped(name: str) -> None:
     say(f"{name}: skipped, as it is not named like JSON, CSV, TSV or Parquet")
 
 
-class Rejected:
+class BadRecords:
     """Names the first bad records of each reason, and counts them all."""
 
     def __init__(self) -> None:

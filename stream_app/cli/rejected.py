@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 import orjson
 
-from stream_app.cli.folder_option import data_option
-from stream_app.cli.options import json_option
+from stream_app.cli.messages import say
+from stream_app.cli.options import data_option, json_option
 from stream_app.names import printable
 from stream_app.runners.local.folder import REJECTED_FOR, rejected_records
 from stream_app.times import format_time, now_ms
@@ -23,7 +23,7 @@ def command(data: Path, last: int, as_json: bool) -> None:
     """
     records = rejected_records(data, now_ms() - REJECTED_FOR, last)
     if not records:
-        click.echo("No record was rejected in the last 7 days.", err=True)
+        say("No record was rejected in the last 7 days.")
     for each in reversed(records):
         time, text = format_time(each.time), each.record.decode(errors="backslashreplace")
         if as_json:

@@ -11,8 +11,9 @@ import click
 import orjson
 
 from stream_app.checking.unanswered import Unanswered
+from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, json_option
-from stream_app.cli.reading import Rejected, file_options, progress, say, say_skipped
+from stream_app.cli.reading import BadRecords, file_options, progress, say_skipped
 from stream_app.errors import InputError
 from stream_app.events.formats import require_outcomes
 from stream_app.exports.files import EventFiles, FileOptions, Slice
@@ -26,6 +27,7 @@ from stream_app.stages.observations import observation_rows
 from stream_app.stages.table import Table
 from stream_app.times import format_time, parse_time
 from stream_app.tuning import tune_process
+from stream_app.web.words import counted
 
 _SLICES_KEPT = 3
 _POOLS_LISTED = 10
@@ -111,7 +113,7 @@ def _write_report(replay: Replay, rules: Rules, as_of: int, file: IO[bytes]) -> 
 
 def _read(files: EventFiles, rules: Rules, replay: Replay, reject: Write | None) -> list[Slice]:
     """Returns the first slices, from which to say why if nothing comes of the files."""
-    named, unanswered = Rejected(), Unanswered(rules)
+    named, unanswered = BadRecords(), Unanswered(rules)
     opening: list[Slice] = []
     with progress(files, "Reading") as advance:
         for piece in files.slices(replay.intake.decode):
@@ -150,7 +152,7 @@ def _conclude(replay: Replay, rules: Rules, as_of: int, opening: list[Slice], sh
     if still_open:
         pools = [f"{pool} {count:,}" for pool, count in still_open.most_common(_POOLS_LISTED)]
         pools += ["..."] * (len(still_open) > _POOLS_LISTED)
-        windows = f"{still_open.total():,} window{'s' * (still_open.total() > 1)}"
+        windows = counted(still_open.total(), "window")
         say(f"Still open at {format_time(as_of)}: {windows} ({', '.join(pools)}).")
         say("An open window is not learned from. If the files are complete until later, pass --as-of.")
     if "impression" in used and "outcome" not in used:

@@ -8,9 +8,9 @@ from unicodedata import normalize
 import click
 from click.core import ParameterSource
 
-from stream_app.cli.folder_option import data_option
 from stream_app.cli.live import kafka_or_serve, names_a_cluster
-from stream_app.cli.options import config_option
+from stream_app.cli.messages import say
+from stream_app.cli.options import config_option, data_option
 from stream_app.names import printable
 from stream_app.runners.local.folder import is_served
 from stream_app.settings.load import Settings, load_settings
@@ -44,7 +44,7 @@ def _in_folder(data: Path, pool: str, settings: Settings) -> None:
     from stream_app.runners.local.resets import reset_pool
 
     reset_pool(data, pool, settings.rules)
-    click.echo(printable(f"The pool {pool} starts afresh in {data}."), err=True)
+    say(f"The pool {pool} starts afresh in {data}.")
 
 
 def _on_kafka(pool: str, settings: Settings) -> None:
@@ -52,6 +52,6 @@ def _on_kafka(pool: str, settings: Settings) -> None:
 
     with kafka_or_serve(settings, "pass its folder with --data"):
         generation = asyncio.run(reset_pool(settings, pool))
-    click.echo(f"The pool {printable(pool)} starts afresh.", err=True)
+    say(f"The pool {pool} starts afresh.")
     if pool in generation.granted:
-        click.echo("Now restart the workers with these settings; it will start afresh once more under them.", err=True)
+        say("Now restart the workers with these settings; it will start afresh once more under them.")

@@ -5,15 +5,16 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 import numpy as np
 
 from stream_app.checking.formats import format_problem
 from stream_app.cli.live import find_service, kafka_or_serve, live_options
+from stream_app.cli.messages import say
 from stream_app.cli.posting import Posting
-from stream_app.cli.reading import Rejected, file_options, progress, say, say_skipped
+from stream_app.cli.reading import BadRecords, file_options, progress, say_skipped
 from stream_app.errors import InputError, StreamAppError
 from stream_app.events.formats import require_outcomes
 from stream_app.events.native import Event, native_decoder
@@ -26,6 +27,9 @@ from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Batch, Intake, Rejections
 from stream_app.times import SECOND, format_duration, now_ms
 from stream_app.tuning import tune_process
+
+if TYPE_CHECKING:
+    from stream_app.kafka.sources import SourceProducer
 
 # Enough for a batch to each of several partitions at once.
 _ROUND_BYTES = 4 << 20
@@ -40,7 +44,7 @@ class Destination(Protocol):
 
 
 class _Topics:
-    def __init__(self, rules: Rules, producer: Any) -> None:
+    def __init__(self, rules: Rules, producer: "SourceProducer") -> None:
         self._rules, self._producer = rules, producer
 
     def route(self, piece: Slice) -> Routed:
@@ -92,7 +96,7 @@ class Sending:
         self._sent: Counter[str] = Counter()
         self._left_out: Counter[str] = Counter()
         self._unsent = 0
-        self.rejected = Rejected()
+        self.rejected = BadRecords()
         self._read_to = self._sent_to = ""
 
     async def run(self) -> None:
@@ -122,7 +126,7 @@ class Sending:
                 self.rejected.note(piece, sorted((dict(rejections) | dict(routed.unsent)).items()))
                 self._unsent += len(routed.unsent)
                 self._left_out += routed.left_out
-                for place, records in routed.by_topic.items():
+                for place, records in routed.by_place.items():
                     self._waiting[place] += records
                     size += sum(map(len, records))
                 self._read_to = piece.place(-1)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stream_app.cli.folder_option import data_option
 from stream_app.cli.loop import new_loop
-from stream_app.cli.options import config_option
+from stream_app.cli.options import config_option, data_option
 from stream_app.errors import StreamAppError
 from stream_app.logs import log_options, start_logging
 from stream_app.settings.http import HttpSettings

@@ -6,6 +6,7 @@ import click
 import orjson
 
 from stream_app.cli.live import live_options, read_snapshots
+from stream_app.cli.messages import say
 from stream_app.cli.options import json_option
 
 
@@ -17,7 +18,7 @@ def command(pool: str | None, config: Path | None, url: str | None, as_json: boo
     """Print the latest snapshots of POOL, or of every pool."""
     records = read_snapshots(config, url, pool)
     if not records:
-        click.echo("No pool has a snapshot yet. A pool has one once it is declared or a window has closed.", err=True)
+        say("No pool has a snapshot yet. A pool has one once it is declared or a window has closed.")
     if as_json:
         for record in records:
             click.echo(orjson.dumps(record))

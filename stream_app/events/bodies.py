@@ -7,11 +7,11 @@ from itertools import islice
 import msgspec
 
 from stream_app.events.formats import FORMATS
+from stream_app.events.native import MALFORMED
 from stream_app.settings.events import FormatName
 
 _decode = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
 _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 def split_body(body: bytes, name: FormatName, most: int = sys.maxsize - 1) -> list[bytes]:
@@ -49,7 +49,7 @@ def _split_json(body: bytes, name: FormatName, most: int) -> list[bytes] | None:
             return [body.strip()]
         records = [bytes(each) for each in _decode_batch(document[key])[: most + 1]]
         shared = msgspec.json.decode(document.get("context", b"null"))
-    except _MALFORMED:
+    except MALFORMED:
         return None
     # Of the context that Segment's batch shares among its events, we need only the agent.
     agent = shared.get("userAgent") if isinstance(shared, dict) else None
@@ -62,5 +62,5 @@ def _with_agent(record: bytes, agent: str) -> bytes:
         if "event" not in event:
             return record
         return msgspec.json.encode(event | {"context": {"userAgent": agent} | (event.get("context") or {})})
-    except (*_MALFORMED, TypeError, AttributeError):
+    except (*MALFORMED, TypeError, AttributeError):
         return record

@@ -17,6 +17,9 @@ from stream_app.settings.rules import Rules
 Decoder = Callable[[Sequence[bytes]], list[Event]]
 """Gives exactly one event per record, and never raises."""
 
+RECORDS_TRIED = 200
+"""So many records at the start of a file stand for all of it."""
+
 FORMATS: dict[FormatName, Format] = {
     "native": Format(lambda mapping: decode_native, times=("time",), fields=Event.__struct_encode_fields__),
     "segment": segment.FORMAT,
@@ -52,7 +55,8 @@ def format_for(name: FormatName, rules: Rules) -> Format:
 def likeliest_format(
     records: Sequence[bytes], rules: Rules, among: Iterable[FormatName] = FORMATS
 ) -> FormatName | None:
-    """The first of the formats that find a time and a person in most of these records, if any does."""
+    """The first of the formats that find a time and a person in most of the first records, if any does."""
+    records = records[:RECORDS_TRIED]
 
     def understood(name: FormatName) -> int:
         whole = [event for event in decoder_for(name, rules)(records) if event.time and (event.visitor or event.user)]

@@ -33,6 +33,11 @@ def outcome_patterns(rules: Rules) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*several(rules.events.outcomes), *in_pools)))
 
 
+def event_name(name: object) -> str:
+    """As the patterns are matched against it."""
+    return unicodedata.normalize("NFC", str(name)).strip()
+
+
 def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
     """Only `*` is special: real names have brackets, dots and question marks."""
     choices = []
@@ -54,7 +59,7 @@ class _Types(dict[Id | None, str]):
         self[None] = OTHER
 
     def __missing__(self, name: Id) -> str:
-        text = unicodedata.normalize("NFC", str(name)).strip()
+        text = event_name(name)
         kind = "impression" if self._is_impression(text) else "outcome" if self._is_outcome(text) else OTHER
         if len(self) < _NAMES_REMEMBERED and len(text) <= _LONGEST_NAME_REMEMBERED:
             self[name] = kind

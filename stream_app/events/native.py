@@ -13,6 +13,8 @@ OUR_TYPES = ("impression", "outcome", "link")
 OTHER = "other"
 """The type of a vendor's event that is not ours."""
 WRONG_TYPE = "a field has the wrong type"
+MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
+"""What decoding may raise."""
 
 
 class Event(msgspec.Struct, gc=False, omit_defaults=True):
@@ -100,7 +102,7 @@ def _foreign(record: bytes) -> Event | None:
     """An event that is not ours may have its own meaning for `value` or `context`."""
     try:
         event = _decode_foreign(record)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except MALFORMED:
         return None
     is_ours = event.type.strip().lower() in (*OUR_TYPES, "")
     return None if is_ours else Event(event.type, time=event.time, visitor=event.visitor, user=event.user)

@@ -7,24 +7,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePath
-from typing import Literal
 
 from stream_app.errors import InputError, nearest
 from stream_app.events.bodies import unwrap
-from stream_app.events.formats import format_for, likeliest_format
+from stream_app.events.formats import RECORDS_TRIED, format_for, likeliest_format
 from stream_app.events.native import Event, Verdict, dismissed
 from stream_app.events.vendors.snowplow import TSV_COLUMNS
 from stream_app.exports.spellings import DateOrder
 from stream_app.files.documents import document_records
 from stream_app.files.opening import File, Skipped, list_files, open_file
 from stream_app.files.text import Records, line_records
-from stream_app.settings.events import FormatName, Source
+from stream_app.settings.events import EventType, FormatName, Source
 from stream_app.settings.rules import Rules
 from stream_app.stages.intake import SLICE_EVENTS
 
 Decode = Callable[[Sequence[bytes], FormatName], list[Event]]
-
-_RECORDS_TRIED = 200
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class FileOptions:
     """What the command line says of the files. Without it, they are like the sources in the settings."""
 
     format: FormatName | None = None
-    type: Literal["impression", "outcome", "link"] | None = None
+    type: EventType | None = None
     date_order: DateOrder | None = None
 
 
@@ -111,8 +108,8 @@ class EventFiles:
             return
         format = formats[0]
         if len(formats) > 1:
-            format = likeliest_format(first.records[:_RECORDS_TRIED], self._rules, formats) or format
-        in_envelopes = any(unwrap(record, format) != [record] for record in first.records[:_RECORDS_TRIED])
+            format = likeliest_format(first.records, self._rules, formats) or format
+        in_envelopes = any(unwrap(record, format) != [record] for record in first.records[:RECORDS_TRIED])
         for batch in chain([first], batches):
             yield format, _unwrapped(batch, format) if in_envelopes else batch
 

@@ -13,13 +13,14 @@ from stream_app.exports.files import Slice
 from stream_app.settings.events import FormatName, Source
 from stream_app.settings.rules import Rules
 
-_UNTYPED = Verdict("rejected", "no type", "pass --type, or name the file after its source's topic")
+UNTYPED = Verdict("rejected", "no type", "pass --type, or name the file after its source's topic")
 _TOO_LARGE = Verdict("rejected", f"over the {limits.OUTPUT_BYTES:,} bytes that fit in a Kafka record")
 
 
 @dataclass
 class Routed:
-    by_topic: dict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+    by_place: dict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+    """A place is a topic, or an address to post to."""
     unsent: list[tuple[int, Verdict]] = field(default_factory=list)
     """Bad records that no topic can take, by index."""
     left_out: Counter[str] = field(default_factory=Counter)
@@ -46,15 +47,15 @@ def route(piece: Slice, rules: Rules) -> Routed:
         source = by_type.get(kind, fallback)
         form: bytes | Verdict = record.rstrip(b"\n")
         if kind is None:
-            form = _UNTYPED
+            form = UNTYPED
         elif translating:
             form = _translated(event, kind)
         elif not record and isinstance(kind, Verdict):
             form = kind
         elif not event.type and source.type != kind:
-            form = with_type(record, kind) if piece.format == "native" else _no_source(kind)
+            form = _with_type(record, kind) if piece.format == "native" else _no_source(kind)
         if isinstance(form, bytes) and len(form) <= limits.OUTPUT_BYTES:
-            routed.by_topic[source.topic].append(form)
+            routed.by_place[source.topic].append(form)
         elif isinstance(form, bytes) or form.fate == "rejected":
             routed.unsent.append((index, _TOO_LARGE if isinstance(form, bytes) else form))
         else:
@@ -62,7 +63,7 @@ def route(piece: Slice, rules: Rules) -> Routed:
     return routed
 
 
-def with_type(record: bytes, kind: str) -> bytes:
+def _with_type(record: bytes, kind: str) -> bytes:
     """A native record that says its own type, for where no source implies it."""
     return msgspec.json.encode(_decode_fields(record) | {"type": kind})
 

@@ -27,7 +27,6 @@ class Rows(NamedTuple):
     lines: Sequence[int]
     """Where each row starts in the file; for Parquet, the row's number."""
     faults: list[Fault]
-    separator: str = ""
 
 
 def read_rows(file: File, expect: Collection[str] = (), loose: bool = False) -> Iterator[Rows]:
@@ -145,7 +144,7 @@ def _parse(block: bytes, first_line: int, header: Header) -> Rows:
         filled = reduce(pc.or_, map(pc.is_valid, table.columns))
         if not pc.all(filled).as_py():
             table, lines = table.filter(filled), lines[filled.to_pylist()]
-    return Rows(table, lines.tolist(), sorted(faults), header.separator)
+    return Rows(table, lines.tolist(), sorted(faults))
 
 
 def _line_breaks(cells: Any) -> Any:

@@ -8,6 +8,7 @@ from stream_app.settings.section import Duration, Section
 from stream_app.times import DAY
 
 FormatName = Literal["native", "segment", "rudderstack", "posthog", "snowplow", "amplitude", "mixpanel", "ga4", "json"]
+EventType = Literal["impression", "outcome", "link"]
 TopicName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+\Z", max_length=249)]
 Pattern = Annotated[str, Meta(min_length=1)]
 """An event's name, in which `*` stands for any text."""
@@ -17,7 +18,7 @@ FieldPath = Annotated[str, Meta(min_length=1)]
 
 class Source(Section, frozen=True):
     topic: TopicName
-    type: Literal["impression", "outcome", "link"] | None = None
+    type: EventType | None = None
     format: FormatName = "native"
 
 

@@ -39,6 +39,12 @@ class Rules:
     def pool(self, name: str) -> PoolSettings:
         return self.pools.get(name, self.defaults)
 
+    def overridden(self, **settings: object) -> "Rules":
+        """These rules, with these settings in every pool."""
+        defaults = {**table_at(self.document, "defaults"), **settings}
+        pools = {name: {**pool, **settings} for name, pool in table_at(self.document, "pools").items()}
+        return Rules({**self.document, "defaults": defaults, "pools": pools})
+
 
 def table_at(document: Mapping[str, Any], key: str, within: str = "") -> Mapping[str, Any]:
     table = document.get(key, {})

@@ -22,7 +22,7 @@ class Round(NamedTuple):
 
 
 class Simulation:
-    def __init__(self, start_ms: int, visitors_per_day: int = 500, seed: int | None = None) -> None:
+    def __init__(self, start_ms: int, visitors_per_day: int, seed: int) -> None:
         self.settings = settings()
         self.pipeline = Pipeline(self.settings)
         self.pipeline.advance(start_ms)

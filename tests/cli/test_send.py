@@ -34,27 +34,27 @@ def configured(rig):
 
 
 def test_each_record_goes_unchanged_to_the_source_of_its_type(tmp_path):
-    found = routed(write(tmp_path / "events", as_lines(STORY))).by_topic
+    found = routed(write(tmp_path / "events", as_lines(STORY))).by_place
     assert found["outcomes"] == as_lines(each for each in STORY if each["type"] == "outcome").splitlines()
     assert found["impressions"] == as_lines(each for each in STORY if each["type"] != "outcome").splitlines()
 
 
 def test_a_type_that_the_source_does_not_imply_is_written_into_the_record(tmp_path):
     path = write(tmp_path / "events", as_lines([PAGE | {"version": 3}]))
-    (record,) = routed(path, [{"topic": "all"}], type="impression").by_topic["all"]
+    (record,) = routed(path, [{"topic": "all"}], type="impression").by_place["all"]
     assert json.loads(record) == PAGE | {"version": 3, "type": "impression"}
-    assert routed(path, type="impression").by_topic == {"impressions": [path.read_bytes().strip()]}
+    assert routed(path, type="impression").by_place == {"impressions": [path.read_bytes().strip()]}
 
 
 def test_a_record_without_a_type_is_not_given_that_of_some_topic(tmp_path):
     found = routed(write(tmp_path / "events", as_lines([PAGE])))
-    assert (found.by_topic, [verdict.reason for _, verdict in found.unsent]) == ({}, ["no type"])
+    assert (found.by_place, [verdict.reason for _, verdict in found.unsent]) == ({}, ["no type"])
 
 
 @pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape != "native"])
 def test_a_vendors_file_is_translated_for_native_sources(tmp_path, shape):
     found = routed(write(tmp_path / "events", as_lines(STORY, shape)), format=SHAPES[shape][0])
-    records = [record for records in found.by_topic.values() for record in records]
+    records = [record for records in found.by_place.values() for record in records]
     assert len(records) + found.left_out.total() == len(STORY)
     assert replay(tmp_path, "-", stdin=b"\n".join(records)).observations == OBSERVATIONS
 

@@ -6,7 +6,7 @@ import msgspec
 
 from stream_app.events.mapping import EventMapping
 from stream_app.events.native import OTHER, Event, Id, Time
-from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, wrong_format
+from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, record_decoder, wrong_format
 
 P = TypeVar("P")
 
@@ -28,8 +28,7 @@ class _Record(msgspec.Struct, Generic[P], gc=False, rename={"exported_insert_id"
 
 
 def _reader(mapping: EventMapping) -> Reader:
-    properties_type = mapping.properties_type()
-    decode = msgspec.json.Decoder(_Record[properties_type], strict=False).decode  # type: ignore[valid-type]
+    decode = record_decoder(_Record, mapping.properties_type())
     fill, types = mapping.filler(), mapping.types
 
     types.update(dict.fromkeys(("$identify", "$groupidentify"), OTHER))

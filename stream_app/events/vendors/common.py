@@ -1,7 +1,9 @@
 """What the vendors' readers share."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from stream_app.errors import InputError
 from stream_app.events.mapping import EventMapping
@@ -22,6 +24,11 @@ class Format(NamedTuple):
     """The other fields, by which a table's header is found."""
     envelope: str | None = None
     """The key under which an HTTP body holds a batch of events."""
+
+
+def record_decoder(record_type: Any, properties_type: Any) -> Callable[[bytes | str], Any]:
+    """For a record that is generic in its properties. Not strict, so that numbers may come as text."""
+    return msgspec.json.Decoder(record_type[properties_type], strict=False).decode
 
 
 def wrong_format(lacking: str) -> Unusable:

@@ -7,7 +7,7 @@ import msgspec
 
 from stream_app.events.mapping import EventMapping, properties_reader
 from stream_app.events.native import OTHER, Event, Id, Time
-from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, wrong_format
+from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, record_decoder, wrong_format
 
 P = TypeVar("P")
 
@@ -38,7 +38,7 @@ class _Record(msgspec.Struct, Generic[P], gc=False):
 
 def _reader(mapping: EventMapping) -> Reader:
     properties_type = mapping.properties_type(_PROPERTIES)
-    decode = msgspec.json.Decoder(_Record[properties_type], strict=False).decode  # type: ignore[valid-type]
+    decode = record_decoder(_Record, properties_type)
     properties_of, fill, types = properties_reader(properties_type), mapping.filler(), mapping.types
 
     def read(record: bytes) -> Event:

@@ -13,6 +13,7 @@ from stream_app.events.vendors.common import (
     corrected,
     junk_ids,
     milliseconds,
+    record_decoder,
     wrong_format,
 )
 from stream_app.times import HOUR
@@ -53,8 +54,8 @@ class _Record(_Event[P], gc=False):
 
 def _reader(mapping: EventMapping) -> Reader:
     properties_type = mapping.properties_type(_PROPERTIES)
-    decode = msgspec.json.Decoder(_Record[properties_type], strict=False).decode  # type: ignore[valid-type]
-    decode_data = msgspec.json.Decoder(_Event[properties_type], strict=False).decode  # type: ignore[valid-type]
+    decode = record_decoder(_Record, properties_type)
+    decode_data = record_decoder(_Event, properties_type)
     properties_of, fill, types = properties_reader(properties_type), mapping.filler(), mapping.types
 
     def read(record: bytes) -> Event:

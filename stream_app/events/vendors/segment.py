@@ -6,7 +6,7 @@ import msgspec
 
 from stream_app.events.mapping import EventMapping
 from stream_app.events.native import OTHER, OUR_TYPES, Event, Id, Time
-from stream_app.events.vendors.common import BOT, Format, Reader, corrected, junk_ids, wrong_format
+from stream_app.events.vendors.common import BOT, Format, Reader, corrected, junk_ids, record_decoder, wrong_format
 
 P = TypeVar("P")
 
@@ -35,8 +35,7 @@ class _Message(msgspec.Struct, Generic[P], gc=False, rename="camel"):
 
 
 def _reader(mapping: EventMapping) -> Reader:
-    properties_type = mapping.properties_type()
-    decode = msgspec.json.Decoder(_Message[properties_type], strict=False).decode  # type: ignore[valid-type]
+    decode = record_decoder(_Message, mapping.properties_type())
     decode_context = msgspec.json.Decoder(_Context).decode
     fill, types = mapping.filler(), mapping.types
 

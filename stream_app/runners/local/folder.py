@@ -40,7 +40,7 @@ class DiskError(StreamAppError):
 
 
 class FolderInUse(StreamAppError):
-    pass
+    """Another process holds its lock."""
 
 
 class Rejected(NamedTuple):

@@ -36,10 +36,6 @@ _REPORTS_AT_ONCE = 50
 log = logging.getLogger(__name__)
 
 
-class Overloaded(StreamAppError):
-    pass
-
-
 class LocalService:
     def __init__(self, folder: Folder, settings: Settings) -> None:
         """Returns with the folder recovered, and every snapshot on the board."""
@@ -65,8 +61,7 @@ class LocalService:
         """By task, why the disk refused it last time."""
         self._holding = ""
         self._applied_bytes, self._applied_offset = self._journal.logged_bytes, self._journal.offset
-        self._next_tick = self._round_began = steady_ms()
-        self._last_checkpoint = steady_ms()
+        self._next_tick = self._round_began = self._last_checkpoint = steady_ms()
 
     def health(self) -> Health:
         stuck = steady_ms() > self._round_began + _STUCK_AFTER
@@ -89,7 +84,7 @@ class LocalService:
 
     async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
         if self._stopping or self._is_overloaded():
-            raise Overloaded(self.health().reason)
+            raise StreamAppError(self.health().reason)
         answer = asyncio.get_running_loop().create_future()
         self._posts.append((Posted(records, format), answer))
         self._posted.set()
