@@ -1,6 +1,7 @@
 """Turns one table of the settings file into a frozen struct, with errors that name the key."""
 
 import re
+import tomllib
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
@@ -46,8 +47,11 @@ def read_section(kind: type[S], table: object, key: str) -> S:
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause):
             hint = "" if inner else nearest(unknown[1], kind.__struct_fields__)
             raise SettingsError(f"{key}.{unknown[1]}: unknown key{hint}") from None
-        if cause.startswith("Invalid enum value") and inner[1:-1] in kind.__struct_fields__:
-            cause = f"{cause.removeprefix('Invalid enum value ')} is not one of {_choices(kind, inner[1:-1])}"
+        if (name := inner[1:-1]) in getattr(kind, "__struct_fields__", ()):
+            if cause.startswith("Invalid enum value"):
+                cause = f"{cause.removeprefix('Invalid enum value ')} is not one of {_choices(kind, name)}"
+            elif cause.endswith("got `str`") and _fits_unquoted(kind, name, table):
+                cause += "; remove the quotes"
         raise SettingsError(f"{key}: {cause}") from None
 
 
@@ -56,6 +60,14 @@ def _read_entries(kind: type[Section], name: str, table: Any, key: str) -> None:
     entry_kind = get_args(get_type_hints(kind)[name])[-1]
     for entry_name, entry in table[name].items():
         read_section(entry_kind, entry, f"{key}.{name}.{entry_name}")
+
+
+def _fits_unquoted(kind: type[Section], name: str, table: Any) -> bool:
+    try:
+        msgspec.convert(tomllib.loads(f"value = {table[name]}")["value"], get_type_hints(kind)[name])
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError):
+        return False
+    return True
 
 
 def _custom(kind: type, value: Any) -> Any:

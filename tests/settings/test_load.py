@@ -55,3 +55,25 @@ def test_the_environment_wins_over_the_file(monkeypatch):
     monkeypatch.setenv("STREAM_APP_KAFKA_SESSION_TIMEOUT", "20s")
     kafka = load_settings({"kafka": {"shards": 5, "prefix": "mine"}}).kafka
     assert (kafka.shards, kafka.session_timeout, kafka.prefix) == (3, 20_000, "mine")
+
+
+@pytest.mark.parametrize(
+    ("config", "is_hinted"),
+    [
+        ({"defaults": {"cap": "5"}}, True),
+        ({"pools": {"a": {"holdout": "0.05"}}}, True),
+        ({"kafka": {"shards": "1_6"}}, True),
+        ({"pools": {"a": {"slots": {"top": {"lines": ["x"], "pick": "1"}}}}}, True),
+        ({"pools": {"a": {"lines": {"x": {"retired": "true"}}}}}, True),
+        ({"defaults": {"control": "['x']"}}, True),
+        ({"defaults": {"cap": "five"}}, False),
+        ({"defaults": {"holdout": "5%"}}, False),
+        ({"kafka": {"shards": "1.5"}}, False),
+        ({"defaults": {"window": "14"}}, False),
+        ({"defaults": {"context": {"device": "1"}}}, False),
+    ],
+)
+def test_quotes_are_blamed_only_where_removing_them_would_do(config, is_hinted):
+    with pytest.raises(SettingsError) as refusal:
+        load_settings(config)
+    assert str(refusal.value).endswith("; remove the quotes") == is_hinted
