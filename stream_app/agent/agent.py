@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import orjson
 from numpy.typing import ArrayLike, NDArray
 
 from stream_app.agent.counts import Counts, Floats, columns_of, positions_of
@@ -15,6 +17,7 @@ from stream_app.agent.record import EXACT_INTEGER, Record, pack
 from stream_app.agent.rows import MISSING, Batch, Rows, batches, values_seen
 from stream_app.agent.variates import Domains, Names, Variates, hint, require_disjoint
 from stream_app.errors import InputError
+from stream_app.files.outputs import replacing
 
 #: For each variate that is known, its value, or a collection of values that means "one of these".
 Predictors = Mapping[str, Any]
@@ -68,9 +71,8 @@ class Agent:
         return cls.from_snapshot(agent_record(read_records(path), pool))
 
     def save(self, path: str | PathLike[str]) -> None:
-        from stream_app.agent.saved import write_record
-
-        write_record(path, self.to_snapshot())
+        with replacing(Path(path)) as file:
+            file.write(orjson.dumps(self.to_snapshot(), option=orjson.OPT_APPEND_NEWLINE))
 
     @property
     def variates(self) -> Domains:

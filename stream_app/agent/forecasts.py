@@ -13,7 +13,7 @@ from stream_app.agent.counts import Floats
 from stream_app.agent.frequencies import Seed, draw_frequencies, frequency_quantile
 from stream_app.agent.prior import Mixture
 from stream_app.agent.text import text_table
-from stream_app.agent.variates import Domains, Variates, hint, outcome_name
+from stream_app.agent.variates import Domains, Variates, hint, outcome_name, spelled_as
 from stream_app.errors import InputError
 
 ANSWER_NUMBERS = 20_000_000
@@ -153,7 +153,7 @@ class Forecasts(_Answer):
         from stream_app.agent.plot import save_plot
 
         names = list(map(outcome_name, self.outcomes))
-        name = names[-1] if outcome is None else outcome_name(outcome)
+        name = names[-1] if outcome is None else spelled_as(outcome_name(outcome), names)
         if name not in names:
             raise InputError(f"unknown outcome {name!r}{hint(name, names)}")
         if not len(self):

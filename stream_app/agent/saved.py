@@ -3,14 +3,12 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from stream_app.agent.files import AnyPath, about
-from stream_app.agent.variates import hint
+from stream_app.agent.variates import hint, spelled_as
 from stream_app.errors import InputError
 
 _NOT_SPACE = re.compile(r"\S")
@@ -52,6 +50,7 @@ def latest(records: Iterable[Any], kind: str) -> dict[str | None, dict[str, Any]
 def agent_record(records: Iterable[Any], pool: str | None = None) -> dict[str, Any]:
     agents = latest(records, "agent")
     pools = sorted(filter(None, agents))
+    pool = pool and spelled_as(pool, pools)
     if not agents:
         raise InputError('there is no agent record, one with "kind": "agent"')
     if pool is None and len(agents) > 1:
@@ -59,18 +58,3 @@ def agent_record(records: Iterable[Any], pool: str | None = None) -> dict[str, A
     if pool is not None and pool not in agents:
         raise InputError(f"there is no agent of the pool {pool!r}{hint(pool, pools)}")
     return next(iter(agents.values())) if pool is None else agents[pool]
-
-
-def write_record(path: AnyPath, record: Mapping[str, Any]) -> None:
-    """Replaces a file whole or not at all, since it may be the only copy of the agent that was added to."""
-    content = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
-    with about(path):
-        if Path(path).exists() and not Path(path).is_file():
-            Path(path).write_bytes(content)
-            return
-        target = Path(path).resolve()
-        draft = target.with_name(f".{target.name}.part")
-        draft.write_bytes(content)
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)

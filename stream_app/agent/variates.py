@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any
+from unicodedata import normalize
 
 from stream_app.errors import InputError, nearest
 
@@ -38,6 +39,11 @@ def hint(word: str, known: Collection[str]) -> str:
         return "; there are none yet"
     listed = ", ".join(map(repr, islice(known, 12))) + (", ..." if len(known) > 12 else "")
     return nearest(word[:200], islice(known, 20_000)) or f"; the choices are {listed}"
+
+
+def spelled_as(word: str, known: Collection[object]) -> str:
+    """Cells and events are read with their accents composed, so a word is too, unless it is known as it stands."""
+    return word if word in known else normalize("NFC", word)
 
 
 def repeated(words: Iterable[str]) -> str | None:

@@ -1,6 +1,5 @@
 """`stream-app agent`: ask a pool or a table a question, and decide from the answer."""
 
-from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from stream_app.cli.agent_question import (
 from stream_app.cli.agent_source import FILE, Source, guess_from_tables, source_options, variates_option
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
+from stream_app.files.outputs import refuse_overwriting
 from stream_app.web.words import counted
 
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -172,7 +172,7 @@ def build(source: Source, output: Path | None) -> None:
     if output is None:
         click.echo(orjson.dumps(source.agent.to_snapshot()))
         return
-    _require_not_input(output, source.files)
+    refuse_overwriting([output], source.files)
     source.agent.save(output)
     say(f"Saved an agent of {counted(source.agent.rows, 'row')} to {output}.")
 
@@ -217,8 +217,3 @@ def metadata(tables: tuple[Path, ...], variates: tuple[str, ...], output: Path |
     with files.about(output), output.open("x", encoding="utf-8-sig", newline="") as file:
         files.write_csv(file, rows)
     say(f"Wrote a draft to {output}. Edit it, then pass it with --metadata.")
-
-
-def _require_not_input(output: Path, inputs: Iterable[Path]) -> None:
-    if output.exists() and any(map(output.samefile, inputs)):
-        raise InputError(f"{output} is one of the tables that were read; save the agent to another file")

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from stream_app.agent import Forecasts, choose, decide, decide_many, files
-from stream_app.agent.variates import hint, outcome_name
+from stream_app.agent.variates import hint, outcome_name, spelled_as
 from stream_app.cli.agent_output import format_options, print_answer
 from stream_app.cli.agent_question import cases_option, forecast_cases, question_options, seed_option
 from stream_app.cli.agent_source import FILE, Source, source_options, split_pair
@@ -57,8 +57,10 @@ def command(
         raise click.UsageError("--choose needs --gain, --utility or --utilities, and takes no --cases.")
     predictands, predictors = source.predictands(predict), source.predictors(given)
     if chosen is not None:
-        compared = source.agent.compare(chosen, predictands, predictors)
-        utilities = _net_gains(compared, gain, cost) if gain else _utilities(table, utility, compared.outcomes)
+        compared = source.agent.compare(spelled_as(chosen, source.agent.variates), predictands, predictors)
+        (values,) = compared.cases.values()
+        offered = _net_gains(compared, gain, cost) if gain else _utilities(table, utility, compared.outcomes)
+        utilities = {spelled_as(value, values): row for value, row in offered.items()}
         _print_choice_of_values(source, compared, utilities, seed, form)
     elif cases is not None:
         columns, forecasts = forecast_cases(source, predictands, predictors, cases)

@@ -12,7 +12,7 @@ import click
 from stream_app.agent import Agent, build_agent, files, guess_metadata
 from stream_app.agent.rows import looks_nominal
 from stream_app.agent.saved import agent_record, holds_records, latest, read_records
-from stream_app.agent.variates import hint
+from stream_app.agent.variates import hint, spelled_as
 from stream_app.cli.live import live_options, read_snapshots
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
@@ -74,8 +74,7 @@ def split_words(words: Iterable[str], known: Collection[str]) -> list[str]:
     """Splits at commas, except in a word that is known as it stands."""
     parts = []
     for word in words:
-        # A table's cells are read trimmed and in this normal form.
-        composed = word if word in known else unicodedata.normalize("NFC", word)
+        composed = spelled_as(word, known)
         parts += [composed] if composed in known else [part.strip() for part in composed.split(",")]
     return parts
 
@@ -85,8 +84,8 @@ def split_pair(pair: str, known: Collection[str]) -> tuple[str, str]:
     cuts = [place for place, character in enumerate(pair) if character == "="]
     if not cuts:
         raise InputError(f"{pair!r} must have the form NAME=VALUE")
-    cut = next((place for place in reversed(cuts) if pair[:place] in known), cuts[0])
-    return pair[:cut], pair[cut + 1 :]
+    cut = next((place for place in reversed(cuts) if spelled_as(pair[:place], known) in known), cuts[0])
+    return spelled_as(pair[:cut], known), pair[cut + 1 :]
 
 
 def guess_from_tables(tables: dict[Path, Any], words: Sequence[str]) -> dict[str, list[str]]:

@@ -1,11 +1,10 @@
 """`stream-app replay`"""
 
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import click
 import orjson
@@ -14,6 +13,7 @@ from stream_app.checking.unanswered import Unanswered
 from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, json_option
 from stream_app.cli.reading import BadRecords, file_options, progress, say_skipped
+from stream_app.cli.tables import print_account, print_pool
 from stream_app.errors import InputError
 from stream_app.events.formats import require_outcomes
 from stream_app.exports.files import EventFiles, FileOptions, Slice
@@ -71,13 +71,14 @@ def command(
         with _lines_to(observations) as observe, _lines_to(rejected) as reject:
             replay = Replay(rules, (lambda table: _write_observations(table, observe)) if observe else None)
             opening = _read(files, rules, replay, reject)
-            moment = replay.finish(moment)
-        if page:
-            _write_report(replay, rules, moment or 0, page)
-    stdout_is_taken = STANDARD_OUTPUT in (observations, rejected, report)
-    _conclude(
-        replay, rules, moment or 0, opening, _print_json if as_json else None if stdout_is_taken else _print_table
-    )
+            moment = replay.finish(moment) or 0
+        snapshots = _write_report(replay, rules, moment, page) if page else replay.stages.snapshots()
+    account, still_open = replay.stages.account(), _open_windows(replay)
+    if not (still_open or _has_used(account, "impression")):
+        _fail_for_want_of_impressions(account, opening, rules)
+    if as_json or STANDARD_OUTPUT not in (observations, rejected, report):
+        _print_snapshots(snapshots, as_json)
+    _sum_up(account, still_open, moment)
 
 
 def _moment(text: str | None) -> int | None:
@@ -105,10 +106,14 @@ def _write_rejections(piece: Slice, rejections: Rejections, write: Write) -> Non
         write(place | {"reason": reason, "detail": printable(detail), "record": record})
 
 
-def _write_report(replay: Replay, rules: Rules, as_of: int, file: IO[bytes]) -> None:
+def _write_report(replay: Replay, rules: Rules, as_of: int, file: IO[bytes]) -> Iterator[dict[str, Any]]:
+    """Returns the snapshots that it shows, so that no pool is solved twice."""
+    from stream_app.web.board import Board
     from stream_app.web.dashboard.page import report_page
 
-    file.write(report_page(replay.stages.reports(0, everything=True), rules, as_of))
+    board = Board(replay.stages.reports(0, everything=True))
+    file.write(report_page(board, rules, as_of))
+    return map(orjson.loads, board.snapshots(board.pools()))
 
 
 def _read(files: EventFiles, rules: Rules, replay: Replay, reject: Write | None) -> list[Slice]:
@@ -134,47 +139,42 @@ def _read(files: EventFiles, rules: Rules, replay: Replay, reject: Write | None)
     return opening
 
 
-def _conclude(replay: Replay, rules: Rules, as_of: int, opening: list[Slice], show: Write | None) -> None:
-    from stream_app.cli.tables import print_account
-
-    account = replay.stages.account()
+def _open_windows(replay: Replay) -> Counter[str]:
     still_open: Counter[str] = Counter()
     for survey in replay.stages.surveys():
         still_open.update({pool: each["open"] for pool, each in survey["pools"].items()})
-    used = {entry["kind"] for entry in account["entries"] if entry["fate"] == "used"}
-    if "impression" not in used and not still_open:
-        print_account(account)
-        raise InputError(": ".join(["no impression could be used", *_causes(opening, rules, account)]))
-    if show:
-        for record in replay.stages.snapshots():
-            show(record)
-        sys.stdout.flush()
-    if still_open:
-        pools = [f"{pool} {count:,}" for pool, count in still_open.most_common(_POOLS_LISTED)]
-        pools += ["..."] * (len(still_open) > _POOLS_LISTED)
-        windows = counted(still_open.total(), "window")
-        say(f"Still open at {format_time(as_of)}: {windows} ({', '.join(pools)}).")
-        say("An open window is not learned from. If the files are complete until later, pass --as-of.")
-    if "impression" in used and "outcome" not in used:
-        say("No outcome reached an impression, so every reward is 0. `stream-app check` on the same files says why.")
-    print_account(account)
+    return still_open
 
 
-def _print_json(record: dict[str, Any]) -> None:
-    sys.stdout.buffer.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+def _has_used(account: dict[str, Any], kind: str) -> bool:
+    return any((entry["kind"], entry["fate"]) == (kind, "used") for entry in account["entries"])
 
 
-def _print_table(record: dict[str, Any]) -> None:
-    from stream_app.cli.tables import print_pool
-
-    if record["kind"] == "weights":
-        print_pool(record)
-
-
-def _causes(opening: list[Slice], rules: Rules, account: dict[str, Any]) -> list[str]:
+def _fail_for_want_of_impressions(account: dict[str, Any], opening: list[Slice], rules: Rules) -> NoReturn:
     from stream_app.checking.findings import impression_problems
     from stream_app.checking.sample import Sample
 
-    if not account["read"]:
-        return ["the files hold no records"]
-    return list(impression_problems(Sample(opening, rules, complete=False)))[:1]
+    print_account(account)
+    causes = ["the files hold no records"]
+    if account["read"]:
+        causes = list(impression_problems(Sample(opening, rules, complete=False)))
+    raise InputError(": ".join(["no impression could be used", *causes[:1]]))
+
+
+def _print_snapshots(records: Iterable[dict[str, Any]], as_json: bool) -> None:
+    for record in records:
+        if as_json:
+            click.echo(orjson.dumps(record))
+        elif record["kind"] == "weights":
+            print_pool(record)
+
+
+def _sum_up(account: dict[str, Any], still_open: Counter[str], as_of: int) -> None:
+    if still_open:
+        pools = [f"{pool} {count:,}" for pool, count in still_open.most_common(_POOLS_LISTED)]
+        pools += ["..."] * (len(still_open) > _POOLS_LISTED)
+        say(f"Still open at {format_time(as_of)}: {counted(still_open.total(), 'window')} ({', '.join(pools)}).")
+        say("An open window is not learned from. If the files are complete until later, pass --as-of.")
+    if _has_used(account, "impression") and not _has_used(account, "outcome"):
+        say("No outcome reached an impression, so every reward is 0. `stream-app check` on the same files says why.")
+    print_account(account)

@@ -1,6 +1,7 @@
 """Writes the files that a command is asked for."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,32 +14,54 @@ STANDARD_OUTPUT = Path("-")
 
 
 def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
-    taken = {os.path.realpath(path) for path in inputs}
+    taken = set(map(_identity, inputs))
     for path in outputs:
         if path and path != STANDARD_OUTPUT:
-            if os.path.realpath(path) in taken:
+            if _identity(path) in taken:
                 raise InputError(f"{path} is already read or written by this command; choose another name")
-            taken.add(os.path.realpath(path))
+            taken.add(_identity(path))
 
 
 @contextmanager
 def output_at(path: Path | None) -> Iterator[IO[bytes] | None]:
-    """A file takes the place of an earlier one only once it is whole."""
-    if path is None or path == STANDARD_OUTPUT:
-        yield sys.stdout.buffer if path else None
-        return
-    is_device = path.exists() and not path.is_file()
-    final = path if is_device else path.resolve()
-    partial = final if is_device else final.with_name(f".{final.name}.{os.getpid()}")
-    try:
-        with partial.open("wb") as file:
+    if path is None:
+        yield None
+    elif path == STANDARD_OUTPUT:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    else:
+        with replacing(path) as file:
             yield file
-        if not is_device:
-            partial.replace(final)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """The file takes the place of an earlier one only once it is whole, and keeps that one's permissions."""
+    try:
+        if path.exists() and not path.is_file():  # A device or a pipe.
+            with path.open("wb") as file:
+                yield file
+            return
+        final = path.resolve()
+        draft = final.with_name(f".{final.name}.{os.getpid()}")
+        try:
+            with draft.open("wb") as file:
+                if final.exists():
+                    shutil.copymode(final, draft)
+                yield file
+            draft.replace(final)
+        finally:
+            draft.unlink(missing_ok=True)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if not is_device and partial.exists():
-            partial.unlink()
+
+
+def _identity(path: Path) -> object:
+    """One file may have several names: through links, or on a disk that ignores case."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino

@@ -1,10 +1,12 @@
 """The latest report of every key, from all shards. They are kept as bytes, and parsed only when someone asks."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 import orjson
 
+from stream_app.stages.learn import KINDS, SnapshotKind
 from stream_app.stages.messages import Report
 
 
@@ -16,8 +18,10 @@ _read_version = msgspec.json.Decoder(_Versioned).decode
 
 
 class Board:
-    def __init__(self) -> None:
+    def __init__(self, reports: Iterable[Report] = ()) -> None:
         self._latest: dict[str, dict[str, tuple[int, bytes]]] = {"snapshots": {}, "status": {}}
+        for report in reports:
+            self.post(report)
 
     def post(self, report: Report) -> None:
         """A stalled former owner may publish an old version late, so the highest is kept."""
@@ -30,9 +34,12 @@ class Board:
     def pools(self) -> list[str]:
         return sorted(key.removesuffix("/weights") for key in self._latest["snapshots"] if key.endswith("/weights"))
 
-    def snapshot(self, pool: str, kind: str = "weights") -> tuple[int, bytes] | None:
-        """Its version and its JSON."""
-        return self._latest["snapshots"].get(f"{pool}/{kind}")
+    def snapshot(self, pool: str, kind: SnapshotKind = "weights") -> bytes | None:
+        found = self._latest["snapshots"].get(f"{pool}/{kind}")
+        return found[1] if found else None
+
+    def snapshots(self, pools: Iterable[str]) -> Iterator[bytes]:
+        return filter(None, (self.snapshot(pool, kind) for pool in pools for kind in KINDS))
 
     def account(self) -> dict[str, Any] | None:
         found = self._latest["status"].get("account")

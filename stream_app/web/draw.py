@@ -27,7 +27,7 @@ def routes(service: Service) -> list[web.RouteDef]:
 
     async def draw(request: web.Request) -> web.Response:
         pool, query = pool_of(request), request.query
-        _, record = snapshot_of(service.board, pool, hint=False)
+        record = snapshot_of(service.board, pool, hint=False)
         if not (visitor := query.get("visitor")):
             raise InputError("name the visitor, as in /draw?visitor=v1")
         if pool not in prepared or prepared[pool][0] != record:

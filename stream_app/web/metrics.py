@@ -51,7 +51,7 @@ def _warnings(situation: Situation) -> Iterator[tuple[str, bool]]:
 def _by_pool(figure: Callable[[dict[str, Any]], float | None]) -> Callable[[Situation], Iterator[tuple[str, float]]]:
     def samples(situation: Situation) -> Iterator[tuple[str, float]]:
         for pool in islice(situation.rules.pools, LABELLED_POOLS):
-            if (found := situation.board.snapshot(pool)) and (value := figure(orjson.loads(found[1]))) is not None:
+            if (found := situation.board.snapshot(pool)) and (value := figure(orjson.loads(found))) is not None:
                 yield pool, value
 
     return samples

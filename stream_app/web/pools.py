@@ -6,13 +6,13 @@ from aiohttp import web
 from xxhash import xxh3_64_hexdigest
 
 from stream_app.errors import nearest
+from stream_app.stages.learn import SnapshotKind
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal, json_reply
 from stream_app.web.service import Service
 
 # aiohttp's own pattern refuses braces, which a name may have.
 POOL_PATH = "/pools/{pool:[^/]+}"
-_KINDS = ("weights", "agent")
 
 
 def routes(service: Service) -> list[web.RouteDef]:
@@ -20,10 +20,10 @@ def routes(service: Service) -> list[web.RouteDef]:
         return json_reply({"pools": service.board.pools()})
 
     async def weights(request: web.Request) -> web.Response:
-        return _unless_known(request, snapshot_of(service.board, pool_of(request))[1])
+        return _unless_known(request, snapshot_of(service.board, pool_of(request)))
 
     async def agent(request: web.Request) -> web.Response:
-        return _unless_known(request, snapshot_of(service.board, pool_of(request), "agent")[1])
+        return _unless_known(request, snapshot_of(service.board, pool_of(request), "agent"))
 
     async def snapshots(request: web.Request) -> web.Response:
         board = service.board
@@ -32,8 +32,8 @@ def routes(service: Service) -> list[web.RouteDef]:
             snapshot_of(board, names[0])
         else:
             names = board.pools()
-        found = filter(None, (board.snapshot(pool, kind) for pool in names for kind in _KINDS))
-        return web.Response(body=b"".join(record + b"\n" for _, record in found), content_type="application/x-ndjson")
+        lines = b"".join(record + b"\n" for record in board.snapshots(names))
+        return web.Response(body=lines, content_type="application/x-ndjson")
 
     async def account(request: web.Request) -> web.Response:
         if (record := service.board.account()) is None:
@@ -53,7 +53,7 @@ def pool_of(request: web.Request) -> str:
     return normalize("NFC", request.match_info["pool"])
 
 
-def snapshot_of(board: Board, pool: str, kind: str = "weights", hint: bool = True) -> tuple[int, bytes]:
+def snapshot_of(board: Board, pool: str, kind: SnapshotKind = "weights", hint: bool = True) -> bytes:
     """Without `hint`, the refusal names no other pool."""
     if found := board.snapshot(pool, kind):
         return found

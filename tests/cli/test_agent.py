@@ -3,6 +3,7 @@ import io
 import json
 import shlex
 from pathlib import Path
+from unicodedata import normalize
 
 import pytest
 
@@ -246,7 +247,7 @@ def test_ids_and_amounts_do_not_flatten_the_answer():
         ("decide pool.json --choose line --gain some=1 --cost h9=1", "unknown value 'h9'"),
         ("plot pool.json -o plot.gif", ".png, .svg or .pdf"),
         ("plot pool.json --by line --of sone -o plot.png", "unknown outcome 'sone'"),
-        ("build rows.csv -o rows.csv", "another file"),
+        ("build rows.csv -o rows.csv", "rows.csv is already read or written"),
         ("build rows.csv -o absent/agent.json", "No such file"),
         ("metadata rows.csv -o pool.json", "File exists"),
     ],
@@ -264,3 +265,18 @@ def test_a_fault_is_one_line_that_names_its_cause(command, message):
 )
 def test_options_that_do_not_go_together_are_refused(command):
     assert "Usage:" in run(command, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "infer saved.json --pool café --given entrée=thé",
+        "decide saved.json --choose entrée --gain payé=4 --cost thé=1",
+        "decide saved.json --choose entrée --utility thé=0,4 --utility eau=0,3",
+        "plot saved.json --by entrée --of payé -o plot.svg",
+    ],
+)
+def test_an_accent_is_the_same_however_it_was_typed(command):
+    agent = build_agent(None, {"entrée": ["thé", "eau", "thé"], "outcome": ["payé", "none", "none"]})
+    Path("saved.json").write_text(json.dumps(agent.to_snapshot() | {"pool": "café"}))
+    assert run(normalize("NFD", command)).output == run(command).output

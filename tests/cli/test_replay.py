@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from stream_app.model.pool import PoolModel
 from tests.benchmarks.load import Load
 from tests.commands import COMMAND, run
 from tests.events.shapes import SETTINGS, as_lines
@@ -122,6 +123,7 @@ def test_if_nothing_can_be_used_it_says_why_and_fails(tmp_path, content, options
         (["--as-of", "04/03/2026"], "--as-of: '04/03/2026' is not an ISO 8601 time"),
         (["--observations", "events.jsonl"], "events.jsonl is already read or written"),
         (["--observations", "nowhere/closed.jsonl"], "cannot write nowhere/closed.jsonl"),
+        (["--observations", "x" * 300], "cannot write xxx"),
         (["--format", "segment"], "events.outcomes: name the events"),
     ],
 )
@@ -167,3 +169,25 @@ def test_a_name_or_a_value_that_no_event_has_is_pointed_out(tmp_path):
         "Warning: no event is named 'Report_Shared'; did you mean 'report_shared'?",
         "Warning: no outcome has the property 'Rows' of events.value, so each is worth 1",
     ]
+
+
+@pytest.mark.parametrize("options", [(), ("--json",)])
+def test_a_report_solves_each_pool_once_and_changes_nothing_printed(tmp_path, monkeypatch, options):
+    events = [page(at, 0, ["ab"[at % 2]], pool) for at in range(50) for pool in ("b", "a")]
+    path = write(tmp_path / "events", as_lines([*events, *(use(at, 1) for at in range(0, 50, 3)), use("late", 20)]))
+    without = run("replay", path, *options)
+    solved, solve = [], PoolModel.weights_record
+    monkeypatch.setattr(PoolModel, "weights_record", lambda model: solved.append(model) or solve(model))
+    assert run("replay", path, "--report", tmp_path / "report.html", *options).output == without.output
+    assert len(solved) == 2
+
+
+def test_an_output_that_was_kept_private_stays_so(tmp_path):
+    (rejected := write(tmp_path / "rejected.jsonl", "earlier")).chmod(0o600)
+    run("replay", write(tmp_path / "events", as_lines([page("v", 0)]) + b"oops"), "--rejected", rejected)
+    assert (json.loads(rejected.read_text())["record"], rejected.stat().st_mode & 0o777) == ("oops", 0o600)
+
+
+def test_an_input_is_not_overwritten_under_another_name(tmp_path):
+    (other := tmp_path / "other").hardlink_to(path := write(tmp_path / "events", as_lines(STORY)))
+    assert "is already read or written" in run("replay", path, "--observations", other).stderr

@@ -41,7 +41,7 @@ def test_a_survey_that_is_half_replaced_counts_no_pool_twice():
 def test_a_record_of_a_newer_release_is_refused(key):
     scene, topic = Scene().days(1, visitors=10), "snapshots" if key.endswith("weights") else "status"
     records = {"account": orjson.dumps(scene.board.account()), "survey/0/0": scene.board.survey_pages()[0]}
-    record = orjson.loads(records.get(key) or scene.board.snapshot("landing")[1])
+    record = orjson.loads(records.get(key) or scene.board.snapshot("landing"))
     scene.board.post(Report(topic, key, orjson.dumps(record | {"schema": 2})))
     with serving(scene) as url:
         answer = call(url + "/")

@@ -1,7 +1,6 @@
 """Puts the page together. It needs nothing but itself: its style, script and plots are inside it."""
 
 from base64 import b64encode
-from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -12,7 +11,6 @@ import jinja2
 from markupsafe import Markup
 
 from stream_app.settings.rules import Rules
-from stream_app.stages.messages import Report
 from stream_app.web import words
 from stream_app.web.board import Board
 from stream_app.web.dashboard import Query
@@ -60,11 +58,7 @@ def live_page(situation: Situation, query: Query) -> tuple[int, bytes]:
     return 404 if missing else 200, html
 
 
-def report_page(reports: Iterable[Report], rules: Rules, as_of: int) -> bytes:
-    """`reports` are everything that the stages have to publish."""
-    board = Board()
-    for report in reports:
-        board.post(report)
+def report_page(board: Board, rules: Rules, as_of: int) -> bytes:
     situation = Situation.of(rules, Health(now=as_of, clock=as_of), board)
     pools = [Pool(situation, name) for name in pool_names(situation)]
     pools.sort(key=lambda pool: (pool.name not in rules.pools, -pool.weights.observations - pool.windows.open))

@@ -48,7 +48,7 @@ class Pool:
         self._situation, self.name = situation, name
         self.settings = situation.rules.pool(name)
         found = situation.board.snapshot(name)
-        self.weights = read_weights(found[1]) if found else Weights()
+        self.weights = read_weights(found) if found else Weights()
         self.windows = situation.surveyed.of(name)
         self.verdict = verdict_on(self.weights, self.windows, situation.health.now)
 
@@ -108,10 +108,10 @@ class Pool:
                 )
                 for line in listed
             ]
-            pick = self.settings.slots[name].pick if name in self.settings.slots else 1
+            pick = self.settings.slots[name].pick if name in self.settings.slots else self.settings.pick or 1
             if rows:
                 yield Slot(name, pick, rows, len(lines) - len(rows), shares)
 
     def by_context(self) -> ByContext | None:
         found = self._situation.board.snapshot(self.name, "agent")
-        return by_context(found[1], self.weights, self.settings) if found and self.weights.observations else None
+        return by_context(found, self.weights, self.settings) if found and self.weights.observations else None

@@ -58,7 +58,7 @@ def stat(page, label):
 
 
 def test_a_pool_shows_its_verdict_lift_lines_and_contexts(browser, learned):
-    weights = json.loads(learned.board.snapshot("landing")[1])
+    weights = json.loads(learned.board.snapshot("landing"))
     (best,) = (line for line in weights["lines"] if line["id"] == "h2")
     with dashboard(browser, learned) as page:
         expect(page.locator(".verdict")).to_have_text(VERDICT)
@@ -91,6 +91,12 @@ def test_the_first_days_show_provisional_counts_and_no_weights(browser):
         assert page.locator(".lines tbody tr").inner_text().split() == ["a", "40", "10", "25%"]
         expect(page.locator(".weight")).to_have_count(0)
         expect(page.locator(".outcomes")).to_contain_text("Not known until windows close.")
+
+
+def test_a_pool_without_slots_says_how_many_lines_a_page_has(browser):
+    scene = Scene({"pools": {"landing": {"pick": 2, "lines": {"a": {}, "b": {}, "c": {}}}}})
+    with dashboard(browser, scene) as page:
+        expect(page.locator(".lines thead .line")).to_have_text("Lines 2 a page")
 
 
 def test_the_health_panel_says_why_nothing_moves(browser):
