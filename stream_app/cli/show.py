@@ -8,6 +8,7 @@ import orjson
 from stream_app.cli.live import live_options, read_snapshots
 from stream_app.cli.messages import say
 from stream_app.cli.options import json_option
+from stream_app.errors import StateError
 
 
 @click.command("show")
@@ -24,7 +25,12 @@ def command(pool: str | None, config: Path | None, url: str | None, as_json: boo
             click.echo(orjson.dumps(record))
         return
     from stream_app.cli.tables import print_pool
+    from stream_app.stages.learn import SCHEMA
 
     for record in records:
         if record["kind"] == "weights":
+            if record["schema"] > SCHEMA:
+                raise StateError(
+                    f"a newer release published the weights, in schema {record['schema']}; upgrade stream-app"
+                )
             print_pool(record, every_line=pool is not None)
