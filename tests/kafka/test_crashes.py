@@ -86,6 +86,7 @@ def test_a_worker_frozen_past_its_timeout_and_resumed(rig, rounds):
             time.sleep(3)
             # A write that was in flight may have timed out meanwhile.
             workers = [worker if worker.is_running else rig.start() for worker in workers]
+    assert not any("new `kafka.prefix`" in worker.log for worker in rig.workers)
     rig.is_exact()
     for worker in workers:
         worker.kill()

@@ -40,6 +40,14 @@ class _App(faust.App):
         enable_kafka_producer = False
         enable_sensors = False
 
+    async def _on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        """The last recovery may have let records flow since the revocation, and they would be lost to the next."""
+        await super()._on_partitions_assigned(assigned, generation_id)
+        self.consumer.stop_flow()
+        self.consumer.pause_partitions(assigned)
+        self.flow_control.suspend()
+        self.flow_control.clear()
+
     async def on_first_start(self) -> None:
         """Faust would make a data folder, and we keep nothing on disk."""
 
@@ -144,7 +152,9 @@ class Agents:
 
     async def _correct(self, runner: StageRunner, number: int) -> None:
         if (position := runner.position(number)) is not None:
-            await runner.check_log(number, position)
+            if fault := (await runner.look_at_log(number, position))[1]:
+                # This worker may only have stood still while another went on. The next start can tell.
+                raise StreamAppError(f"it needs {fault}; start the worker again")
             await self._seek(runner, {number: position})
 
     async def _seek(self, runner: StageRunner, positions: dict[int, int]) -> None:

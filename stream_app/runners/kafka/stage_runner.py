@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from stream_app.errors import StateError
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import BrokerError
+from stream_app.kafka.reading import catch_up
 from stream_app.runners.kafka.broker_time import steady_ms
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, state_topic
@@ -25,8 +26,7 @@ _TRIM_BEHIND_CHECKPOINTS = 20
 _CATCH_UP_SECONDS = 2
 # In a backlog it saves early, so that what is left for a stop can be written in a few seconds.
 _UNSAVED_BYTES = 256 << 20
-
-LAST_KEY = "last"
+_LAST_KEY = b"last"
 """Ends every write to a changelog. Faust's recovery waits for the last offset, which must not be compacted away."""
 
 
@@ -98,19 +98,17 @@ class StageRunner:
                 if self._unsaved_bytes > _UNSAVED_BYTES:
                     self._much_unsaved.set()
 
-    async def check_log(self, number: int, offset: int) -> int:
-        """Raises unless the shard's log can be read from this offset. Returns its end."""
+    async def look_at_log(self, number: int, offset: int) -> tuple[int, str]:
+        """Its end, and if it cannot be read from this offset, why not."""
         partition, cluster = Partition(self.log_topic, number), self._context.cluster
-        start, end = (
-            (await cluster.starts([partition])).get(partition),
-            (await cluster.ends([partition])).get(partition),
+        starts, ends = await cluster.starts([partition]), await cluster.ends([partition])
+        if not (starts and ends):
+            return 0, f"offset {offset} of {partition}, which no longer exists"
+        start, end = starts[partition], ends[partition]
+        return (
+            end,
+            "" if start <= offset <= end else f"offset {offset} of {partition}, which now runs from {start} to {end}",
         )
-        if start is None or end is None or not start <= offset <= end:
-            found = "no longer exists" if start is None else f"now runs from {start} to {end}"
-            raise StateError(
-                f"the saved state goes on from offset {offset} of {partition}, which {found}; {START_AGAIN}"
-            )
-        return end
 
     async def keep_reporting(self) -> None:
         while True:
@@ -147,9 +145,12 @@ class StageRunner:
         return all(owned.could_stop_cleanly for owned in shards.values())
 
     async def _restore(self, number: int, owned: _Owned, stored: Mapping[str, bytes]) -> None:
-        shard = owned.shard
-        shard.restore(stored)
-        end = await self.check_log(number, shard.offset)
+        try:
+            shard, end = await self._open(number, stored)
+        except StateError:
+            # When rebalances overlap, Faust can drop part of a changelog. Only the topic itself can show damage.
+            shard, end = await self._open(number, await self._read_changelog(number))
+        owned.shard = shard
         if shard.unsaved:
             await self._save(number, owned)
         else:
@@ -158,13 +159,29 @@ class StageRunner:
         owned.stored = None
         self._context.vitals.beat(self.stage)
 
+    async def _open(self, number: int, stored: Mapping[str, bytes]) -> tuple[Shard, int]:
+        """The restored shard, and the end of its log."""
+        shard = Shard(self.stage, number, self._context.kafka.shards)
+        shard.restore(stored)
+        end, fault = await self.look_at_log(number, shard.offset)
+        if fault:
+            raise StateError(f"the saved state goes on from {fault}; {START_AGAIN}")
+        return shard, end
+
+    async def _read_changelog(self, number: int) -> dict[str, bytes]:
+        stored: dict[str, bytes] = {}
+        async for _, record in catch_up(self._context.cluster, {Partition(self.state_topic, number): 0}):
+            gather(stored, record.key, record.value)
+            self._context.vitals.beat(self.stage)
+        return stored
+
     async def _save(self, number: int, owned: _Owned, clean: bool = False) -> None:
         outbox, partition = self._context.outbox, Partition(self.state_topic, number)
         await outbox.writer.flush()
         for step in owned.shard.checkpoint(clean):
             for key, value in step:
                 await outbox.post(partition, value, key.encode())
-            await outbox.post(partition, b"1", LAST_KEY.encode())
+            await outbox.post(partition, b"1", _LAST_KEY)
             await outbox.writer.flush([partition])
         owned.saved.append((time.monotonic(), owned.shard.offset))
         self._context.vitals.beat(self.stage)
@@ -198,6 +215,15 @@ class StageRunner:
             self._may_trim = False
         else:
             self._may_trim |= bool(offsets)
+
+
+def gather(stored: dict[str, bytes], key: bytes | None, value: bytes | None) -> None:
+    """Applies one record of a changelog."""
+    if key and key != _LAST_KEY:
+        if value is None:
+            stored.pop(key.decode(errors="replace"), None)
+        else:
+            stored[key.decode(errors="replace")] = value
 
 
 def _some_of(reports: Iterator[Report]) -> list[Report]:

@@ -10,7 +10,7 @@ from faust.types import TP, EventT
 
 from stream_app.kafka.cluster import Partition
 from stream_app.runners.kafka.context import Context
-from stream_app.runners.kafka.stage_runner import LAST_KEY, StageRunner
+from stream_app.runners.kafka.stage_runner import StageRunner, gather
 from stream_app.stages.shard import STAGES
 
 FAUST_LOG = logging.getLogger("faust")
@@ -53,12 +53,8 @@ class Handover(Store[bytes, bytes]):
     def apply_changelog_batch(self, batch: Iterable[EventT], to_key: Any, to_value: Any) -> None:
         for event in batch:
             message = event.message
-            if (stored := self._gathered.get(message.partition)) is not None and message.key:
-                key = message.key.decode(errors="replace")
-                if message.value is None:
-                    stored.pop(key, None)
-                elif key != LAST_KEY:
-                    stored[key] = message.value
+            if message.partition in self._gathered:
+                gather(self._gathered[message.partition], message.key, message.value)
             for stage in STAGES:  # They all wait for one recovery.
                 self._context.vitals.beat(stage)
 
