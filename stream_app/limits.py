@@ -12,6 +12,8 @@ TEXT_BYTES_PER_POOL = 300_000
 VALUE = 1e15
 VISITORS_PER_USER = 50
 EVENTS_PER_VISITOR = 1_000_000
+# A visitor's outcomes times its pools, and a user's outcomes times its visitors.
+OUTCOME_COPIES = 2_000_000
 WAITING_OUTCOMES_PER_SHARD = 5_000_000
 # What we write stays under Kafka's default limit of 1 MB, with room for keys and headers.
 OUTPUT_BYTES = 900_000

@@ -1,6 +1,7 @@
 """Splits the body of an HTTP request into records."""
 
 import codecs
+import json
 import sys
 from itertools import islice
 
@@ -11,7 +12,6 @@ from stream_app.events.native import MALFORMED
 from stream_app.settings.events import FormatName
 
 _decode = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
-_decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def split_body(body: bytes, name: FormatName, most: int = sys.maxsize - 1) -> list[bytes]:
@@ -41,19 +41,35 @@ def unwrap(record: bytes, name: FormatName, most: int = sys.maxsize - 1) -> list
 
 def _split_json(body: bytes, name: FormatName, most: int) -> list[bytes] | None:
     try:
-        document = _decode(body)
+        document = _members(body)
         if isinstance(document, list):
             return [bytes(each) for each in document[: most + 1]]
         key = FORMATS[name].envelope
         if key not in document or document.keys() & {"type", "event", "event_type"}:
             return [body.strip()]
-        records = [bytes(each) for each in _decode_batch(document[key])[: most + 1]]
+        if not isinstance(batch := _members(bytes(document[key])), list):
+            return None
+        records = [bytes(each) for each in batch[: most + 1]]
         shared = msgspec.json.decode(document.get("context", b"null"))
-    except MALFORMED:
+    except (*MALFORMED, ValueError):
         return None
     # Of the context that Segment's batch shares among its events, we need only the agent.
     agent = shared.get("userAgent") if isinstance(shared, dict) else None
     return [_with_agent(record, agent[:512]) for record in records] if isinstance(agent, str) else records
+
+
+def _members(text: bytes) -> list[msgspec.Raw] | dict[str, msgspec.Raw]:
+    """Python's own reader lets a NaN or half a character through, so that only the event that has it is rejected."""
+    try:
+        members: list[msgspec.Raw] | dict[str, msgspec.Raw] = _decode(text)
+    except msgspec.DecodeError:
+        document = json.loads(text.decode(errors="surrogateescape"))
+        if isinstance(document, list):
+            return [msgspec.Raw(json.dumps(each).encode()) for each in document]
+        if not isinstance(document, dict):
+            raise
+        return {key: msgspec.Raw(json.dumps(each).encode()) for key, each in document.items()}
+    return members
 
 
 def _with_agent(record: bytes, agent: str) -> bytes:

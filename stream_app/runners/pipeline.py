@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -52,12 +54,8 @@ class Pipeline:
     ) -> None:
         """`config` is a mapping shaped like the settings file, or that file's path. No result depends on `shards`."""
 
-        def observe(observations: Table) -> None:
-            for row in observation_rows(observations) if on_observation else ():
-                on_observation(row)  # type: ignore[misc]
-
         self._generation = first_generation(load_settings(config).rules, 0)
-        self.stages = Embedded(shards, observe)
+        self.stages = Embedded(shards, on_observation and partial(_hand_over, on_observation))
         self.stages.configure(self._generation)
         self._intake = Intake(self._generation, shards)
         self._clock: int | None = None
@@ -91,7 +89,7 @@ class Pipeline:
         return self.stages.pools()
 
     def snapshot(self, pool: str, kind: SnapshotKind = "weights") -> dict[str, Any]:
-        record = self.stages.snapshot(pool, kind)
+        record = self.stages.snapshot(normalize("NFC", pool), kind)
         if record is None:
             hint = nearest(pool, self.pools()) or "; a pool has one once it is declared or a window has closed"
             raise InputError(f"the pool {pool!r} has no snapshot{hint}")
@@ -117,6 +115,11 @@ class Pipeline:
     def _flush(self) -> None:
         self._check()
         self.stages.deliver(self._intake.flush())
+
+
+def _hand_over(on_observation: Callable[[dict[str, Any]], object], observations: Table) -> None:
+    for row in observation_rows(observations):
+        on_observation(row)
 
 
 def _to_event(event: object) -> Event:

@@ -1,4 +1,4 @@
-"""The job on a history that is complete, in any order (join rule 8)."""
+"""The job on a history that is complete, in any order."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,7 +9,7 @@ from stream_app.runners.embedded import Embedded
 from stream_app.runners.pipeline import FLUSH_EVENTS
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import first_generation
-from stream_app.stages.history import Span, without_grace
+from stream_app.stages.history import Span
 from stream_app.stages.intake import Batch, Intake, Rejections
 from stream_app.stages.messages import Tick
 from stream_app.stages.table import Table
@@ -19,7 +19,8 @@ class Replay:
     """`add` every event, `finish`, then read the results from `stages`."""
 
     def __init__(self, rules: Rules, on_observations: Callable[[Table], None] | None = None) -> None:
-        self._generation = first_generation(without_grace(rules), 0)
+        # Nothing is still on its way.
+        self._generation = first_generation(rules.overridden(grace="0s"), 0)
         self.stages = Embedded(on_observations=on_observations)
         self.stages.configure(self._generation)
         self.intake = Intake(self._generation, 1)

@@ -1,4 +1,4 @@
-"""The account: what became of every record read (join rule 9). It has one shard."""
+"""The account: what became of every record read. It has one shard."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

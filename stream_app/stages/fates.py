@@ -1,4 +1,4 @@
-"""The words of the account (join rule 9), and how the stages report to it."""
+"""The words of the account, and how the stages report to it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from stream_app.stages.table import Column, Table, concat
 from stream_app.times import DAY, HOUR, MINUTE
 
 FATES = ("used", "repeat", "duplicate", "unmatched", "excluded", "ignored", "rejected")
+CROWDED = "a visitor with too many pending events"
 DELAY_BUCKETS_MS = (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY, 14 * DAY, 30 * DAY)
 
 
@@ -35,8 +36,8 @@ class OutcomeFate(IntEnum):
 _ENTRIES = (
     entry("outcome", "unmatched"),
     entry("outcome", "unmatched", "late"),
-    entry("outcome", "excluded", f"a user with over {limits.VISITORS_PER_USER} visitors"),
-    entry("outcome", "rejected", f"a visitor with over {limits.EVENTS_PER_VISITOR:,} pending"),
+    entry("outcome", "excluded", "a shared account"),
+    entry("outcome", "rejected", CROWDED),
     entry("outcome", "duplicate"),
     entry("outcome", "used"),
 )

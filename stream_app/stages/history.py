@@ -1,21 +1,13 @@
-"""What differs when the events are a complete history (join rule 8)."""
+"""What differs when the events are a complete history."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from stream_app.settings.rules import Rules, table_at
 from stream_app.stages.messages import Delivery, Events
 from stream_app.times import DAY, END_OF_TIME
 
 _STRAY_SHARE, _STRAY_GAP = 0.01, 30 * DAY
-
-
-def without_grace(rules: Rules) -> Rules:
-    """Nothing is still on its way."""
-    defaults = {**table_at(rules.document, "defaults"), "grace": "0s"}
-    pools = {name: {**pool, "grace": "0s"} for name, pool in table_at(rules.document, "pools").items()}
-    return Rules({**rules.document, "defaults": defaults, "pools": pools})
 
 
 class Span:

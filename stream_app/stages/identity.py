@@ -68,6 +68,7 @@ class Identity(ClockedStage):
         found.drop()
         copies = []
         if len(arrived := found.rows):
+            shared = np.union1d(shared, _overloaded(arrived, links))
             fates = np.where(among(arrived["user"], shared), np.int8(OutcomeFate.SHARED), arrived["fate"])
             own = arrived.take(arrived["visitor"] != NOBODY)
             copies += [own.having(user=np.zeros_like(own["user"])), _address(arrived, links)]
@@ -119,10 +120,21 @@ class Identity(ClockedStage):
         self._tidy()
 
 
+def _overloaded(outcomes: Table, links: Table) -> Column:
+    """The users whose outcomes would make too many copies at once. No person is that busy."""
+    if not len(links) or len(outcomes) * limits.VISITORS_PER_USER <= limits.OUTCOME_COPIES:
+        return outcomes["user"][:0]
+    users, counts = np.unique(outcomes["user"], return_counts=True)
+    visitors = links["user"].searchsorted(users, "right") - links["user"].searchsorted(users)
+    overloaded: Column = users[counts * visitors > limits.OUTCOME_COPIES]
+    return overloaded
+
+
 def _address(outcomes: Table, links: Table) -> Table:
     """A copy of each outcome for each linked visitor but its own."""
     if not (len(outcomes) and len(links)):
         return Table({})
+    links = links.take(~among(links["user"], _overloaded(outcomes, links)))
     users = links["user"]
     outcome, link = spans(users.searchsorted(outcomes["user"]), users.searchsorted(outcomes["user"], "right"))
     other = outcomes["visitor"][outcome] != links["visitor"][link]

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from stream_app import limits
+from stream_app.stages.batches import Batch, batches, surplus
 from stream_app.stages.clocked import ClockedStage
-from stream_app.stages.fates import OutcomeFate, Tallying, count_outcomes, entry, first_fates
+from stream_app.stages.fates import CROWDED, OutcomeFate, Tallying, count_outcomes, entry, first_fates
 from stream_app.stages.links import Owners, as_spans, merge_spans
 from stream_app.stages.messages import Events, Message, Output, Report, Routed, Tick
 from stream_app.stages.observations import observation_outputs
 from stream_app.stages.rewards import Pairs, pair_up, rewards_of
-from stream_app.stages.runs import among, distinct, run_starts, slices
+from stream_app.stages.runs import among, distinct, slices
 from stream_app.stages.stage import Parts
 from stream_app.stages.store import NEVER, Found
 from stream_app.stages.survey import Survey, Surveys
@@ -58,10 +59,14 @@ class Join(ClockedStage):
     def survey(self) -> Survey:
         """The open windows, as if they closed now. It changes nothing."""
         survey = Survey(self.clock, len(self._impressions), len(self._outcomes), len(self._links))
-        for visitors in slices(self._impressions.keys()):
-            outcomes = self._outcomes.find(visitors).rows
-            windows, pairs = self._match(visitors, self._impressions.find(visitors).rows, outcomes)
-            survey.add(windows.rows, outcomes, pairs)
+        for visitors, impressions, outcomes, most in self._batches(self._impressions.keys()):
+            kept = (
+                outcomes.rows.take(~surplus(outcomes.rows, "origin", most))
+                if len(outcomes.rows) > most
+                else outcomes.rows
+            )
+            windows, pairs = self._match(visitors, impressions.rows, kept)
+            survey.add(windows.rows, kept, pairs)
         return survey
 
     def reports(self, now_ms: int, everything: bool) -> Iterator[Report]:
@@ -96,8 +101,8 @@ class Join(ClockedStage):
         if horizon is not None:
             due = distinct(np.concatenate([due, self._outcomes.keys_due(self._outcome_alarm, horizon)]))
         tallying = Tallying()
-        for visitors in slices(due):
-            observations = self._settle(visitors, self.clock if horizon is None else horizon, tallying)
+        for batch in self._batches(due):
+            observations = self._settle(batch, self.clock if horizon is None else horizon, tallying)
             yield from observation_outputs(observations, self.clock, self.rules, self.shards)
         if horizon is not None:
             self._expire_links()
@@ -126,15 +131,18 @@ class Join(ClockedStage):
             )
             found.drop((self._link_alarm(found.rows) <= self.clock) & ~needed)
 
+    def _batches(self, visitors: Column) -> Iterator[Batch]:
+        return (batch for some in slices(visitors) for batch in batches(some, self._impressions, self._outcomes))
+
     def _match(self, visitors: Column, impressions: Table, outcomes: Table) -> tuple[Windows, Pairs | None]:
         links = self._links.find(visitors).rows
         owners = Owners(links, visitors, self.rules.events.link_ttl) if len(links) else None
         windows = open_windows(impressions, visitors, owners, self.rules)
         return windows, pair_up(windows.rows, outcomes, visitors, owners, self.rules) if len(outcomes) else None
 
-    def _settle(self, visitors: Column, horizon: int, tallying: Tallying) -> Table:
+    def _settle(self, batch: Batch, horizon: int, tallying: Tallying) -> Table:
         """Closes these visitors' due windows, and lets go of what nothing needs any more."""
-        impressions, outcomes = self._bounded(visitors, tallying)
+        visitors, impressions, outcomes, _ = self._bounded(batch, tallying)
         if not len(impressions.rows):
             self._settle_outcomes(outcomes, None, Table({}), horizon, tallying)
             return Table({})
@@ -193,33 +201,18 @@ class Join(ClockedStage):
         found.drop(changed | released)
         self._outcomes.add(after.take(changed & ~released))
 
-    def _bounded(self, visitors: Column, tallying: Tallying) -> tuple[Found, Found]:
-        """The visitors' impressions and outcomes, once the latest of any visitor with too many are rejected."""
-        impressions, outcomes = self._impressions.find(visitors), self._outcomes.find(visitors)
-        if (surplus := _surplus(impressions.rows, "arrival")).any():
-            reason = f"a visitor with over {limits.EVENTS_PER_VISITOR:,} pending"
-            tallying.counts[entry("impression", "rejected", reason)] += _count(surplus)
-            impressions.drop(surplus)
+    def _bounded(self, batch: Batch, tallying: Tallying) -> Batch:
+        """Rejects the latest impressions and outcomes of a visitor with too many."""
+        visitors, impressions, outcomes, most = batch
+        if (extra := surplus(impressions.rows, "arrival", limits.EVENTS_PER_VISITOR)).any():
+            tallying.counts[entry("impression", "rejected", CROWDED)] += _count(extra)
+            impressions.drop(extra)
             impressions = self._impressions.find(visitors)
-        if (surplus := _surplus(outcomes.rows, "origin")).any():
-            fate = np.maximum(outcomes.rows["fate"], surplus * np.int8(OutcomeFate.CROWDED))
-            self._revise_outcomes(outcomes, fate, outcomes.rows["held"], surplus, tallying)
+        if (extra := surplus(outcomes.rows, "origin", most)).any():
+            fate = np.maximum(outcomes.rows["fate"], extra * np.int8(OutcomeFate.CROWDED))
+            self._revise_outcomes(outcomes, fate, outcomes.rows["held"], extra, tallying)
             outcomes = self._outcomes.find(visitors)
-        return impressions, outcomes
-
-
-def _surplus(rows: Table, tie_break: str) -> Column:
-    """Rows that tie with the last one kept are kept too, so that the order of rows never decides."""
-    most, surplus = limits.EVENTS_PER_VISITOR, np.zeros(len(rows), bool)
-    if len(rows) > most:
-        keys = [rows[name] for name in (tie_break, "time", "visitor")]
-        order = np.lexsort(keys)
-        ordered, place = [key[order] for key in keys], np.arange(len(rows))
-        rank = np.maximum.accumulate(place * run_starts(*ordered)) - np.maximum.accumulate(
-            place * run_starts(ordered[-1])
-        )
-        surplus[order] = rank >= most
-    return surplus
+        return Batch(visitors, impressions, outcomes, most)
 
 
 def _count(mask: Column) -> int:

@@ -1,7 +1,7 @@
 """Learn: keeps each pool's model, and makes its snapshots. Sharded by pool."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -77,11 +77,13 @@ class Learn(Stage):
             rows
         )
         names, contexts = rows.names["pool"], [context_of(label) for label in rows.names["context"]]
+        line_ids = rows.names["lines"]
         self._admit(rows)
         for code, batch in rows.groups(rows["pool"]):
             if pool := self._pools.get(names[code]):
-                columns = (batch[name] for name in ("time", "reward", "holdout", "lines"))
-                reasons = pool.model.learn(Observations(*columns, rows.names["lines"], batch["context"], contexts))  # type: ignore[call-arg,arg-type]
+                time, reward, holdout, lines = batch["time"], batch["reward"], batch["holdout"], batch["lines"]
+                observations = Observations(time, reward, holdout, lines, line_ids, batch["context"], contexts)
+                reasons = pool.model.learn(observations)
                 self._touch(names[code])
             else:
                 reasons = {f"over {limits.POOLS:,} pools": len(batch)}
@@ -140,23 +142,28 @@ class Learn(Stage):
         if all(name in self._pools for name in names):
             return
         counts = np.bincount(rows["pool"], minlength=len(names))
-        newcomers = [names[code] for code in (-counts).argsort(kind="stable") if counts[code]]
-        arriving = set(newcomers)
-        weak = iter(sorted(filter(self._is_weak, self._pools), key=lambda name: self._pools[name].version))
-        for name in newcomers:
-            if name in self._pools:
-                continue
+        arriving = {names[code]: counts[code] for code in (-counts).argsort(kind="stable") if counts[code]}
+        newcomers = [name for name in arriving if name not in self._pools]
+        is_full = len(self._pools) + len(newcomers) > limits.POOLS
+        weak = self._weakest_last(arriving) if is_full else []
+        for number, name in enumerate(newcomers):
             if len(self._pools) >= limits.POOLS:
-                if (displaced := next((each for each in weak if each not in arriving), None)) is None:
+                # Only a first newcomer may displace a larger pool, or a flood of junk would displace them all.
+                if not weak or (number and weak[-1][0] > arriving[name]):
                     return
+                *_, displaced = weak.pop()
                 del self._pools[displaced]
                 self._gone.add(displaced)
             self._start(name)
 
-    def _is_weak(self, name: str) -> bool:
-        pool = self._pools[name]
-        small_or_stale = pool.model.observations < _PROBATION_OBSERVATIONS or pool.time < self._clock - _STALE_AFTER
-        return small_or_stale and name not in self.rules.pools
+    def _weakest_last(self, arriving: Container[str]) -> list[tuple[int, int, str]]:
+        """The discovered pools that may give way, each with its size. A stale one counts as empty."""
+        weak = []
+        for name, pool in self._pools.items():
+            size = 0 if pool.time < self._clock - _STALE_AFTER else pool.model.observations
+            if size < _PROBATION_OBSERVATIONS and name not in self.rules.pools and name not in arriving:
+                weak.append((size, pool.version, name))
+        return sorted(weak, reverse=True)
 
     def _start(self, name: str) -> None:
         settings = self.rules.pool(name)

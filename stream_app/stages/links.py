@@ -1,4 +1,4 @@
-"""Links between visitors and users, and whose visitor each is at a given time (join rule 7)."""
+"""Links between visitors and users, and whose visitor each is at a given time."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Which outcomes count for a window, and what they are worth (join rules 2, 3 and 7)."""
+"""Which outcomes count for a window, and what they are worth."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -68,8 +68,9 @@ def rewards_of(windows: Table, outcomes: Table, pairs: Pairs | None, rules: Rule
         counted = Table({name: outcomes[name][pairs.outcome[pairs.counts]] for name in ("time", "value")})
         starts = run_starts(window).nonzero()[0]
         rewarded = window[starts]
+        kinds = pools.setting("reward", windows["pool"][rewarded])
         for reward in {each.reward for each in pools.settings}:
-            chosen = pools.derived(reward, lambda each, name=reward: each.reward == name, windows["pool"][rewarded])  # type: ignore[misc]
+            chosen = kinds == reward
             rewards[rewarded[chosen]] = REWARDS[reward](counted, starts)[chosen]
     caps = pools.derived("ceiling", lambda each: np.inf if each.cap is None else each.cap, windows["pool"])
     return np.minimum(rewards, caps, out=rewards)

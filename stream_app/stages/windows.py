@@ -1,4 +1,4 @@
-"""Which impressions open windows, and when each is due (join rules 1 and 5)."""
+"""Which impressions open windows, and when each is due."""
 
 from dataclasses import dataclass
 

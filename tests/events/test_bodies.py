@@ -47,3 +47,10 @@ def test_what_cannot_be_split_stays_one_record(body):
 @pytest.mark.parametrize("body", [b"[" + b"{}," * 99 + b"{}]", b"{}\n" * 100, b'{"batch":[{},{},{}]}\n' * 40])
 def test_it_stops_just_past_the_bound(body):
     assert len(split_body(body, "segment", most=10)) == 11
+
+
+@pytest.mark.parametrize("bad", [b'{"value":NaN}', b'{"x":"\\ud83d"}', b'{"visitor":"\xff"}'])
+@pytest.mark.parametrize(("name", "body"), [("native", b"[%s]"), ("segment", b'{"batch":[%s]}')])
+def test_one_event_that_is_not_json_leaves_the_rest_of_its_batch(name, body, bad):
+    first, _, last = split_body(body % (b'{"id":1},' + bad + b',{"id":"\xc3\xa9"}'), name)
+    assert (json.loads(first), json.loads(last)) == ({"id": 1}, {"id": "é"})

@@ -59,6 +59,10 @@ def test_an_event_may_be_reused_once_fed():
     assert [(row["lines"], row["context"]) for row in observed] == [(["a"], {"device": "a"})]
 
 
+def test_a_pool_is_found_however_its_accent_is_typed():
+    assert Pipeline({"pools": {"café": {}}}).snapshot("cafe\u0301")["pool"] == "café"
+
+
 def test_an_unknown_pool_is_an_error_with_a_hint():
     with pytest.raises(StreamAppError, match="did you mean 'landing'"):
         Pipeline({"pools": {"landing": {}}}).snapshot("landng")

@@ -226,6 +226,33 @@ def test_the_survey_counts_open_windows_and_learns_nothing():
     assert job.pipeline.pools() == []
 
 
+def test_outcomes_times_pools_are_bounded_for_one_visitor_alone(monkeypatch):
+    monkeypatch.setattr(limits, "OUTCOME_COPIES", 12)
+    events = [impression(n, n, pool=pool) for n in range(3) for pool in "abcd"]
+    job = Job(
+        events + [outcome(9 + at, visitor=n) for n, count in enumerate([3, 9, 2]) for at in range(count)], shards=1
+    )
+    assert job.until(DAY).pipeline.stages.surveys()[0]["pools"]["a"]["with_outcome"] == 3
+    assert job.rewards() == [3] * 8 + [2] * 4
+    assert (job.pipeline.account()["rejected"], job.pipeline.account()["pending"]) == (6, 0)
+
+
+def test_outcomes_times_visitors_are_bounded_for_one_user_alone(monkeypatch):
+    monkeypatch.setattr(limits, "OUTCOME_COPIES", 12)
+    events = [impression(n, n, user=f"u{n // 3}") for n in range(6)]
+    job = Job(events + [outcome(9 + at, user=f"u{n}") for n, count in enumerate([4, 5]) for at in range(count)])
+    assert job.rewards() == [4] * 3 + [0] * 3
+    assert job.entries()["outcome", "excluded", "a shared account"] == 5
+
+
+def test_a_flood_of_junk_pools_displaces_no_larger_one(monkeypatch):
+    monkeypatch.setattr(limits, "POOLS", 3)
+    job = Job([impression(0, n, pool="small") for n in range(2)], shards=1).until(15 * DAY)
+    for day in (15, 30):
+        job.feed(*(impression(day * DAY, pool=f"{day}-{n}") for n in range(5))).until((day + 15) * DAY)
+    assert job.pipeline.pools() == ["30-0", "30-1", "small"]
+
+
 def test_junk_pools_give_way_and_established_ones_do_not(monkeypatch):
     monkeypatch.setattr(limits, "POOLS", 3)
     job = Job([impression(0, n, pool="old") for n in range(10)] + [impression(pool=n) for n in range(5)], shards=1)
