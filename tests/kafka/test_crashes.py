@@ -95,6 +95,34 @@ def test_a_worker_frozen_past_its_timeout_and_resumed(rig, rounds):
     rig.is_exact()
 
 
+def test_a_rebalance_in_the_middle_of_a_recovery(rig):
+    rig.create_sources()
+    rig.feed()
+    first = rig.start()
+    rig.is_exact()
+    first.stop()
+    rig.empty_topic(rig.topic("learn"))
+    # The first recovery gets no record, and there is no second look at the changelog to make up for it.
+    slow_recovery = """
+import asyncio, logging, faust
+from stream_app.runners.kafka.stage_runner import StageRunner
+async def on_changelog_event(table, event):
+    if table.app.rebalancing_count == 1:
+        logging.warning("Recovering")
+    while table.app.rebalancing_count == 1:
+        await asyncio.sleep(0.1)
+faust.Table.on_changelog_event = on_changelog_event
+del StageRunner._read_changelog
+"""
+    interrupted = rig.start(before=slow_recovery)
+    interrupted.logs("Recovering")
+    rig.start()
+    interrupted.ready()
+    rig.feed()
+    rig.is_exact()
+    assert interrupted.is_running
+
+
 def test_takeover_and_stop_keep_their_deadlines_under_default_timeouts(rig):
     rig.create_sources()
     del rig.kafka["session_timeout"], rig.kafka["checkpoint_every"]

@@ -20,7 +20,7 @@ from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import REQUEST_SECONDS, tls_context
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.stage_runner import StageRunner
-from stream_app.runners.kafka.table import FAUST_LOG, CheckpointTable
+from stream_app.runners.kafka.table import FAUST_LOG, CheckpointTable, WholeRecovery
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages.messages import StageName
 from stream_app.stages.shard import STAGES
@@ -49,7 +49,9 @@ class _App(faust.App):
         self.flow_control.clear()
 
     async def on_first_start(self) -> None:
-        """Faust would make a data folder, and we keep nothing on disk."""
+        """In place of making a data folder, for which we have no use."""
+        tables: Any = self.tables
+        tables._recovery = WholeRecovery(self, tables, beacon=tables.beacon, loop=self.loop)
 
 
 class Agents:

@@ -148,7 +148,7 @@ class StageRunner:
         try:
             shard, end = await self._open(number, stored)
         except StateError:
-            # When rebalances overlap, Faust can drop part of a changelog. Only the topic itself can show damage.
+            # Faust can drop records around a rebalance, and the remedy for damage is drastic. So look again.
             shard, end = await self._open(number, await self._read_changelog(number))
         owned.shard = shard
         if shard.unsaved:

@@ -6,6 +6,7 @@ from typing import Any
 
 import faust
 from faust.stores.base import Store
+from faust.tables.recovery import Recovery
 from faust.types import TP, EventT
 
 from stream_app.kafka.cluster import Partition
@@ -83,3 +84,12 @@ class CheckpointTable(faust.Table):
 
     def _new_store(self) -> Handover:
         return Handover("checkpoints://", self.app, self)
+
+
+class WholeRecovery(Recovery):
+    logger = FAUST_LOG
+
+    async def on_recovery_completed(self, generation_id: int = 0) -> None:
+        """Faust also calls this for a recovery that a rebalance has cut short, with the changelogs half read."""
+        if generation_id == self.app.consumer_generation_id:
+            await super().on_recovery_completed(generation_id)
