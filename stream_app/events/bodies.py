@@ -30,6 +30,13 @@ def split_body(body: bytes, name: FormatName, most: int = sys.maxsize - 1) -> li
     return list(islice((record for line in lines for record in unwrap(line, name, most)), most + 1))
 
 
+def is_broken_batch(record: bytes, name: FormatName) -> bool:
+    """Whether a body that stayed one record is an array or an envelope that could not be split."""
+    key = FORMATS[name].envelope
+    is_batch = record.lstrip().startswith(b"[") or (key is not None and f'"{key}"'.encode() in record)
+    return is_batch and _split_json(record, name, 0) is None
+
+
 def unwrap(record: bytes, name: FormatName, most: int = sys.maxsize - 1) -> list[bytes]:
     """The events of a batch envelope. Any other record stands for itself."""
     key = FORMATS[name].envelope

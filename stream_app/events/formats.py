@@ -7,7 +7,7 @@ import msgspec
 
 from stream_app.errors import SettingsError
 from stream_app.events.mapping import EventMapping, outcome_patterns
-from stream_app.events.native import Event, decode_native, each_event, native_decoder
+from stream_app.events.native import Event, decode_all, decode_native, native_decoder
 from stream_app.events.paths import RECORD
 from stream_app.events.vendors import amplitude, any_json, ga4, mixpanel, posthog, segment, snowplow
 from stream_app.events.vendors.common import Format
@@ -36,7 +36,7 @@ FORMATS: dict[FormatName, Format] = {
 def decoder_for(name: FormatName, rules: Rules) -> Decoder:
     if name == "native":
         return native_decoder(with_context=any(pool.context for pool in rules.every_pool))
-    return partial(each_event, FORMATS[name].reader(EventMapping(rules)))
+    return partial(decode_all, FORMATS[name].reader(EventMapping(rules)))
 
 
 def format_for(name: FormatName, rules: Rules) -> Format:

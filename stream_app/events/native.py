@@ -1,6 +1,8 @@
 """The native event. Every format maps to it, and intake alone validates it."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -15,6 +17,8 @@ OTHER = "other"
 WRONG_TYPE = "a field has the wrong type"
 MALFORMED = (msgspec.DecodeError, UnicodeError, RecursionError)
 """What decoding may raise."""
+# A pair, or else a half. JSON that is held as text in other JSON has more backslashes.
+_SURROGATES = re.compile(rb"(\\{1,8})ud(?:([89ab]\w\w\1ud[c-f]\w\w)|[89a-f]\w\w)", re.IGNORECASE)
 
 
 class Event(msgspec.Struct, gc=False, omit_defaults=True):
@@ -59,19 +63,19 @@ def each_event(
 ) -> list[Event]:
     """Maps records to events at the speed of `map`. One that `read` fails on becomes a rejection.
 
-    `rescue` is given the index of a record with a field of the wrong type, and may find an event in it after all.
+    `rescue` is given the index of a record that failed, and may find an event in it after all.
     """
     events: list[Event] = []
     remaining = map(read, records)
     while True:
         try:
             events.extend(remaining)
-        except msgspec.ValidationError as error:
-            rescued = rescue(len(events)) if rescue else None
-            events.append(rescued or dismissed(Verdict("rejected", WRONG_TYPE, str(error))))
         except (msgspec.DecodeError, UnicodeError) as error:
             cause = "invalid UTF-8" if "UTF-8" in str(error).upper() else "not JSON"
-            events.append(dismissed(Verdict("rejected", cause, str(error))))
+            verdict = Verdict(
+                "rejected", WRONG_TYPE if isinstance(error, msgspec.ValidationError) else cause, str(error)
+            )
+            events.append((rescue and rescue(len(events))) or dismissed(verdict))
         except RecursionError:
             events.append(dismissed(Verdict("rejected", "nested too deeply")))
         except Unusable as error:
@@ -80,9 +84,24 @@ def each_event(
             return events
 
 
+def decode_all(
+    read: Callable[[bytes], Event], records: Sequence[bytes], otherwise: Callable[[bytes], Event | None] | None = None
+) -> list[Event]:
+    """A browser that cuts a title in the middle of an emoji writes half a character. That must not cost the event."""
+
+    def rescue(index: int) -> Event | None:
+        record = records[index]
+        whole = _SURROGATES.sub(lambda found: found[0] if found[2] else found[1] + b"ufffd", record)
+        if whole != record:
+            return decode_all(read, [whole], otherwise)[0]
+        return otherwise(record) if otherwise else None
+
+    return each_event(read, records, rescue)
+
+
 def native_decoder(with_context: bool) -> Callable[[Sequence[bytes]], list[Event]]:
     decode = decode_native if with_context else msgspec.json.Decoder(_WithoutContext, strict=False).decode
-    return lambda records: each_event(decode, records, lambda index: _foreign(records[index]))
+    return partial(decode_all, decode, otherwise=_foreign)
 
 
 class _WithoutContext(Event, gc=False):

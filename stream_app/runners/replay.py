@@ -13,6 +13,7 @@ from stream_app.stages.history import Span
 from stream_app.stages.intake import Batch, Intake, Rejections
 from stream_app.stages.messages import Tick
 from stream_app.stages.table import Table
+from stream_app.times import now_ms
 
 
 class Replay:
@@ -38,6 +39,6 @@ class Replay:
     def finish(self, as_of: int | None = None) -> int | None:
         """Closes the windows that end by `as_of`, and returns it. The default is None only if no event was usable."""
         self.stages.deliver(self._span.noting(self.intake.flush()))
-        as_of = self._span.end() if as_of is None else as_of
+        as_of = self._span.end(now_ms()) if as_of is None else as_of
         self.stages.tick(Tick(as_of or 0, self._generation.number, expiry="final"))
         return as_of

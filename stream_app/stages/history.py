@@ -30,12 +30,14 @@ class Span:
                 np.minimum.at(self._earliest, day, time)
             yield delivery
 
-    def end(self) -> int | None:
-        """The latest time, leaving out strays: a few events beyond a long gap."""
+    def end(self, now: int) -> int | None:
+        """The latest time, leaving out strays: beyond a long gap, a few events or any that have yet to happen."""
         days = self._counts.nonzero()[0]
         if not len(days):
             return None
         latest, total = self._latest[days], self._counts.sum()
-        gap_follows = np.append(self._earliest[days][1:] - latest[:-1] > _STRAY_GAP, True)
+        following = self._earliest[days][1:]
+        gap_follows = np.append(following - latest[:-1] > _STRAY_GAP, True)
+        future_follows = np.append(following > now + DAY, True)
         few_follow = total - self._counts[days].cumsum() < _STRAY_SHARE * total
-        return int(latest[(gap_follows & few_follow).argmax()])
+        return int(latest[(gap_follows & (few_follow | future_follows)).argmax()])

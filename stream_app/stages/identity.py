@@ -67,15 +67,16 @@ class Identity(ClockedStage):
         found = self._new_outcomes.find(users)
         found.drop()
         copies = []
+        # First, while the new outcomes are not yet among the waiting ones.
+        if is_new.any():
+            new_links = links.take(is_new)
+            copies.append(_address(self._waiting.find(distinct(new_links["user"])).rows, new_links))
         if len(arrived := found.rows):
             shared = np.union1d(shared, _overloaded(arrived, links))
             fates = np.where(among(arrived["user"], shared), np.int8(OutcomeFate.SHARED), arrived["fate"])
             own = arrived.take(arrived["visitor"] != NOBODY)
             copies += [own.having(user=np.zeros_like(own["user"])), _address(arrived, links)]
             self._waiting.add(arrived.having(fate=fates))
-        if is_new.any():
-            new_links = links.take(is_new)
-            copies.append(_address(self._waiting.find(distinct(new_links["user"])).rows, new_links))
         made = concat(copies)
         if len(made):
             tallying.copies(made, +1)

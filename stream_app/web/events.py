@@ -11,7 +11,7 @@ from aiohttp import web
 
 from stream_app import limits
 from stream_app.errors import InputError, StreamAppError, nearest
-from stream_app.events.bodies import split_body
+from stream_app.events.bodies import is_broken_batch, split_body
 from stream_app.settings.events import FormatName
 from stream_app.web.replies import Refusal, json_reply
 from stream_app.web.service import Service
@@ -132,4 +132,6 @@ def _split(body: bytes, format: FormatName) -> list[bytes]:
     records = split_body(body, format, limits.EVENTS_PER_REQUEST)
     if len(records) > limits.EVENTS_PER_REQUEST:
         raise Refusal(413, f"the body has over {limits.EVENTS_PER_REQUEST:,} events; send it in smaller batches")
+    if len(records) == 1 and is_broken_batch(records[0], format):
+        raise InputError("the batch is not valid JSON, is cut short or is nested too deeply, so none of it was stored")
     return records

@@ -92,6 +92,11 @@ def test_a_stray_time_does_not_close_every_window(tmp_path):
     assert "200 windows" in result.stderr
 
 
+def test_a_time_far_in_the_future_is_a_stray_in_a_small_file_too(tmp_path):
+    events = [page("a", 0), page("b", 0), use("stray", 30_000)]
+    assert "2 windows" in run("replay", write(tmp_path / "events.jsonl", as_lines(events))).stderr
+
+
 def test_rewards_that_are_all_zero_are_pointed_out(tmp_path):
     path = write(tmp_path / "events.jsonl", as_lines([page("a", 0), use("b", 20)]))
     assert "No outcome reached an impression" in run("replay", path).stderr

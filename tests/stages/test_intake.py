@@ -95,6 +95,11 @@ def test_a_line_counts_once_on_a_page_however_it_is_spelled():
     assert {line["id"]: line["shown"] for line in lines} == {"7": 1, "café": 1}
 
 
+def test_half_an_emoji_does_not_cost_the_event():
+    _, deliveries = read([record(IMPRESSION, title="cut \ud83d", other="\ude00", lines=["\U0001f600"])])
+    assert [line["id"] for line in learned(deliveries).snapshot("p", "weights")["lines"]] == ["\U0001f600"]
+
+
 def test_bots_are_excluded():
     _, deliveries = read([record(IMPRESSION, user_agent="Mozilla/5.0 (compatible; Googlebot/2.1)")])
     assert learned(deliveries).account()["excluded"] == 1

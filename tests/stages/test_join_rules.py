@@ -3,6 +3,7 @@
 import pytest
 
 from stream_app import Pipeline, limits
+from stream_app.stages import store
 from stream_app.times import DAY, HOUR, MINUTE
 
 T0 = 1_772_618_400_000
@@ -243,6 +244,12 @@ def test_outcomes_times_visitors_are_bounded_for_one_user_alone(monkeypatch):
     job = Job(events + [outcome(9 + at, user=f"u{n}") for n, count in enumerate([4, 5]) for at in range(count)])
     assert job.rewards() == [4] * 3 + [0] * 3
     assert job.entries()["outcome", "excluded", "a shared account"] == 5
+
+
+def test_many_outcomes_of_one_user_are_copied_once(monkeypatch):
+    monkeypatch.setattr(limits, "EVENTS_PER_VISITOR", 6)
+    monkeypatch.setattr(store, "CHUNK_ROWS", 4)
+    assert Job([impression(), link(1), *(outcome(2 + at, user="u1") for at in range(6))]).rewards() == [6]
 
 
 def test_a_flood_of_junk_pools_displaces_no_larger_one(monkeypatch):

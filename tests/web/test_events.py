@@ -40,7 +40,19 @@ def url(tmp_path_factory):
         (gzip.compress(LINE + b"\n") * 2, {}, 2),
         (iter([LINE[:9], LINE[9:]]), {}, 1),
     ],
-    ids=["one", "indented", "array", "none", "windows", "lines", "gzip", "unannounced gzip members", "chunked"],
+    ids=[
+        "one",
+        "cut array",
+        "cut envelope",
+        "indented",
+        "array",
+        "none",
+        "windows",
+        "lines",
+        "gzip",
+        "unannounced gzip members",
+        "chunked",
+    ],
 )
 def test_every_shape_of_body(url, body, headers, count):
     assert call(url, body, headers).json == {"accepted": count, "rejected": 0, "rejections": []}
@@ -91,6 +103,8 @@ def test_a_flood_of_rejections_is_counted_but_not_all_listed(url):
     ("query", "body", "headers", "status", "message"),
     [
         ("", b"", {}, 400, "empty"),
+        ("", b"[" + LINE + b",", {}, 400, "cut short"),
+        ("?format=segment", b'{"batch":[{"type":"track"},', {}, 400, "cut short"),
         ("?format=segmnt", LINE, {}, 400, "did you mean 'segment'"),
         ("", gzip.compress(LINE)[:-9], {}, 400, "cut short"),
         ("", LINE, {"Content-Encoding": "br"}, 415, "gzip"),
@@ -99,7 +113,18 @@ def test_a_flood_of_rejections_is_counted_but_not_all_listed(url):
         ("", gzip.compress(b" " * (1 << 20)) * 2_000, {}, 413, "once unzipped"),
         ("", b"1\n" * (limits.EVENTS_PER_REQUEST + 1), {}, 413, "events"),
     ],
-    ids=["empty", "format", "cut gzip", "brotli", "large", "large in chunks", "large unzipped", "many"],
+    ids=[
+        "empty",
+        "cut array",
+        "cut envelope",
+        "format",
+        "cut gzip",
+        "brotli",
+        "large",
+        "large in chunks",
+        "large unzipped",
+        "many",
+    ],
 )
 def test_a_body_that_cannot_be_used_is_refused_whole(url, query, body, headers, status, message):
     answer = call(url + query, body, headers)
