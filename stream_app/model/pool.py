@@ -66,7 +66,7 @@ class PoolModel:
             return {}
         roster, names = self._state.roster, batch.line_ids
         shown = _count(batch.lines)
-        roster.note_day(int(batch.time.max()) // DAY)
+        roster.note_days(_count(batch.time // DAY))
         if self._discovers and not all(names[code] in roster.entries for code in shown):
             self._discover({names[code]: count for code, count in shown.items()})
         # The names are shared by every pool, so only the entries that these pages use are filled in.
@@ -117,7 +117,7 @@ class PoolModel:
         """The most shown newcomers go first, so that junk in the same batch cannot keep a real line out."""
         roster = self._state.roster
         newcomers = sorted(shown.keys() - roster.entries.keys(), key=lambda name: (-shown[name], name))
-        room = roster.make_room(len(newcomers), self._capacity, shown)
+        room = roster.make_room([shown[name] for name in newcomers], self._capacity, shown)
         if room > roster.spare:
             self._fold()
         for name in newcomers[:room]:

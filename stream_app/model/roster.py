@@ -1,7 +1,6 @@
 """Which lines a pool has, and which give way when it is full."""
 
-from collections.abc import Collection, Mapping
-from heapq import nsmallest
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
@@ -11,6 +10,7 @@ from stream_app.settings.pool import WORDS_BYTES, PoolSettings, json_bytes
 
 # A discovered line can be displaced until it has been shown this often, or once it has missed this many days.
 PROBATION_SHOWN, STALE_DAYS = 20, 30
+_DAYS_REMEMBERED = 400
 
 
 def digest(text: str) -> str:
@@ -48,23 +48,27 @@ class Roster(msgspec.Struct):
             self.dim += 1
         self.entries[name] = Entry(self.free.pop(), seen=self.days)
 
-    def note_day(self, day: int) -> None:
-        if day not in self.recent_days:
-            self.recent_days = [day, *self.recent_days[: 2 * STALE_DAYS]]
-            self.days += 1
+    def note_days(self, days: Iterable[int]) -> None:
+        if unseen := sorted(set(days).difference(self.recent_days), reverse=True):
+            self.recent_days = [*unseen, *self.recent_days][:_DAYS_REMEMBERED]
+            self.days += len(unseen)
 
-    def make_room(self, newcomers: int, capacity: int, arriving: Collection[str]) -> int:
-        """Drops weak lines for newcomers, and returns how many of them now fit."""
-        if (short := len(self.entries) + newcomers - capacity) > 0:
+    def make_room(self, newcomers: Sequence[int], capacity: int, arriving: Collection[str]) -> int:
+        """Drops weak lines for newcomers that were shown so often, most first. Returns how many of them now fit."""
+        room = max(0, capacity - len(self.entries))
+        if len(newcomers) > room:
             stale = self.days - STALE_DAYS
-            weak = {
-                name: entry.shown
+            weak = sorted(
+                (0 if entry.seen <= stale else entry.shown, entry.seen, name)
                 for name, entry in self.entries.items()
                 if (entry.shown < PROBATION_SHOWN or entry.seen <= stale) and name not in arriving
-            }
-            for name in nsmallest(short, weak, key=weak.__getitem__):
+            )
+            for number, (shown, _, name) in zip(range(room, len(newcomers)), weak, strict=False):
+                # Only a first newcomer may displace a line with more evidence, or a flood of junk would displace all.
+                if number and shown > newcomers[number]:
+                    break
                 self._drop(name)
-        return min(newcomers, capacity - len(self.entries))
+        return min(len(newcomers), max(0, capacity - len(self.entries)))
 
     def trim(self, settings: PoolSettings) -> None:
         """Drops the longest unseen of the lines that the settings do not name, as far as their limits require."""

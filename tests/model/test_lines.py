@@ -92,6 +92,18 @@ def test_a_full_pool_refuses_newcomers_until_a_line_is_long_unseen():
     assert set(lines_of(model)) == {*ids(79), "new"}
 
 
+def test_lines_age_by_the_day_however_large_the_batches():
+    model = learned(each_once(ids(80), times=PROBATION_SHOWN), **SMALL)
+    assert model.learn(observed([0] * STALE_DAYS, 0, 1 + np.arange(STALE_DAYS), names=["real"])) == {}
+
+
+def test_a_flood_of_junk_displaces_no_line_with_more_evidence():
+    model = learned(each_once(["a", "b", "c"], times=PROBATION_SHOWN - 1), **SMALL)
+    for wave in "xy":
+        model.learn(each_once([f"{wave}{name}" for name in ids(100)]))
+    assert [lines_of(model)[name]["shown"] for name in "abc"] == [PROBATION_SHOWN - 1] * 3
+
+
 def test_the_page_size_is_the_usual_one_unless_it_is_set():
     batch = observed(pages_of(np.random.default_rng(2), 100, 9, 3), 0)
     assert learned(batch).weights_record()["slots"] == [{"name": None, "pick": 3}]

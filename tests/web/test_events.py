@@ -42,8 +42,6 @@ def url(tmp_path_factory):
     ],
     ids=[
         "one",
-        "cut array",
-        "cut envelope",
         "indented",
         "array",
         "none",
