@@ -12,6 +12,7 @@ from rich.text import Text
 
 from stream_app.names import printable
 from stream_app.stages.fates import FATES
+from stream_app.web.words import chance, percent
 
 _LINES_SHOWN = 40
 _NARROWEST_TEXT = 12
@@ -82,8 +83,8 @@ def _cells(line: dict[str, Any], digits: int) -> dict[str, str]:
         "line": line["id"] + state,
         "weight": f"{line['weight']:+,.{digits}f}",
         "90% interval": f"{interval[0]:+,.{digits}f} to {interval[1]:+,.{digits}f}" if interval else "",
-        "best": "" if p_best is None else f"{p_best:.0%}",
-        "share": f"{line['share']:.0%}",
+        "best": "" if p_best is None else chance(p_best),
+        "share": percent(line["share"]),
         "shown": f"{line['shown']:,}",
         "text": line.get("text") or "",
     }
