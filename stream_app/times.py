@@ -28,6 +28,10 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+def steady_ms() -> int:
+    return time.monotonic_ns() // 1_000_000
+
+
 def parse_time(moment: Moment) -> int:
     """Epoch milliseconds of ISO 8601 text or a datetime (no zone means UTC), or of epoch s, ms or µs."""
     if isinstance(moment, str):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import orjson
@@ -18,6 +18,7 @@ _POLL_SECONDS = 0.5
 
 
 class _Head(msgspec.Struct):
+    kind: Literal["weights", "agent"]
     pool: str
     version: int
 

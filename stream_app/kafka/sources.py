@@ -15,8 +15,6 @@ from stream_app.kafka.topics import TopicPlan, create_topics
 from stream_app.kafka.writing import Writer
 from stream_app.settings.kafka import KafkaSettings
 
-_UNSENT_BYTES = 16 << 20
-
 
 class SourceProducer:
     """`async with SourceProducer(kafka) as producer: await producer.send(topic, records)`; calls may overlap."""
@@ -49,7 +47,7 @@ class SourceProducer:
             if not size:
                 turn = (turn + 1) % len(partitions)
                 used.add(partitions[turn])
-                if writer.unsent_bytes > _UNSENT_BYTES:
+                if writer.is_full:
                     await writer.flush()
             writer.post(partitions[turn], record)
             # Filling one batch before the next partition's makes few requests, which compress well.

@@ -13,6 +13,8 @@ from stream_app.kafka.connection import BrokerError, UnreachableError, client_op
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.times import now_ms
 
+_UNSENT_BYTES = 16 << 20
+
 
 class Stored(NamedTuple):
     offset: int = -1
@@ -45,7 +47,7 @@ class Writer:
         self._compression = compression
         self._lanes: dict[Partition, _Lane] = {}
         self.timestamp: Callable[[], int] = now_ms
-        self.unsent_bytes = 0
+        self._unsent_bytes = 0
         self.last_stored: dict[Partition, Stored] = {}
 
     async def __aenter__(self) -> Self:
@@ -83,7 +85,7 @@ class Writer:
             lane = self._lanes[partition] = _Lane()
             lane.task = asyncio.create_task(self._drive(partition, lane))
         self._lanes[partition].waiting.append((key, value))
-        self.unsent_bytes += len(value or b"")
+        self._unsent_bytes += len(value or b"")
 
     async def flush(self, partitions: Iterable[Partition] | None = None) -> None:
         """Returns once all that was posted so far, to these partitions or to any, is acknowledged."""
@@ -91,6 +93,11 @@ class Writer:
         for mark in [lane.mark() for lane in lanes]:
             await mark
         self._check()
+
+    @property
+    def is_full(self) -> bool:
+        """Whoever posts much should then `flush`."""
+        return self._unsent_bytes > _UNSENT_BYTES
 
     async def store(self, partition: Partition, value: bytes) -> Stored:
         """Sends one record, and waits for it."""
@@ -130,7 +137,7 @@ class Writer:
             size += len(value or b"")
         async with asyncio.timeout(self._patience):
             stored = await (await self._producer.send_batch(batch, partition.topic, partition=partition.partition))
-        self.unsent_bytes -= size
+        self._unsent_bytes -= size
         self.last_stored[partition] = Stored(stored.offset + batch.record_count() - 1, stored.timestamp)
 
     def _fail(self, error: BrokerError) -> None:

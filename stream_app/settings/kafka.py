@@ -12,7 +12,7 @@ from stream_app.times import MINUTE, SECOND
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?")
 
 
-class KafkaSettings(Section):
+class KafkaSettings(Section, frozen=True):
     bootstrap: str = "localhost:9092"
     prefix: TopicName = "stream-app"
     shards: Annotated[int, Meta(ge=1, le=256)] = 8

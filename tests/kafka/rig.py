@@ -12,6 +12,7 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
@@ -19,17 +20,13 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.kafka import judge
 from tests.kafka.broker import unique
+from tests.waiting import eventually
 
 PATIENCE = 150
 SESSION_SECONDS = 4
 
 
-def until(condition, what, seconds=PATIENCE):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds} s in vain for {what}"
-        time.sleep(0.2)
-    return result
+until = partial(eventually, seconds=PATIENCE)
 
 
 def toml(value):

@@ -21,15 +21,30 @@ def kafka(broker):
 def publish(broker, kafka, *records):
     producer = broker.producer()
     for key, version in records:
-        value = json.dumps({"pool": key, "version": version}) if isinstance(version, int) else version
+        value = (
+            json.dumps({"kind": "weights", "pool": key, "version": version}) if isinstance(version, int) else version
+        )
         producer.produce(kafka.topic("snapshots"), value, key)
     producer.flush()
 
 
 def test_the_highest_version_wins_whatever_was_written_last(broker, kafka):
     broker.create_topic(kafka.topic("snapshots"), 3)
-    publish(broker, kafka, ("b", 1), ("a", 7), ("a", 5), ("b", 2), ("b", "not JSON"), ("c", "[]"), ("c", None))
-    assert asyncio.run(latest_snapshots(kafka)) == [{"pool": "a", "version": 7}, {"pool": "b", "version": 2}]
+    publish(
+        broker,
+        kafka,
+        ("b", 1),
+        ("a", 7),
+        ("a", 5),
+        ("b", 2),
+        ("b", "not JSON"),
+        ("c", None),
+        ("c", '{"pool":"c","version":1}'),
+    )
+    assert asyncio.run(latest_snapshots(kafka)) == [
+        {"kind": "weights", "pool": "a", "version": 7},
+        {"kind": "weights", "pool": "b", "version": 2},
+    ]
 
 
 def test_following_gives_the_latest_and_then_only_newer_ones(broker, kafka):
@@ -44,7 +59,10 @@ def test_following_gives_the_latest_and_then_only_newer_ones(broker, kafka):
         await snapshots.aclose()
         return first, second
 
-    assert asyncio.run(follow()) == ({"pool": "a", "version": 3}, {"pool": "b", "version": 1})
+    assert asyncio.run(follow()) == (
+        {"kind": "weights", "pool": "a", "version": 3},
+        {"kind": "weights", "pool": "b", "version": 1},
+    )
 
 
 def test_a_missing_topic_is_named_and_not_created(broker, kafka):

@@ -9,10 +9,11 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import faust
 from aiokafka.errors import KafkaError
+from faust.app.base import BootStrategy
 from faust.types import TP, StreamT
 
 from stream_app.errors import StreamAppError
@@ -20,7 +21,7 @@ from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import REQUEST_SECONDS, tls_context
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.stage_runner import StageRunner
-from stream_app.runners.kafka.table import FAUST_LOG, CheckpointTable, WholeRecovery
+from stream_app.runners.kafka.table import FAUST_LOG, CheckpointTable, Handover, WholeRecovery
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages.messages import StageName
 from stream_app.stages.shard import STAGES
@@ -36,7 +37,7 @@ _WATCH_SECONDS = 1
 class _App(faust.App):
     logger = FAUST_LOG
 
-    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
+    class BootStrategy(BootStrategy):
         enable_kafka_producer = False
         enable_sensors = False
 
@@ -133,7 +134,7 @@ class Agents:
         changelog = app.topic(runner.state_topic, acks=False, allow_empty=True)
         # Faust holds this many changelog records before it passes them on. At 1 it would follow the changelog.
         table = CheckpointTable(app, name=runner.stage, changelog_topic=changelog, recovery_buffer_size=2)
-        table.data.attach(self._context, runner, lambda: self._guarded(resume))
+        cast(Handover, table.data).attach(self._context, runner, lambda: self._guarded(resume))
         app.tables.add(table)
         app.agent(app.topic(runner.log_topic, acks=False), name=runner.stage)(agent)
 

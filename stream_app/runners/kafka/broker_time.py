@@ -1,16 +1,10 @@
 """The broker's time, so that a worker's wrong clock does no harm."""
 
-import time
-
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import BrokerError
 from stream_app.kafka.writing import Writer
 from stream_app.settings.kafka import KafkaSettings
-from stream_app.times import now_ms
-
-
-def steady_ms() -> int:
-    return time.monotonic_ns() // 1_000_000
+from stream_app.times import now_ms, steady_ms
 
 
 class BrokerTime:

@@ -13,7 +13,6 @@ from stream_app.stages.messages import Delivery, Report
 from stream_app.stages.shard import encode_delivery
 
 PUBLIC_TOPICS = ("snapshots", "status", "observations", "rejected")
-_UNSENT_BYTES = 16 << 20
 
 
 class Outbox:
@@ -42,7 +41,7 @@ class Outbox:
 
     async def post(self, partition: Partition, value: bytes | None, key: bytes | None = None) -> None:
         self.writer.post(partition, value, key)
-        if self.writer.unsent_bytes > _UNSENT_BYTES:
+        if self.writer.is_full:
             await self.writer.flush()
         elif value and len(value) > 1 << 16:
             await asyncio.sleep(0)  # Whoever makes large records is busy for long, and must let heartbeats through.

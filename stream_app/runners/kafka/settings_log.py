@@ -41,7 +41,7 @@ class SettingsLog:
         await self.catch_up()
         while True:
             records = await read_snapshots(self._cluster)
-            proposal = propose(self.latest, {each["pool"]: each for each in records if each.get("kind") == "weights"})
+            proposal = propose(self.latest, {each["pool"]: each for each in records if each["kind"] == "weights"})
             if proposal is self.latest:
                 return proposal
             await writer.store(self.partition, wire.encode(proposal))

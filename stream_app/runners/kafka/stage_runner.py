@@ -12,11 +12,11 @@ from stream_app.errors import StateError
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import BrokerError
 from stream_app.kafka.reading import catch_up
-from stream_app.runners.kafka.broker_time import steady_ms
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, state_topic
 from stream_app.stages.messages import Report, StageName
 from stream_app.stages.shard import Shard, decode_envelope
+from stream_app.times import steady_ms
 
 log = logging.getLogger(__name__)
 

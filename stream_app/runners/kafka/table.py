@@ -51,7 +51,7 @@ class Handover(Store[bytes, bytes]):
         written = self._context.outbox.writer.last_stored.get(Partition(*tp))
         return written.offset if written and tp.partition not in self._gathered else None
 
-    def apply_changelog_batch(self, batch: Iterable[EventT], to_key: Any, to_value: Any) -> None:
+    def apply_changelog_batch(self, batch: Iterable[EventT[Any]], to_key: Any, to_value: Any) -> None:
         for event in batch:
             message = event.message
             if message.partition in self._gathered:
@@ -79,7 +79,7 @@ class Handover(Store[bytes, bytes]):
     __setitem__ = __delitem__ = reset_state = backup_partition = restore_backup = _refuse
 
 
-class CheckpointTable(faust.Table):
+class CheckpointTable(faust.Table[bytes, bytes]):
     logger = FAUST_LOG
 
     def _new_store(self) -> Handover:

@@ -174,7 +174,7 @@ class Worker:
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(lambda _: task.cancelled() or self._fail(task.exception()))
+        task.add_done_callback(lambda _: None if task.cancelled() else self._fail(task.exception()))
         return task
 
     def _fail(self, error: BaseException | None) -> None:

@@ -1,17 +1,12 @@
 """The time, with a guard: a closed window is final, so a leap of the machine's clock must not close any at once."""
 
-import time
 from collections.abc import Callable
 
-from stream_app.times import MINUTE, format_time, now_ms
+from stream_app.times import MINUTE, format_time, now_ms, steady_ms
 
 _DRIFT = MINUTE
 DOUBT = 15 * MINUTE
 """How long a leap forward must last to be believed."""
-
-
-def steady_ms() -> int:
-    return time.monotonic_ns() // 1_000_000
 
 
 class Clock:

@@ -16,8 +16,6 @@ from stream_app.stages import wire
 from stream_app.stages.messages import Envelope
 from stream_app.stages.shard import STAGES
 
-_UNSENT_BYTES = 16 << 20
-
 
 async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
     """Returns the stages that were moved. One that fails can be made again."""
@@ -54,7 +52,7 @@ async def _require_unused(cluster: Cluster) -> None:
 async def _write_stages(writer: Writer, kafka: KafkaSettings, stages: Embedded) -> None:
     async def post(partition: Partition, key: str, value: bytes | None) -> None:
         writer.post(partition, value, key.encode())
-        if writer.unsent_bytes > _UNSENT_BYTES:
+        if writer.is_full:
             await writer.flush()
 
     for (stage, number), shard in stages.shards.items():

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from stream_app.errors import StreamAppError
 from stream_app.runners.local import resets
-from stream_app.runners.local.clock import Clock, steady_ms
+from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.folder import DiskError, Folder
 from stream_app.runners.local.journal import Journal, Posted, Unreadable
 from stream_app.runners.local.state import State
@@ -20,7 +20,7 @@ from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.intake import Rejections
 from stream_app.stages.messages import Report
-from stream_app.times import MINUTE, SECOND, now_ms
+from stream_app.times import MINUTE, SECOND, now_ms, steady_ms
 from stream_app.web.board import Board
 from stream_app.web.service import Health
 
