@@ -35,6 +35,7 @@ def test_the_limits_are_the_products():
         limits.TEXT_BYTES_PER_POOL,
         limits.VISITORS_PER_USER,
         limits.EVENTS_PER_VISITOR,
+        limits.OUTCOME_COPIES,
         limits.WAITING_OUTCOMES_PER_SHARD,
     ]
 

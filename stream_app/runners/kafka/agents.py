@@ -34,12 +34,14 @@ _REPEATS_TOLERATED = 4 * _QUEUED_RECORDS
 _WATCH_SECONDS = 1
 
 
+class _WithoutProducer(BootStrategy):
+    enable_kafka_producer = False
+    enable_sensors = False
+
+
 class _App(faust.App):
     logger = FAUST_LOG
-
-    class BootStrategy(BootStrategy):
-        enable_kafka_producer = False
-        enable_sensors = False
+    BootStrategy = _WithoutProducer
 
     async def _on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         """The last recovery may have let records flow since the revocation, and they would be lost to the next."""
