@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest.register_assert_rewrite("tests.kafka.judge", "tests.kafka.rig")
+
 
 @pytest.fixture(scope="session")
 def broker():

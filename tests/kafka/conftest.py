@@ -4,8 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-pytest.register_assert_rewrite("tests.kafka.judge", "tests.kafka.rig")
-
 _AT_ONCE = 5
 
 
