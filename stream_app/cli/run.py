@@ -3,18 +3,14 @@
 import asyncio
 import gc
 import logging
-import signal
-import sys
 from pathlib import Path
 
 import click
 
-from stream_app.cli.loop import new_loop
 from stream_app.cli.options import config_option
-from stream_app.errors import StreamAppError
-from stream_app.logs import log_options, start_logging
-from stream_app.settings.load import Settings, load_settings
-from stream_app.tuning import tune_process
+from stream_app.cli.serving import new_loop, on_stop_signal, service_settings
+from stream_app.logs import log_options
+from stream_app.settings.load import Settings
 
 log = logging.getLogger(__name__)
 
@@ -30,26 +26,14 @@ def command(config: Path | None, accept_loss: bool, log_format: str, log_level: 
     PREFIX.snapshots. SIGTERM or Ctrl-C saves and exits 0. On a fault that it cannot wait out, it exits 1 with one
     line, so run it under something that restarts it.
     """
-    tune_process()
-    from stream_app.events.formats import require_outcomes
-
-    settings = load_settings(config)
-    settings.http.check_safe_to_listen()
-    require_outcomes([source.format for source in settings.rules.sources], settings.rules)
-    start_logging(log_format, log_level)
-    try:
+    with service_settings(config, log_format, log_level) as settings:
         # Not `asyncio.run`, which would wait for those of Faust's tasks that ignore being cancelled.
         new_loop().run_until_complete(_work(settings, accept_loss))
-    except StreamAppError as error:
-        log.error("%s", error)
-        sys.exit(1)
 
 
 async def _work(settings: Settings, accept_loss: bool) -> None:
     asked_to_stop = asyncio.Event()
-    loop = asyncio.get_running_loop()
-    for each in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(each, lambda *_: loop.call_soon_threadsafe(asked_to_stop.set))
+    on_stop_signal(asked_to_stop.set)
     from stream_app.runners.kafka.worker import Worker
     from stream_app.web.server import http_server
 

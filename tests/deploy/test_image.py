@@ -28,7 +28,11 @@ def test_the_images_steps_install_a_working_command_and_no_tool_of_the_tests(tmp
     venv, folder = tmp_path / "venv", tmp_path / "build"
     folder.mkdir()
     assert dict(final)["COPY"].split()[1:] == [variables_of(build)["VIRTUAL_ENV"]] * 2
-    variables = {**without_settings(), "VIRTUAL_ENV": str(venv)}
+    # Either of these would make uv install into the developer's own interpreter.
+    variables = {
+        name: value for name, value in without_settings().items() if name not in ("UV_PYTHON", "UV_SYSTEM_PYTHON")
+    }
+    variables["VIRTUAL_ENV"] = str(venv)
     variables["PATH"] = os.pathsep.join([str(Path(sys.executable).resolve().parent), variables["PATH"]])
     for instruction, argument in build:
         if instruction == "COPY":

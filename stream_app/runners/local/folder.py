@@ -177,7 +177,7 @@ def require_folder(path: Path) -> None:
 
 
 def connect(path: Path, create: bool = False) -> sqlite3.Connection:
-    database = sqlite3.connect(path / DATABASE, _BUSY_MS / 1_000, isolation_level=None, check_same_thread=False)
+    database = sqlite3.connect(path / DATABASE, timeout=_BUSY_MS / 1_000, isolation_level=None, check_same_thread=False)
     try:
         # Without fullfsync, macOS reports a sync while the drive still holds the data in its cache.
         database.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST")
