@@ -47,7 +47,7 @@ class Tick(msgspec.Struct, tag=True, frozen=True):
     time: int
     generation: int
     gate: int = 0
-    """On a tick sent straight to the join: the time of the last tick that was sent through identity."""
+    """On a tick sent straight to the join: a time after identity's last event. It waits for identity to pass that."""
     expiry: Literal["lazy", "exact", "final"] = "lazy"
     """Waiting outcomes are let go within minutes of their time, at once, or all of them because no event follows."""
 

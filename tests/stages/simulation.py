@@ -104,7 +104,7 @@ class Simulation:
                 self.committed[partition] = max(self.committed[partition], position)
 
     def _clock(self):
-        gate, identity_ends = 0, None
+        gate, identity_ends, sent_at = 0, None, 0
         while True:
             time, ends = self.now, [len(source) for source in self.sources]
             while any(done < end for done, end in zip(self.committed, ends, strict=True)):
@@ -112,15 +112,16 @@ class Simulation:
             if time == self.ticked:
                 yield IDLE
                 continue
-            # Its own ticks count as news, unless nothing else was written beside them.
             lengths = [len(self.logs["identity", shard]) for shard in range(self.shards)]
-            if lengths != identity_ends or self.rng.random() < 0.2:
-                stage, gate, identity_ends = "identity", time, [length + 1 for length in lengths]
-            else:
-                stage = "join"
+            is_quiet = lengths == identity_ends
+            stage = "join" if gate and is_quiet and self.rng.random() < 0.8 else "identity"
             for shard in range(self.shards):
+                lengths[shard] = len(self.logs["identity", shard])
                 self._send(Delivery(stage, shard, Envelope(Tick(time, self.generation.number, gate))))
                 yield
+            if stage == "identity":
+                gate = time if lengths == identity_ends and time > sent_at else 0
+                identity_ends, sent_at = [length + 1 for length in lengths], self.now
             self.ticked = time
 
     def _shard(self, stage, number):

@@ -37,7 +37,7 @@ class Clock:
         self._context, self._is_ours = context, is_ours
         self._identity = [Partition(log_topic(context.kafka, "identity"), at) for at in range(context.kafka.shards)]
         self._missing: list[str] = []
-        self._time = 0
+        self._time = self._noted = self._noted_by_last_tick = 0
         self._begin(context.generation, {})
 
     async def run(self) -> None:
@@ -76,7 +76,7 @@ class Clock:
 
     async def _note(self) -> _Mark:
         context, generation = self._context, self._context.generation
-        now = await context.time.ask()
+        now = self._noted = await context.time.ask()
         names = [source.topic for source in generation.rules.sources]
         topics = await context.cluster.topics(names)
         partitions = [Partition(name, at) for name, topic in topics.items() for at in topic.leaders]
@@ -114,8 +114,12 @@ class Clock:
         else:
             record = wire.encode(Envelope(Tick(now, number)))
             stored = await asyncio.gather(*(context.outbox.writer.store(at, record) for at in self._identity))
-            self._gate = now
-            self._identity_ends = {at: tick.offset + 1 for at, tick in zip(self._identity, stored, strict=True)}
+            offsets = {at: tick.offset for at, tick in zip(self._identity, stored, strict=True)}
+            # The join takes anyone's tick of this time or later for ours, so all of those must lie behind the events.
+            # They do if the events all precede our previous tick, and this time was noted after that was stored.
+            self._gate = now if offsets == self._identity_ends and now > self._noted_by_last_tick else 0
+            self._noted_by_last_tick = self._noted
+            self._identity_ends = {at: offset + 1 for at, offset in offsets.items()}
         self._time = now
 
     async def _publish(self, mark: _Mark, read: dict[Partition, int]) -> None:
