@@ -18,7 +18,7 @@ def gates(*steps):
     lengths, found = Counter(), []
 
     async def ends(partitions):
-        return {at: lengths["identity"] for at in partitions}
+        return dict.fromkeys(partitions, lengths["identity"])
 
     async def store(partition, record):
         found.append(None)
