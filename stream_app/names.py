@@ -1,6 +1,8 @@
 """What may name a pool, a line, a slot or a context value."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 
 from stream_app import limits
 
@@ -16,6 +18,10 @@ def name_fault(name: str) -> str | None:
     if len(name.encode()) > limits.NAME_BYTES:
         return f"is over {limits.NAME_BYTES} bytes"
     return None
+
+
+def repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
 def printable(text: str) -> str:

@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TextIO
 
-from stream_app.agent.variates import hint, repeated
+from stream_app.agent.variates import hint
 from stream_app.errors import InputError
+from stream_app.names import repeated
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 
 from stream_app.agent.counts import Counts, Positions, position_type
-from stream_app.agent.variates import CELL_DIGITS, Variates, repeated
+from stream_app.agent.variates import CELL_DIGITS, Variates
 from stream_app.errors import InputError
+from stream_app.names import repeated
 
 SCHEMA = 1
 # The largest integer that every JSON reader takes exactly.

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.agent.variates import Variates, hint, label, repeated
+from stream_app.agent.variates import Variates, hint, label
 from stream_app.errors import InputError, nearest
+from stream_app.names import repeated
 
 #: An iterable of {name: value}, {name: column}, a data frame, an Arrow table, or the path of a table.
 Rows = Any

@@ -2,13 +2,13 @@
 
 import math
 import numbers
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
 from stream_app.errors import InputError, nearest
+from stream_app.names import repeated
 
 Names = str | Iterable[str]
 Domains = dict[str, tuple[str, ...]]
@@ -44,10 +44,6 @@ def hint(word: str, known: Collection[str]) -> str:
 def spelled_as(word: str, known: Collection[object]) -> str:
     """Cells and events are read with their accents composed, so a word is too, unless it is known as it stands."""
     return word if word in known else normalize("NFC", word)
-
-
-def repeated(words: Iterable[str]) -> str | None:
-    return next((word for word, times in Counter(words).items() if times > 1), None)
 
 
 class Variates:

@@ -32,18 +32,21 @@ def split_body(body: bytes, name: FormatName, most: int = sys.maxsize - 1) -> li
 
 def is_broken_batch(record: bytes, name: FormatName) -> bool:
     """Whether a body that stayed one record is an array or an envelope that could not be split."""
-    key = FORMATS[name].envelope
-    is_batch = record.lstrip().startswith(b"[") or (key is not None and f'"{key}"'.encode() in record)
+    is_batch = record.lstrip().startswith(b"[") or _may_be_envelope(record, name)
     return is_batch and _split_json(record, name, 0) is None
 
 
 def unwrap(record: bytes, name: FormatName, most: int = sys.maxsize - 1) -> list[bytes]:
     """The events of a batch envelope. Any other record stands for itself."""
-    key = FORMATS[name].envelope
-    if key is None or f'"{key}"'.encode() not in record:
+    if not _may_be_envelope(record, name):
         return [record]
     records = _split_json(record, name, most)
     return [record] if records is None else records
+
+
+def _may_be_envelope(record: bytes, name: FormatName) -> bool:
+    key = FORMATS[name].envelope
+    return key is not None and f'"{key}"'.encode() in record
 
 
 def _split_json(body: bytes, name: FormatName, most: int) -> list[bytes] | None:

@@ -1,7 +1,6 @@
 """A pool's settings: `[defaults]`, overridden by `[pools.<name>]`."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Literal
@@ -11,7 +10,7 @@ from msgspec import Meta
 
 from stream_app import limits
 from stream_app.errors import nearest
-from stream_app.names import name_fault
+from stream_app.names import name_fault, repeated
 from stream_app.settings.section import Duration, Section
 from stream_app.times import DAY, HOUR, SECOND, format_duration
 
@@ -123,7 +122,7 @@ class PoolSettings(Section, frozen=True):
         for name in (*self.slot_of, *self.slots, *self.context, *values, *(self.control or ())):
             if fault := name_fault(name):
                 raise ValueError(f"the name {name[:40]!r} {fault}")
-        if line := _repeated(self.declared_lines):
+        if line := repeated(self.declared_lines):
             raise ValueError(f"`slots` list the line {line!r} twice; a line has one place")
 
     def _check_context(self) -> None:
@@ -132,7 +131,7 @@ class PoolSettings(Section, frozen=True):
                 raise ValueError(f"`context.{name}`: that name is taken; call the variate something else")
             if not values:
                 raise ValueError(f"`context.{name}` must list at least one value")
-            if value := _repeated(values):
+            if value := repeated(values):
                 raise ValueError(f"`context.{name}` lists {value!r} twice")
         if self._combinations > limits.COMBINATIONS_PER_POOL:
             raise ValueError(
@@ -186,7 +185,7 @@ class PoolSettings(Section, frozen=True):
             return
         if not 1 <= len(self.control) <= limits.LINES_PER_PAGE:
             raise ValueError(f"`control` must list 1 to {limits.LINES_PER_PAGE} lines")
-        if twice := _repeated(self.control):
+        if twice := repeated(self.control):
             raise ValueError(f"`control` lists {twice!r} twice")
         declared = self.declared_lines
         for line in self.control:
@@ -204,7 +203,3 @@ _AS_USUAL = Line()
 
 def json_bytes(value: object) -> int:
     return len(msgspec.json.encode(value))
-
-
-def _repeated(names: Iterable[str]) -> str | None:
-    return next((name for name, count in Counter(names).items() if count > 1), None)

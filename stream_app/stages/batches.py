@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app import limits
-from stream_app.stages.runs import distinct, run_starts
+from stream_app.stages.runs import distinct, run_heads
 from stream_app.stages.store import Found, Store
 from stream_app.stages.table import Column, Table
 
@@ -46,9 +46,6 @@ def surplus(rows: Table, tie_break: str, most: int) -> Column:
     if len(rows) > most:
         keys = [rows[name] for name in (tie_break, "time", "visitor")]
         order = np.lexsort(keys)
-        ordered, place = [key[order] for key in keys], np.arange(len(rows))
-        first_of_tie, first_of_visitor = (
-            np.maximum.accumulate(place * run_starts(*by)) for by in (ordered, ordered[-1:])
-        )
-        extra[order] = first_of_tie - first_of_visitor >= most
+        ordered = [key[order] for key in keys]
+        extra[order] = run_heads(*ordered) - run_heads(ordered[-1]) >= most
     return extra

@@ -50,6 +50,9 @@ class ClockedStage(Stage):
         """Nothing arrives before the clock, whatever its timestamp says."""
         return rows.having(arrival=np.maximum(rows["arrival"], self.clock))
 
+    def _waiting_alarm(self, outcomes: Table) -> Column:
+        return outcomes["arrival"] + self.rules.wait_ms
+
     def _link_alarm(self, links: Table) -> Column:
         alarms: Column = np.maximum(links["last"] + self.rules.events.link_ttl, links["arrival"]) + self.rules.wait_ms
         return alarms

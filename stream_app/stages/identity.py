@@ -12,7 +12,7 @@ from stream_app.stages.clocked import ClockedStage
 from stream_app.stages.fates import OutcomeFate, Tallying, first_fates
 from stream_app.stages.links import NOBODY, as_spans, merge_spans
 from stream_app.stages.messages import Events, Message, Output, Report, Routed, Tick, spread
-from stream_app.stages.runs import among, distinct, run_starts, slices, spans
+from stream_app.stages.runs import among, distinct, run_heads, slices, spans
 from stream_app.stages.table import Column, Table, concat
 from stream_app.times import LONGEST_DURATION
 
@@ -94,7 +94,7 @@ class Identity(ClockedStage):
 
         order = np.lexsort((links["visitor"], -links["last"], links["user"]))
         user = links["user"][order]
-        rank = np.arange(len(user)) - np.maximum.accumulate(np.arange(len(user)) * run_starts(user))
+        rank = np.arange(len(user)) - run_heads(user)
         shared = user[rank == limits.VISITORS_PER_USER]
         # One link past the limit is enough to remember that an account is shared.
         surplus = np.zeros(len(links), bool)
@@ -105,9 +105,6 @@ class Identity(ClockedStage):
         self._links.add(links.take(changed & ~surplus))
         routable = order[~among(user, shared)]
         return links.take(routable), is_new[routable], shared
-
-    def _waiting_alarm(self, outcomes: Table) -> Column:
-        return outcomes["arrival"] + self.rules.wait_ms
 
     def _expire(self, horizon: int, tallying: Tallying) -> None:
         for users in slices(self._waiting.keys_due(self._waiting_alarm, horizon)):

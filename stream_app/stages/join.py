@@ -60,11 +60,8 @@ class Join(ClockedStage):
         """The open windows, as if they closed now. It changes nothing."""
         survey = Survey(self.clock, len(self._impressions), len(self._outcomes), len(self._links))
         for visitors, impressions, outcomes, most in self._batches(self._impressions.keys()):
-            kept = (
-                outcomes.rows.take(~surplus(outcomes.rows, "origin", most))
-                if len(outcomes.rows) > most
-                else outcomes.rows
-            )
+            extra = surplus(outcomes.rows, "origin", most)
+            kept = outcomes.rows.take(~extra) if extra.any() else outcomes.rows
             windows, pairs = self._match(visitors, impressions.rows, kept)
             survey.add(windows.rows, kept, pairs)
         return survey
@@ -113,7 +110,7 @@ class Join(ClockedStage):
         return due_times(impressions, self.rules)
 
     def _outcome_alarm(self, outcomes: Table) -> Column:
-        return np.where(outcomes["held"], NEVER, outcomes["arrival"] + self.rules.wait_ms)
+        return np.where(outcomes["held"], NEVER, self._waiting_alarm(outcomes))
 
     def _merge_links(self) -> None:
         for visitors in slices(self._new_links.keys()):

@@ -27,6 +27,11 @@ def run_starts(*columns: Column) -> Column:
     return starts
 
 
+def run_heads(*columns: Column) -> Column:
+    """For each row, the index of the first row of its run."""
+    return np.maximum.accumulate(np.arange(len(columns[0])) * run_starts(*columns))
+
+
 def distinct(keys: Column) -> Column:
     ordered = np.sort(keys)
     once: Column = ordered[run_starts(ordered)]
