@@ -37,6 +37,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     user_agent: str | None = None
     links: bool = msgspec.field(default=True, name="$links")
     """False where the two ids are guesses at who this is: an outcome counts for both, but does not link them."""
+    account: Id | None = None
+    eligible: Sequence[Id] | None = None
 
 
 class Verdict(NamedTuple):

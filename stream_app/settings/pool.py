@@ -38,16 +38,31 @@ class Line(Section, frozen=True):
     """Lets `text` change although the line has been shown."""
 
 
+class Watch(Section, frozen=True):
+    """A metric that is measured beside the goal, from the same windows."""
+
+    outcomes: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    reward: Reward = "sum"
+    after: Duration = Duration(0)
+    cap: float | None = None
+    better: Literal["higher", "lower"] | None = None
+    """Makes it a guardrail."""
+
+
 class PoolSettings(Section, frozen=True):
     window: Duration = Duration(14 * DAY)
     grace: Duration = Duration(HOUR)
+    revisit: Duration = Duration(180 * DAY)
     after: Duration = Duration(0)
     publish_every: Duration = Duration(10 * SECOND)
     reward: Reward = "sum"
     cap: float | None = None
     outcomes: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     audience: Literal["all", "new"] = "all"
+    unit: Literal["person", "account"] = "person"
+    watch: dict[str, Watch] = {}
     model: Literal["adaptive", "plain"] = "adaptive"
+    learn_early: bool = True
     bleed: float = 0.998
     half_life: Duration = Duration(365 * DAY)
     exclude: tuple[date, ...] = ()
@@ -58,6 +73,7 @@ class PoolSettings(Section, frozen=True):
     pick: Annotated[int, Meta(ge=1, le=limits.LINES_PER_PAGE)] | None = None
     """The lines on a page, where there are no slots. By default, as many as recent pages had."""
     control: tuple[str, ...] | None = None
+    ship: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.window <= 0 or self.publish_every <= 0:
