@@ -1,8 +1,7 @@
 """The whole job inside your own program, on a clock that you move."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -54,8 +53,10 @@ class Pipeline:
     ) -> None:
         """`config` is a mapping shaped like the settings file, or that file's path. No result depends on `shards`."""
 
+        self._on_observation = on_observation
+        self._unreported: deque[Iterator[dict[str, Any]]] = deque()
         self._generation = first_generation(load_settings(config).rules, 0)
-        self.stages = Embedded(shards, on_observation and partial(_hand_over, on_observation))
+        self.stages = Embedded(shards, on_observation and self._keep)
         self.stages.configure(self._generation)
         self._intake = Intake(self._generation, shards)
         self._clock: int | None = None
@@ -67,10 +68,14 @@ class Pipeline:
         """Before the first `advance` they are history, and arrive at their own time. Later ones arrive at the clock.
 
         An event that cannot be used does not raise: it is counted in `account`, and listed in `rejections`.
+        If `events` itself raises, so does this, and the events before the error have been fed.
         """
-        remaining = iter([events] if isinstance(events, Mapping) else events)
+        errors: list[BaseException] = []
+        remaining = _until_error([events] if isinstance(events, Mapping) else events, errors)
         while True:
             self._unchecked += each_event(_to_event, islice(remaining, SLICE_EVENTS - len(self._unchecked)))
+            if errors:
+                raise errors[0]
             if len(self._unchecked) < SLICE_EVENTS:
                 return
             self._check()
@@ -78,11 +83,20 @@ class Pipeline:
                 self._flush()
 
     def advance(self, time: Moment) -> None:
-        """Closes every window that is due by then. The clock never goes back."""
+        """Closes every window that is due by then. The clock never goes back.
+
+        If `on_observation` raises, so does this. The observations that it has not yet had come at the next call.
+        """
         clock = max(parse_time(time), self._clock or 0)
         self._flush()
         self._clock = clock
         self.stages.tick(Tick(clock, self._generation.number, expiry="exact"))
+        # Only now, so that the caller's code never runs with a stage half way through a record.
+        while self._on_observation and self._unreported:
+            if row := next(self._unreported[0], None):
+                self._on_observation(row)
+            else:
+                self._unreported.popleft()
 
     def pools(self) -> list[str]:
         """Those that are declared, or have an observation."""
@@ -105,6 +119,9 @@ class Pipeline:
         self._check()
         return list(self._rejections)
 
+    def _keep(self, observations: Table) -> None:
+        self._unreported.append(observation_rows(observations))
+
     def _check(self) -> None:
         events, self._unchecked = self._unchecked, []
         batch = Batch("fed", np.arange(self._checked, self._checked + len(events)), self._clock)
@@ -117,9 +134,14 @@ class Pipeline:
         self.stages.deliver(self._intake.flush())
 
 
-def _hand_over(on_observation: Callable[[dict[str, Any]], object], observations: Table) -> None:
-    for row in observation_rows(observations):
-        on_observation(row)
+def _until_error(events: Iterable[object], errors: list[BaseException]) -> Iterator[object]:
+    """Keeps an error of the caller's apart from those that mark one event as unusable."""
+    try:
+        # Not `yield from`, which would close the caller's file or generator along with this one.
+        for event in events:  # noqa: UP028
+            yield event
+    except (Exception, KeyboardInterrupt) as error:
+        errors.append(error)
 
 
 def _to_event(event: object) -> Event:

@@ -50,6 +50,35 @@ def test_bad_events_are_listed_and_the_rest_are_used():
     assert (pipeline.snapshot("landing")["observations"], pipeline.snapshot("landing")["mean_reward"]) == (1, 0)
 
 
+@pytest.mark.parametrize("error", [UnicodeDecodeError("utf-8", b"", 0, 1, "bad"), RecursionError(), OSError()])
+def test_an_error_of_the_callers_iterator_is_raised_and_earlier_events_are_kept(error):
+    def events():
+        yield from ({**IMPRESSION, "visitor": n} for n in range(5000))
+        raise error
+
+    pipeline = Pipeline()
+    with pytest.raises(type(error)):
+        pipeline.feed(events())
+    assert (pipeline.account()["read"], pipeline.rejections()) == (5000, [])
+
+
+def test_a_callback_that_raises_loses_nothing_and_is_given_the_rest_later():
+    observed = []
+
+    def observe(row):
+        observed.append(row["lines"])
+        if len(observed) == 2:
+            raise KeyError("the caller's own")
+
+    pipeline = Pipeline(on_observation=observe, shards=2)
+    pipeline.feed({**IMPRESSION, "visitor": n, "lines": [n]} for n in range(9))
+    with pytest.raises(KeyError):
+        pipeline.advance("2026-04-01")
+    assert pipeline.snapshot("landing")["observations"] == 9
+    pipeline.advance("2026-04-01")
+    assert sorted(observed) == [[str(n)] for n in range(9)]
+
+
 def test_an_event_may_be_reused_once_fed():
     observed, event = [], {**IMPRESSION, "lines": ["a"], "context": {"device": "a"}}
     pipeline = Pipeline({"defaults": {"context": {"device": ["a", "b"]}}}, on_observation=observed.append)
