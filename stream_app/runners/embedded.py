@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import msgspec
+
 from stream_app.stages.account import Account
 from stream_app.stages.generations import announcements
 from stream_app.stages.join import Join
@@ -50,7 +52,8 @@ class Embedded:
         return filter(None, (self.snapshot(pool, kind) for pool in self.pools() for kind in KINDS))
 
     def account(self) -> dict[str, Any]:
-        return self._stages(Account)[0].record()
+        record: dict[str, Any] = msgspec.to_builtins(self._stages(Account)[0].record())
+        return record
 
     def surveys(self) -> list[dict[str, Any]]:
         return [join.survey().record() for join in self._stages(Join)]

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 
-from stream_app.stages.fates import DELAY_BUCKETS_MS, FATES, count_outcomes
+from stream_app.stages.fates import FATES, count_outcomes
 from stream_app.stages.messages import Events, Message, Output, Report, Tally, next_offsets
 from stream_app.stages.runs import distinct, run_starts
 from stream_app.stages.stage import Parts, Stage
+from stream_app.stages.status import DELAY_BUCKETS_MS, AccountRecord, Day, Delays, Entry
 from stream_app.stages.store import Store
 from stream_app.stages.table import Table, concat
 from stream_app.times import DAY, SECOND
 
-SCHEMA = 1
 _DAYS_KEPT = 15
 _PUBLISH_EVERY = SECOND
 
@@ -45,32 +45,29 @@ class Account(Stage):
         self._version += 1
         return iter(())
 
-    def record(self) -> dict[str, Any]:
-        """`read` is the sum of the fates and `pending`. Times are epoch milliseconds."""
+    def record(self) -> AccountRecord:
         entries = _entries(self._counts)
-        totals = {fate: sum(each["count"] for each in entries if each["fate"] == fate) for fate in FATES}
+        totals = {fate: sum(each.count for each in entries if each.fate == fate) for fate in FATES}
         # The join counted these as used before learn refused them.
-        totals["used"] -= sum(each["count"] for each in entries if each["kind"] == "observation")
-        return {
-            "kind": "account",
-            "schema": SCHEMA,
-            "version": self._version,
-            "read": self._read,
+        totals["used"] -= sum(each.count for each in entries if each.kind == "observation")
+        return AccountRecord(
+            version=self._version,
+            read=self._read,
             **totals,
-            "late": sum(each["count"] for each in entries if each["reason"] == "late"),
-            "pending": self._read - sum(totals.values()),
-            "entries": entries,
-            "days": [{"start": day * DAY, "entries": _entries(counts)} for day, counts in sorted(self._days.items())],
-            "last_read": dict(self._last_read),
-            "delays": {"bounds_ms": list(DELAY_BUCKETS_MS), "counts": self._delays[:-1], "sum_ms": self._delays[-1]},
-            "next_offsets": dict(self._next_offsets),
-        }
+            late=sum(each.count for each in entries if each.reason == "late"),
+            pending=self._read - sum(totals.values()),
+            entries=entries,
+            days=[Day(day * DAY, _entries(counts)) for day, counts in sorted(self._days.items())],
+            last_read=dict(self._last_read),
+            delays=Delays(list(DELAY_BUCKETS_MS), self._delays[:-1], self._delays[-1]),
+            next_offsets=dict(self._next_offsets),
+        )
 
     def reports(self, now_ms: int, everything: bool) -> Iterator[Report]:
         version, published_ms = self._published
         if everything or (version != self._version and now_ms >= published_ms + _PUBLISH_EVERY):
             self._published = (self._version, now_ms)
-            yield Report("status", "account", orjson.dumps(self.record()))
+            yield Report("status", AccountRecord.KEY, msgspec.json.encode(self.record()))
 
     def save(self, parts: Parts) -> dict[str, Any]:
         return {
@@ -122,8 +119,6 @@ class Account(Stage):
         return counts
 
 
-def _entries(counts: Counter[str]) -> list[dict[str, Any]]:
-    return [
-        {**dict(zip(("kind", "fate", "reason"), name.split("|", 2), strict=True)), "count": count}
-        for name, count in sorted(counts.items())
-    ]
+def _entries(counts: Counter[str]) -> list[Entry]:
+    named = ((name.split("|", 2), count) for name, count in sorted(counts.items()))
+    return [Entry(kind, fate, reason, count) for (kind, fate, reason), count in named]

@@ -9,12 +9,11 @@ import numpy as np
 from stream_app import limits
 from stream_app.settings.rules import Rules
 from stream_app.stages.messages import Output, Tally
+from stream_app.stages.status import DELAY_BUCKETS_MS
 from stream_app.stages.table import Column, Table, concat
-from stream_app.times import DAY, HOUR, MINUTE
 
 FATES = ("used", "repeat", "duplicate", "unmatched", "excluded", "ignored", "rejected")
 CROWDED = "a visitor with too many pending events"
-DELAY_BUCKETS_MS = (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY, 14 * DAY, 30 * DAY)
 
 
 def entry(kind: str, fate: str, reason: str = "") -> str:

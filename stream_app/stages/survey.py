@@ -8,14 +8,13 @@ import numpy as np
 import orjson
 
 from stream_app import limits
-from stream_app.stages.fates import DELAY_BUCKETS_MS
 from stream_app.stages.messages import Report
 from stream_app.stages.rewards import Pairs
 from stream_app.stages.runs import run_starts
+from stream_app.stages.status import DELAY_BUCKETS_MS, SCHEMA
 from stream_app.stages.table import ABSENT, Column, Table, concat
 from stream_app.times import SECOND
 
-SCHEMA = 1
 # A survey costs under a microsecond a row, so at this pace it takes under 1% of a core however many shards share it.
 _PAUSE_MS, _PAUSE_MS_PER_ROW = 5 * SECOND, 0.5
 

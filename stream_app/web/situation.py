@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from stream_app.settings.rules import Rules
-from stream_app.stages import account, survey
-from stream_app.stages.fates import DELAY_BUCKETS_MS
+from stream_app.stages import account, status
+from stream_app.stages.status import DELAY_BUCKETS_MS
 from stream_app.times import DAY, END_OF_TIME
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal
@@ -66,10 +66,10 @@ class _SurveyPage(msgspec.Struct):
     pages: int
     first_outcome_delays: list[int]
     pools: dict[str, OpenWindows]
-    schema: int = survey.SCHEMA
+    schema: int = status.SCHEMA
 
     def __post_init__(self) -> None:
-        require_schema("survey", self.schema, survey.SCHEMA)
+        require_schema("survey", self.schema, status.SCHEMA)
 
 
 _read_page = msgspec.json.Decoder(_SurveyPage).decode
@@ -120,8 +120,8 @@ class Situation:
 
     @classmethod
     def of(cls, rules: Rules, health: Health, board: Board) -> "Situation":
-        record = board.account() or account.Account(0, 1).record()
-        require_schema("account", record["schema"], account.SCHEMA)
+        record = board.account() or msgspec.to_builtins(account.Account(0, 1).record())
+        require_schema("account", record["schema"], status.SCHEMA)
         return cls(rules, health, board, record, Surveyed(board.survey_pages()))
 
     @property

@@ -48,8 +48,8 @@ def simulate(seed, monkeypatch):
         if mine and config["defaults"]["model"] == "plain":
             assert weights["mean_reward"] == pytest.approx(sum(each[3] for each in mine) / len(mine), abs=1e-9)
     account = cluster.stages("account")[0].record()
-    assert {fate: account[fate] for fate in oracle.account} == oracle.account, f"seed {seed}"
-    assert account["pending"] == 0, f"seed {seed}"
+    assert {fate: getattr(account, fate) for fate in oracle.account} == oracle.account, f"seed {seed}"
+    assert account.pending == 0, f"seed {seed}"
     return cluster.faults
 
 

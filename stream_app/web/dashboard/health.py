@@ -4,7 +4,8 @@ from collections import Counter
 from itertools import accumulate
 from typing import NamedTuple
 
-from stream_app.stages.fates import DELAY_BUCKETS_MS, FATES
+from stream_app.stages.fates import FATES
+from stream_app.stages.status import DELAY_BUCKETS_MS
 from stream_app.times import format_duration
 from stream_app.web.service import Health
 from stream_app.web.situation import OpenWindows, Situation

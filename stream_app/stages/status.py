@@ -1,0 +1,89 @@
+"""The records that the stages publish on `status`, for the dashboard and the metrics. Times are epoch milliseconds."""
+
+from typing import ClassVar
+
+import msgspec
+
+from stream_app.times import DAY, END_OF_TIME, HOUR, MINUTE
+
+SCHEMA = 1
+DELAY_BUCKETS_MS = (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY, 14 * DAY, 30 * DAY)
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """How many records of one kind met one fate for one reason."""
+
+    kind: str
+    fate: str
+    reason: str
+    count: int
+
+
+class Day(msgspec.Struct, frozen=True):
+    start: int
+    entries: list[Entry]
+
+
+class Delays(msgspec.Struct, frozen=True):
+    """From an impression to each outcome that counted for it. There is one more count than bounds."""
+
+    bounds_ms: list[int]
+    counts: list[int]
+    sum_ms: int
+
+
+class AccountRecord(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="account"):
+    """What became of every record. `read` is the sum of the fates and `pending`."""
+
+    KEY: ClassVar[str] = "account"
+
+    schema: int = SCHEMA
+    version: int
+    read: int
+    used: int
+    repeat: int
+    duplicate: int
+    unmatched: int
+    excluded: int
+    ignored: int
+    rejected: int
+    late: int
+    pending: int
+    entries: list[Entry]
+    days: list[Day]
+    last_read: dict[str, int]
+    """By kind of record."""
+    delays: Delays
+    next_offsets: dict[str, int]
+    """By source."""
+
+
+class Pending(msgspec.Struct, frozen=True):
+    impressions: int = 0
+    outcomes: int = 0
+    links: int = 0
+
+
+class PoolSurvey(msgspec.Struct, gc=False):
+    open: int = 0
+    with_outcome: int = 0
+    holdout: int = 0
+    first_due: int = END_OF_TIME
+    last_due: int = 0
+    lines: msgspec.Raw = msgspec.Raw(b"{}")
+    """JSON of `open` and `with_outcome` by line. It is most of a survey, so it is parsed only for those who look."""
+
+
+class SurveyPage(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="survey"):
+    """One shard's open windows, or a part of them. A reader takes as many pages as the first one counts."""
+
+    schema: int = SCHEMA
+    version: int
+    shard: int
+    page: int
+    pages: int
+    clock: int
+    pending: Pending
+    first_outcome_delays: list[int]
+    """Windows by the bucket of `DELAY_BUCKETS_MS` that their first outcome fell in."""
+    pools: dict[str, PoolSurvey]
