@@ -192,6 +192,9 @@ def test_nothing_spills_off_a_small_screen(browser, awkward, width):
     with dashboard(browser, awkward, viewport={"width": width, "height": 700}) as page:
         assert page.evaluate("document.documentElement.scrollWidth") == width
         assert page.locator(".interval").first.bounding_box()["width"] > 60
+        # As with a font far wider than this machine's.
+        page.evaluate("document.body.style.letterSpacing = '0.15em'")
+        assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
 _CONTRASTS = """() => {
