@@ -25,7 +25,7 @@ from stream_app.cli.agent_source import FILE, Source, guess_from_tables, source_
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
 from stream_app.files.outputs import refuse_overwriting
-from stream_app.web.words import counted
+from stream_app.web.formatting import counted
 
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 draws_option = click.option("--draws", type=click.IntRange(min=1), default=100, show_default=True, help="How many.")

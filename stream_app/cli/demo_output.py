@@ -6,7 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from stream_app.cli.tables import print_pool
+from stream_app.cli.terminal_report import print_pool
 from stream_app.simulation.loop import Round
 from stream_app.simulation.visitors import CONTROL, WINDOW_DAYS, best_page, chance_of_use, true_weights
 

@@ -13,7 +13,7 @@ from stream_app.checking.unanswered import Unanswered
 from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, json_option
 from stream_app.cli.reading import BadRecords, file_options, progress, say_skipped
-from stream_app.cli.tables import print_account, print_pool
+from stream_app.cli.terminal_report import print_account, print_pool
 from stream_app.errors import InputError
 from stream_app.events.formats import require_outcomes
 from stream_app.exports.files import EventFiles, FileOptions, Slice
@@ -27,7 +27,7 @@ from stream_app.stages.observations import observation_rows
 from stream_app.stages.table import Table
 from stream_app.times import format_time, parse_time
 from stream_app.tuning import tune_process
-from stream_app.web.words import counted
+from stream_app.web.formatting import counted
 
 _SLICES_KEPT = 3
 _POOLS_LISTED = 10

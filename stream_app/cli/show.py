@@ -24,7 +24,7 @@ def command(pool: str | None, config: Path | None, url: str | None, as_json: boo
         for record in records:
             click.echo(orjson.dumps(record))
         return
-    from stream_app.cli.tables import print_pool
+    from stream_app.cli.terminal_report import print_pool
     from stream_app.stages.learn import SCHEMA
 
     for record in records:

@@ -9,10 +9,10 @@ from aiohttp import web
 
 from stream_app.stages.fates import FATES
 from stream_app.times import SECOND
+from stream_app.web.overview import Overview
+from stream_app.web.overview_cache import OverviewCache
 from stream_app.web.service import Service
-from stream_app.web.situation import Situation
 from stream_app.web.warnings import CHECKS, warnings_of
-from stream_app.web.watching import Watcher
 
 # Anyone who can send an impression can make up a pool, so only the first of those declared become labels.
 LABELLED_POOLS = 50
@@ -27,31 +27,31 @@ class Metric(NamedTuple):
     """Every worker reports the same `service` figures, so take their `max`. Only `process` figures add up."""
     labels: tuple[str, ...]
     help: str
-    samples: Callable[[Situation], Iterable[tuple[Any, ...]]]
+    samples: Callable[[Overview], Iterable[tuple[Any, ...]]]
     """Each is the labels' values, then the figure. A histogram's figure is its buckets, then its sum."""
 
 
-def _version(_: Situation) -> Iterator[tuple[str, int]]:
+def _version(_: Overview) -> Iterator[tuple[str, int]]:
     from importlib.metadata import version
 
     yield version("stream-app"), 1
 
 
-def _delays(situation: Situation) -> Iterator[tuple[list[tuple[str, int]], float]]:
-    delays = situation.account["delays"]
+def _delays(overview: Overview) -> Iterator[tuple[list[tuple[str, int]], float]]:
+    delays = overview.account["delays"]
     bounds = [*(str(bound / SECOND) for bound in delays["bounds_ms"]), "+Inf"]
     yield list(zip(bounds, accumulate(delays["counts"]), strict=True)), delays["sum_ms"] / SECOND
 
 
-def _warnings(situation: Situation) -> Iterator[tuple[str, bool]]:
-    found = {warning.name for warning in warnings_of(situation)}
+def _warnings(overview: Overview) -> Iterator[tuple[str, bool]]:
+    found = {warning.name for warning in warnings_of(overview)}
     return ((name, name in found) for name in CHECKS)
 
 
-def _by_pool(figure: Callable[[dict[str, Any]], float | None]) -> Callable[[Situation], Iterator[tuple[str, float]]]:
-    def samples(situation: Situation) -> Iterator[tuple[str, float]]:
-        for pool in islice(situation.rules.pools, LABELLED_POOLS):
-            if (found := situation.board.snapshot(pool)) and (value := figure(orjson.loads(found))) is not None:
+def _by_pool(figure: Callable[[dict[str, Any]], float | None]) -> Callable[[Overview], Iterator[tuple[str, float]]]:
+    def samples(overview: Overview) -> Iterator[tuple[str, float]]:
+        for pool in islice(overview.rules.pools, LABELLED_POOLS):
+            if (found := overview.board.snapshot(pool)) and (value := figure(orjson.loads(found))) is not None:
                 yield pool, value
 
     return samples
@@ -121,32 +121,32 @@ CATALOGUE = (
 
 
 def routes(service: Service) -> list[web.RouteDef]:
-    watcher = Watcher[bytes](service)
+    cache = OverviewCache[bytes](service)
 
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=await watcher.answer(None, exposition), headers={"Content-Type": _CONTENT_TYPE})
+        return web.Response(body=await cache.answer(None, exposition), headers={"Content-Type": _CONTENT_TYPE})
 
     return [web.get("/metrics", metrics)]
 
 
-def exposition(situation: Situation) -> bytes:
+def exposition(overview: Overview) -> bytes:
     from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
-    return generate_latest(_Catalogued(situation)) + generate_latest(PROCESS_COLLECTOR)
+    return generate_latest(_Catalogued(overview)) + generate_latest(PROCESS_COLLECTOR)
 
 
 class _Catalogued(NamedTuple):
-    situation: Situation
+    overview: Overview
 
     def collect(self) -> Iterator[Any]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
         families = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily, "histogram": HistogramMetricFamily}
         # A worker that has just started has not read the account yet, and its zeros would pass for a reset.
-        has_account = self.situation.board.account() is not None
+        has_account = self.overview.board.account() is not None
         for metric in CATALOGUE:
             if has_account or metric.type == "gauge":
                 family = families[metric.type](metric.name, metric.help, labels=metric.labels)
-                for sample in metric.samples(self.situation):
+                for sample in metric.samples(self.overview):
                     family.add_metric(list(map(str, sample[: len(metric.labels)])), *sample[len(metric.labels) :])
                 yield family

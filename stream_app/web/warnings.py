@@ -6,8 +6,8 @@ from statistics import median_low
 from typing import NamedTuple
 
 from stream_app.times import DAY, MINUTE
-from stream_app.web.situation import Entries, Situation
-from stream_app.web.words import counted, percent, span
+from stream_app.web.formatting import counted, percent, span
+from stream_app.web.overview import Entries, Overview
 
 CLOCK_LAG = 2 * MINUTE
 RECENT_DAYS = 2
@@ -28,14 +28,14 @@ class Finding(NamedTuple):
 
 class Check(NamedTuple):
     title: str
-    find: Callable[[Situation], str | None]
+    find: Callable[[Overview], str | None]
     """What is wrong, as a sentence, or None."""
     advice: str
 
 
-def warnings_of(situation: Situation) -> list[Finding]:
+def warnings_of(overview: Overview) -> list[Finding]:
     """Causes come before what they may cause."""
-    found = ((name, check, check.find(situation)) for name, check in CHECKS.items())
+    found = ((name, check, check.find(overview)) for name, check in CHECKS.items())
     return [Finding(name, check.title, detail, check.advice) for name, check, detail in found if detail]
 
 
@@ -48,21 +48,21 @@ def is_share_off(held_out: int, windows: int, expected: float) -> bool:
     return sum(count * math.log(count / windows / share) for count, share in sides if count) > _SURPRISE
 
 
-def _not_ready(situation: Situation) -> str | None:
-    health = situation.health
+def _not_ready(overview: Overview) -> str | None:
+    health = overview.health
     return None if health.live and health.ready else _sentence(health.reason or "it gives no reason")
 
 
-def _clock_behind(situation: Situation) -> str | None:
-    lag, holding = situation.clock_lag, situation.health.holding
+def _clock_behind(overview: Overview) -> str | None:
+    lag, holding = overview.clock_lag, overview.health.holding
     cause = f" It is held back by {holding.rstrip('.')}." if holding else ""
     if lag is None:
         return f"The clock has not started.{cause}" if holding else None
     return f"The sources have been read only up to {span(lag)} ago.{cause}" if lag > CLOCK_LAG else None
 
 
-def _rejections(situation: Situation) -> str | None:
-    recent = situation.lately(RECENT_DAYS)
+def _rejections(overview: Overview) -> str | None:
+    recent = overview.lately(RECENT_DAYS)
     reasons = recent.reasons(fate="rejected")
     rejected = reasons.total()
     others = recent.count(fate="read") + recent.count(kind="link", fate="used")
@@ -72,33 +72,33 @@ def _rejections(situation: Situation) -> str | None:
     return f"{counted(rejected, 'record')} rejected lately. The commonest reason: {reasons.most_common()[0][0]}."
 
 
-def _impressions_stopped(situation: Situation) -> str | None:
-    return _silence(situation, "impression", situation.health.clock)
+def _impressions_stopped(overview: Overview) -> str | None:
+    return _silence(overview, "impression", overview.health.clock)
 
 
-def _outcomes_stopped(situation: Situation) -> str | None:
-    ever = situation.ever
+def _outcomes_stopped(overview: Overview) -> str | None:
+    ever = overview.ever
     if ever.count(kind="outcome", fate="read"):
         # Up to the last impression only: when both stop, the cause is not with the outcomes.
-        until = min(situation.health.clock, situation.account["last_read"].get("impression", 0))
-        return _silence(situation, "outcome", until)
-    if _ripe_windows(situation) < _ENOUGH_WINDOWS:
+        until = min(overview.health.clock, overview.account["last_read"].get("impression", 0))
+        return _silence(overview, "outcome", until)
+    if _ripe_windows(overview) < _ENOUGH_WINDOWS:
         return None
     return f"{counted(ever.count(kind='impression', fate='read'), 'impression')} have come, and not one outcome."
 
 
-def _outcomes_unmatched(situation: Situation) -> str | None:
-    recent = situation.lately(RECENT_DAYS)
+def _outcomes_unmatched(overview: Overview) -> str | None:
+    recent = overview.lately(RECENT_DAYS)
     outcomes = recent.count(kind="outcome", fate="read")
-    if outcomes < _ENOUGH_OUTCOMES or _ripe_windows(situation) < _ENOUGH_WINDOWS:
+    if outcomes < _ENOUGH_OUTCOMES or _ripe_windows(overview) < _ENOUGH_WINDOWS:
         return None
-    if situation.surveyed.total.with_outcome or recent.count(kind="outcome", fate="used"):
+    if overview.surveyed.total.with_outcome or recent.count(kind="outcome", fate="used"):
         return None
     return f"{outcomes:,} outcomes have come lately, and none falls in a window."
 
 
-def _outcomes_late(situation: Situation) -> str | None:
-    recent = situation.lately(RECENT_DAYS)
+def _outcomes_late(overview: Overview) -> str | None:
+    recent = overview.lately(RECENT_DAYS)
     late = recent.count(kind="outcome", reason="late")
     settled = recent.count(kind="outcome") - recent.count(kind="outcome", fate="read")
     if late < _ENOUGH_FAULTS or late < _LATE_SHARE * settled:
@@ -106,8 +106,8 @@ def _outcomes_late(situation: Situation) -> str | None:
     return f"{late:,} outcomes ({percent(late / settled)} lately) came later than the grace allows, and met no window."
 
 
-def _holdout_share(situation: Situation) -> str | None:
-    pools, settings = situation.surveyed.pools, situation.rules.pool
+def _holdout_share(overview: Overview) -> str | None:
+    pools, settings = overview.surveyed.pools, overview.rules.pool
     off = [name for name, each in pools.items() if is_share_off(each.holdout, each.open, settings(name).holdout)]
     if not off:
         return None
@@ -119,28 +119,28 @@ def _holdout_share(situation: Situation) -> str | None:
     )
 
 
-def _silence(situation: Situation, kind: str, until: int) -> str | None:
+def _silence(overview: Overview, kind: str, until: int) -> str | None:
     """Traffic swings by the hour, so a silence counts only when a usual day would have filled it many times over."""
-    last = situation.account["last_read"].get(kind)
+    last = overview.account["last_read"].get(kind)
     if not last:
         return None
-    days = (day for day in situation.account["days"] if day["start"] <= last)
+    days = (day for day in overview.account["days"] if day["start"] <= last)
     usual = median_low([Entries(day["entries"]).count(kind=kind, fate="read") for day in days] or [0])
     silence = until - last
-    patience = max(CLOCK_LAG, min(pool.grace for pool in situation.rules.every_pool))
+    patience = max(CLOCK_LAG, min(pool.grace for pool in overview.rules.every_pool))
     # The days kept may all lie within the silence.
     if silence > patience and (usual * silence / DAY >= (30 if silence > DAY else 300) or silence > 7 * DAY):
         return f"None has come for {span(silence)}." + (f" A usual day had {usual:,}." if usual else "")
     return None
 
 
-def _ripe_windows(situation: Situation) -> int:
+def _ripe_windows(overview: Overview) -> int:
     """Those lately closed, and those of each pool that has had one open long enough for an outcome to count."""
-    ripe = situation.lately(RECENT_DAYS).count(kind="impression", fate="used")
-    for name, windows in situation.surveyed.pools.items():
-        pool = situation.rules.pool(name)
+    ripe = overview.lately(RECENT_DAYS).count(kind="impression", fate="used")
+    for name, windows in overview.surveyed.pools.items():
+        pool = overview.rules.pool(name)
         counting_since = windows.first_due - pool.grace - pool.window + pool.after
-        if situation.health.clock >= counting_since + min(DAY, (pool.window - pool.after) // 2):
+        if overview.health.clock >= counting_since + min(DAY, (pool.window - pool.after) // 2):
             ripe += windows.open
     return ripe
 

@@ -13,7 +13,7 @@ from stream_app.times import DAY
 from stream_app.web.dashboard import Query
 from stream_app.web.dashboard.page import live_page
 from stream_app.web.metrics import exposition
-from stream_app.web.watching import Watcher
+from stream_app.web.overview_cache import OverviewCache
 from tests.web.scenes import Scene
 
 WATCHED_SECONDS = 10
@@ -42,13 +42,13 @@ def cpu_ms(work):
 
 
 async def watched(scene):
-    async def ask(watcher, work):
+    async def ask(cache, work):
         while True:
-            await watcher.answer(None, work)
+            await cache.answer(None, work)
             await asyncio.sleep(0.25)
 
-    works = (exposition, lambda situation: live_page(situation, Query()))
-    tasks = [asyncio.create_task(ask(Watcher(scene), work)) for work in works]
+    works = (exposition, lambda overview: live_page(overview, Query()))
+    tasks = [asyncio.create_task(ask(OverviewCache(scene), work)) for work in works]
     start, stall = time.process_time() - time.thread_time(), 0.0
     end = time.monotonic() + WATCHED_SECONDS
     while (before := time.monotonic()) < end:
@@ -61,10 +61,10 @@ async def watched(scene):
 
 def measure(name, scene):
     gc.freeze()
-    situation, reading = cpu_ms(lambda: scene.situation)
-    (_, page), rendering = cpu_ms(lambda: live_page(situation, Query()))
-    _, everything = cpu_ms(lambda: live_page(situation, Query(every_line=True)))
-    _, metrics = cpu_ms(lambda: exposition(situation))
+    overview, reading = cpu_ms(lambda: scene.overview)
+    (_, page), rendering = cpu_ms(lambda: live_page(overview, Query()))
+    _, everything = cpu_ms(lambda: live_page(overview, Query(every_line=True)))
+    _, metrics = cpu_ms(lambda: exposition(overview))
     stall, load = asyncio.run(watched(scene))
     print(
         f"{name:12} page {reading + rendering:4.0f} ms ({len(page) // 1_000} kB), with every line "

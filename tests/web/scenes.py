@@ -7,8 +7,8 @@ from stream_app import Pipeline
 from stream_app.settings.load import load_settings
 from stream_app.times import DAY, MINUTE, parse_time
 from stream_app.web.board import Board
+from stream_app.web.overview import Overview
 from stream_app.web.service import Health
-from stream_app.web.situation import Situation
 
 START = parse_time("2026-03-01")
 LANDING = {
@@ -35,8 +35,8 @@ class Scene:
         return replace(Health(now=self.now, clock=self.now), **self.trouble)
 
     @property
-    def situation(self):
-        return Situation.of(self.rules, self.health(), self.board)
+    def overview(self):
+        return Overview.of(self.rules, self.health(), self.board)
 
     def feed(self, events, then_wait=0):
         self._pipeline.feed({"time": self.now, **event} for event in events)

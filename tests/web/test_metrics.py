@@ -15,7 +15,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "operating.md"
 
 
 def samples_of(scene):
-    families = text_string_to_metric_families(exposition(scene.situation).decode())
+    families = text_string_to_metric_families(exposition(scene.overview).decode())
     return {
         (sample.name.removeprefix("stream_app_"), *sample.labels.values()): sample.value
         for family in families

@@ -12,7 +12,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "operating.md"
 
 
 def found(scene):
-    return {warning.name: warning.detail for warning in warnings_of(scene.situation)}
+    return {warning.name: warning.detail for warning in warnings_of(scene.overview)}
 
 
 def test_a_healthy_service_raises_none_on_any_day():

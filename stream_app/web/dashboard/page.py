@@ -11,30 +11,30 @@ import jinja2
 from markupsafe import Markup
 
 from stream_app.settings.rules import Rules
-from stream_app.web import words
+from stream_app.web import formatting
 from stream_app.web.board import Board
 from stream_app.web.dashboard import Query
-from stream_app.web.dashboard.health import health_panel
-from stream_app.web.dashboard.pools import Pool, pool_names
+from stream_app.web.dashboard.health_panel import health_panel
+from stream_app.web.dashboard.pool_view import Pool, pool_names
+from stream_app.web.overview import Overview
 from stream_app.web.service import Health
-from stream_app.web.situation import Situation
 
 POOLS_A_PAGE = 10
 LINES_A_SLOT = 12
 # A report lists every pool with its verdict, and shows the first ones in full, up to about this many lines.
 REPORT_LINES = 3_000
-_WORDS = ("ago", "chance", "counted", "due", "moment", "percent", "span")
+_FILTERS = ("ago", "chance", "counted", "due", "moment", "percent", "span")
 
 
-def live_page(situation: Situation, query: Query) -> tuple[int, bytes]:
+def live_page(overview: Overview, query: Query) -> tuple[int, bytes]:
     """Its HTTP status, and its HTML."""
-    names, sought = pool_names(situation), query.find.casefold()
+    names, sought = pool_names(overview), query.find.casefold()
     matching = [name for name in names if sought in name.casefold()]
     pages = max(1, -(-len(matching) // POOLS_A_PAGE))
     page = min(max(query.page, 1), pages)
     listed = matching[(page - 1) * POOLS_A_PAGE : page * POOLS_A_PAGE]
     chosen = [name for name in [query.pool] if name in names] if query.pool else listed[:1]
-    pools = {name: Pool(situation, name) for name in {*listed, *chosen}}
+    pools = {name: Pool(overview, name) for name in {*listed, *chosen}}
 
     def link(**changes: Any) -> str:
         parts = {"find": query.find, "page": page, "pool": query.pool} | changes
@@ -42,7 +42,7 @@ def live_page(situation: Situation, query: Query) -> tuple[int, bytes]:
 
     missing = "" if chosen else query.pool
     html = _render(
-        situation,
+        overview,
         live=True,
         pool_count=len(names),
         listed=[pools[name] for name in listed],
@@ -59,20 +59,20 @@ def live_page(situation: Situation, query: Query) -> tuple[int, bytes]:
 
 
 def report_page(board: Board, rules: Rules, as_of: int) -> bytes:
-    situation = Situation.of(rules, Health(now=as_of, clock=as_of), board)
-    pools = [Pool(situation, name) for name in pool_names(situation)]
+    overview = Overview.of(rules, Health(now=as_of, clock=as_of), board)
+    pools = [Pool(overview, name) for name in pool_names(overview)]
     pools.sort(key=lambda pool: (pool.name not in rules.pools, -pool.weights.observations - pool.windows.open))
     shown, room = [], REPORT_LINES
     for pool in pools:
         if room > 0:
             shown.append(pool)
             room -= max(len(pool.weights.lines), LINES_A_SLOT)
-    return _render(situation, live=False, pool_count=len(pools), listed=pools, shown=shown, most_lines=None, missing="")
+    return _render(overview, live=False, pool_count=len(pools), listed=pools, shown=shown, most_lines=None, missing="")
 
 
-def _render(situation: Situation, **values: Any) -> bytes:
-    health = health_panel(situation, values["live"])
-    return _template().render(health=health, now=situation.health.now, **values).encode()
+def _render(overview: Overview, **values: Any) -> bytes:
+    health = health_panel(overview, values["live"])
+    return _template().render(health=health, now=overview.health.now, **values).encode()
 
 
 @cache
@@ -84,7 +84,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= {name: getattr(words, name) for name in _WORDS}
+    environment.filters |= {name: getattr(formatting, name) for name in _FILTERS}
     environment.filters |= {"count": "{:,}".format, "code": _with_code}
     for name, file in (("style", "style.css"), ("script", "refresh.js")):
         text = (files(__package__) / "templates" / file).read_text(encoding="utf-8")

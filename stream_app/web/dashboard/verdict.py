@@ -4,8 +4,8 @@ import textwrap
 from typing import Literal, NamedTuple
 
 from stream_app.web.dashboard.weights import Lift, Line, Weights
-from stream_app.web.situation import OpenWindows
-from stream_app.web.words import chance, counted, due, figure, percent
+from stream_app.web.formatting import chance, counted, due, figure, percent
+from stream_app.web.overview import OpenWindows
 
 SURE, LIKELY = 0.95, 0.9
 # Lines are alike once every interval lies within this part of the mean reward.

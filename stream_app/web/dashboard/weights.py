@@ -5,7 +5,7 @@ from datetime import date
 import msgspec
 
 from stream_app.stages.learn import SCHEMA
-from stream_app.web.situation import require_schema
+from stream_app.web.overview import require_schema
 
 
 class Line(msgspec.Struct):

@@ -3,7 +3,7 @@ import pytest
 from stream_app.times import DAY
 from stream_app.web.dashboard.verdict import verdict_on
 from stream_app.web.dashboard.weights import Lift, Line, Weights
-from stream_app.web.situation import OpenWindows
+from stream_app.web.overview import OpenWindows
 
 GAIN = Lift(difference=0.012, interval=(0.002, 0.022), relative=0.12)
 LOSS = Lift(difference=-0.008, interval=(-0.015, -0.001), relative=-0.08)

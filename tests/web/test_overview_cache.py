@@ -3,7 +3,7 @@ import threading
 import time
 
 from stream_app.stages.messages import Report
-from stream_app.web.watching import Watcher
+from stream_app.web.overview_cache import OverviewCache
 from tests.web.scenes import Scene, impressions
 
 
@@ -16,13 +16,13 @@ def spin(seconds):
 def test_the_work_is_done_off_the_loop_on_a_board_that_holds_still():
     scene, started, posted = Scene(), threading.Event(), threading.Event()
 
-    def work(situation):
+    def work(overview):
         started.set()
         assert posted.wait(10)
-        return situation.board.pools()
+        return overview.board.pools()
 
     async def scenario():
-        answer = asyncio.ensure_future(Watcher(scene).answer("pools", work))
+        answer = asyncio.ensure_future(OverviewCache(scene).answer("pools", work))
         await asyncio.to_thread(started.wait)
         scene.board.post(Report("snapshots", "landing/weights", None))
         posted.set()
@@ -39,9 +39,9 @@ def test_many_viewers_share_one_costly_answer():
         calls.append(1)
 
     async def scenario():
-        watcher = Watcher(Scene())
-        await asyncio.gather(*(watcher.answer("page", work) for _ in range(20)))
-        await watcher.answer("another page", work)
+        cache = OverviewCache(Scene())
+        await asyncio.gather(*(cache.answer("page", work) for _ in range(20)))
+        await cache.answer("another page", work)
 
     asyncio.run(scenario())
     assert len(calls) == 2
@@ -51,8 +51,8 @@ def test_a_cheap_answer_is_soon_worked_out_again():
     scene = Scene()
 
     async def scenario():
-        watcher = Watcher(scene)
-        while not await watcher.answer("read", lambda situation: situation.account["read"]):
+        cache = OverviewCache(scene)
+        while not await cache.answer("read", lambda overview: overview.account["read"]):
             scene.feed(impressions(1))
             await asyncio.sleep(0.01)
 

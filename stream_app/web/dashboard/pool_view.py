@@ -8,9 +8,9 @@ from stream_app.web.dashboard.contexts import ByContext, by_context
 from stream_app.web.dashboard.plots import COLOURS, Interval, Scale, Shares, stacked_shares
 from stream_app.web.dashboard.verdict import verdict_on
 from stream_app.web.dashboard.weights import Line, Weights, read_weights
-from stream_app.web.situation import OpenWindows, Situation
+from stream_app.web.formatting import counted, figure, percent
+from stream_app.web.overview import OpenWindows, Overview
 from stream_app.web.warnings import is_share_off
-from stream_app.web.words import counted, figure, percent
 
 
 class Row(NamedTuple):
@@ -35,22 +35,22 @@ class LiftCard(NamedTuple):
     note: str
 
 
-def pool_names(situation: Situation) -> list[str]:
+def pool_names(overview: Overview) -> list[str]:
     """The declared ones first, then the busiest. Only the order of magnitude counts, so that the list holds still."""
-    declared, surveyed = situation.rules.pools, situation.surveyed.pools
-    others = sorted({*situation.board.pools(), *surveyed} - declared.keys())
+    declared, surveyed = overview.rules.pools, overview.surveyed.pools
+    others = sorted({*overview.board.pools(), *surveyed} - declared.keys())
     others.sort(key=lambda name: -len(str(surveyed[name].open)) if name in surveyed else 0)
     return [*declared, *others]
 
 
 class Pool:
-    def __init__(self, situation: Situation, name: str) -> None:
-        self._situation, self.name = situation, name
-        self.settings = situation.rules.pool(name)
-        found = situation.board.snapshot(name)
+    def __init__(self, overview: Overview, name: str) -> None:
+        self._overview, self.name = overview, name
+        self.settings = overview.rules.pool(name)
+        found = overview.board.snapshot(name)
         self.weights = read_weights(found) if found else Weights()
-        self.windows = situation.surveyed.of(name)
-        self.verdict = verdict_on(self.weights, self.windows, situation.health.now)
+        self.windows = overview.surveyed.of(name)
+        self.verdict = verdict_on(self.weights, self.windows, overview.health.now)
 
     @property
     def mean_reward(self) -> str:
@@ -82,7 +82,7 @@ class Pool:
         return is_share_off(round((holdout.observed or 0) * holdout.observed_of), holdout.observed_of, holdout.share)
 
     def slots(self, most_lines: int | None) -> Iterator[Slot]:
-        windows = self._situation.surveyed.lines(self.name)
+        windows = self._overview.surveyed.lines(self.name)
         known = {line.id for line in self.weights.lines}
         slots: dict[str | None, list[Line]] = {name: [] for name in self.settings.slots}
         slots |= self.weights.slots()
@@ -113,5 +113,5 @@ class Pool:
                 yield Slot(name, pick, rows, len(lines) - len(rows), shares)
 
     def by_context(self) -> ByContext | None:
-        found = self._situation.board.snapshot(self.name, "agent")
+        found = self._overview.board.snapshot(self.name, "agent")
         return by_context(found, self.weights, self.settings) if found and self.weights.observations else None

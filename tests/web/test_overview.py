@@ -3,7 +3,7 @@ import pytest
 
 from stream_app import limits
 from stream_app.stages.messages import Report
-from stream_app.web.situation import Surveyed
+from stream_app.web.overview import Surveyed
 from tests.web.scenes import Scene, impressions
 from tests.web.serving import call, serving
 
@@ -19,7 +19,7 @@ def test_open_windows_add_up_the_same_over_any_shards_and_pages(monkeypatch):
     def surveyed(shards):
         scene = Scene({}, shards).days(2, visitors=200)
         scene.feed(event for at in range(30) for event in impressions(at, pool=f"pool {at}"))
-        return scene.situation.surveyed, len(scene.board.survey_pages())
+        return scene.overview.surveyed, len(scene.board.survey_pages())
 
     whole, _ = surveyed(1)
     monkeypatch.setattr(limits, "OUTPUT_BYTES", 4_000)

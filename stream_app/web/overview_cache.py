@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from stream_app.web.overview import Overview
 from stream_app.web.service import Service
-from stream_app.web.situation import Situation
 
 T = TypeVar("T")
 
@@ -16,23 +16,23 @@ _LONGEST_REST_S = 30.0
 _ANSWERS_KEPT = 32
 
 
-class Watcher(Generic[T]):
+class OverviewCache(Generic[T]):
     def __init__(self, service: Service) -> None:
         self._service = service
         self._turn = asyncio.Lock()
-        self._situation: tuple[float, Situation] | None = None
+        self._overview: tuple[float, Overview] | None = None
         self._answers: dict[Hashable, tuple[float, T]] = {}
 
-    async def answer(self, question: Hashable, work: Callable[[Situation], T]) -> T:
+    async def answer(self, question: Hashable, work: Callable[[Overview], T]) -> T:
         async with self._turn:
             now = time.monotonic()
             self._answers = {key: kept for key, kept in list(self._answers.items())[-_ANSWERS_KEPT:] if kept[0] > now}
             if question not in self._answers:
-                if not self._situation or self._situation[0] <= now:
+                if not self._overview or self._overview[0] <= now:
                     seen = self._service.rules, self._service.health(), self._service.board.copy()
-                    self._situation = await asyncio.to_thread(_with_expiry, lambda: Situation.of(*seen))
-                situation = self._situation[1]
-                self._answers[question] = await asyncio.to_thread(_with_expiry, lambda: work(situation))
+                    self._overview = await asyncio.to_thread(_with_expiry, lambda: Overview.of(*seen))
+                overview = self._overview[1]
+                self._answers[question] = await asyncio.to_thread(_with_expiry, lambda: work(overview))
             return self._answers[question][1]
 
 

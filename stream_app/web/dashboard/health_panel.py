@@ -7,10 +7,10 @@ from typing import NamedTuple
 from stream_app.stages.fates import FATES
 from stream_app.stages.status import DELAY_BUCKETS_MS
 from stream_app.times import format_duration
+from stream_app.web.formatting import counted, due, span
+from stream_app.web.overview import OpenWindows, Overview
 from stream_app.web.service import Health
-from stream_app.web.situation import OpenWindows, Situation
 from stream_app.web.warnings import RECENT_DAYS, Finding, warnings_of
-from stream_app.web.words import counted, due, span
 
 _LISTED = 5
 _MEANINGS = {
@@ -54,41 +54,41 @@ class HealthPanel(NamedTuple):
     lagging: list[tuple[tuple[str, int], int]]
 
 
-def health_panel(situation: Situation, live: bool) -> HealthPanel:
-    account, ever, recent = situation.account, situation.ever, situation.lately(RECENT_DAYS)
-    warnings = warnings_of(situation)
+def health_panel(overview: Overview, live: bool) -> HealthPanel:
+    account, ever, recent = overview.account, overview.ever, overview.lately(RECENT_DAYS)
+    warnings = warnings_of(overview)
     closed, matched = ever.count(kind="impression", fate="used"), recent.count(kind="outcome", fate="used")
     settled = matched + recent.count(kind="outcome", fate="unmatched")
     settled_delays = account["delays"]["counts"]
-    delays = settled_delays if any(settled_delays) else situation.surveyed.first_outcome_delays
+    delays = settled_delays if any(settled_delays) else overview.surveyed.first_outcome_delays
     healthy = "No warnings" if account["read"] or not live else "Waiting for events"
     return HealthPanel(
         status=counted(len(warnings), "warning") if warnings else healthy,
-        summary=_summary(situation, closed),
+        summary=_summary(overview, closed),
         warnings=warnings,
         read=account["read"],
         last_read={kind: time for kind in ("impression", "outcome") if (time := account["last_read"].get(kind))},
-        windows=situation.surveyed.total,
+        windows=overview.surveyed.total,
         closed=closed,
         learned=closed - ever.count(kind="observation"),
         matched=matched,
         settled=settled if recent.count(kind="impression", fate="used") else 0,
-        account=[_fate(situation, fate) for fate in (*FATES, "pending")],
+        account=[_fate(overview, fate) for fate in (*FATES, "pending")],
         delays=_delays(delays),
         delays_are_provisional=not any(settled_delays),
         most_within=_most_within(delays),
         rejections=ever.reasons(fate="rejected").most_common(_LISTED),
-        process=situation.health,
-        lagging=(+Counter(situation.health.lag)).most_common(_LISTED),
+        process=overview.health,
+        lagging=(+Counter(overview.health.lag)).most_common(_LISTED),
     )
 
 
-def _summary(situation: Situation, closed: int) -> str:
+def _summary(overview: Overview, closed: int) -> str:
     """Why nothing is moving, when the reason is not a fault."""
-    windows, now = situation.surveyed.total, situation.health.now
-    if not situation.account["read"]:
+    windows, now = overview.surveyed.total, overview.health.now
+    if not overview.account["read"]:
         return "No record has been read yet."
-    if not situation.ever.count(kind="impression", fate="read"):
+    if not overview.ever.count(kind="impression", fate="read"):
         return "Records have been read, but none was a usable impression. Check `events.impression`."
     if not windows.open:
         return "No window is open." if closed else "Impressions have been read; their windows will show in a moment."
@@ -98,9 +98,9 @@ def _summary(situation: Situation, closed: int) -> str:
     return f"Weights move only as windows close, and the first closes {when}."
 
 
-def _fate(situation: Situation, fate: str) -> Bar:
-    account = situation.account
-    reasons = situation.ever.reasons(fate=fate) if fate in ("unmatched", "excluded", "ignored") else Counter()
+def _fate(overview: Overview, fate: str) -> Bar:
+    account = overview.account
+    reasons = overview.ever.reasons(fate=fate) if fate in ("unmatched", "excluded", "ignored") else Counter()
     named = "; ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common(_LISTED) if reason)
     return Bar(fate, account[fate], account[fate] / (account["read"] or 1), named or _MEANINGS[fate])
 

@@ -10,7 +10,7 @@ import msgspec
 from stream_app.settings.rules import Rules
 from stream_app.stages import account, status
 from stream_app.stages.status import DELAY_BUCKETS_MS
-from stream_app.times import DAY, END_OF_TIME
+from stream_app.times import DAY
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal
 from stream_app.web.service import Health
@@ -40,36 +40,18 @@ class Entries:
         return reasons
 
 
-class OpenWindows(msgspec.Struct, gc=False):
-    open: int = 0
-    with_outcome: int = 0
-    holdout: int = 0
-    first_due: int = END_OF_TIME
-    last_due: int = 0
-    lines: msgspec.Raw = msgspec.Raw(b"{}")
-    """Most of a survey's bytes. They are parsed only for a pool that someone looks at."""
+class OpenWindows(PoolSurvey):
+    """A pool's, a line's or the whole service's."""
 
     @property
     def with_outcome_share(self) -> float:
         return self.with_outcome / (self.open or 1)
 
-    def add(self, other: "OpenWindows") -> None:
+    def add(self, other: PoolSurvey) -> None:
         self.open += other.open
         self.with_outcome += other.with_outcome
         self.holdout += other.holdout
         self.first_due, self.last_due = min(self.first_due, other.first_due), max(self.last_due, other.last_due)
-
-
-class _SurveyPage(msgspec.Struct):
-    shard: int
-    page: int
-    pages: int
-    first_outcome_delays: list[int]
-    pools: dict[str, OpenWindows]
-    schema: int = status.SCHEMA
-
-    def __post_init__(self) -> None:
-        require_schema("survey", self.schema, status.SCHEMA)
 
 
 _read_page = msgspec.json.Decoder(_SurveyPage).decode
@@ -111,7 +93,7 @@ class Surveyed:
 
 
 @dataclass(frozen=True)
-class Situation:
+class Overview:
     rules: Rules
     health: Health
     board: Board
@@ -119,7 +101,7 @@ class Situation:
     surveyed: Surveyed
 
     @classmethod
-    def of(cls, rules: Rules, health: Health, board: Board) -> "Situation":
+    def of(cls, rules: Rules, health: Health, board: Board) -> "Overview":
         record = board.account() or msgspec.to_builtins(account.Account(0, 1).record())
         require_schema("account", record["schema"], status.SCHEMA)
         return cls(rules, health, board, record, Surveyed(board.survey_pages()))

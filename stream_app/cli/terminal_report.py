@@ -12,7 +12,7 @@ from rich.text import Text
 
 from stream_app.names import printable
 from stream_app.stages.fates import FATES
-from stream_app.web.words import chance, percent
+from stream_app.web.formatting import chance, percent
 
 _LINES_SHOWN = 40
 _NARROWEST_TEXT = 12
