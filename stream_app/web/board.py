@@ -41,9 +41,13 @@ class Board:
     def snapshots(self, pools: Iterable[str]) -> Iterator[bytes]:
         return filter(None, (self.snapshot(pool, kind) for pool in pools for kind in KINDS))
 
+    def status(self, key: str) -> bytes | None:
+        found = self._latest["status"].get(key)
+        return found[1] if found else None
+
     def account(self) -> dict[str, Any] | None:
-        found = self._latest["status"].get("account")
-        return orjson.loads(found[1]) if found else None
+        found = self.status("account")
+        return orjson.loads(found) if found else None
 
     def survey_pages(self) -> list[bytes]:
         return [value for key, (_, value) in self._latest["status"].items() if key.startswith("survey/")]

@@ -38,9 +38,9 @@ def _version(_: Overview) -> Iterator[tuple[str, int]]:
 
 
 def _delays(overview: Overview) -> Iterator[tuple[list[tuple[str, int]], float]]:
-    delays = overview.account["delays"]
-    bounds = [*(str(bound / SECOND) for bound in delays["bounds_ms"]), "+Inf"]
-    yield list(zip(bounds, accumulate(delays["counts"]), strict=True)), delays["sum_ms"] / SECOND
+    delays = overview.account.delays
+    bounds = [*(str(bound / SECOND) for bound in delays.bounds_ms), "+Inf"]
+    yield list(zip(bounds, accumulate(delays.counts), strict=True)), delays.sum_ms / SECOND
 
 
 def _warnings(overview: Overview) -> Iterator[tuple[str, bool]]:
@@ -61,7 +61,7 @@ def _by_pool(figure: Callable[[dict[str, Any]], float | None]) -> Callable[[Over
 CATALOGUE = (
     Metric("stream_app_records_read_total", "counter", "service", (),
            "Records read from the sources.",
-           lambda now: [(now.account["read"],)]),
+           lambda now: [(now.account.read,)]),
     Metric("stream_app_events_accepted_total", "counter", "service", ("kind",),
            "Impressions and outcomes that passed intake's checks.",
            lambda now: ((kind, now.ever.count(kind=kind, fate="read")) for kind in _KINDS[:2])),
@@ -70,13 +70,13 @@ CATALOGUE = (
            lambda now: ((kind, fate, now.ever.count(kind=kind, fate=fate)) for kind in _KINDS for fate in FATES)),
     Metric("stream_app_pending_records", "gauge", "service", (),
            "Records that wait for a window to close or to open.",
-           lambda now: [(now.account["pending"],)]),
+           lambda now: [(now.account.pending,)]),
     Metric("stream_app_rejections_total", "counter", "service", ("reason",),
            "Rejected records. A reason is a fixed phrase, never text from an event.",
            lambda now: now.ever.reasons(fate="rejected").items()),
     Metric("stream_app_late_outcomes_total", "counter", "service", (),
            "Unmatched outcomes that came over `grace` after their time.",
-           lambda now: [(now.account["late"],)]),
+           lambda now: [(now.account.late,)]),
     Metric("stream_app_outcome_delay_seconds", "histogram", "service", (),
            "From an impression to each outcome counted for it, observed as the window closes.",
            _delays),
@@ -143,7 +143,7 @@ class _Catalogued(NamedTuple):
 
         families = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily, "histogram": HistogramMetricFamily}
         # A worker that has just started has not read the account yet, and its zeros would pass for a reset.
-        has_account = self.overview.board.account() is not None
+        has_account = self.overview.board.status("account") is not None
         for metric in CATALOGUE:
             if has_account or metric.type == "gauge":
                 family = families[metric.type](metric.name, metric.help, labels=metric.labels)

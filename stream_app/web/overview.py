@@ -1,31 +1,47 @@
 """How far events have come, over all shards: what the metrics, the warnings and the dashboard all read."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 
 from stream_app.settings.rules import Rules
-from stream_app.stages import account, status
-from stream_app.stages.status import DELAY_BUCKETS_MS
+from stream_app.stages.fates import FATES
+from stream_app.stages.status import DELAY_BUCKETS_MS, SCHEMA, AccountRecord, Delays, Entry, PoolSurvey, SurveyPage
 from stream_app.times import DAY
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal
 from stream_app.web.service import Health
 
+T = TypeVar("T")
 
-def require_schema(kind: str, schema: int, newest: int) -> None:
+_NOTHING_READ = AccountRecord(
+    **dict.fromkeys(("version", "read", *FATES, "late", "pending"), 0),
+    entries=[],
+    days=[],
+    last_read={},
+    delays=Delays(list(DELAY_BUCKETS_MS), [0] * (len(DELAY_BUCKETS_MS) + 1), 0),
+    next_offsets={},
+)
+
+
+class _Head(msgspec.Struct):
+    schema: int = 1
+
+
+def read_record(record: bytes, declared: type[T], kind: str, newest: int) -> T:
     """During an upgrade, another worker may publish what this one would misread."""
-    if schema > newest:
+    if (schema := msgspec.json.decode(record, type=_Head).schema) > newest:
         raise Refusal(503, f"a newer release published the {kind}, in schema {schema}; upgrade this worker")
+    return msgspec.json.decode(record, type=declared)
 
 
 class Entries:
     """Some of the account's entries, to be added up."""
 
-    def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, entries: Iterable[Entry]) -> None:
         self._entries = list(entries)
 
     def count(self, **wanted: str) -> int:
@@ -35,8 +51,8 @@ class Entries:
     def reasons(self, **wanted: str) -> Counter[str]:
         reasons: Counter[str] = Counter()
         for entry in self._entries:
-            if wanted.items() <= entry.items():
-                reasons[entry["reason"]] += entry["count"]
+            if all(getattr(entry, key) == value for key, value in wanted.items()):
+                reasons[entry.reason] += entry.count
         return reasons
 
 
@@ -54,7 +70,6 @@ class OpenWindows(PoolSurvey):
         self.first_due, self.last_due = min(self.first_due, other.first_due), max(self.last_due, other.last_due)
 
 
-_read_page = msgspec.json.Decoder(_SurveyPage).decode
 _read_lines = msgspec.json.Decoder(dict[str, tuple[int, int]]).decode
 
 
@@ -62,9 +77,9 @@ class Surveyed:
     """The open windows of every join shard, added up."""
 
     def __init__(self, records: Iterable[bytes]) -> None:
-        pages = list(map(_read_page, records))
+        pages = [read_record(record, SurveyPage, "survey", SCHEMA) for record in records]
         firsts = {page.shard: page for page in pages if page.page == 0}
-        self._shards: dict[int, dict[str, OpenWindows]] = {shard: {} for shard in firsts}
+        self._shards: dict[int, dict[str, PoolSurvey]] = {shard: {} for shard in firsts}
         for page in pages:
             # While a survey is being replaced, an old page may repeat a pool, or lie past the new end.
             if page.shard in firsts and page.page < firsts[page.shard].pages:
@@ -97,23 +112,23 @@ class Overview:
     rules: Rules
     health: Health
     board: Board
-    account: dict[str, Any]
+    account: AccountRecord
     surveyed: Surveyed
 
     @classmethod
     def of(cls, rules: Rules, health: Health, board: Board) -> "Overview":
-        record = board.account() or msgspec.to_builtins(account.Account(0, 1).record())
-        require_schema("account", record["schema"], status.SCHEMA)
+        found = board.status(AccountRecord.KEY)
+        record = read_record(found, AccountRecord, "account", SCHEMA) if found else _NOTHING_READ
         return cls(rules, health, board, record, Surveyed(board.survey_pages()))
 
     @property
     def ever(self) -> Entries:
-        return Entries(self.account["entries"])
+        return Entries(self.account.entries)
 
     def lately(self, days: int) -> Entries:
         """Of the last so many UTC days on which anything was read, and those between."""
-        kept = self.account["days"]
-        return Entries(each for day in kept if day["start"] > kept[-1]["start"] - days * DAY for each in day["entries"])
+        kept = self.account.days
+        return Entries(each for day in kept if day.start > kept[-1].start - days * DAY for each in day.entries)
 
     @property
     def clock_lag(self) -> int | None:

@@ -80,7 +80,7 @@ def _outcomes_stopped(overview: Overview) -> str | None:
     ever = overview.ever
     if ever.count(kind="outcome", fate="read"):
         # Up to the last impression only: when both stop, the cause is not with the outcomes.
-        until = min(overview.health.clock, overview.account["last_read"].get("impression", 0))
+        until = min(overview.health.clock, overview.account.last_read.get("impression", 0))
         return _silence(overview, "outcome", until)
     if _ripe_windows(overview) < _ENOUGH_WINDOWS:
         return None
@@ -121,11 +121,11 @@ def _holdout_share(overview: Overview) -> str | None:
 
 def _silence(overview: Overview, kind: str, until: int) -> str | None:
     """Traffic swings by the hour, so a silence counts only when a usual day would have filled it many times over."""
-    last = overview.account["last_read"].get(kind)
+    last = overview.account.last_read.get(kind)
     if not last:
         return None
-    days = (day for day in overview.account["days"] if day["start"] <= last)
-    usual = median_low([Entries(day["entries"]).count(kind=kind, fate="read") for day in days] or [0])
+    days = (day for day in overview.account.days if day.start <= last)
+    usual = median_low([Entries(day.entries).count(kind=kind, fate="read") for day in days] or [0])
     silence = until - last
     patience = max(CLOCK_LAG, min(pool.grace for pool in overview.rules.every_pool))
     # The days kept may all lie within the silence.

@@ -10,9 +10,8 @@ from tests.web.serving import call, serving
 
 def page(shard, number, pages, **open_windows):
     pools = {name: {"open": count, "lines": {"a": [count, 0]}} for name, count in open_windows.items()}
-    return orjson.dumps(
-        {"shard": shard, "page": number, "pages": pages, "first_outcome_delays": [1] * 10, "pools": pools}
-    )
+    place = {"version": 1, "clock": 1, "shard": shard, "page": number, "pages": pages}
+    return orjson.dumps(place | {"pending": {}, "first_outcome_delays": [1] * 10, "pools": pools})
 
 
 def test_open_windows_add_up_the_same_over_any_shards_and_pages(monkeypatch):

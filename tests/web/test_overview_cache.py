@@ -52,7 +52,7 @@ def test_a_cheap_answer_is_soon_worked_out_again():
 
     async def scenario():
         cache = OverviewCache(scene)
-        while not await cache.answer("read", lambda overview: overview.account["read"]):
+        while not await cache.answer("read", lambda overview: overview.account.read):
             scene.feed(impressions(1))
             await asyncio.sleep(0.01)
 

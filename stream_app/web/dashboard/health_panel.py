@@ -59,15 +59,15 @@ def health_panel(overview: Overview, live: bool) -> HealthPanel:
     warnings = warnings_of(overview)
     closed, matched = ever.count(kind="impression", fate="used"), recent.count(kind="outcome", fate="used")
     settled = matched + recent.count(kind="outcome", fate="unmatched")
-    settled_delays = account["delays"]["counts"]
+    settled_delays = account.delays.counts
     delays = settled_delays if any(settled_delays) else overview.surveyed.first_outcome_delays
-    healthy = "No warnings" if account["read"] or not live else "Waiting for events"
+    healthy = "No warnings" if account.read or not live else "Waiting for events"
     return HealthPanel(
         status=counted(len(warnings), "warning") if warnings else healthy,
         summary=_summary(overview, closed),
         warnings=warnings,
-        read=account["read"],
-        last_read={kind: time for kind in ("impression", "outcome") if (time := account["last_read"].get(kind))},
+        read=account.read,
+        last_read={kind: time for kind in ("impression", "outcome") if (time := account.last_read.get(kind))},
         windows=overview.surveyed.total,
         closed=closed,
         learned=closed - ever.count(kind="observation"),
@@ -86,7 +86,7 @@ def health_panel(overview: Overview, live: bool) -> HealthPanel:
 def _summary(overview: Overview, closed: int) -> str:
     """Why nothing is moving, when the reason is not a fault."""
     windows, now = overview.surveyed.total, overview.health.now
-    if not overview.account["read"]:
+    if not overview.account.read:
         return "No record has been read yet."
     if not overview.ever.count(kind="impression", fate="read"):
         return "Records have been read, but none was a usable impression. Check `events.impression`."
@@ -102,7 +102,7 @@ def _fate(overview: Overview, fate: str) -> Bar:
     account = overview.account
     reasons = overview.ever.reasons(fate=fate) if fate in ("unmatched", "excluded", "ignored") else Counter()
     named = "; ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common(_LISTED) if reason)
-    return Bar(fate, account[fate], account[fate] / (account["read"] or 1), named or _MEANINGS[fate])
+    return Bar(fate, getattr(account, fate), getattr(account, fate) / (account.read or 1), named or _MEANINGS[fate])
 
 
 def _most_within(counts: list[int]) -> str:

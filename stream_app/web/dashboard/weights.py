@@ -5,7 +5,7 @@ from datetime import date
 import msgspec
 
 from stream_app.stages.learn import SCHEMA
-from stream_app.web.overview import require_schema
+from stream_app.web.overview import read_record
 
 
 class Line(msgspec.Struct):
@@ -59,10 +59,6 @@ class Weights(msgspec.Struct):
     excluded: list[date] = []
     too_old_to_exclude: list[date] = []
     outliers: int = 0
-    schema: int = SCHEMA
-
-    def __post_init__(self) -> None:
-        require_schema("weights", self.schema, SCHEMA)
 
     def slots(self) -> dict[str | None, list[Line]]:
         """Each best first, with its retired lines last."""
@@ -74,4 +70,5 @@ class Weights(msgspec.Struct):
         return slots
 
 
-read_weights = msgspec.json.Decoder(Weights).decode
+def read_weights(record: bytes) -> Weights:
+    return read_record(record, Weights, "weights", SCHEMA)
