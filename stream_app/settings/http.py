@@ -18,17 +18,21 @@ class HttpSettings(Section, frozen=True):
     write_key: Secret | None = None
     """Posts events and draws pages, and nothing else, so it may sit in a web page."""
     read_key: Secret | None = None
+    admin_key: Secret | None = None
+    """Changes the settings, and reads."""
     origins: tuple[str, ...] = ()
     """The sites whose pages may post events and draw pages."""
 
     def __post_init__(self) -> None:
         if not (match := _BIND.fullmatch(self.bind)) or int(match[3]) >= 1 << 16:
             raise ValueError('`bind` must be host:port, such as "127.0.0.1:6066" or "[::1]:6066"')
-        for name, key in (("write_key", self.write_key), ("read_key", self.read_key)):
-            if key and not _KEY.fullmatch(key.reveal()):
+        keys = {"write_key": self.write_key, "read_key": self.read_key, "admin_key": self.admin_key}
+        names: dict[str, str] = {}
+        for name, key in ((name, key.reveal()) for name, key in keys.items() if key):
+            if not _KEY.fullmatch(key):
                 raise ValueError(f"`{name}` must be 16 or more letters and digits; `openssl rand -hex 16` makes one")
-        if self.write_key and self.read_key and self.write_key.reveal() == self.read_key.reveal():
-            raise ValueError("`write_key` and `read_key` must differ, since the write key is public")
+            if (twin := names.setdefault(key, name)) != name:
+                raise ValueError(f"`{twin}` and `{name}` must differ, or whoever has the one has the other")
         for origin in self.origins:
             if origin != "*" and (not _ORIGIN.fullmatch(origin) or _DEFAULT_PORT.fullmatch(origin)):
                 raise ValueError(

@@ -6,10 +6,12 @@ from enum import Flag, auto
 from functools import lru_cache
 from hmac import compare_digest
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from stream_app.settings.http import HttpSettings, is_loopback
+from stream_app.times import now_ms
 from stream_app.web.replies import Refusal
+from stream_app.web.service import Refused
 
 
 class Right(Flag):
@@ -17,20 +19,30 @@ class Right(Flag):
     POST = auto()
     DRAW = auto()
     READ = auto()
+    CHANGE = auto()
 
 
-_OF_WRITE_KEY = Right.PROBE | Right.POST | Right.DRAW
-_OF_READ_KEY = Right.PROBE | Right.READ | Right.DRAW
+_OF_WRITE_KEY = Right.POST | Right.DRAW
+_OF_READ_KEY = Right.READ | Right.DRAW
+_OF_ADMIN_KEY = _OF_READ_KEY | Right.CHANGE
 _OF_LISTED_SITES = Right.POST | Right.DRAW
-_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
+_PROXY_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
+_ORIGIN_CHARACTERS = 100
 
 
 class Access:
     def __init__(self, http: HttpSettings) -> None:
         http.check_safe_to_listen()
-        keys = ((http.write_key, _OF_WRITE_KEY), (http.read_key, _OF_READ_KEY))
+        keys = ((http.write_key, _OF_WRITE_KEY), (http.read_key, _OF_READ_KEY), (http.admin_key, _OF_ADMIN_KEY))
         self._keys = [(key.reveal().encode(), rights) for key, rights in keys if key]
+        self._is_local = not http.read_key
+        """Then only this machine gets in, and it needs no key but the admin key, if there is one."""
+        self._keyless = Right.PROBE
+        if self._is_local:
+            self._keyless = ~Right.CHANGE if http.admin_key else ~Right(0)
         self._origins = frozenset(http.origins)
+        self.allows_changes = self._is_local or bool(http.admin_key)
+        self.refused: dict[str, Refused] = {}
 
     def listed_origin(self, request: web.Request, right: Right) -> str | None:
         """The calling page's origin, if CORS is to let it read the answer."""
@@ -40,36 +52,65 @@ class Access:
         return "*" if "*" in self._origins else origin if origin in self._origins else None
 
     def check_site(self, request: web.Request, right: Right) -> None:
-        if not self._keys:
-            _check_local(request)
+        if self._is_local and (fault := _why_not_local(request, right in self._keyless & Right.CHANGE)):
+            self._count(request, right, "host")
+            raise Refusal(403, fault)
         if _is_from_another_site(request) and not self.listed_origin(request, right):
+            self._count(request, right, "origin")
             remedy = "; list its origin in http.origins" if right in _OF_LISTED_SITES else ""
             raise Refusal(403, f"a page of another site may not call this{remedy}")
 
     def check_key(self, request: web.Request, right: Right) -> None:
         if self.allows(request, right):
             return
-        wanted = "the read key" if right is Right.READ else "the write key"
+        self._count(request, right, "key")
+        if right is Right.CHANGE:
+            raise self._refusal_to_change(request)
         if right is Right.READ:
             # Always 401, so that a browser that was given the wrong key asks again.
-            challenge = 'Basic realm="stream-app: any user name, and the read key as the password"'
-        elif self.allows(request, Right.READ):
-            raise Refusal(403, "the read key cannot post events; use the write key")
-        else:
-            challenge = "Bearer"
-        raise Refusal(401, f"this needs {wanted}, as `Authorization: Bearer KEY`", {"WWW-Authenticate": challenge})
+            raise _key_needed("read", _browser_challenge("read"))
+        if self.allows(request, Right.READ):
+            raise Refusal(403, "this key cannot post events; use the write key")
+        raise _key_needed("write", "Bearer")
 
     def allows(self, request: web.Request, right: Right) -> bool:
-        if not self._keys or right is Right.PROBE:
+        if right in self._keyless:
             return True
-        return any(
-            right in rights and compare_digest(offered, key)
-            for offered in _offered_keys(request, right)
-            for key, rights in self._keys
-        )
+        if any(self._opens(offered, right) for offered in _keys_in_header(request)):
+            return True
+        # Addresses end up in logs and histories, so nothing can be read or changed with a key in one.
+        in_address = request.query.get("key", "").encode(errors="replace")
+        return right in _OF_WRITE_KEY and self._opens(in_address, right) and not self._opens(in_address, Right.CHANGE)
+
+    def _opens(self, offered: bytes, right: Right) -> bool:
+        return any(right in rights and compare_digest(offered, key) for key, rights in self._keys)
+
+    def _refusal_to_change(self, request: web.Request) -> Refusal:
+        if not self.allows_changes:
+            return Refusal(403, "this service is read-only; start it with http.admin_key to allow changes")
+        # A browser offers the read key unasked, and only a 401 makes it ask for another.
+        is_bearer = request.headers.get("Authorization", "").lower().startswith("bearer ")
+        if is_bearer and any(self._opens(offered, Right.DRAW) for offered in _keys_in_header(request)):
+            return Refusal(403, "this key cannot change the settings; use the admin key")
+        return _key_needed("admin", _browser_challenge("admin"))
+
+    def _count(self, request: web.Request, right: Right, cause: str) -> None:
+        """A page that is refused tells nobody, so the dashboard has to."""
+        if right in _OF_WRITE_KEY:
+            count = self.refused[cause].count if cause in self.refused else 0
+            origin = request.headers.get("Origin", "")[:_ORIGIN_CHARACTERS].encode(errors="replace").decode()
+            self.refused[cause] = Refused(count + 1, now_ms(), origin)
 
 
-def _offered_keys(request: web.Request, right: Right) -> Iterator[bytes]:
+def _key_needed(name: str, challenge: str) -> Refusal:
+    return Refusal(401, f"this needs the {name} key, as `Authorization: Bearer KEY`", {"WWW-Authenticate": challenge})
+
+
+def _browser_challenge(name: str) -> str:
+    return f'Basic realm="stream-app: any user name, and the {name} key as the password"'
+
+
+def _keys_in_header(request: web.Request) -> Iterator[bytes]:
     scheme, _, credential = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         yield credential.strip().encode(errors="replace")
@@ -79,17 +120,18 @@ def _offered_keys(request: web.Request, right: Right) -> Iterator[bytes]:
             yield from b64decode(credential).split(b":", 1)
         except ValueError:
             return
-    # Addresses end up in logs and histories, so nothing can be read with a key in one.
-    if right is not Right.READ and "key" in request.query:
-        yield request.query["key"].encode(errors="replace")
 
 
-def _check_local(request: web.Request) -> None:
-    """A site can point its own name at 127.0.0.1, and its pages then count as ours in every other way."""
+def _why_not_local(request: web.Request, is_keyless_change: bool) -> str | None:
+    # A site can point its own name at 127.0.0.1, and its pages then count as ours in every other way.
     if not _names_this_machine(request.headers.get("Host", "localhost")):
-        raise Refusal(403, "with no keys set, call this service as localhost or 127.0.0.1")
+        return "with no keys set, call this service as localhost or 127.0.0.1"
     if any(header in request.headers for header in _PROXY_HEADERS):
-        raise Refusal(403, "this came through a proxy; set http.write_key and http.read_key before using one")
+        return "this came through a proxy; set http.write_key and http.read_key before using one"
+    # A proxy need not add a header. nginx then still shows by speaking HTTP/1.0, and any other by a page's origin.
+    if is_keyless_change and (request.version < HttpVersion11 or _has_another_origin(request)):
+        return "with no keys set, changes must come straight from this machine, and not from a proxy or another site"
+    return None
 
 
 @lru_cache(maxsize=16)
@@ -98,10 +140,13 @@ def _names_this_machine(host: str) -> bool:
 
 
 def _is_from_another_site(request: web.Request) -> bool:
-    headers = request.headers
-    if site := headers.get("Sec-Fetch-Site"):
-        following_a_link = request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document"
+    if site := request.headers.get("Sec-Fetch-Site"):
+        following_a_link = request.method == "GET" and request.headers.get("Sec-Fetch-Dest") == "document"
         return site not in ("same-origin", "none") and not following_a_link
     # Browsers send no Sec-Fetch headers over plain HTTP to another machine.
-    origin = headers.get("Origin")
-    return origin is not None and origin.partition("://")[2] != headers.get("Host")
+    return _has_another_origin(request)
+
+
+def _has_another_origin(request: web.Request) -> bool:
+    origin = request.headers.get("Origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("Host")

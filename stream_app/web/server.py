@@ -4,6 +4,8 @@ import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -14,7 +16,7 @@ from stream_app.settings.http import HttpSettings
 from stream_app.web import dashboard, draw, events, health, metrics, pools
 from stream_app.web.access import Access, Right
 from stream_app.web.replies import Refusal
-from stream_app.web.service import Service
+from stream_app.web.service import Health, Service
 
 _SHUTDOWN_SECONDS = 5
 _BACKLOG = 1_024
@@ -56,7 +58,21 @@ async def http_server(service: Service, http: HttpSettings, runner: str = "") ->
         await server.cleanup()
 
 
+class _WithAccess:
+    """The service, with what only the server knows added to its health."""
+
+    def __init__(self, service: Service, access: Access) -> None:
+        self._service, self._access = service, access
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._service, name)
+
+    def health(self) -> Health:
+        return replace(self._service.health(), refused=dict(self._access.refused))
+
+
 def _application(service: Service, access: Access, runner: str) -> web.Application:
+    service = cast(Service, _WithAccess(service, access))
     by_right = {
         Right.PROBE: health.routes(service, access, runner),
         Right.POST: events.routes(service),
@@ -74,7 +90,7 @@ def _application(service: Service, access: Access, runner: str) -> web.Applicati
 
 
 def _guarded(handler: Handler, right: Right, access: Access) -> Handler:
-    headers = _READ_HEADERS if right is Right.READ else _HEADERS
+    headers = _READ_HEADERS if right in (Right.READ, Right.CHANGE) else _HEADERS
 
     async def guarded(request: web.Request) -> web.StreamResponse:
         response: web.StreamResponse

@@ -11,6 +11,15 @@ from stream_app.web.board import Board
 
 
 @dataclass(frozen=True)
+class Refused:
+    count: int
+    last: int
+    """In epoch milliseconds."""
+    origin: str
+    """The site of the last caller's page, as it claimed, if it was a page."""
+
+
+@dataclass(frozen=True)
 class Health:
     live: bool = True
     """False once the process is stuck, and should be restarted."""
@@ -29,6 +38,10 @@ class Health:
     """Records not yet applied by each stage, over the shards that this process owns."""
     shards: dict[str, int] = field(default_factory=dict)
     """How many shards of each stage this process owns."""
+    refused: dict[str, Refused] = field(default_factory=dict)
+    """Posts and draws that this process refused for their "origin", "key" or "host". The server fills this in."""
+    editable: bool = False
+    """Whether anyone may change the settings over HTTP. The server fills this in."""
 
 
 class Service(Protocol):

@@ -16,7 +16,7 @@ from stream_app.settings.load import load_settings
 from stream_app.settings.section import read_section
 from stream_app.web.server import http_server
 
-WRITE_KEY, READ_KEY = "write-0123456789abcdef", "read-0123456789abcdef"
+WRITE_KEY, READ_KEY, ADMIN_KEY = "write-0123456789abcdef", "read-0123456789abcdef", "admin-0123456789abcdef"
 KEYS = {"write_key": WRITE_KEY, "read_key": READ_KEY}
 
 

@@ -3,11 +3,16 @@ from base64 import b64encode
 from urllib.parse import urlsplit
 
 import pytest
+from aiohttp.test_utils import make_mocked_request
 
 from stream_app.errors import SettingsError
+from stream_app.settings.http import HttpSettings
 from stream_app.settings.load import load_settings
+from stream_app.settings.section import read_section
+from stream_app.web.access import Access, Right
+from stream_app.web.replies import Refusal
 from stream_app.web.service import Health
-from tests.web.serving import KEYS, READ_KEY, WRITE_KEY, call, serving, serving_folder
+from tests.web.serving import ADMIN_KEY, KEYS, READ_KEY, WRITE_KEY, call, serving, serving_folder
 
 CONFIG = {"pools": {"landing": {"slots": {"headline": {"lines": ["h1", "h2"]}}}}}
 EVENT = {"type": "outcome", "time": "2026-03-04", "visitor": "v1"}
@@ -18,7 +23,10 @@ READS = ["/", "/metrics", "/pools", "/pools/landing", "/pools/landing/agent", "/
 
 @pytest.fixture(scope="module")
 def keyed(tmp_path_factory):
-    with serving_folder(tmp_path_factory.mktemp("keyed"), CONFIG, **KEYS, origins=[SITE]) as (url, _):
+    with serving_folder(tmp_path_factory.mktemp("keyed"), CONFIG, **KEYS, admin_key=ADMIN_KEY, origins=[SITE]) as (
+        url,
+        _,
+    ):
         yield url
 
 
@@ -135,6 +143,8 @@ def test_it_refuses_to_be_open_to_others(http):
         ({"bind": "localhost:99999"}, "host:port"),
         ({"read_key": "hunter2"}, "16 or more"),
         ({"read_key": READ_KEY, "write_key": READ_KEY}, "must differ"),
+        ({"read_key": READ_KEY, "admin_key": READ_KEY}, "`read_key` and `admin_key` must differ"),
+        ({"admin_key": "hunter2"}, "16 or more"),
         ({"origins": [SITE + "/"]}, "as browsers send it"),
         ({"origins": [SITE + ":443"]}, "as browsers send it"),
         ({"origins": ["example.com"]}, "as browsers send it"),
@@ -149,3 +159,24 @@ def test_bad_settings_are_named_and_keys_are_not(http, message):
 def test_a_taken_port_is_one_clear_error(keyless):
     with pytest.raises(SettingsError, match="already in use"), serving(None, bind=urlsplit(keyless).netloc):
         pass
+
+
+def test_the_admin_key_reads_and_draws_but_never_from_an_address(keyed):
+    assert {call(keyed + path, key=ADMIN_KEY).status for path in (*READS, DRAW)} == {200}
+    assert call(f"{keyed}{DRAW}&key={ADMIN_KEY}").status == 401
+    assert call(f"{keyed}/events", EVENT, key=ADMIN_KEY).status == 403
+
+
+def test_refused_posts_and_draws_are_counted_by_cause():
+    access = Access(read_section(HttpSettings, KEYS, "http"))
+    for check, right, headers in [
+        (access.check_site, Right.POST, {"Origin": "https://first.test"}),
+        (access.check_site, Right.DRAW, {"Origin": "https://shop.test"}),
+        (access.check_site, Right.READ, {"Origin": "https://other.test"}),
+        (access.check_key, Right.POST, {}),
+        (access.check_key, Right.READ, {}),
+    ]:
+        with pytest.raises(Refusal):
+            check(make_mocked_request("POST", "/", headers), right)
+    counted = {cause: (each.count, each.origin) for cause, each in access.refused.items()}
+    assert counted == {"origin": (2, "https://shop.test"), "key": (1, "")}
