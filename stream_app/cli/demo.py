@@ -33,10 +33,10 @@ def command(no_serve: bool, days: int, visitors: int, seed: int, url: str | None
     if url:
         _refuse_simulation_options()
         from stream_app.cli.demo_traffic import visit
-        from stream_app.cli.remote import Remote
+        from stream_app.cli.live import remote_at
 
         with _until_stopped():
-            visit(Remote(url, load_settings(config).http))
+            visit(remote_at(url, load_settings(config)))
         return
     say(f"Simulating {days:,} days of {visitors:,} visitors each.")
     simulation = Simulation((now_ms() // DAY - days) * DAY, visitors, seed)

@@ -6,9 +6,9 @@ from typing import Any
 import orjson
 
 from stream_app.cli.messages import say
-from stream_app.cli.remote import Remote
 from stream_app.client import Sampler
 from stream_app.errors import InputError, StreamAppError
+from stream_app.remote import Remote
 from stream_app.simulation.visitors import POOL, Visitors, settings
 from stream_app.times import SECOND, now_ms
 

@@ -1,7 +1,6 @@
 """Finds the live service: at `--url`, or else by the settings that it was started with."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 from unicodedata import normalize
@@ -12,10 +11,10 @@ import msgspec
 import orjson
 
 from stream_app.cli.options import config_option
-from stream_app.cli.remote import Remote
 from stream_app.errors import InputError, nearest
-from stream_app.settings.kafka import KafkaSettings
+from stream_app.remote import Remote
 from stream_app.settings.load import Settings, load_settings
+from stream_app.settings.section import Secret
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,34 +24,23 @@ def live_options(command: F) -> F:
     return config_option(click.option("--url", envvar="STREAM_APP_URL", help=about)(command))
 
 
-def names_a_cluster(settings: Settings) -> bool:
-    """`serve` reads two of the keys in `[kafka]` too."""
-    default = KafkaSettings()
-    shared = {"shards": default.shards, "checkpoint_every": default.checkpoint_every}
-    return msgspec.structs.replace(settings.kafka, **shared) != default
+def remote_at(url: str, settings: Settings) -> Remote:
+    fields = msgspec.structs.asdict(settings.http)
+    return Remote(url, {name: key.reveal() for name, key in fields.items() if isinstance(key, Secret)})
 
 
 def find_service(settings: Settings, url: str | None) -> Remote | None:
-    """None means Kafka."""
-    if url:
-        return Remote(url, settings.http)
-    if names_a_cluster(settings) or not settings.http.port:
+    """None means the cluster that the settings name. Kafka is never a fallback: its default address may be anyone's."""
+    if url is not None:
+        return remote_at(url, settings)
+    if settings.names_a_cluster:
         return None
-    remote = Remote(settings.http.url(), settings.http)
-    return remote if remote.runner() in ("serve", "demo") else None
-
-
-@contextmanager
-def kafka_or_serve(settings: Settings, remedy: str = "start it, or pass its --url") -> Iterator[None]:
-    """Someone who never named a cluster should not be told only to check one."""
-    from stream_app.kafka.connection import UnreachableError
-
-    try:
-        yield
-    except UnreachableError as error:
-        if names_a_cluster(settings):
-            raise
-        raise InputError(f"{error}. If you use `stream-app serve` (at {settings.http.url()}), {remedy}") from None
+    if settings.http.port and (remote := remote_at(settings.http.url(), settings)).runner():
+        return remote
+    raise InputError(
+        f"no `stream-app serve` answers at {settings.http.url()}; start it, or pass its --url. "
+        "To use Kafka, set kafka.bootstrap in the settings"
+    )
 
 
 def read_snapshots(config: Path | None, url: str | None, pool: str | None = None) -> list[dict[str, Any]]:
@@ -65,8 +53,7 @@ def read_snapshots(config: Path | None, url: str | None, pool: str | None = None
 
     from stream_app.kafka.snapshots import latest_snapshots
 
-    with kafka_or_serve(settings):
-        records = asyncio.run(latest_snapshots(settings.kafka))
+    records = asyncio.run(latest_snapshots(settings.kafka))
     pools = {record["pool"] for record in records}
     if pool is not None and (pool := normalize("NFC", pool)) not in pools:
         raise InputError(f"the pool {pool!r} has no snapshot{nearest(pool, pools)}")

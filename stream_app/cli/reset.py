@@ -8,11 +8,9 @@ from unicodedata import normalize
 import click
 from click.core import ParameterSource
 
-from stream_app.cli.live import kafka_or_serve, names_a_cluster
 from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, data_option
 from stream_app.names import printable
-from stream_app.runners.local.folder import is_served
 from stream_app.settings.load import Settings, load_settings
 
 
@@ -27,11 +25,11 @@ def command(pool: str, config: Path | None, data: Path, yes: bool) -> None:
     To change what a pool's reward means (reward, window, after, cap, outcomes or audience), edit the settings, run
     this with them, and then restart `serve` or the workers.
 
-    It works on the data folder if you pass --data, or if there is one and the settings name no Kafka cluster.
+    It works on the data folder if you pass --data, or if the settings name no Kafka cluster.
     """
     settings, pool = load_settings(config), normalize("NFC", pool)
     is_named = click.get_current_context().get_parameter_source("data") is ParameterSource.COMMANDLINE
-    is_local = is_named or (not names_a_cluster(settings) and is_served(data))
+    is_local = is_named or not settings.names_a_cluster
     if not yes and sys.stdin.isatty():
         click.confirm(f"Forget all that {printable(pool)} has learned?", abort=True, err=True)
     if is_local:
@@ -50,8 +48,7 @@ def _in_folder(data: Path, pool: str, settings: Settings) -> None:
 def _on_kafka(pool: str, settings: Settings) -> None:
     from stream_app.runners.kafka.settings_log import reset_pool
 
-    with kafka_or_serve(settings, "pass its folder with --data"):
-        generation = asyncio.run(reset_pool(settings, pool))
+    generation = asyncio.run(reset_pool(settings, pool))
     say(f"The pool {pool} starts afresh.")
     if pool in generation.granted:
         say("Now restart the workers with these settings; it will start afresh once more under them.")

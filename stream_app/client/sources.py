@@ -4,17 +4,16 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from functools import partial
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from threading import Event
 from typing import Any
-from urllib.parse import SplitResult, quote, urlsplit
+from urllib.parse import quote
 
 import orjson
 
 from stream_app.client.plan import as_name
-from stream_app.errors import InputError, StreamAppError
+from stream_app.errors import InputError
+from stream_app.remote import Remote
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import load_settings
 
@@ -32,36 +31,18 @@ def feed_of(pool: str, source: Source, read_key: str | None, every: float) -> Fe
         raise InputError(f"`every` must be above 0 seconds, not {every}")
     if not (isinstance(source, str) and re.search(r"://|:\d+/?$", source)):
         return partial(_from_topic, as_name(pool), load_settings(source).kafka)
-    address = urlsplit(source)
-    # Neither is quoted back, since either may hold a secret.
-    if address.scheme not in ("http", "https") or not address.hostname or address.query or "@" in address.netloc:
-        raise InputError("a worker's address is like http://127.0.0.1:6066; its key goes in `read_key`")
     key = (read_key or os.environ.get("STREAM_APP_HTTP_READ_KEY", "")).strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError("`read_key` must be printable ASCII")
-    return partial(_over_http, pool, address, {"Authorization": f"Bearer {key}"} if key else {}, every)
+    return partial(_over_http, pool, Remote(source, {"read_key": key} if key else {}), every)
 
 
-def _over_http(
-    pool: str, address: SplitResult, headers: dict[str, str], every: float, receive: Receive, stopped: Event
-) -> None:
-    """It follows no redirect, so the key goes only where it was sent."""
-    kind = HTTPSConnection if address.scheme == "https" else HTTPConnection
-    path = f"{address.path.rstrip('/')}/pools/{quote(pool, safe='')}"
+def _over_http(pool: str, remote: Remote, every: float, receive: Receive, stopped: Event) -> None:
     known: dict[str, str] = {}
     while not stopped.is_set():
-        try:
-            with closing(kind(address.netloc, timeout=_ANSWER_SECONDS)) as connection:
-                connection.request("GET", path, headers=headers | known)
-                response = connection.getresponse()
-                body = response.read()
-        except (OSError, HTTPException) as error:
-            raise StreamAppError(f"no answer from {address.geturl()}: {error}") from None
-        if response.status not in (200, 304):
-            said = body[:300].decode(errors="replace")
-            raise StreamAppError(f"{address.geturl()} answered {response.status} {response.reason}: {said}")
-        receive(orjson.loads(body) if response.status == 200 else None)
-        known = {"If-None-Match": tag} if (tag := response.getheader("ETag")) else {}
+        answer = remote.request("GET", f"/pools/{quote(pool, safe='')}", headers=known, seconds=_ANSWER_SECONDS)
+        receive(orjson.loads(answer.body) if answer.status == 200 else None)
+        known = {"If-None-Match": tag} if (tag := answer.headers.get("ETag")) else {}
         stopped.wait(every)
 
 

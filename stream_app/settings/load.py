@@ -24,6 +24,8 @@ class Settings:
     kafka: KafkaSettings
     http: HttpSettings
     rules: Rules
+    names_a_cluster: bool = False
+    """Whether Kafka was asked for, even at its default address."""
 
 
 def load_settings(config: Config = None) -> Settings:
@@ -32,10 +34,13 @@ def load_settings(config: Config = None) -> Settings:
     for key in document:
         if key not in known:
             raise SettingsError(f"{key}: unknown key{nearest(key, known)}")
+    kafka = _with_environment(KafkaSettings, document, "kafka")
     return Settings(
-        _with_environment(KafkaSettings, document, "kafka"),
-        _with_environment(HttpSettings, document, "http"),
+        read_section(KafkaSettings, kafka, "kafka"),
+        read_section(HttpSettings, _with_environment(HttpSettings, document, "http"), "http"),
         Rules(_canonical(document)),
+        # `serve` reads these two as well.
+        names_a_cluster=bool(kafka.keys() - {"shards", "checkpoint_every"}),
     )
 
 
@@ -65,14 +70,14 @@ def _canonical(value: Any) -> Any:
     return normalize("NFC", value) if isinstance(value, str) else value
 
 
-def _with_environment(kind: type[S], document: Mapping[str, Any], key: str) -> S:
+def _with_environment(kind: type[S], document: Mapping[str, Any], key: str) -> dict[str, Any]:
     """`STREAM_APP_<TABLE>_<KEY>` wins over the file."""
     table = dict(table_at(document, key))
     for field in msgspec.structs.fields(kind):
         variable = f"STREAM_APP_{key}_{field.name}".upper()
         if text := os.environ.get(variable):
             table[field.name] = _typed(text, field.default, variable)
-    return read_section(kind, table, key)
+    return table
 
 
 def _typed(text: str, default: object, variable: str) -> object:

@@ -4,10 +4,9 @@ import time
 
 import pytest
 
-from stream_app.cli.send import Sending
+from stream_app.cli.send import Sending, Topics
 from stream_app.errors import InputError
 from stream_app.exports.files import EventFiles, FileOptions
-from stream_app.exports.routing import route
 from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
 from stream_app.times import format_time
@@ -25,7 +24,7 @@ PAGE = {"time": "2026-03-04", "pool": "p", "visitor": "v", "lines": ["a"]}
 def routed(path, sources=None, **options):
     rules = Rules({"events": EVENTS, "defaults": CONTEXT, **({"sources": sources} if sources else {})})
     (piece,) = EventFiles([path], rules, FileOptions(**options)).slices(Replay(rules).intake.decode)
-    return route(piece, rules)
+    return Topics(rules, None).route(piece)
 
 
 def configured(rig):
@@ -34,27 +33,27 @@ def configured(rig):
 
 
 def test_each_record_goes_unchanged_to_the_source_of_its_type(tmp_path):
-    found = routed(write(tmp_path / "events", as_lines(STORY))).by_place
+    found = routed(write(tmp_path / "events", as_lines(STORY))).by_topic
     assert found["outcomes"] == as_lines(each for each in STORY if each["type"] == "outcome").splitlines()
     assert found["impressions"] == as_lines(each for each in STORY if each["type"] != "outcome").splitlines()
 
 
 def test_a_type_that_the_source_does_not_imply_is_written_into_the_record(tmp_path):
     path = write(tmp_path / "events", as_lines([PAGE | {"version": 3}]))
-    (record,) = routed(path, [{"topic": "all"}], type="impression").by_place["all"]
+    (record,) = routed(path, [{"topic": "all"}], type="impression").by_topic["all"]
     assert json.loads(record) == PAGE | {"version": 3, "type": "impression"}
-    assert routed(path, type="impression").by_place == {"impressions": [path.read_bytes().strip()]}
+    assert routed(path, type="impression").by_topic == {"impressions": [path.read_bytes().strip()]}
 
 
 def test_a_record_without_a_type_is_not_given_that_of_some_topic(tmp_path):
     found = routed(write(tmp_path / "events", as_lines([PAGE])))
-    assert (found.by_place, [verdict.reason for _, verdict in found.unsent]) == ({}, ["no type"])
+    assert (found.by_topic, [verdict.reason for _, verdict in found.unsent]) == ({}, ["no type"])
 
 
 @pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape != "native"])
 def test_a_vendors_file_is_translated_for_native_sources(tmp_path, shape):
     found = routed(write(tmp_path / "events", as_lines(STORY, shape)), format=SHAPES[shape][0])
-    records = [record for records in found.by_place.values() for record in records]
+    records = [record for records in found.by_topic.values() for record in records]
     assert len(records) + found.left_out.total() == len(STORY)
     assert replay(tmp_path, "-", stdin=b"\n".join(records)).observations == OBSERVATIONS
 
@@ -65,7 +64,7 @@ def test_a_destination_is_given_the_context_even_if_these_settings_declare_none(
     class Recording:
         def route(self, piece):
             contexts.extend(event.context for event in piece.events)
-            return route(piece, Rules({}))
+            return Topics(Rules({}), None).route(piece)
 
         async def send(self, place, records):
             pass

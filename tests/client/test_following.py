@@ -62,10 +62,10 @@ def test_without_a_first_snapshot_it_says_why_or_starts_from_the_fallback(tmp_pa
     with serving_folder(tmp_path, with_line("a"), **KEYS) as (url, _):
         with Sampler.follow(POOL, url, read_key=READ_KEY) as sampler:
             saved = sampler.snapshot
-        with pytest.raises(StreamAppError, match="401") as refusal:
+        with pytest.raises(StreamAppError, match="refused the key") as refusal:
             Sampler.follow(POOL, url, read_key="not-the-key", timeout=1)
         assert "not-the-key" not in str(refusal.value)
-        with pytest.raises(StreamAppError, match=r"404.*did you mean"):
+        with pytest.raises(StreamAppError, match="did you mean"):
             Sampler.follow(POOL + "s", url, read_key=READ_KEY, timeout=1)
         with Sampler.follow(POOL, url, timeout=0, fallback=saved) as sampler:
             assert sampler.draw("v1").lines == ["a"]
@@ -79,9 +79,7 @@ def test_a_forked_process_goes_on_following(tmp_path):
         assert child.communicate()[0] == "b\n"
 
 
-@pytest.mark.parametrize(
-    "source", ["ftp://127.0.0.1", "http://me:secret@127.0.0.1", "http://127.0.0.1?key=secret", "127.0.0.1:6066"]
-)
+@pytest.mark.parametrize("source", ["ftp://127.0.0.1", "http://me:secret@127.0.0.1", "http://127.0.0.1?key=secret"])
 def test_a_source_that_cannot_be_right_is_refused_at_once(source):
     with pytest.raises(InputError, match="http://") as refusal:
         Sampler.follow(POOL, source)

@@ -1,12 +1,12 @@
 """The other commands against a running `serve`."""
 
 import json
+import socket
 import tomllib
 from urllib.parse import urlsplit
 
 import pytest
 
-from stream_app.cli.live import names_a_cluster
 from stream_app.errors import SettingsError
 from stream_app.settings.load import load_settings
 from tests.commands import run_expecting
@@ -105,5 +105,15 @@ def test_a_mistyped_folder_is_not_created(tmp_path, monkeypatch, command):
 
 
 def test_only_keys_that_serve_does_not_read_name_a_cluster():
-    assert not names_a_cluster(load_settings({"kafka": {"shards": 2, "checkpoint_every": "5s"}}))
-    assert names_a_cluster(load_settings({"kafka": {"prefix": "ours"}}))
+    assert not load_settings({"kafka": {"shards": 2, "checkpoint_every": "5s"}}).names_a_cluster
+    assert load_settings({"kafka": {"prefix": "ours"}}).names_a_cluster
+    assert load_settings({"kafka": {"bootstrap": "localhost:9092"}}).names_a_cluster
+
+
+@pytest.mark.parametrize("command", [["send", "-"], ["show"], ["agent", "describe", "--pool", "landing"]])
+def test_a_command_stops_when_no_serve_answers(command):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        bind = f"127.0.0.1:{unanswered.getsockname()[1]}"
+        said = run_expecting(*command, status=1, stdin=json_lines([PAGE]), STREAM_APP_HTTP_BIND=bind).stderr
+    assert f"no `stream-app serve` answers at http://{bind}" in said

@@ -8,9 +8,9 @@ import click
 
 from stream_app.agent import Forecasts, choose, decide, decide_many, files
 from stream_app.agent.variates import hint, outcome_name, spelled_as
-from stream_app.cli.agent_output import format_options, print_answer
-from stream_app.cli.agent_question import cases_option, forecast_cases, question_options, seed_option
-from stream_app.cli.agent_source import FILE, Source, source_options, split_pair
+from stream_app.cli.agent.output import format_options, print_answer
+from stream_app.cli.agent.question import cases_option, forecast_cases, question_options, seed_option
+from stream_app.cli.agent.source import FILE, Source, source_options, split_pair
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
 

@@ -49,7 +49,7 @@ def command(paths: tuple[str, ...], config: Path | None, records: int, as_json: 
     if as_json:
         click.echo(orjson.dumps(report))
     else:
-        from stream_app.cli.check_output import print_report
+        from stream_app.cli.check.output import print_report
 
         print_report(report)
     if report["problems"]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from stream_app.agent import Forecast, Forecasts, files
-from stream_app.cli.agent_source import FILE, Source
+from stream_app.cli.agent.source import FILE, Source
 from stream_app.cli.messages import say
 
 by_option = click.option(

@@ -5,20 +5,21 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-import msgspec
 import orjson
 
 from stream_app import limits
 from stream_app.cli.messages import say
-from stream_app.cli.remote import Busy, Remote
-from stream_app.events.native import Event, Verdict
+from stream_app.events.routing import Routed, route
 from stream_app.exports.files import Slice
-from stream_app.exports.routing import UNTYPED, Routed
+from stream_app.remote import Busy, Remote
+from stream_app.settings.events import FormatName, Source
 
 _BODY_BYTES, _BODY_RECORDS = 2 << 20, 20_000
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 60, 2
+_NATIVE: FormatName = "native"
 _UNLISTED = "for reasons not listed"
-_TOO_LARGE = Verdict("rejected", f"over {limits.RECORD_BYTES:,} bytes")
+# A line that is not a whole object could be taken for the start of one long document.
+_FRAGMENTS = (b"", b"{", b"[", b"[{")
 
 
 class Posting:
@@ -27,18 +28,13 @@ class Posting:
         self._rejected: Counter[str] = Counter()
 
     def route(self, piece: Slice) -> Routed:
-        routed = Routed()
-        native, own = self._place("native"), self._place(piece.format)
-        for index, (record, event) in enumerate(zip(piece.records, piece.events, strict=True)):
-            if fault := _fault(record, event, piece.implied_type):
-                routed.unsent.append((index, fault))
-            elif event.type:
-                # In JSON a line break is only ever white space.
-                routed.by_place[own].append(record.replace(b"\n", b" ").replace(b"\r", b" "))
-            else:
-                typed = msgspec.structs.replace(event, type=piece.implied_type)
-                routed.by_place[native].append(msgspec.json.encode(typed))
-        return routed
+        # In JSON a line break is only ever white space.
+        lines = [
+            b"" if record.strip() in _FRAGMENTS else record.replace(b"\n", b" ").replace(b"\r", b" ")
+            for record in piece.records
+        ]
+        places = [Source(topic=self._place(format), format=format) for format in (piece.format, _NATIVE)]
+        return route(lines, piece.events, piece.format, places, piece.implied_type, limits.RECORD_BYTES)
 
     async def send(self, place: str, records: list[bytes]) -> None:
         for body in _bodies(records):
@@ -65,17 +61,6 @@ class Posting:
                     raise
                 say(f"Waiting: {error}")
             await asyncio.sleep(_PAUSE_SECONDS)
-
-
-def _fault(record: bytes, event: Event, implied_type: str | None) -> Verdict | None:
-    """Why a record cannot be a line of a body. Other bad ones are sent, so that the service counts them."""
-    if not (event.type or implied_type):
-        return UNTYPED
-    if len(record) > limits.RECORD_BYTES:
-        return _TOO_LARGE
-    kind: object = event.type
-    # A line that is not a whole object could be taken for the start of one long document.
-    return kind if isinstance(kind, Verdict) and record.strip() in (b"", b"{", b"[", b"[{") else None
 
 
 def _bodies(records: list[bytes]) -> Iterator[bytes]:

@@ -11,9 +11,9 @@ import orjson
 from stream_app.agent import Forecasts, files
 from stream_app.agent.text import text_table
 from stream_app.agent.variates import outcome_name
-from stream_app.cli import agent_decide
-from stream_app.cli.agent_output import format_options, label_columns, print_answer, print_csv
-from stream_app.cli.agent_question import (
+from stream_app.cli.agent import decide
+from stream_app.cli.agent.output import format_options, label_columns, print_answer, print_csv
+from stream_app.cli.agent.question import (
     by_option,
     cases_option,
     forecast,
@@ -21,7 +21,7 @@ from stream_app.cli.agent_question import (
     question_options,
     seed_option,
 )
-from stream_app.cli.agent_source import FILE, Source, guess_from_tables, source_options, variates_option
+from stream_app.cli.agent.source import FILE, Source, guess_from_tables, source_options, variates_option
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
 from stream_app.files.outputs import refuse_overwriting
@@ -48,7 +48,7 @@ def command() -> None:
     """
 
 
-command.add_command(agent_decide.command)
+command.add_command(decide.command)
 
 
 @command.command()

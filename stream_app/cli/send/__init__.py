@@ -11,15 +11,15 @@ import click
 import numpy as np
 
 from stream_app.checking.formats import format_problem
-from stream_app.cli.live import find_service, kafka_or_serve, live_options
+from stream_app.cli.live import find_service, live_options
 from stream_app.cli.messages import say
-from stream_app.cli.posting import Posting
 from stream_app.cli.reading import BadRecords, file_options, progress, say_skipped
+from stream_app.cli.send.posting import Posting
 from stream_app.errors import InputError, StreamAppError
 from stream_app.events.formats import require_outcomes
 from stream_app.events.native import Event, native_decoder
+from stream_app.events.routing import Routed, require_source, route
 from stream_app.exports.files import EventFiles, FileOptions, Slice
-from stream_app.exports.routing import Routed, route, sources_for
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings, load_settings
 from stream_app.settings.rules import Rules
@@ -43,12 +43,13 @@ class Destination(Protocol):
         """Returns once they are stored."""
 
 
-class _Topics:
+class Topics:
     def __init__(self, rules: Rules, producer: "SourceProducer") -> None:
         self._rules, self._producer = rules, producer
 
     def route(self, piece: Slice) -> Routed:
-        return route(piece, self._rules)
+        sources = sorted(self._rules.sources, key=lambda source: source.topic != piece.topic)
+        return route(piece.records, piece.events, piece.format, sources, piece.implied_type)
 
     async def send(self, place: str, records: list[bytes]) -> None:
         await self._producer.send(place, records)
@@ -76,17 +77,16 @@ def command(paths: tuple[str, ...], config: Path | None, url: str | None, **opti
         finally:
             posting.report(sending.rejected.counts)
     else:
-        with kafka_or_serve(settings):
-            asyncio.run(_to_kafka(files, settings))
+        asyncio.run(_to_kafka(files, settings))
 
 
 async def _to_kafka(files: EventFiles, settings: Settings) -> None:
     from stream_app.kafka.sources import SourceProducer
 
     for format in files.formats:
-        sources_for(format, settings.rules)
+        require_source(format, settings.rules.sources)
     async with SourceProducer(settings.kafka, create_missing=True) as producer:
-        await Sending(files, settings.rules, _Topics(settings.rules, producer)).run()
+        await Sending(files, settings.rules, Topics(settings.rules, producer)).run()
 
 
 class Sending:
@@ -126,7 +126,7 @@ class Sending:
                 self.rejected.note(piece, sorted((dict(rejections) | dict(routed.unsent)).items()))
                 self._unsent += len(routed.unsent)
                 self._left_out += routed.left_out
-                for place, records in routed.by_place.items():
+                for place, records in routed.by_topic.items():
                     self._waiting[place] += records
                     size += sum(map(len, records))
                 self._read_to = piece.place(-1)
