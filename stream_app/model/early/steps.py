@@ -1,0 +1,37 @@
+"""How a window is divided by age into steps, each of which notes whether the visitor gave a sign of life."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.times import DAY
+
+MOST_STEPS = 32
+# A window of fewer days than this is divided as if it were a fortnight, scaled down.
+_FEWEST_DAYS, _FORTNIGHT = 4, 14
+
+
+@lru_cache(maxsize=256)
+def step_edges(window_ms: int) -> NDArray[np.int64]:
+    """The ages that bound a window's steps, rising from 0 to the window. There are at most `MOST_STEPS` steps.
+
+    Steps are days. Where that would make too many, those after the first fortnight grow longer.
+
+    >>> (step_edges(7 * DAY) // DAY).tolist()
+    [0, 1, 2, 3, 4, 5, 6, 7]
+    >>> (step_edges(365 * DAY) // DAY)[12:].tolist()
+    [12, 13, 14, 17, 20, 24, 29, 35, 42, 50, 60, 71, 86, 103, 123, 148, 177, 212, 254, 305, 365]
+    >>> step_edges(28_000)[:4].tolist()
+    [0, 2000, 4000, 6000]
+    """
+    if window_ms < _FEWEST_DAYS * DAY:
+        starts = np.arange(_FORTNIGHT) * window_ms // _FORTNIGHT
+    elif window_ms <= MOST_STEPS * DAY:
+        starts = np.arange(0, window_ms, DAY)
+    else:
+        later = np.geomspace(_FORTNIGHT, window_ms / DAY, MOST_STEPS - _FORTNIGHT, endpoint=False)
+        starts = np.append(np.arange(_FORTNIGHT), later.round()).astype(np.int64) * DAY
+    edges: NDArray[np.int64] = np.unique(np.append(starts, window_ms))
+    edges.flags.writeable = False
+    return edges
