@@ -1,0 +1,50 @@
+"""What every page is built with. A page needs nothing but itself: its style, script and plots are inside it."""
+
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from typing import NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from stream_app.web import formatting
+
+_FILTERS = ("ago", "chance", "counted", "due", "moment", "percent", "span")
+
+
+class Asset(NamedTuple):
+    text: Markup
+    hash: str
+    """A page's policy allows its style and script by their hashes, so nothing that slipped into it could run."""
+
+
+@cache
+def asset(package: str, file: str) -> Asset:
+    text = (files(package) / "templates" / file).read_text(encoding="utf-8")
+    return Asset(Markup(text), b64encode(sha256(text.encode()).digest()).decode())
+
+
+STYLE = asset(__package__, "style.css")
+
+
+@cache
+def environment(package: str) -> jinja2.Environment:
+    """Finds templates in that package, and then in the dashboard."""
+    made = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader(__package__)]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    made.filters |= {name: getattr(formatting, name) for name in _FILTERS}
+    made.filters |= {"count": "{:,}".format, "code": _with_code}
+    return made
+
+
+def _with_code(text: str) -> Markup:
+    """Sets what stands between backticks as code. It is for our own words, never for users' text."""
+    parts = text.split("`")
+    return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in enumerate(parts))
