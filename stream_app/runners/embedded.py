@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from stream_app.stages.account import Account
-from stream_app.stages.generations import announcements
+from stream_app.stages.generations import Generation
 from stream_app.stages.join import Join
 from stream_app.stages.learn import KINDS, Learn, SnapshotKind
-from stream_app.stages.messages import Closed, Delivery, Envelope, Generation, Report, Tick, shard_count
-from stream_app.stages.shard import STAGES, Shard
+from stream_app.stages.messages import Closed, Delivery, Envelope, Report, Tick, shard_count
+from stream_app.stages.shard import STAGES, Shard, announcements
 from stream_app.stages.stage import Stage
 from stream_app.stages.table import Table
 

@@ -74,6 +74,7 @@ class PoolSettings(Section, frozen=True):
     """The lines on a page, where there are no slots. By default, as many as recent pages had."""
     control: tuple[str, ...] | None = None
     ship: tuple[str, ...] | None = None
+    archived: bool = False
 
     def __post_init__(self) -> None:
         if self.window <= 0 or self.publish_every <= 0:
@@ -90,7 +91,8 @@ class PoolSettings(Section, frozen=True):
         self._check_context()
         self._check_sizes()
         self._check_slots()
-        self._check_control()
+        self._check_page("control", self.control, "the holdout")
+        self._check_page("ship", self.ship, "everyone")
 
     @property
     def declared_lines(self) -> tuple[str, ...]:
@@ -100,10 +102,25 @@ class PoolSettings(Section, frozen=True):
     @property
     def measure(self) -> str:
         """The settings that give a reward its meaning. Rewards of unlike measures never share a table."""
-        return (
-            f"reward={self.reward} window={format_duration(self.window)} after={format_duration(self.after)} "
-            f"cap={self.cap} outcomes={self.outcomes and sorted(set(self.outcomes))} audience={self.audience}"
-        )
+        return " ".join(f"{key}={value}" for key, value in self._measured.items())
+
+    def unlike(self, other: "PoolSettings") -> list[str]:
+        """The keys by which the two measures differ."""
+        ours, theirs = self._measured, other._measured
+        return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+
+    @property
+    def _measured(self) -> dict[str, object]:
+        return {
+            "reward": self.reward,
+            "window": format_duration(self.window),
+            "after": format_duration(self.after),
+            "cap": self.cap,
+            "outcomes": self.outcomes and sorted(set(self.outcomes)),
+            "audience": self.audience,
+            # Measures are stored, and those from before there was a choice of unit name none.
+            **({} if self.unit == "person" else {"unit": self.unit}),
+        }
 
     @property
     def variates(self) -> dict[str, tuple[str, ...]]:
@@ -135,7 +152,7 @@ class PoolSettings(Section, frozen=True):
 
     def _check_names(self) -> None:
         values = (value for values in self.context.values() for value in values)
-        for name in (*self.slot_of, *self.slots, *self.context, *values, *(self.control or ())):
+        for name in (*self.slot_of, *self.slots, *self.context, *values, *(self.control or ()), *(self.ship or ())):
             if fault := name_fault(name):
                 raise ValueError(f"the name {name[:40]!r} {fault}")
         if line := repeated(self.declared_lines):
@@ -196,22 +213,22 @@ class PoolSettings(Section, frozen=True):
         if (pinned := sum(line.pinned for line in live)) > pick:
             raise ValueError(f"{where} has {pinned} pinned lines, but `pick` is {pick}")
 
-    def _check_control(self) -> None:
-        if self.control is None:
+    def _check_page(self, key: str, page: tuple[str, ...] | None, viewers: str) -> None:
+        if page is None:
             return
-        if not 1 <= len(self.control) <= limits.LINES_PER_PAGE:
-            raise ValueError(f"`control` must list 1 to {limits.LINES_PER_PAGE} lines")
-        if twice := repeated(self.control):
-            raise ValueError(f"`control` lists {twice!r} twice")
+        if not 1 <= len(page) <= limits.LINES_PER_PAGE:
+            raise ValueError(f"`{key}` must list 1 to {limits.LINES_PER_PAGE} lines")
+        if twice := repeated(page):
+            raise ValueError(f"`{key}` lists {twice!r} twice")
         declared = self.declared_lines
-        for line in self.control:
+        for line in page:
             if self.line(line).retired:
-                raise ValueError(f"`control` has the retired line {line!r}, which the holdout would go on seeing")
+                raise ValueError(f"`{key}` has the retired line {line!r}, which {viewers} would go on seeing")
             if declared and line not in declared:
-                raise ValueError(f"`control` has {line!r}, which is not a line of the pool{nearest(line, declared)}")
+                raise ValueError(f"`{key}` has {line!r}, which is not a line of the pool{nearest(line, declared)}")
         for name, slot in self.slots.items():
-            if (count := len(set(self.control) & set(slot.lines))) != slot.pick:
-                raise ValueError(f"`control` has {count} lines of `slots.{name}`, which picks {slot.pick}")
+            if (count := len(set(page) & set(slot.lines))) != slot.pick:
+                raise ValueError(f"`{key}` has {count} lines of `slots.{name}`, which picks {slot.pick}")
 
 
 _AS_USUAL = Line()

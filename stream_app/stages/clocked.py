@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from stream_app import limits
-from stream_app.stages.messages import Generation, Tick
+from stream_app.stages.generations import Generation
+from stream_app.stages.messages import Tick
 from stream_app.stages.stage import Parts, Stage
 from stream_app.stages.store import NEVER, Alarm, Store
 from stream_app.stages.table import Column, Table

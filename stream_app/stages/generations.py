@@ -2,7 +2,8 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -11,15 +12,40 @@ from stream_app import limits
 from stream_app.errors import InputError, SettingsError, nearest
 from stream_app.model.pool import text_conflicts
 from stream_app.settings.rules import Rules
-from stream_app.stages.messages import Delivery, Envelope, Generation, shard_count
-from stream_app.stages.shard import STAGES
-
-_MEASURE_KEYS = ("reward", "window", "after", "cap", "outcomes", "audience")
 
 Weights = Mapping[str, dict[str, Any]]
 """Each pool's latest weights record."""
 Surveys = Iterable[dict[str, Any]]
 """The join shards' surveys, or their pages: they tell which lines visitors have seen in windows still open."""
+
+
+class Generation(msgspec.Struct, tag=True, frozen=True):
+    """The rules from here on. A stage ignores a generation that is not above its own."""
+
+    number: int
+    time: int
+    document: bytes
+    """The rules, as compressed JSON."""
+    resets: dict[str, int] = {}
+    """For each pool that was ever reset, the generation that last did so."""
+    granted: dict[str, str] = {}
+    """For each pool that was reset so as to change its measure, that measure."""
+    former_lines: dict[str, list[str]] = {}
+    """Lines that a pool once had and no longer declares."""
+
+    @property
+    def rules(self) -> Rules:
+        return _rules(self.document)
+
+    @property
+    def closed_pools(self) -> dict[str, str]:
+        """The pools that take no more impressions, each with the reason."""
+        return {name: "its pool is archived" for name, pool in self.rules.pools.items() if pool.archived}
+
+
+@lru_cache(maxsize=4)
+def _rules(document: bytes) -> Rules:
+    return Rules(msgspec.json.decode(zlib.decompress(document)))
 
 
 def first_generation(rules: Rules, time: int) -> Generation:
@@ -63,12 +89,6 @@ def reset_generation(latest: Generation, pool: str, rules: Rules, weights: Weigh
     return msgspec.structs.replace(latest, number=number, time=time, resets=resets, granted=granted)
 
 
-def announcements(generation: Generation, shards: int) -> Iterator[list[Delivery]]:
-    """Rounds of deliveries, each to be acknowledged before the next, and all before any event or tick."""
-    for stage in STAGES:
-        yield [Delivery(stage, shard, Envelope(generation)) for shard in range(shard_count(stage, shards))]
-
-
 def _refuse_conflicts(latest: Generation, rules: Rules, weights: Weights, surveys: Surveys) -> None:
     in_open_windows: dict[str, set[str]] = defaultdict(set)
     for survey in surveys:
@@ -78,7 +98,7 @@ def _refuse_conflicts(latest: Generation, rules: Rules, weights: Weights, survey
     for pool, record in sorted(weights.items()):
         before, after = latest.rules.pool(pool), rules.pool(pool)
         if record["observations"] and after.measure not in (before.measure, latest.granted.get(pool)):
-            changes = ", ".join(f"`{key}`" for key in _MEASURE_KEYS if getattr(before, key) != getattr(after, key))
+            changes = ", ".join(f"`{key}`" for key in before.unlike(after))
             conflicts.append(
                 f"pools.{pool}: changing {changes} would mix unlike rewards in one table; "
                 f"change it back, or run `stream-app reset {pool}` with these settings to start the pool afresh"

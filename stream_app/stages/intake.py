@@ -14,8 +14,9 @@ from stream_app.events.native import Event, Verdict, dismissed
 from stream_app.settings.events import FormatName
 from stream_app.stages.fates import entry
 from stream_app.stages.fields import factorise, name_column
+from stream_app.stages.generations import Generation
 from stream_app.stages.ids import origins, staff_of
-from stream_app.stages.messages import Delivery, Envelope, Events, Generation, StageName, shard_count, spread
+from stream_app.stages.messages import Delivery, Envelope, Events, StageName, shard_count, spread
 from stream_app.stages.runs import among
 from stream_app.stages.table import Column, Table, concat
 from stream_app.stages.validation import Checked, Validator

@@ -12,7 +12,8 @@ from stream_app import limits
 from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
 from stream_app.stages.fates import entry
-from stream_app.stages.messages import Closed, Generation, Message, Output, Report, Tally, shard_of
+from stream_app.stages.generations import Generation
+from stream_app.stages.messages import Closed, Message, Output, Report, Tally, shard_of
 from stream_app.stages.observations import context_of, pool_hashes
 from stream_app.stages.pools import pools_of
 from stream_app.stages.stage import Parts, Stage

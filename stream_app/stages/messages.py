@@ -1,44 +1,18 @@
 """What travels between the stages."""
 
-import zlib
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
 from stream_app import limits
-from stream_app.settings.rules import Rules
+from stream_app.stages.generations import Generation
 from stream_app.stages.runs import run_starts
 from stream_app.stages.table import Column, Table
 
 StageName = Literal["identity", "join", "learn", "account"]
 Destination = Literal[StageName, "observations"]
-
-
-class Generation(msgspec.Struct, tag=True, frozen=True):
-    """The rules from here on. A stage ignores a generation that is not above its own."""
-
-    number: int
-    time: int
-    document: bytes
-    """The rules, as compressed JSON."""
-    resets: dict[str, int] = {}
-    """For each pool that was ever reset, the generation that last did so."""
-    granted: dict[str, str] = {}
-    """For each pool that was reset so as to change its measure, that measure."""
-    former_lines: dict[str, list[str]] = {}
-    """Lines that a pool once had and no longer declares."""
-
-    @property
-    def rules(self) -> Rules:
-        return _rules(self.document)
-
-
-@lru_cache(maxsize=4)
-def _rules(document: bytes) -> Rules:
-    return Rules(msgspec.json.decode(zlib.decompress(document)))
 
 
 class Tick(msgspec.Struct, tag=True, frozen=True):

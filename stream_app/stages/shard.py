@@ -9,10 +9,11 @@ from stream_app.errors import StateError
 from stream_app.stages import wire
 from stream_app.stages.account import Account
 from stream_app.stages.checkpoints import Checkpoints, Write
+from stream_app.stages.generations import Generation
 from stream_app.stages.identity import Identity
 from stream_app.stages.join import Join
 from stream_app.stages.learn import Learn
-from stream_app.stages.messages import Delivery, Envelope, Events, Generation, Message, StageName, next_offsets
+from stream_app.stages.messages import Delivery, Envelope, Events, Message, StageName, next_offsets, shard_count
 from stream_app.stages.observations import observations_record
 from stream_app.stages.stage import Parts, Stage
 
@@ -112,6 +113,12 @@ class Shard:
         return msgspec.structs.replace(
             events, rows=rows if events.kind == "entries" else rows.without("source", "offset")
         )
+
+
+def announcements(generation: Generation, shards: int) -> Iterator[list[Delivery]]:
+    """Rounds of deliveries, each to be acknowledged before the next, and all before any event or tick."""
+    for stage in STAGES:
+        yield [Delivery(stage, shard, Envelope(generation)) for shard in range(shard_count(stage, shards))]
 
 
 def encode_delivery(delivery: Delivery) -> bytes:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from stream_app.settings.rules import Rules
-from stream_app.stages.messages import Generation, Message, Output, Report
+from stream_app.stages.generations import Generation
+from stream_app.stages.messages import Message, Output, Report
 
 Parts = dict[str, Callable[[], bytes]]
 """Bulky state, encoded on demand. A name means one content, and follows from the log alone: once out of use,

@@ -13,8 +13,8 @@ from stream_app.events.native import Event, Verdict
 from stream_app.names import name_fault
 from stream_app.stages.fates import entry
 from stream_app.stages.fields import NO_TIME, context_column, factorise, lines_column, name_column, time_column
+from stream_app.stages.generations import Generation
 from stream_app.stages.ids import hash_ids, staff_of
-from stream_app.stages.messages import Generation
 from stream_app.stages.runs import among, distinct
 from stream_app.stages.table import ABSENT, Column, Names, Table
 from stream_app.times import DAY, format_time, parse_time

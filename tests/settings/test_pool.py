@@ -33,6 +33,8 @@ def names(count):
         (SLOTS | {"control": ["h1", "p1", "p9"]}, "'p9', which is not a line"),
         (SLOTS | {"control": ["h1", "h2", "p1"]}, "2 lines of `slots.headline`"),
         (SLOTS | {"control": ["h1", "p1", "p2"], "lines": {"h1": {"retired": True}}}, "retired line 'h1'"),
+        (SLOTS | {"ship": ["h1", "p1"]}, "`ship` has 1 lines of `slots.proof`"),
+        (SLOTS | {"ship": ["h1", "p1", "p2"], "lines": {"p1": {"retired": True}}}, "`ship` has the retired line"),
         ({"context": {"line": ["a"]}}, "name is taken"),
         ({"context": {"device": []}}, "at least one value"),
         ({"context": {"device": ["a", "a"]}}, "'a' twice"),
@@ -60,3 +62,9 @@ def test_dates_may_be_written_bare_or_quoted(tmp_path):
     path = tmp_path / "settings.toml"
     path.write_text('[defaults]\nexclude = [2026-03-04, "2026-03-05"]\n')
     assert load_settings(path).rules.defaults.exclude == (date(2026, 3, 4), date(2026, 3, 5))
+
+
+def test_the_measure_of_people_is_the_one_that_the_first_release_stored():
+    pools = load_settings({"pools": {"a": {"outcomes": ["y", "x"], "cap": 2}, "b": {"unit": "account"}}}).rules
+    assert pools.pool("a").measure == "reward=sum window=14d after=0s cap=2.0 outcomes=['x', 'y'] audience=all"
+    assert pools.pool("b").unlike(pools.defaults) == ["unit"]

@@ -9,10 +9,10 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from stream_app.settings.load import load_settings
-from stream_app.stages.generations import announcements, first_generation
+from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Batch, Intake
 from stream_app.stages.messages import Delivery, Envelope, Tick, shard_count
-from stream_app.stages.shard import STAGES, Shard, decode_envelope, encode_delivery
+from stream_app.stages.shard import STAGES, Shard, announcements, decode_envelope, encode_delivery
 
 IDLE = "idle"
 

@@ -17,7 +17,8 @@ from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.layout import log_topic
 from stream_app.runners.kafka.reports import CLOCK_KEY, ClockStatus
 from stream_app.stages import wire
-from stream_app.stages.messages import Delivery, Envelope, Generation, Report, Tick
+from stream_app.stages.generations import Generation
+from stream_app.stages.messages import Delivery, Envelope, Report, Tick
 from stream_app.times import MINUTE
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from stream_app.runners.kafka.reports import Reports
 from stream_app.runners.kafka.settings_log import SettingsLog
 from stream_app.runners.kafka.vitals import Vitals
 from stream_app.settings.kafka import KafkaSettings
-from stream_app.stages.messages import Generation
+from stream_app.stages.generations import Generation
 
 
 @dataclass

@@ -13,8 +13,8 @@ from stream_app.events.routing import UNTYPED, route, sources_reading
 from stream_app.kafka.connection import UnreachableError
 from stream_app.kafka.sources import SourceProducer
 from stream_app.settings.events import FormatName
+from stream_app.stages.generations import Generation
 from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake, Rejections
-from stream_app.stages.messages import Generation
 
 _WAIT_SECONDS = 20
 

@@ -12,8 +12,7 @@ from stream_app.runners.kafka.broker_time import BrokerTime
 from stream_app.runners.kafka.layout import START_AGAIN
 from stream_app.settings.load import Settings
 from stream_app.stages import wire
-from stream_app.stages.generations import Weights, reset_generation
-from stream_app.stages.messages import Generation
+from stream_app.stages.generations import Generation, Weights, reset_generation
 
 
 class SettingsLog:

@@ -20,8 +20,7 @@ from stream_app.runners.kafka.settings_log import SettingsLog
 from stream_app.runners.kafka.vitals import Vitals
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import Settings
-from stream_app.stages.generations import Weights, next_generation
-from stream_app.stages.messages import Generation
+from stream_app.stages.generations import Generation, Weights, next_generation
 
 log = logging.getLogger(__name__)
 

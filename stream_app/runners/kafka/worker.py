@@ -25,9 +25,9 @@ from stream_app.runners.kafka.vitals import BROKER, Vitals
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
-from stream_app.stages.generations import announcements
+from stream_app.stages.generations import Generation
 from stream_app.stages.intake import Rejections
-from stream_app.stages.messages import Generation
+from stream_app.stages.shard import announcements
 from stream_app.times import now_ms
 from stream_app.web.board import Board
 from stream_app.web.service import Health

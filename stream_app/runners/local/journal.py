@@ -16,8 +16,9 @@ from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
 from stream_app.settings.rules import Rules
 from stream_app.stages import wire
+from stream_app.stages.generations import Generation
 from stream_app.stages.intake import Batch, Intake, Rejections
-from stream_app.stages.messages import Events, Generation, StageName, Tick
+from stream_app.stages.messages import Events, StageName, Tick
 
 # Parsing holds the interpreter's lock for a whole slice, and a draw may have to wait for several.
 _SLICE_EVENTS = 1_024

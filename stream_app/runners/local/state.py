@@ -13,9 +13,9 @@ from stream_app.runners.local.entries import SOURCE, Arrivals, Logged, decode_en
 from stream_app.runners.local.folder import Folder, Writes
 from stream_app.settings.rules import Rules
 from stream_app.stages import wire
-from stream_app.stages.generations import next_generation
+from stream_app.stages.generations import Generation, next_generation
 from stream_app.stages.intake import sharded
-from stream_app.stages.messages import Delivery, Events, Generation, StageName, Tick
+from stream_app.stages.messages import Delivery, Events, StageName, Tick
 from stream_app.stages.table import concat
 from stream_app.times import now_ms
 
