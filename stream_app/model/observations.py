@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Observations:
-    """Closed windows of one pool, as columns."""
+    """Windows of one pool, as columns. The rewards of an open window are as they stand so far."""
 
     time: NDArray[np.int64]
     """The impressions' times, in epoch milliseconds."""
@@ -24,3 +24,13 @@ class Observations:
     """Indexes into `contexts`."""
     contexts: Sequence[Mapping[str, str]]
     """Also shared: a variate or a value may be missing, or be one that this pool does not declare."""
+    eligible: NDArray[np.signedinteger[Any]] | None = None
+    """Indexes into `eligible_sets`, or -1 where the draw was not limited."""
+    eligible_sets: Sequence[Sequence[str]] | None = None
+    """Also shared. Each is a sorted tuple of line ids."""
+    activity: NDArray[np.uint32] | None = None
+    """Bit i is set if there was a sign of life at an age in step i of `early.step_edges`."""
+    signed_up: NDArray[np.bool_] | None = None
+    """Whether the visitor was first linked inside the window."""
+    watch: NDArray[np.float64] | None = None
+    """A column for each metric of the settings' `watch`, in their order. NaN where a window did not measure it."""

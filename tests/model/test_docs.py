@@ -47,8 +47,7 @@ def test_records_fit_the_schema_and_the_page_names_every_key(model):
     assert record["lift"]["status"] == "measured" and (model == "plain" or record["segments"])
     described = [
         SCHEMA,
-        SCHEMA["$defs"]["line"],
-        *(SCHEMA["properties"][key] for key in ("lift", "holdout", "history")),
+        *(SCHEMA["$defs"][name] for name in ("Line", "Lift", "Holdout", "Traffic")),
     ]
     parts = [record, record["lines"][-1], record["lift"], record["holdout"], record["history"]]
     page = (DOCS / "snapshots.md").read_text(encoding="utf-8")
