@@ -15,6 +15,8 @@ from stream_app.web.service import Refused
 
 
 class Right(Flag):
+    PUBLIC = auto()
+    """The same for every service, so any caller and any site may have it."""
     PROBE = auto()
     POST = auto()
     DRAW = auto()
@@ -37,7 +39,7 @@ class Access:
         self._keys = [(key.reveal().encode(), rights) for key, rights in keys if key]
         self._is_local = not http.read_key
         """Then only this machine gets in, and it needs no key but the admin key, if there is one."""
-        self._keyless = Right.PROBE
+        self._keyless = Right.PUBLIC | Right.PROBE
         if self._is_local:
             self._keyless = ~Right.CHANGE if http.admin_key else ~Right(0)
         self._origins = frozenset(http.origins)
@@ -46,12 +48,16 @@ class Access:
 
     def listed_origin(self, request: web.Request, right: Right) -> str | None:
         """The calling page's origin, if CORS is to let it read the answer."""
+        if right is Right.PUBLIC:
+            return "*"
         origin = request.headers.get("Origin")
         if origin is None or right not in _OF_LISTED_SITES:
             return None
         return "*" if "*" in self._origins else origin if origin in self._origins else None
 
     def check_site(self, request: web.Request, right: Right) -> None:
+        if right is Right.PUBLIC:
+            return
         if self._is_local and (fault := _why_not_local(request, right in self._keyless & Right.CHANGE)):
             self._count(request, right, "host")
             raise Refusal(403, fault)
@@ -111,6 +117,8 @@ def _browser_challenge(name: str) -> str:
 
 
 def _keys_in_header(request: web.Request) -> Iterator[bytes]:
+    if key := request.headers.get("X-API-Key"):
+        yield key.encode(errors="replace")
     scheme, _, credential = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         yield credential.strip().encode(errors="replace")

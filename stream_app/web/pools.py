@@ -3,12 +3,11 @@
 from unicodedata import normalize
 
 from aiohttp import web
-from xxhash import xxh3_64_hexdigest
 
 from stream_app.errors import nearest
 from stream_app.stages.learn import SnapshotKind
 from stream_app.web.board import Board
-from stream_app.web.replies import Refusal, json_reply
+from stream_app.web.replies import Refusal, entity_tag, json_reply, unless_known
 from stream_app.web.service import Service
 
 # aiohttp's own pattern refuses braces, which a name may have.
@@ -20,10 +19,10 @@ def routes(service: Service) -> list[web.RouteDef]:
         return json_reply({"pools": service.board.pools()})
 
     async def weights(request: web.Request) -> web.Response:
-        return _unless_known(request, snapshot_of(service.board, pool_of(request)))
+        return _record_reply(request, snapshot_of(service.board, pool_of(request)))
 
     async def agent(request: web.Request) -> web.Response:
-        return _unless_known(request, snapshot_of(service.board, pool_of(request), "agent"))
+        return _record_reply(request, snapshot_of(service.board, pool_of(request), "agent"))
 
     async def snapshots(request: web.Request) -> web.Response:
         board = service.board
@@ -61,10 +60,8 @@ def snapshot_of(board: Board, pool: str, kind: SnapshotKind = "weights", hint: b
     raise Refusal(404, f"the pool {pool[:128]!r} has no snapshot{advice}")
 
 
-def _unless_known(request: web.Request, record: bytes) -> web.Response:
-    # By content, since versions start again in a new data folder.
-    tag = xxh3_64_hexdigest(record)
-    headers = {"ETag": f'"{tag}"', "Cache-Control": "private, no-cache"}
-    if any(known.value == tag for known in request.if_none_match or ()):
-        return web.Response(status=304, headers=headers)
-    return web.Response(body=record, headers=headers, content_type="application/json")
+def _record_reply(request: web.Request, record: bytes) -> web.Response:
+    response = web.Response(
+        body=record, headers={"Cache-Control": "private, no-cache"}, content_type="application/json"
+    )
+    return unless_known(request, entity_tag(record), response)

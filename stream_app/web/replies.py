@@ -1,7 +1,10 @@
 """Answers in JSON. An error is an object whose `error` is one sentence."""
 
+import gzip
+
 import orjson
 from aiohttp import web
+from xxhash import xxh3_64_hexdigest
 
 
 class Refusal(Exception):
@@ -18,3 +21,33 @@ class Refusal(Exception):
 def json_reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
     body = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
     return web.Response(body=body, status=status, headers=headers, content_type="application/json")
+
+
+def entity_tag(content: bytes) -> str:
+    """By content, since versions start again in a new data folder."""
+    return xxh3_64_hexdigest(content)
+
+
+def unless_known(request: web.Request, tag: str, response: web.Response) -> web.Response:
+    """The response with its tag, or 304 if the caller has that already."""
+    response.headers["ETag"] = f'"{tag}"'
+    if any(known.value == tag for known in request.if_none_match or ()):
+        kept = ("ETag", "Cache-Control", "Vary")
+        return web.Response(
+            status=304, headers={name: value for name, value in response.headers.items() if name in kept}
+        )
+    return response
+
+
+class Document:
+    """A body that many callers ask for, so it is zipped and tagged once."""
+
+    def __init__(self, body: bytes, content_type: str, cache_control: str) -> None:
+        self._body, self._zipped, self._tag = body, gzip.compress(body, 6, mtime=0), entity_tag(body)
+        self._headers = {"Content-Type": content_type, "Cache-Control": cache_control, "Vary": "Accept-Encoding"}
+
+    def reply(self, request: web.Request) -> web.Response:
+        if "gzip" not in request.headers.get("Accept-Encoding", ""):
+            return unless_known(request, self._tag, web.Response(body=self._body, headers=self._headers))
+        zipped = web.Response(body=self._zipped, headers=self._headers | {"Content-Encoding": "gzip"})
+        return unless_known(request, f"{self._tag}-gzip", zipped)

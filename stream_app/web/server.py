@@ -1,9 +1,10 @@
 """The HTTP server of every runner."""
 
+import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from typing import Any, cast
 
@@ -13,8 +14,9 @@ from aiohttp.typedefs import Handler
 
 from stream_app.errors import InputError, SettingsError
 from stream_app.settings.http import HttpSettings
-from stream_app.web import dashboard, draw, events, health, metrics, pools
+from stream_app.web import dashboard, draw, events, health, metrics, pools, snippet
 from stream_app.web.access import Access, Right
+from stream_app.web.connections import Connections, deadlines
 from stream_app.web.replies import Refusal
 from stream_app.web.service import Health, Service
 
@@ -24,7 +26,7 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _READ_HEADERS = {**_HEADERS, "X-Frame-Options": "DENY", "Cross-Origin-Resource-Policy": "same-origin"}
 _PREFLIGHT_HEADERS = {
     "Access-Control-Allow-Methods": "GET, POST",
-    "Access-Control-Allow-Headers": "Authorization, Content-Type, Content-Encoding",
+    "Access-Control-Allow-Headers": "Authorization, Content-Type, Content-Encoding, If-None-Match, X-API-Key",
     "Access-Control-Allow-Private-Network": "true",
     "Access-Control-Max-Age": "7200",
 }
@@ -37,23 +39,20 @@ log.addFilter(lambda line: not (line.exc_info and isinstance(line.exc_info[1], H
 @asynccontextmanager
 async def http_server(service: Service, http: HttpSettings, runner: str = "") -> AsyncIterator[str]:
     """Yields the URL that it listens on. On leaving, it answers the requests that it has begun."""
-    server = web.AppRunner(
-        _application(service, Access(http), runner),
-        logger=log,
-        access_log=None,
-        auto_decompress=False,
-        shutdown_timeout=_SHUTDOWN_SECONDS,
-    )
+    server = web.AppRunner(_application(service, Access(http), runner), shutdown_timeout=_SHUTDOWN_SECONDS)
     await server.setup()
+    connections = Connections(cast(web.Server, server.server), logger=log, access_log=None, auto_decompress=False)
+    loop = asyncio.get_running_loop()
     try:
         try:
-            await web.TCPSite(server, http.host, http.port, backlog=_BACKLOG).start()
+            listener = await loop.create_server(connections, http.host, http.port, backlog=_BACKLOG)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
             raise SettingsError(
                 f"cannot listen on {http.bind}: {cause}; choose another address with http.bind or STREAM_APP_HTTP_BIND"
             ) from None
-        yield http.url(server.addresses[0][1])
+        with closing(listener):
+            yield http.url(listener.sockets[0].getsockname()[1])
     finally:
         await server.cleanup()
 
@@ -75,11 +74,12 @@ def _application(service: Service, access: Access, runner: str) -> web.Applicati
     service = cast(Service, _WithAccess(service, access))
     by_right = {
         Right.PROBE: health.routes(service, access, runner),
+        Right.PUBLIC: snippet.routes(),
         Right.POST: events.routes(service),
         Right.DRAW: draw.routes(service),
         Right.READ: [*pools.routes(service), *dashboard.routes(service), *metrics.routes(service)],
     }
-    application = web.Application()
+    application = web.Application(middlewares=[deadlines])
     for right, routes in by_right.items():
         for route in routes:
             handler = _guarded(route.handler, right, access)
@@ -109,7 +109,7 @@ def _guarded(handler: Handler, right: Right, access: Access) -> Handler:
             response.headers.setdefault(name, value)
         if origin := access.listed_origin(request, right):
             response.headers["Access-Control-Allow-Origin"] = origin
-            response.headers["Access-Control-Expose-Headers"] = "Retry-After"
+            response.headers["Access-Control-Expose-Headers"] = "ETag, Retry-After"
         return response
 
     return guarded

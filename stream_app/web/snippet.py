@@ -1,0 +1,49 @@
+"""`GET /client.js`, and the tag that loads it into a page. docs/your-site.md shows both."""
+
+import json
+from collections.abc import Iterable
+from importlib.resources import files
+from urllib.parse import quote, urlencode
+
+from aiohttp import web
+
+from stream_app.web.replies import Document
+
+SLOT_ATTRIBUTE = "data-copy-slot"
+
+# A module runs after the first paint, so the slots are hidden, and shown again, by the page itself.
+_SNIPPET = """\
+<script>
+{
+  const options = { url: %s, pool: %s, key: %s };
+  const veil = new CSSStyleSheet();
+  veil.replaceSync("[data-copy-slot], [data-copy-slot] * { visibility: hidden !important }");
+  document.adoptedStyleSheets.push(veil);
+  const unveil = () => { veil.disabled = true; };
+  setTimeout(unveil, 400);
+  const client = import(`${options.url}/client.js`).then(({ start }) => start({ ...options, veil }));
+  client.catch(unveil);
+  window.streamApp = (call, ...values) => { client.then((ready) => ready[call](...values)); };
+}
+</script>"""
+
+
+def routes() -> list[web.RouteDef]:
+    source = files("stream_app.client").joinpath("client.js").read_bytes()
+    module = Document(source, "text/javascript; charset=utf-8", "public, max-age=3600, stale-while-revalidate=86400")
+
+    async def client(request: web.Request) -> web.Response:
+        return module.reply(request)
+
+    return [web.get("/client.js", client)]
+
+
+def snippet(url: str, pool: str, key: str = "") -> str:
+    """`url` is the service's address as browsers reach it, and `key` the write key."""
+    # Escaped, so that no name can end the script element.
+    return _SNIPPET % tuple(json.dumps(each).replace("<", "\\u003c") for each in (url.rstrip("/"), pool, key))
+
+
+def preview_query(pool: str, lines: Iterable[str]) -> str:
+    """What to add to a page's address for it to show these lines, and log nothing."""
+    return urlencode([(f"preview.{pool}", line) for line in lines], quote_via=quote)
