@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from unicodedata import normalize
 
 from stream_app import limits
 
@@ -18,6 +19,11 @@ def name_fault(name: str) -> str | None:
     if len(name.encode()) > limits.NAME_BYTES:
         return f"is over {limits.NAME_BYTES} bytes"
     return None
+
+
+def composed(text: str) -> str:
+    """So that an accent is the same however it was typed: in Unicode's form NFC."""
+    return normalize("NFC", text)
 
 
 def repeated(names: Iterable[str]) -> str | None:
