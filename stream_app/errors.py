@@ -25,3 +25,9 @@ def nearest(word: str, known: Iterable[str]) -> str:
     spellings = {each.casefold(): each for each in known}
     matches = get_close_matches(word.casefold(), spellings, n=1)
     return f"; did you mean {spellings[matches[0]]!r}?" if matches else ""
+
+
+def require_format(what: str, found: int, newest: int) -> None:
+    """Refuses stored state that a later release wrote."""
+    if found > newest:
+        raise StateError(f"{what} has format {found}, and this release reads up to {newest}; upgrade stream-app")

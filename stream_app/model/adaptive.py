@@ -1,4 +1,15 @@
-"""The adaptive model: from a pool's evidence to each line's weight, how sure it is, and what a sampler needs."""
+"""The adaptive model: from a pool's evidence to each line's weight, how sure it is, and what a sampler needs.
+
+    reward = the base rate of the page's day and context + the sum of its lines' weights + noise
+
+It is a Bayesian linear regression, in these steps. tests/model/reference.py has them again, dense and slow.
+
+1. `likelihood`: take out the base rates, which leaves a normal likelihood of the weights for each epoch.
+2. `drift`: weigh each epoch by how far it still speaks for the present.
+3. `shrinkage`: learn how large effects are, and combine that prior with the likelihood.
+4. `contexts`: let the weights differ by context, as far as the evidence supports it.
+5. Here: contrasts within each slot, their intervals, and the sampler's scores.
+"""
 
 from functools import cache, reduce
 from typing import NamedTuple
@@ -10,15 +21,10 @@ from stream_app.model.contexts import Segments, segments_of
 from stream_app.model.drift import drift_of
 from stream_app.model.evidence import Evidence
 from stream_app.model.latent import latent_weights, rank_for
-from stream_app.model.shrinkage import USUAL_SIZE, Posterior, learn_prior, shrink
-from stream_app.model.tables import Tables, tabulate
+from stream_app.model.likelihood import Likelihood, likelihood_of
+from stream_app.model.priors import PRIORS, Z_90
+from stream_app.model.shrinkage import Posterior, learn_prior, shrink
 
-# A normal variable lies within this many standard deviations 90% of the time.
-Z_90 = 1.6448536269514722
-# Sampling from the whole posterior explores more than pays within a few months.
-_EXPLORATION = 0.4
-# Copy is taken to move the amount of a conversion less than its chance, until the evidence says more.
-_AMOUNT_SIZE = 0.4
 _DRAWS = 2_000
 
 
@@ -46,16 +52,16 @@ def estimate(evidence: Evidence, fade: Floats, slot: Ints, live: Flags, context_
     dim = evidence.dim
     same_slot = slot[:, None] == np.arange(slot.max(initial=0) + 1)
     rivals = same_slot & live[:, None]
-    tables = tabulate(evidence, fade) if dim and len(evidence.day) else None
-    if tables is None:
+    likelihood = likelihood_of(evidence, fade) if dim and len(evidence.day) else None
+    if likelihood is None:
         even = live / rivals.sum(axis=0).clip(1)[slot]
         return Estimate(0, np.zeros(dim), None, even, Scores(np.zeros(dim), np.ones(dim)))
 
-    memory, drift_doubt = drift_of(tables)
-    rank = rank_for(float(memory @ tables.pages) + 1e-6, dim)
-    latent, posterior = _fit(tables, memory, rank)
-    covariance = posterior.covariance + np.diag(drift_doubt)
-    known = memory @ tables.diagonal.sum(axis=1)
+    memory, drift_variance = drift_of(likelihood)
+    rank = rank_for(float(memory @ likelihood.pages) + 1e-6, dim)
+    latent, posterior = _fit(likelihood, memory, rank)
+    covariance = posterior.covariance + np.diag(drift_variance)
+    known = memory @ likelihood.diagonal.sum(axis=1)
 
     members = np.where(rivals.any(axis=0), rivals, same_slot)
     average = members / members.sum(axis=0).clip(1)
@@ -65,8 +71,8 @@ def estimate(evidence: Evidence, fade: Floats, slot: Ints, live: Flags, context_
     boldness = _boldness(known, average, slot)
     spread = boldness * _spread(posterior.covariance, known + posterior.ridge, same_slot, slot)
 
-    scale, scores = tables.scale, None
-    if segments := segments_of(tables, memory, posterior, context_sizes):
+    scale, scores = likelihood.scale, None
+    if segments := segments_of(likelihood, memory, posterior, context_sizes):
         at = segments.lines
         own_spread = boldness[at] * _spread(segments.covariance, segments.precision, same_slot[at], slot[at])
         scores = Scores(scale * (segments.mean + (mean - posterior.mean)[at]), scale * own_spread)
@@ -76,19 +82,19 @@ def estimate(evidence: Evidence, fade: Floats, slot: Ints, live: Flags, context_
     )
 
 
-def _fit(tables: Tables, memory: Floats, rank: int) -> tuple[Floats, Posterior]:
+def _fit(likelihood: Likelihood, memory: Floats, rank: int) -> tuple[Floats, Posterior]:
     """The latent weights and the posterior.
 
     Whether a visitor converts is far less noisy than by how much, so each gets its own shrinkage, and the two add up.
     """
-    memories = np.array([memory, 1 / tables.fade])
-    xx, unfaded = (tables.pooled(each)[0] for each in memories)
+    memories = np.array([memory, 1 / likelihood.fade])
+    xx, unfaded = (likelihood.pooled(each)[0] for each in memories)
     spectrum, axes = np.linalg.eigh(unfaded)
-    xr = memories @ tables.xr.sum(axis=1)
+    xr = memories @ likelihood.xr.sum(axis=1)
     parts = [(xr, 1.0, 1.0)]
-    if conversion := tables.conversion:
+    if conversion := likelihood.conversion:
         converting = memories @ conversion.xr
-        parts = [(converting, conversion.noise, 1.0), (xr - converting, 1 - conversion.noise, _AMOUNT_SIZE)]
+        parts = [(converting, conversion.noise, 1.0), (xr - converting, 1 - conversion.noise, PRIORS.amount_size)]
     fits = []
     for shifts, noise, size in parts:
         gain, (shift, unfaded_shift) = size**2 / noise, shifts * (size / noise)
@@ -104,8 +110,8 @@ def _fit(tables: Tables, memory: Floats, rank: int) -> tuple[Floats, Posterior]:
 
 def _boldness(known: Floats, average: Floats, slot: Ints) -> Floats:
     """How much of its doubt a line's draws use: more if it is newer than its rivals, so that it gets tried."""
-    learned = known / (known + USUAL_SIZE**-2)
-    boldness: Floats = _EXPLORATION * (1 + ((learned @ average)[slot] - learned).clip(0))
+    learned = known / (known + PRIORS.usual_precision)
+    boldness: Floats = PRIORS.exploration * (1 + ((learned @ average)[slot] - learned).clip(0))
     return boldness
 
 

@@ -5,15 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app.model.arrays import Floats, Ints, ratio
-from stream_app.model.differences import chances, log_support
+from stream_app.model.bayes_factors import chances, log_support
+from stream_app.model.likelihood import Likelihood
+from stream_app.model.priors import PRIORS
 from stream_app.model.shrinkage import Posterior
-from stream_app.model.tables import Tables
 
-# How far a context's weights may lie from the shared ones, as a variance in units of the scale.
-_DEPARTURES = np.array([0.03, 0.06, 0.12, 0.24, 0.48]) ** 2
-_DEPARTURE_PRIOR = np.array([0.15, 0.3, 0.3, 0.17, 0.08])
-# A difference counts by its chance. Below these it is not worth its place in the snapshot, in few groups or in many.
-_LEAST_CHANCE, _LEAST_CHANCE_OF_MANY, _FEW_GROUPS = 0.25, 0.7, 8
+_DEPARTURES = PRIORS.departures.variances
 # Only the most shown lines get weights of their own, which bounds the solve and the snapshot.
 _MOST_LINES, _MOST_WEIGHTS = 128, 8_192
 
@@ -32,31 +29,32 @@ class Segments(NamedTuple):
     precision: Floats
 
 
-def segments_of(tables: Tables, memory: Floats, shared: Posterior, sizes: list[int]) -> Segments | None:
+def segments_of(likelihood: Likelihood, memory: Floats, shared: Posterior, sizes: list[int]) -> Segments | None:
     """Divides the contexts by one variate or by all, whichever the evidence favours. `sizes` count their values."""
-    if len(tables.contexts) < 2:
+    if len(likelihood.contexts) < 2:
         return None
-    residuals = np.einsum("e,ecl->cl", memory, tables.residuals(shared.mean))
-    precisions = np.einsum("e,ecl->cl", memory, tables.diagonal)
-    values = np.column_stack(np.unravel_index(tables.contexts, sizes))
+    residuals = np.einsum("e,ecl->cl", memory, likelihood.residuals(shared.mean))
+    precisions = np.einsum("e,ecl->cl", memory, likelihood.diagonal)
+    values = np.column_stack(np.unravel_index(likelihood.contexts, sizes))
     choices = [[variate] for variate in range(len(sizes))] + [list(range(len(sizes)))] * (len(sizes) > 1)
     groups = [
-        np.unique(values[:, each[0]] if len(each) == 1 else tables.contexts, return_inverse=True)[1] for each in choices
+        np.unique(values[:, each[0]] if len(each) == 1 else likelihood.contexts, return_inverse=True)[1]
+        for each in choices
     ]
     ridge = float(np.exp(np.log(shared.ridge).mean()))
     support = [log_support(_sum(residuals, by), _sum(precisions, by), shared.mean, ridge, _DEPARTURES) for by in groups]
-    chance = chances(np.array(support) + np.log(_DEPARTURE_PRIOR / len(choices)))
+    chance = chances(np.array(support) + np.log(np.array(PRIORS.departures.chances) / len(choices)))
     # Two variates may divide the pages alike, and then rounding must not choose between them.
     best = int(chance.sum(axis=1).round(6).argmax())
     by = groups[best]
-    if not by.any() or chance.sum() < (_LEAST_CHANCE if by.max() < _FEW_GROUPS else _LEAST_CHANCE_OF_MANY):
+    if not by.any() or chance.sum() < PRIORS.least_context_chance[int(by.max() >= PRIORS.few_groups)]:
         return None
     variance = chance[best] @ _DEPARTURES / chance[best].sum() * chance.sum()
 
     most = max(2, min(_MOST_LINES, _MOST_WEIGHTS // (by.max() + 1)))
     lines = np.sort(np.argsort(-precisions.sum(axis=0).astype(np.float32), kind="stable")[:most])
     precisions = _sum(precisions[:, lines], by)
-    xx = np.einsum("e,ecij->cij", memory, tables.xx[:, :, lines[:, None], lines])
+    xx = np.einsum("e,ecij->cij", memory, likelihood.xx[:, :, lines[:, None], lines])
     if len(xx) == len(by):
         xx = _sum(xx, by)
     else:
@@ -78,7 +76,12 @@ def segments_of(tables: Tables, memory: Floats, shared: Posterior, sizes: list[i
 def _posteriors(
     xx: Floats, residuals: Floats, weights: Floats, ridge: Floats, variance: float
 ) -> tuple[Floats, Floats]:
-    """Each group's weights are the shared ones plus a departure of this variance. `weights` left the `residuals`."""
+    """Each group's weights are the shared ones plus a departure of this variance. `weights` left the `residuals`.
+
+    This is a two-level normal model. With D_g = (I + variance xx_g)^-1, the shared weights w have the covariance
+    S = (sum_g D_g xx_g + ridge)^-1, and group g has the mean D_g (w + variance xr_g) and the covariance
+    variance D_g + D_g S D_g.
+    """
     damping = np.linalg.inv(np.eye(len(weights)) + variance * xx)
     damped = (damping @ residuals[:, :, None])[:, :, 0]
     shared = np.linalg.inv((damping @ xx).sum(axis=0) + np.diag(ridge))

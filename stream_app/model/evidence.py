@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints, sum_by
+from stream_app.model.arrays import Floats, Ints, group, number_runs, run_starts, sum_by
 from stream_app.model.calendar import fading, full_days_after, ladder, strays
 from stream_app.model.ledger import LINE_BITS, LINE_MASK, Ledger
 from stream_app.model.pages import pair_cells, pair_table
 from stream_app.model.rewards import CLASSES, ceiling
-from stream_app.model.tally import CELL_BITS, cell_of, changes, context_of, group, number_runs, period_of, stratum_of
+from stream_app.model.tally import CELL_BITS, cell_of, context_of, period_of, stratum_of
 
 
 class Evidence:
@@ -25,7 +25,7 @@ class Evidence:
         self._kept_days = ~calendar.left_out(exclude)
         self.days, self.day_counts = calendar.days[self._kept_days], calendar.counts[self._kept_days]
 
-        begins = changes(keys >> CELL_BITS)
+        begins = run_starts(keys >> CELL_BITS)
         self._strata = keys[begins] >> CELL_BITS << CELL_BITS
         periods, first = np.unique(calendar.periods[self._kept_days], return_index=True)
         self._kept = np.isin(period_of(self._strata), periods) if len(exclude) else np.ones(len(self._strata), bool)
@@ -71,7 +71,7 @@ class Evidence:
         """Numbers the days in runs that grow with age. Whatever weighs or divides the days must keep a span whole."""
         blocks = self._ledger.calendar.blocks[self._kept_days]
         # Finer than the blocks only if weeks are excluded; coarser, so that an excluded day leaves no trace.
-        return number_runs(changes(ladder(self.days, self.day_counts, 0, 2)) & changes(blocks))
+        return number_runs(run_starts(ladder(self.days, self.day_counts, 0, 2)) & run_starts(blocks))
 
     def by_span(self, weights: Floats) -> Floats:
         """Each day's weight replaced by the mean over its span's observations."""

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import Flags, Floats, Ints
+from stream_app.model.arrays import Flags, Floats, Ints, count, group
 from stream_app.model.calendar import Calendar
 from stream_app.model.pages import by_length, pair_cells, pair_table, pairs_on
 from stream_app.model.rewards import CLASSES, class_of
-from stream_app.model.tally import Tally, cell_of, context_of, count, group, period_of, stratum_of
+from stream_app.model.tally import Tally, cell_of, context_of, period_of, stratum_of
 from stream_app.times import DAY
 
 LINE_BITS = (limits.LINES_PER_POOL - 1).bit_length()

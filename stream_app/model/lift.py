@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.model.adaptive import Z_90
-from stream_app.model.arrays import Floats, sum_by
+from stream_app.model.arrays import Floats, run_starts, sum_by
 from stream_app.model.evidence import Evidence
-from stream_app.model.tally import changes
+from stream_app.model.priors import Z_90
 
 # Periods run on until the holdout has about this many observations in them.
 _RUN_HOLDOUT = 5
@@ -35,7 +34,7 @@ def measure_lift(evidence: Evidence, since_day: int) -> dict[str, Any]:
     if not by_day.size:
         return lift
     before = by_day[0].sum(axis=1).cumsum() - by_day[0].sum(axis=1)
-    runs = np.add.reduceat(by_day, changes((before // _run_length(by_day[0])).astype(np.intp)).nonzero()[0], axis=1)
+    runs = np.add.reduceat(by_day, run_starts((before // _run_length(by_day[0])).astype(np.intp)).nonzero()[0], axis=1)
     pages, sums, squares = runs[:, runs[0].min(axis=1) > 0]
     fewest = pages.sum(axis=0).min()
     if fewest < _FEWEST_OBSERVATIONS or fewest * _telling_share(evidence) < _FEWEST_CONVERSIONS:

@@ -3,11 +3,9 @@
 import numpy as np
 
 from stream_app.model.arrays import Floats, Ints
+from stream_app.model.priors import PRIORS
 
 CLASSES = 2_048
-# A reward this many times the largest ordinary one needs company to be believed.
-_LEAP = 30
-_ORDINARY_SHARE = 0.9
 
 
 def class_of(rewards: Floats) -> Ints:
@@ -27,8 +25,8 @@ def ceiling(means: Floats, counts: Floats) -> float:
     total = sum(count for _, count in classes)
     below, previous = 0.0, 0.0
     for size, count in classes:
-        in_tail = below > _ORDINARY_SHARE * (total - 1)
-        if in_tail and size > _LEAP * previous and total - below < (size / previous) ** 0.5:
+        in_tail = below > PRIORS.ordinary_share * (total - 1)
+        if in_tail and size > PRIORS.leap * previous and total - below < (size / previous) ** 0.5:
             return float(previous)
         below, previous = below + count, size
     return np.inf

@@ -6,7 +6,7 @@ import cramjam
 import msgspec
 import numpy as np
 
-from stream_app.errors import StateError
+from stream_app.errors import StateError, require_format
 from stream_app.model.calendar import Calendar
 from stream_app.model.ledger import Ledger
 from stream_app.model.moments import Moments
@@ -35,8 +35,7 @@ def encode(state: State) -> bytes:
 
 
 def decode(data: bytes) -> State:
-    if data and data[0] > VERSION:
-        raise StateError(f"a pool was saved in format {data[0]}, and this release reads {VERSION}; upgrade stream-app")
+    require_format("a saved pool", data[0] if data else 0, VERSION)
     try:
         return msgspec.msgpack.decode(cramjam.zstd.decompress(data[1:]), type=State, dec_hook=_unpack)
     except (cramjam.DecompressionError, msgspec.DecodeError) as error:

@@ -1,27 +1,31 @@
-"""How far to pull each line toward no effect, chosen from the evidence."""
+"""How far to pull each line toward no effect, chosen from the evidence (empirical Bayes).
+
+A line's effect is N(0, s^2), for a size s from a grid. Either all lines share one size, or a few have a large one and
+the rest a small one. Each line's mixture of sizes is then replaced by the one normal prior that shrinks it as far.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_app.model.arrays import Floats
-from stream_app.model.differences import chances
+from stream_app.model.bayes_factors import chances
+from stream_app.model.priors import PRIORS
 
-# The standard deviations that effects may have, in units of the scale. Lines of copy usually differ by 5 to 40%.
-USUAL_SIZE = 0.18
-_SIZES = np.geomspace(0.004, 4, 25)
-_LOG_PRIOR = -((np.log(_SIZES / USUAL_SIZE) / np.where(_SIZES < USUAL_SIZE, 0.7, 1)) ** 2) / 2
+_SIZES = np.geomspace(*PRIORS.size_grid)
+_LOG_PRIOR = (
+    -((np.log(_SIZES / PRIORS.usual_size) / np.where(PRIORS.usual_size > _SIZES, *PRIORS.size_log_sd)) ** 2) / 2
+)
 _LOG_PRIOR -= np.log(np.exp(_LOG_PRIOR).sum())
 _VARIANCES = _SIZES**2
-_SPARSE_ODDS = 0.1
 
 
 def _sparse_priors() -> tuple[Floats, Floats]:
     """Priors in which a share of the lines matter, and the rest do a tenth as much: their mixtures and log odds."""
-    lower, shares = 8, (0.02, 0.07, 0.25)
+    lower, shares = PRIORS.sparse_steps, PRIORS.sparse_shares
     large, small = np.eye(len(_SIZES))[lower:], np.eye(len(_SIZES))[:-lower]
-    odds = np.exp(-(np.log(_SIZES[lower:] / (1.5 * USUAL_SIZE)) ** 2) / 2)
-    odds = np.tile(odds / odds.sum(), len(shares)) * _SPARSE_ODDS / len(shares)
+    odds = np.exp(-(np.log(_SIZES[lower:] / (PRIORS.sparse_size * PRIORS.usual_size)) ** 2) / 2)
+    odds = np.tile(odds / odds.sum(), len(shares)) * PRIORS.sparse_odds / len(shares)
     return np.vstack([share * large + (1 - share) * small for share in shares]), np.log(odds)
 
 
@@ -46,6 +50,8 @@ def learn_prior(spectrum: Floats, axes: Floats, xr: Floats) -> Prior:
     """How large effects are, given the eigenvalues and eigenvectors of `xx`.
 
     The evidence must be at its full weight, or effects would seem too small for its noise.
+    The chance of a common size s is its prior times the marginal likelihood, which along the eigenvectors is a product
+    of one-dimensional ones. The typical variance is exp(E log s^2).
     """
     spectrum, shifts = spectrum.clip(0), xr @ axes
     size_chance = _normalised(_LOG_PRIOR + _log_likelihoods(spectrum, shifts).sum(axis=1))
@@ -58,21 +64,26 @@ def learn_prior(spectrum: Floats, axes: Floats, xr: Floats) -> Prior:
 
 
 def shrink(xx: Floats, xr: Floats, prior: Prior) -> Posterior:
-    """The weights' posterior, where `xx` and `xr` are the likelihood's precision and shift."""
+    """The weights' posterior, where `xx` and `xr` are the likelihood's precision and shift.
+
+    With p a line's own precision, size s leaves it a variance of u(s) = s^2 / (1 + s^2 p). The normal prior that leaves
+    E u has the precision ridge = E[u / s^2] / E u. Then covariance = (xx + ridge)^-1 and mean = covariance xr.
+    """
     covariance = np.linalg.inv(xx + np.eye(len(xr)) / prior.variance)
     precision, shift = (1 / covariance.diagonal() - 1 / prior.variance).clip(0), covariance @ xr / covariance.diagonal()
     # Each line gets the one normal prior that shrinks it as far as its mixture of sizes would.
-    doubts = _VARIANCES[:, None] / (1 + _VARIANCES[:, None] * precision)
-    doubt = (prior.chance * doubts).sum(axis=0)
-    ridge = (prior.chance * doubts / _VARIANCES[:, None]).sum(axis=0) / doubt
+    variances = _VARIANCES[:, None] / (1 + _VARIANCES[:, None] * precision)
+    variance = (prior.chance * variances).sum(axis=0)
+    ridge = (prior.chance * variances / _VARIANCES[:, None]).sum(axis=0) / variance
     covariance = np.linalg.inv(xx + np.diag(ridge))
     # Not knowing how far to shrink a line is more doubt about it, and about the lines that it moves with.
-    more = covariance / covariance.diagonal() * (shift * np.sqrt((prior.chance * (doubts - doubt) ** 2).sum(axis=0)))
+    sd_of_mean = shift * np.sqrt((prior.chance * (variances - variance) ** 2).sum(axis=0))
+    more = covariance / covariance.diagonal() * sd_of_mean
     return Posterior(covariance @ xr, covariance + more @ more.T, ridge)
 
 
 def _log_likelihoods(precisions: Floats, shifts: Floats) -> Floats:
-    """By size and by independent direction, against no effect."""
+    """By size and by independent direction, against no effect: (v b^2 / (1 + v p) - log(1 + v p)) / 2."""
     spread = 1 + _VARIANCES[:, None] * precisions
     logs: Floats = (_VARIANCES[:, None] * shifts**2 / spread - np.log(spread)) / 2
     return logs

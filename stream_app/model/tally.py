@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints
+from stream_app.model.arrays import Flags, Floats, Ints, starts_of
 from stream_app.settings.pool import COMBINATIONS_WITH_OTHER
 
 CELL_BITS = 21
 CONTEXT_BITS = (COMBINATIONS_WITH_OTHER - 1).bit_length()
-# Counting into an array beats sorting until the array is about this many times the size of the input.
-_DENSE_RATIO = 6
 
 
 def stratum_of(period: Ints, context: Ints | int) -> Ints:
@@ -80,41 +78,3 @@ class Tally:
         """How many keys there are from each of the sorted `heads` to the next."""
         sizes: Ints = np.diff(np.append(self.keys.searchsorted(heads), len(self.keys)))
         return sizes
-
-
-def changes(values: Ints) -> Flags:
-    """True where a run of equal values begins."""
-    flags = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=flags[1:])
-    return flags
-
-
-def number_runs(begins: Flags) -> Ints:
-    """Numbers the runs from 0, given where each begins."""
-    numbers: Ints = begins.cumsum() - 1
-    return numbers
-
-
-def starts_of(values: Ints) -> Ints:
-    return changes(values).nonzero()[0]
-
-
-def group(codes: Ints, bound: int) -> tuple[Ints, Ints]:
-    """The distinct codes in order, and each code's place among them. Codes lie in `range(bound)`."""
-    if bound > _DENSE_RATIO * len(codes) + 4_096:
-        return np.unique(codes, return_inverse=True)
-    seen = np.zeros(bound, bool)
-    seen[codes] = True
-    distinct = seen.nonzero()[0]
-    place = np.empty(bound, np.intp)
-    place[distinct] = np.arange(len(distinct))
-    return distinct, place.take(codes)
-
-
-def count(codes: Ints, bound: int) -> tuple[Ints, Ints]:
-    """The distinct codes in order, and how often each occurs."""
-    if bound > _DENSE_RATIO * len(codes) + 4_096:
-        return np.unique(codes, return_counts=True)
-    counts = np.bincount(codes)
-    distinct = (counts > 0).nonzero()[0]
-    return distinct, counts[distinct]

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, sum_by
+from stream_app.model.arrays import Floats, starts_of, sum_by
 from stream_app.model.evidence import Evidence
-from stream_app.model.tally import starts_of
 from stream_app.times import DAY, format_time
 
 # "Recent" is the latest days that hold this many observations.

@@ -10,6 +10,14 @@ def log_support(residuals: Floats, precisions: Floats, weights: Floats, ridge: f
 
     The last two axes of `residuals` and `precisions` are the groups and the lines; `variances` take their place in
     the result. `weights` are the shared ones that left the residuals, and `ridge` is the precision of their prior.
+
+    Lines are taken as independent. A line's weight in group g is w + d_g, with w ~ N(0, 1 / ridge) and d_g ~ N(0, v).
+    With residual r_g, precision p_g and k_g = 1 / (1 + v p_g), integrating out the d_g and then w leaves
+
+        2 log L(v) = sum_g (log k_g + v k_g r_g^2) + (sum_g k_g r_g - ridge weight)^2 / P - log P,
+        P = sum_g k_g p_g + ridge,
+
+    and the Bayes factor is L(v) / L(0).
     """
     variance = np.append(0, variances)[:, None, None]
     residuals, precisions = residuals[..., None, :, :], precisions[..., None, :, :]
