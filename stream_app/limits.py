@@ -7,6 +7,7 @@ LINES_PER_POOL = 1_000
 POOLS = 10_000
 COMBINATIONS_PER_POOL = 256
 LINES_TIMES_COMBINATIONS = 20_000
+WATCHED_METRICS = 8
 TEXT_BYTES_PER_POOL = 300_000
 # A window of a million such values, squared and summed over 2^64 observations, is still finite.
 VALUE = 1e15

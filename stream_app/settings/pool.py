@@ -17,6 +17,8 @@ from stream_app.times import DAY, HOUR, SECOND, format_duration
 Reward = Literal["sum", "max", "count", "any", "active_days"]
 
 OTHER = "other"
+# The metric that every pool watches.
+SIGN_UP = "sign_up"
 # With `other` among each variate's values, there are more combinations than were declared.
 COMBINATIONS_WITH_OTHER = 8_192
 # Ids, slots, texts and context as a snapshot writes them. The rest of its record is left for the figures.
@@ -47,6 +49,15 @@ class Watch(Section, frozen=True):
     cap: float | None = None
     better: Literal["higher", "lower"] | None = None
     """Makes it a guardrail."""
+
+    def __post_init__(self) -> None:
+        _check_cap(self.cap)
+
+    @property
+    def measure(self) -> str:
+        """The settings that give its figures their meaning."""
+        outcomes = self.outcomes and sorted(set(self.outcomes))
+        return f"reward={self.reward} after={format_duration(self.after)} cap={self.cap} outcomes={outcomes}"
 
 
 class PoolSettings(Section, frozen=True):
@@ -81,13 +92,13 @@ class PoolSettings(Section, frozen=True):
             raise ValueError("`window` and `publish_every` must be longer than 0s")
         if self.after >= self.window:
             raise ValueError("`after` must be less than `window`")
-        if self.cap is not None and not math.isfinite(self.cap):
-            raise ValueError("`cap` must be a finite number")
+        _check_cap(self.cap)
         if not 0.95 < self.bleed <= 1:
             raise ValueError("`bleed` must be above 0.95 and at most 1: with less, the rank stays 0 for ever")
         if self.half_life < DAY:
             raise ValueError("`half_life` must be at least 1d, since evidence fades by the day")
         self._check_names()
+        self._check_watch()
         self._check_context()
         self._check_sizes()
         self._check_slots()
@@ -157,6 +168,17 @@ class PoolSettings(Section, frozen=True):
                 raise ValueError(f"the name {name[:40]!r} {fault}")
         if line := repeated(self.declared_lines):
             raise ValueError(f"`slots` list the line {line!r} twice; a line has one place")
+
+    def _check_watch(self) -> None:
+        if len(self.watch) > limits.WATCHED_METRICS:
+            raise ValueError(f"`watch` has {len(self.watch)} metrics, over the limit of {limits.WATCHED_METRICS}")
+        for name, metric in self.watch.items():
+            if fault := name_fault(name):
+                raise ValueError(f"`watch`: the name {name[:40]!r} {fault}")
+            if name == SIGN_UP:
+                raise ValueError(f"`watch.{name}`: every pool watches that already; call this metric something else")
+            if metric.after >= self.window:
+                raise ValueError(f"`watch.{name}.after` must be less than `window`")
 
     def _check_context(self) -> None:
         for name, values in self.context.items():
@@ -232,6 +254,11 @@ class PoolSettings(Section, frozen=True):
 
 
 _AS_USUAL = Line()
+
+
+def _check_cap(cap: float | None) -> None:
+    if cap is not None and not math.isfinite(cap):
+        raise ValueError("`cap` must be a finite number")
 
 
 def json_bytes(value: object) -> int:
