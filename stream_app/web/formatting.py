@@ -1,4 +1,8 @@
-"""Numbers and times, rounded for people."""
+"""Numbers, times, lists and quotations, written for people."""
+
+import textwrap
+from collections.abc import Sequence
+from unicodedata import bidirectional
 
 from stream_app.times import DAY, HOUR, MINUTE, SECOND, format_time
 
@@ -42,3 +46,24 @@ def due(ms: int, now: int) -> str:
 def figure(value: float, sign: str = "") -> str:
     """To three digits, or whole."""
     return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
+
+
+def listed(names: Sequence[str], most: int = 6, joint: str = "and") -> str:
+    """As in "a, b and c". A long list ends with how many are left out."""
+    if len(names) > most + 1:
+        names = [*names[:most], f"{len(names) - most:,} more"]
+    return f"{', '.join(names[:-1])} {joint} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def quoted(text: str, letters: int = 80) -> str:
+    """Someone's words, to stand in a sentence of ours."""
+    text = " ".join(text.split())
+    if len(text) > letters:
+        text = textwrap.wrap(text, letters - 1)[0] + "…"
+    # Isolates keep right-to-left copy from reordering the sentence around it.
+    is_right_to_left = any(bidirectional(letter) in ("R", "AL", "RLO", "RLE") for letter in text)
+    return f"“\u2068{text}\u2069”" if is_right_to_left else f"“{text}”"
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."

@@ -42,6 +42,8 @@ class Health:
     """Posts and draws that this process refused for their "origin", "key" or "host". The server fills this in."""
     editable: bool = False
     """Whether anyone may change the settings over HTTP. The server fills this in."""
+    banner: str = ""
+    """Said above everything on the dashboard, as by the demo of its visitors."""
 
 
 class Service(Protocol):
