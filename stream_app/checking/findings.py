@@ -10,7 +10,7 @@ from stream_app.checking.unanswered import Unanswered
 from stream_app.errors import nearest
 from stream_app.events.mapping import outcome_patterns
 from stream_app.events.native import OTHER, Event
-from stream_app.exports.files import Slice
+from stream_app.files.events import Slice
 from stream_app.settings.events import several
 from stream_app.stages.ids import hash_ids
 from stream_app.times import format_duration

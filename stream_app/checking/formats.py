@@ -1,7 +1,7 @@
 """Tells when records are in another format than they are read as."""
 
 from stream_app.events.formats import likeliest_format
-from stream_app.exports.files import Slice
+from stream_app.files.events import Slice
 from stream_app.settings.rules import Rules
 
 

@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 from stream_app.events.bots import is_bot
 from stream_app.events.native import OTHER, OUR_TYPES, Event, Verdict
-from stream_app.exports.files import Slice
+from stream_app.files.events import Slice
 from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
 from stream_app.stages.observations import observation_rows

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stream_app.errors import nearest
 from stream_app.events.mapping import event_name, matcher, outcome_patterns
-from stream_app.exports.files import Slice
+from stream_app.files.events import Slice
 from stream_app.settings.rules import Rules
 
 _NAMES_KEPT = 500

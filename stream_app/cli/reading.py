@@ -13,7 +13,7 @@ from stream_app.events.native import OUR_TYPES, Verdict
 from stream_app.settings.events import FormatName
 
 if TYPE_CHECKING:
-    from stream_app.exports.files import EventFiles, Slice
+    from stream_app.files.events import EventFiles, Slice
 
 F = TypeVar("F", bound=Callable[..., Any])
 

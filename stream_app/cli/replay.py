@@ -16,7 +16,7 @@ from stream_app.cli.reading import BadRecords, file_options, progress, say_skipp
 from stream_app.cli.terminal_report import print_account, print_pool
 from stream_app.errors import InputError
 from stream_app.events.formats import require_outcomes
-from stream_app.exports.files import EventFiles, FileOptions, Slice
+from stream_app.files.events import EventFiles, FileOptions, Slice
 from stream_app.files.outputs import STANDARD_OUTPUT, output_at, refuse_overwriting
 from stream_app.names import printable
 from stream_app.runners.replay import Replay

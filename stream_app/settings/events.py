@@ -41,6 +41,8 @@ class EventSettings(Section, frozen=True):
     holdout: FieldPath = "holdout"
     context: dict[str, FieldPath] = {}
     value: FieldPath | None = None
+    values: dict[Pattern, Annotated[str, Meta(pattern="^-?[^-]")]] = {}
+    """By event name, in place of `value`. A minus before the path negates."""
     user_agent: FieldPath = "user_agent"
     json: JsonFields = JsonFields()
     link_ttl: Duration = Duration(90 * DAY)
@@ -50,6 +52,12 @@ class EventSettings(Section, frozen=True):
         for name in several(self.impression):
             if name in several(self.outcomes):
                 raise ValueError(f"{name!r} is in both `impression` and `outcomes`")
+        for name in self.values:
+            if "*" in name:
+                raise ValueError(f"`values` has {name!r}; list each event by its whole name")
+
+    def is_refund(self, name: str) -> bool:
+        return self.values.get(name, "").startswith("-")
 
 
 def several(setting: str | tuple[str, ...]) -> tuple[str, ...]:

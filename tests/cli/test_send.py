@@ -6,7 +6,7 @@ import pytest
 
 from stream_app.cli.send import Sending, Topics
 from stream_app.errors import InputError
-from stream_app.exports.files import EventFiles, FileOptions
+from stream_app.files.events import EventFiles, FileOptions
 from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
 from stream_app.times import format_time

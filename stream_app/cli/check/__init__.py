@@ -13,7 +13,7 @@ from stream_app.checking.report import report_of
 from stream_app.checking.sample import Sample
 from stream_app.cli.options import config_option, json_option
 from stream_app.cli.reading import file_options, say_skipped
-from stream_app.exports.files import Decode, EventFiles, FileOptions, Slice
+from stream_app.files.events import Decode, EventFiles, FileOptions, Slice
 from stream_app.settings.load import Settings, load_settings
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Intake

@@ -19,7 +19,7 @@ from stream_app.errors import InputError, StreamAppError
 from stream_app.events.formats import require_outcomes
 from stream_app.events.native import Event, native_decoder
 from stream_app.events.routing import Routed, require_source, route
-from stream_app.exports.files import EventFiles, FileOptions, Slice
+from stream_app.files.events import EventFiles, FileOptions, Slice
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings, load_settings
 from stream_app.settings.rules import Rules

@@ -10,7 +10,7 @@ import orjson
 from stream_app import limits
 from stream_app.cli.messages import say
 from stream_app.events.routing import Routed, route
-from stream_app.exports.files import Slice
+from stream_app.files.events import Slice
 from stream_app.remote import Busy, Remote
 from stream_app.settings.events import FormatName, Source
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_app.events.native import WRONG_TYPE, Unusable, split_lines
-from stream_app.exports.spellings import DateOrder, Numbers, iso_time
+from stream_app.events.spellings import DateOrder, Numbers, iso_time
 from stream_app.files.rows import Rows
 from stream_app.files.text import Fault, Records
 

@@ -1,7 +1,7 @@
 import pytest
 
 from stream_app.events.native import Unusable
-from stream_app.exports.spellings import Numbers, iso_time
+from stream_app.events.spellings import Numbers, iso_time
 from stream_app.times import parse_time
 
 

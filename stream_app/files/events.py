@@ -12,14 +12,16 @@ from stream_app.errors import InputError, nearest
 from stream_app.events.bodies import unwrap
 from stream_app.events.formats import RECORDS_TRIED, format_for, likeliest_format
 from stream_app.events.native import Event, Verdict, dismissed
+from stream_app.events.spellings import DateOrder
 from stream_app.events.vendors.snowplow import TSV_COLUMNS
-from stream_app.exports.spellings import DateOrder
 from stream_app.files.documents import document_records
 from stream_app.files.opening import File, Skipped, list_files, open_file
 from stream_app.files.text import Records, line_records
 from stream_app.settings.events import EventType, FormatName, Source
 from stream_app.settings.rules import Rules
-from stream_app.stages.intake import SLICE_EVENTS
+
+# About as many events as stay in cache.
+_SLICE_EVENTS = 4_096
 
 Decode = Callable[[Sequence[bytes], FormatName], list[Event]]
 
@@ -115,7 +117,7 @@ class EventFiles:
 
     def _table_records(self, file: File, formats: list[FormatName]) -> Iterator[tuple[FormatName, Records]]:
         # Arrow is slow to import, and JSON does not need it.
-        from stream_app.exports.cells import RowEncoder
+        from stream_app.files.cells import RowEncoder
         from stream_app.files.rows import read_rows
 
         known = {name: format_for(name, self._rules) for name in formats}
@@ -178,7 +180,7 @@ def _decoded(
         by_line = dict(zip(lines, records, strict=True))
         lines = sorted([*by_line, *faults])
         records = [by_line.get(line, b"") for line in lines]
-    count = -(-len(records) // SLICE_EVENTS)
+    count = -(-len(records) // _SLICE_EVENTS)
     for number in range(count):
         part = slice(len(records) * number // count, len(records) * (number + 1) // count)
         some, their_lines = records[part], lines[part]
