@@ -7,11 +7,6 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
 from aiokafka import errors
-from aiokafka.client import AIOKafkaClient
-from aiokafka.protocol.admin import DeleteRecordsRequest
-from aiokafka.protocol.commit import OffsetFetchRequest
-from aiokafka.protocol.coordination import FindCoordinatorRequest
-from aiokafka.protocol.offset import OffsetRequest
 
 from stream_app.kafka.connection import (
     CONNECT_SECONDS,
@@ -21,7 +16,15 @@ from stream_app.kafka.connection import (
     client_options,
     why_no_connection,
 )
-from stream_app.kafka.metadata import Topic, TopicsRequest
+from stream_app.kafka.internals import (
+    AIOKafkaClient,
+    DeleteRecordsRequest,
+    FindCoordinatorRequest,
+    OffsetFetchRequest,
+    OffsetRequest,
+    Topic,
+    TopicsRequest,
+)
 from stream_app.settings.kafka import KafkaSettings
 
 T = TypeVar("T")

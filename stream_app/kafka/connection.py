@@ -5,9 +5,9 @@ import ssl
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.conn import collect_hosts, create_conn
 
 from stream_app.errors import SettingsError, StreamAppError
+from stream_app.kafka.internals import collect_hosts, create_conn
 from stream_app.settings.kafka import KafkaSettings
 
 CONNECT_SECONDS = 10

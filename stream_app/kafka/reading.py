@@ -10,12 +10,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from aiokafka import errors
-from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
-from aiokafka.record.memory_records import MemoryRecords
 
 from stream_app.kafka.cluster import ByTopic, Cluster, Partition, check
 from stream_app.kafka.connection import BrokerError
+from stream_app.kafka.internals import ABORT_MARKER, ControlRecord, FetchRequest, MemoryRecords
 
 _PARTITION_BYTES = 1 << 20
 _RESPONSE_BYTES = 8 << 20

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from aiokafka import errors
-from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
 
 from stream_app.kafka.cluster import Cluster, check
 from stream_app.kafka.connection import REQUEST_SECONDS, BrokerError
+from stream_app.kafka.internals import CreateTopicsRequest, DescribeConfigsRequest
 
 _TOPIC_RESOURCE = 2
 

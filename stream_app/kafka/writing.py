@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaProducer, errors
 from stream_app import limits
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import BrokerError, UnreachableError, client_options, why_no_connection
+from stream_app.kafka.internals import abandon_unsent
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.times import now_ms
 
@@ -48,7 +49,7 @@ class Writer:
         self._lanes: dict[Partition, _Lane] = {}
         self.timestamp: Callable[[], int] = now_ms
         self._unsent_bytes = 0
-        self.last_stored: dict[Partition, Stored] = {}
+        self._last_stored: dict[Partition, Stored] = {}
 
     async def __aenter__(self) -> Self:
         self.failure: asyncio.Future[BrokerError] = asyncio.get_running_loop().create_future()
@@ -72,10 +73,9 @@ class Writer:
 
     async def __aexit__(self, *error: object) -> None:
         self._fail(BrokerError("the connection to Kafka was closed"))
-        # The producer would retry for ever what it cannot deliver.
         stopping = asyncio.create_task(self._producer.stop())
         if not (await asyncio.wait([stopping], timeout=1))[0]:
-            self._producer._message_accumulator.fail_all(errors.ProducerClosed())
+            abandon_unsent(self._producer)
             stopping.cancel()
             await self._producer.client.close()
 
@@ -115,7 +115,7 @@ class Writer:
             while lane.waiting:
                 if isinstance(mark := lane.waiting[0], asyncio.Future):
                     lane.waiting.popleft()
-                    _release(mark, self.last_stored[partition])
+                    _release(mark, self._last_stored[partition])
                 else:
                     await self._send_batch(partition, lane.waiting)
             del self._lanes[partition]
@@ -138,7 +138,7 @@ class Writer:
         async with asyncio.timeout(self._patience):
             stored = await (await self._producer.send_batch(batch, partition.topic, partition=partition.partition))
         self._unsent_bytes -= size
-        self.last_stored[partition] = Stored(stored.offset + batch.record_count() - 1, stored.timestamp)
+        self._last_stored[partition] = Stored(stored.offset + batch.record_count() - 1, stored.timestamp)
 
     def _fail(self, error: BrokerError) -> None:
         if not self.failure.done():

@@ -102,17 +102,18 @@ def test_a_rebalance_in_the_middle_of_a_recovery(rig):
     rig.is_exact()
     first.stop()
     rig.empty_topic(rig.topic("learn"))
-    # The first recovery gets no record, and there is no second look at the changelog to make up for it.
     slow_recovery = """
-import asyncio, logging, faust
+import asyncio, logging
 from stream_app.runners.kafka.stage_runner import StageRunner
-async def on_changelog_event(table, event):
-    if table.app.rebalancing_count == 1:
-        logging.warning("Recovering")
-    while table.app.rebalancing_count == 1:
+assign, read, assignments = StageRunner.assign, StageRunner._read_checkpoints, []
+StageRunner.assign = lambda runner, numbers: (assignments.append(numbers), assign(runner, numbers))
+async def read_across_a_rebalance(runner, number):
+    StageRunner._read_checkpoints, before = read, len(assignments)
+    logging.warning("Recovering")
+    while len(assignments) == before:
         await asyncio.sleep(0.1)
-faust.Table.on_changelog_event = on_changelog_event
-del StageRunner._read_changelog
+    return await read(runner, number)
+StageRunner._read_checkpoints = read_across_a_rebalance
 """
     interrupted = rig.start(before=slow_recovery)
     interrupted.logs("Recovering")
@@ -149,7 +150,7 @@ def test_a_kill_in_a_backlog_ends_as_replay_does(rig):
     rig.create_sources()
     for _ in range(40):
         rig.feed(1_000)
-    worker = rig.start(before="from stream_app.runners.kafka import reader\nreader._FLUSH_EVENTS = 1")
+    worker = rig.start(before="from stream_app.runners.kafka.intake import reader\nreader._FLUSH_EVENTS = 1")
     until(lambda: rig.records("account")[1:], "the first events")
     worker.kill()
     rig.start()

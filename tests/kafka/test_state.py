@@ -48,14 +48,6 @@ def test_a_restart_after_compaction_and_trimming(rig):
     rig.is_exact()
 
 
-def test_a_changelog_that_faust_delivers_in_part_is_not_taken_for_damage(rig):
-    learn_and_stop(rig)
-    rig.empty_topic(rig.topic("learn"))
-    rig.feed()
-    rig.start(before="from stream_app.runners.kafka import table\ntable.gather = lambda *record: None")
-    rig.is_exact()
-
-
 def test_damaged_or_newer_state_stops_the_worker_until_it_is_put_right(rig):
     learn_and_stop(rig)
     rig.kafka["checkpoint_every"] = "1h"

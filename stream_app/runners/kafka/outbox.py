@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 
 from stream_app.kafka.cluster import Partition
-from stream_app.kafka.metadata import Topic
+from stream_app.kafka.internals import Topic
 from stream_app.kafka.writing import Writer
 from stream_app.runners.kafka.layout import log_topic
 from stream_app.settings.kafka import KafkaSettings

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ from stream_app.kafka.reading import catch_up
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, state_topic
 from stream_app.stages.messages import Report, StageName
-from stream_app.stages.shard import Shard, decode_envelope
+from stream_app.stages.shard import STAGES, Shard, decode_envelope
 from stream_app.times import steady_ms
 
 log = logging.getLogger(__name__)
@@ -26,15 +26,14 @@ _TRIM_BEHIND_CHECKPOINTS = 20
 _CATCH_UP_SECONDS = 2
 # In a backlog it saves early, so that what is left for a stop can be written in a few seconds.
 _UNSAVED_BYTES = 256 << 20
-_LAST_KEY = b"last"
-"""Ends every write to a changelog. Faust's recovery waits for the last offset, which must not be compacted away."""
+_LAST_KEY = "last"
+"""Not part of any checkpoint. The first release ended each write with it."""
 
 
 @dataclass
 class _Owned:
     shard: Shard
-    stored: Mapping[str, bytes] | None
-    """Until it is restored."""
+    is_restored: bool = False
     emitted_up_to: int = 0
     """A former owner may have applied this much of the log. No stop before that is clean."""
     repeat_reports_at: float = 0
@@ -45,7 +44,7 @@ class _Owned:
 
     @property
     def could_stop_cleanly(self) -> bool:
-        return self.stored is None and self.shard.offset >= self.emitted_up_to
+        return self.is_restored and self.shard.offset >= self.emitted_up_to
 
 
 class StageRunner:
@@ -64,7 +63,7 @@ class StageRunner:
     @property
     def positions(self) -> dict[int, int]:
         """The next input offset of each shard that is restored."""
-        return {number: owned.shard.offset for number, owned in self._owned.items() if owned.stored is None}
+        return {number: owned.shard.offset for number, owned in self._owned.items() if owned.is_restored}
 
     @property
     def is_applying(self) -> bool:
@@ -72,20 +71,18 @@ class StageRunner:
 
     def position(self, number: int) -> int | None:
         owned = self._owned.get(number)
-        return owned.shard.offset if owned and owned.stored is None else None
+        return owned.shard.offset if owned and owned.is_restored else None
 
-    def take(self, number: int, stored: Mapping[str, bytes]) -> None:
-        self._owned[number] = _Owned(Shard(self.stage, number, self._context.kafka.shards), stored)
-
-    def drop(self, number: int) -> None:
-        del self._owned[number]
+    def assign(self, numbers: set[int]) -> None:
+        """Drops the other shards at once. New ones apply nothing before `restore`."""
+        shards = self._context.kafka.shards
+        self._owned = {at: self._owned.get(at) or _Owned(Shard(self.stage, at, shards)) for at in numbers}
 
     async def restore(self) -> None:
-        """Restores the shards that were taken."""
         async with self._lock:
-            for number, owned in list(self._owned.items()):
-                if owned.stored is not None:
-                    await self._restore(number, owned, owned.stored)
+            for number, owned in self._owned.items():
+                if not owned.is_restored and self._owned.get(number) is owned:
+                    await self._restore(number, owned)
 
     async def apply(self, number: int, offset: int, value: bytes) -> None:
         async with self._lock:
@@ -140,39 +137,37 @@ class StageRunner:
             await asyncio.sleep(0.1)
         await self._lock.acquire()
         shards = dict(self._owned)
-        sound = [(number, owned) for number, owned in shards.items() if owned.stored is None and not owned.is_applying]
+        sound = [(number, owned) for number, owned in shards.items() if owned.is_restored and not owned.is_applying]
         await asyncio.gather(*(self._save(number, owned, owned.could_stop_cleanly) for number, owned in sound))
         return all(owned.could_stop_cleanly for owned in shards.values())
 
-    async def _restore(self, number: int, owned: _Owned, stored: Mapping[str, bytes]) -> None:
-        try:
-            shard, end = await self._open(number, stored)
-        except StateError:
-            # Faust can drop records around a rebalance, and the remedy for damage is drastic. So look again.
-            shard, end = await self._open(number, await self._read_changelog(number))
-        owned.shard = shard
+    async def _restore(self, number: int, owned: _Owned) -> None:
+        shard = owned.shard
+        shard.restore(await self._read_checkpoints(number))
+        end, fault = await self.look_at_log(number, shard.offset)
+        if fault:
+            raise StateError(f"the saved state goes on from {fault}; {START_AGAIN}")
         if shard.unsaved:
             await self._save(number, owned)
         else:
             owned.emitted_up_to = end
             owned.saved.append((time.monotonic(), shard.offset))
-        owned.stored = None
-        self._context.vitals.beat(self.stage)
+        owned.is_restored = True
 
-    async def _open(self, number: int, stored: Mapping[str, bytes]) -> tuple[Shard, int]:
-        """The restored shard, and the end of its log."""
-        shard = Shard(self.stage, number, self._context.kafka.shards)
-        shard.restore(stored)
-        end, fault = await self.look_at_log(number, shard.offset)
-        if fault:
-            raise StateError(f"the saved state goes on from {fault}; {START_AGAIN}")
-        return shard, end
-
-    async def _read_changelog(self, number: int) -> dict[str, bytes]:
+    async def _read_checkpoints(self, number: int) -> dict[str, bytes]:
         stored: dict[str, bytes] = {}
-        async for _, record in catch_up(self._context.cluster, {Partition(self.state_topic, number): 0}):
-            gather(stored, record.key, record.value)
-            self._context.vitals.beat(self.stage)
+        position, before = {Partition(self.state_topic, number): 0}, None
+        # Until nothing more comes: compaction may drop a record in favour of one that a former owner has just written.
+        while position != before:
+            before = dict(position)
+            async for _, record in catch_up(self._context.cluster, position):
+                key = (record.key or b"").decode(errors="replace")
+                if record.value is None:
+                    stored.pop(key, None)
+                elif key not in ("", _LAST_KEY):
+                    stored[key] = record.value
+                for stage in STAGES:  # They all wait for this.
+                    self._context.vitals.beat(stage)
         return stored
 
     async def _save(self, number: int, owned: _Owned, clean: bool = False) -> None:
@@ -181,14 +176,13 @@ class StageRunner:
         for step in owned.shard.checkpoint(clean):
             for key, value in step:
                 await outbox.post(partition, value, key.encode())
-            await outbox.post(partition, b"1", _LAST_KEY)
             await outbox.writer.flush([partition])
         owned.saved.append((time.monotonic(), owned.shard.offset))
         self._context.vitals.beat(self.stage)
 
     async def _report(self) -> None:
         """In a thread, since a solve can take a second."""
-        reports = self._reports([owned for owned in self._owned.values() if owned.stored is None])
+        reports = self._reports([owned for owned in self._owned.values() if owned.is_restored])
         while some := await asyncio.to_thread(_some_of, reports):
             for report in some:
                 await self._context.outbox.report(report)
@@ -215,15 +209,6 @@ class StageRunner:
             self._may_trim = False
         else:
             self._may_trim |= bool(offsets)
-
-
-def gather(stored: dict[str, bytes], key: bytes | None, value: bytes | None) -> None:
-    """Applies one record of a changelog."""
-    if key and key != _LAST_KEY:
-        if value is None:
-            stored.pop(key.decode(errors="replace"), None)
-        else:
-            stored[key.decode(errors="replace")] = value
 
 
 def _some_of(reports: Iterator[Report]) -> list[Report]:

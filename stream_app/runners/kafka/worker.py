@@ -4,21 +4,18 @@ import asyncio
 import logging
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
-
-import aiokafka.client
-from aiokafka.protocol.metadata import MetadataRequest
 
 from stream_app.errors import StateError, StreamAppError
 from stream_app.kafka.connection import UnreachableError
+from stream_app.kafka.internals import never_create_topics
 from stream_app.kafka.sources import SourceProducer
 from stream_app.runners.kafka.agents import Agents
 from stream_app.runners.kafka.clock import Clock
 from stream_app.runners.kafka.context import Context
-from stream_app.runners.kafka.membership import Membership
-from stream_app.runners.kafka.posting import post_records
-from stream_app.runners.kafka.reader import SourceReader
+from stream_app.runners.kafka.intake.group import Membership
+from stream_app.runners.kafka.intake.posting import post_records
+from stream_app.runners.kafka.intake.reader import SourceReader
 from stream_app.runners.kafka.reports import Reports
 from stream_app.runners.kafka.starting import prepare
 from stream_app.runners.kafka.vitals import BROKER, Vitals
@@ -38,9 +35,6 @@ T = TypeVar("T")
 _SAVE_SECONDS, _CLOSE_SECONDS = 7, 1.5
 _FOLLOW_SECONDS = 0.5
 
-# aiokafka asks the broker to create any topic that it looks up. One of ours, or a source, would come back empty.
-aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
-
 
 class _Running(NamedTuple):
     context: Context
@@ -51,6 +45,7 @@ class _Running(NamedTuple):
 
 class Worker:
     def __init__(self, settings: Settings, asked_to_stop: asyncio.Event, accept_loss: bool = False) -> None:
+        never_create_topics()
         self._settings, self._asked_to_stop, self._accept_loss = settings, asked_to_stop, accept_loss
         self._reports, self._vitals = Reports(), Vitals(settings.kafka)
         self._running: _Running | None = None

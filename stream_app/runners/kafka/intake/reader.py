@@ -11,9 +11,9 @@ import numpy as np
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.reading import Fetched, Record, fetch
 from stream_app.runners.kafka.context import Context
-from stream_app.runners.kafka.membership import Membership
-from stream_app.runners.kafka.positions import Positions
-from stream_app.runners.kafka.rejected import rejected_record
+from stream_app.runners.kafka.intake.group import Membership
+from stream_app.runners.kafka.intake.offsets import Positions
+from stream_app.runners.kafka.intake.rejected import rejected_record
 from stream_app.settings.events import Source
 from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake
 from stream_app.stages.table import Column

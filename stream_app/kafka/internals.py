@@ -1,13 +1,61 @@
-"""Version 10 of Kafka's Metadata request: the first with topic ids (KIP-516, Kafka 2.8), which aiokafka lacks."""
+"""Everything that we use of aiokafka beyond its documented clients. No other module reaches past those.
+
+None of it is promised to stay, which is why aiokafka is pinned. Before moving the pin, run
+`tests/kafka/test_internals.py`: it states what each piece is relied on to do.
+"""
 
 from collections.abc import Iterable
+from functools import partial
 from io import BytesIO
 from typing import Any, NamedTuple
 
+import aiokafka.client
+from aiokafka import AIOKafkaProducer, errors
+from aiokafka.client import AIOKafkaClient
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest, DescribeConfigsRequest
 from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.protocol.coordination import FindCoordinatorRequest
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema, TaggedFields
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.memory_records import MemoryRecords
+
+__all__ = [
+    "ABORT_MARKER",
+    "AIOKafkaClient",
+    "ControlRecord",
+    "CreateTopicsRequest",
+    "DeleteRecordsRequest",
+    "DescribeConfigsRequest",
+    "FetchRequest",
+    "FindCoordinatorRequest",
+    "MemoryRecords",
+    "OffsetFetchRequest",
+    "OffsetRequest",
+    "Topic",
+    "TopicsRequest",
+    "abandon_unsent",
+    "collect_hosts",
+    "create_conn",
+    "never_create_topics",
+]
 
 _Text = CompactString("utf-8")
+
+
+def never_create_topics() -> None:
+    """For the whole process. aiokafka asks the broker to create any topic that it looks up, so one of ours that was
+    deleted, or a misspelt source, would come back empty."""
+    aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
+
+
+def abandon_unsent(producer: AIOKafkaProducer) -> None:
+    """Fails what the producer has not delivered, which it would otherwise retry for ever."""
+    producer._message_accumulator.fail_all(errors.ProducerClosed())
 
 
 class Topic(NamedTuple):
@@ -76,7 +124,10 @@ class _Request(RequestStruct):  # type: ignore[misc]
 
 
 class TopicsRequest(Request[_Request]):  # type: ignore[misc]
-    """Describes topics by name, and never creates one."""
+    """Describes topics by name, and never creates one.
+
+    It is version 10 of Kafka's Metadata request: the first with topic ids (KIP-516, Kafka 2.8), which aiokafka lacks.
+    """
 
     API_KEY = 3
 

@@ -1,0 +1,1 @@
+"""How events get in: from `POST /events` to the source topics, and from those to the stages."""
