@@ -3,6 +3,8 @@
 A pool has no clock. A day's age is read from the days after it, so it follows from the observations alone.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from stream_app.model.arrays import Flags, Floats, Ints
@@ -29,19 +31,20 @@ class Calendar:
     def empty(cls) -> "Calendar":
         return cls(*np.zeros((4, 0), np.int64))
 
-    def plus(self, days: Ints, counts: Ints, exclude: Ints) -> "Calendar":
-        """Groups only ever merge, so sums kept under the old keys can be moved to the new ones."""
-        every = np.union1d(self.days, days)
-        old = every.searchsorted(self.days)
-        total = np.zeros(len(every), np.int64)
-        total[old] = self.counts
-        total[every.searchsorted(days)] += counts
-        periods, blocks = ladder(every, total, 64, 16), ladder(every, total, EXCLUDABLE_DAYS - 4, 2)
+    @classmethod
+    def union(cls, calendars: Sequence["Calendar"], exclude: Ints) -> "Calendar":
+        """Groups only ever merge, so sums kept under any of their keys can be moved to the new ones."""
+        days, at = np.unique(np.concatenate([each.days for each in calendars]), return_inverse=True)
+        counts = np.bincount(at, np.concatenate([each.counts for each in calendars])).astype(np.int64)
+        periods, blocks = ladder(days, counts, 64, 16), ladder(days, counts, EXCLUDABLE_DAYS - 4, 2)
         if len(exclude):
-            apart = np.isin(every, exclude)
-            apart[old] &= self.blocks % 2 == 0
-            periods[apart] = blocks[apart] = 2 * every[apart]
-        return Calendar(every, total, periods, blocks)
+            apart = np.isin(days, exclude)
+            apart[at[np.concatenate([each.blocks for each in calendars]) % 2 == 1]] = False
+            periods[apart] = blocks[apart] = 2 * days[apart]
+        return cls(days, counts, periods, blocks)
+
+    def plus(self, days: Ints, counts: Ints, exclude: Ints) -> "Calendar":
+        return Calendar.union([self, Calendar(days, counts, 2 * days, 2 * days)], exclude)
 
     def left_out(self, exclude: Ints) -> Flags:
         """The days that are listed, and were still on their own when they were."""

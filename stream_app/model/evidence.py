@@ -6,39 +6,45 @@ import numpy as np
 
 from stream_app.model.arrays import Floats, Ints, group, number_runs, run_starts, sum_by
 from stream_app.model.calendar import fading, full_days_after, ladder, strays
-from stream_app.model.ledger import LINE_BITS, LINE_MASK, Ledger
+from stream_app.model.ledger import LINE_MASK, Ledger, class_in
 from stream_app.model.pages import pair_cells, pair_table
 from stream_app.model.rewards import CLASSES, ceiling
-from stream_app.model.tally import CELL_BITS, cell_of, context_of, period_of, stratum_of
+from stream_app.model.tally import CELL_BITS, UNCOMPARED, cell_of, context_of, eligible_of, period_of, stratum_of
 
 
 class Evidence:
-    """A row for each period and context that has observations, in order of time.
+    """A row for each stratum that has observations: by eligible set, and then in order of time.
 
     Rewards are measured from `centre`. `lines` are the ledger's indexes of the lines wanted, in the order wanted.
+    With `compared`, it leaves out the pages of the eligible sets that the pool had no room for.
     """
 
-    def __init__(self, ledger: Ledger, lines: Ints, exclude: Ints, tame: bool = True) -> None:
+    def __init__(self, ledger: Ledger, lines: Ints, exclude: Ints, tame: bool = True, compared: bool = False) -> None:
         self._ledger, self._lines, self.dim = ledger, lines, len(lines)
         self.pairs_by_context = ledger.pairs_by_context
         calendar, keys = ledger.calendar, ledger.totals.keys
-        self._kept_days = ~calendar.left_out(exclude)
-        self.days, self.day_counts = calendar.days[self._kept_days], calendar.counts[self._kept_days]
-
         begins = run_starts(keys >> CELL_BITS)
         self._strata = keys[begins] >> CELL_BITS << CELL_BITS
+        period, eligible = period_of(self._strata), eligible_of(self._strata)
+
+        self._kept_days, self._kept = ~calendar.left_out(exclude), np.ones(len(period), bool)
+        if len(exclude):
+            self._kept = np.isin(period, calendar.periods[self._kept_days])
+        if compared:
+            self._kept &= eligible != UNCOMPARED
+            self._kept_days &= np.isin(calendar.periods, period[self._kept])
+        self.days, self.day_counts = calendar.days[self._kept_days], calendar.counts[self._kept_days]
         periods, first = np.unique(calendar.periods[self._kept_days], return_index=True)
-        self._kept = np.isin(period_of(self._strata), periods) if len(exclude) else np.ones(len(self._strata), bool)
-        self.day = first[periods.searchsorted(period_of(self._strata[self._kept]))]
+        self.day = first[periods.searchsorted(period[self._kept])]
         """The index in `days` of the first day of each row's period."""
-        self.context = context_of(self._strata[self._kept])
+        self.context, self.eligible = context_of(self._strata[self._kept]), eligible[self._kept]
 
         stratum = number_runs(begins)
         kept = self._kept[stratum]
         self.cell_row = number_runs(self._kept)[stratum[kept]]
         """Cells divide the rows further, by class of reward and by holdout."""
         self.cell_holdout = keys[kept] & 1
-        self._read_rewards(cell_of(keys[kept]) >> LINE_BITS, ledger.totals.values.compress(kept, axis=1), tame)
+        self._read_rewards(class_in(keys[kept]), ledger.totals.values.compress(kept, axis=1), tame)
         self.pages, self.sums, self.squares = (
             sum_by(self.cell_row, each, len(self.day)) for each in (self.cell_pages, self.cell_sums, self.cell_squares)
         )
@@ -96,7 +102,7 @@ class Evidence:
         tally = self._ledger.lines
         place = np.zeros(LINE_MASK + 1, np.intp)
         place[self._lines] = np.arange(self.dim)
-        return tally.sizes(self._strata), place.take(tally.keys & LINE_MASK), tally.keys >> LINE_BITS & CLASSES - 1
+        return tally.sizes(self._strata), place.take(tally.keys & LINE_MASK), class_in(tally.keys)
 
     def line_pages(self, groups: Ints, count: int, weights: Floats | None = None) -> Floats:
         """Per group of rows and line, the pages that had the line. `weights` are the rows'."""
@@ -136,12 +142,14 @@ class Evidence:
 
         Groups and weights must keep spans whole, and tell contexts apart only if `pairs_by_context`.
         """
-        tally, calendar = self._ledger.pairs, self._ledger.calendar
-        blocks = np.concatenate([calendar.blocks[self._kept_days][self.day], calendar.blocks[~self._kept_days]])
-        contexts = np.pad(self.context * self.pairs_by_context, (0, len(blocks) - len(self.day)))
-        strata, row = np.unique(stratum_of(blocks, contexts), return_index=True)
-        row = np.minimum(row, len(self.day))
-        width, sizes = pair_cells(int(self._lines.max(initial=0)) + 1), tally.sizes(strata)
-        cells = cell_of(tally.keys) + (np.append(groups, 0)[row] * width).repeat(sizes)
-        sums = sum_by(cells, tally.values[0] * np.append(weights, 0)[row].repeat(sizes), count * width)
+        tally, blocks = self._ledger.pairs, self._ledger.calendar.blocks[self._kept_days][self.day]
+        kept, row = np.unique(
+            stratum_of(blocks, self.context * self.pairs_by_context, self.eligible), return_index=True
+        )
+        strata = tally.strata()
+        at = kept.searchsorted(strata).clip(max=len(kept) - 1)
+        row, sizes = row[at], tally.sizes(strata)
+        width = pair_cells(int(self._lines.max(initial=0)) + 1)
+        cells = cell_of(tally.keys) + (groups[row] * width).repeat(sizes)
+        sums = sum_by(cells, tally.values[0] * (weights[row] * (kept[at] == strata)).repeat(sizes), count * width)
         return sums.reshape(count, width).take(pair_table(self._lines), axis=1)

@@ -1,7 +1,10 @@
-"""A pool's observations, as sums by period and context that any later settings can be applied to."""
+"""A pool's observations, as sums by stratum that any later settings can be applied to."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,11 +13,15 @@ from stream_app.model.arrays import Flags, Floats, Ints, count, group
 from stream_app.model.calendar import Calendar
 from stream_app.model.pages import by_length, pair_cells, pair_table, pairs_on
 from stream_app.model.rewards import CLASSES, class_of
-from stream_app.model.tally import Tally, cell_of, context_of, period_of, stratum_of
+from stream_app.model.tally import UNCOMPARED, Tally, cell_of, context_of, eligible_of, period_of, stratum_of
+from stream_app.settings.pool import OTHER
 from stream_app.times import DAY
 
 LINE_BITS = (limits.LINES_PER_POOL - 1).bit_length()
 LINE_MASK = (1 << LINE_BITS) - 1
+
+Variates = dict[str, tuple[str, ...]]
+_Sums = TypeVar("_Sums", bound="RewardSums")
 
 
 class Rows(NamedTuple):
@@ -24,81 +31,53 @@ class Rows(NamedTuple):
     reward: Floats
     holdout: Flags
     context: Ints
+    eligible: Ints
     pages: Ints
+    watch: Floats
+    """A column for each watched metric."""
+
+    def take(self, rows: Flags) -> "Rows":
+        return Rows._make(column[rows] for column in self)
+
+
+def context_code(variates: Variates, context: Mapping[str, str]) -> int:
+    """The last variate varies fastest. A value that is missing or not declared is `other`."""
+    code = 0
+    for name, values in variates.items():
+        value = context.get(name)
+        code = code * len(values) + values.index(value if value in values else OTHER)
+    return code
+
+
+def class_in(keys: Ints) -> Ints:
+    return keys >> LINE_BITS & CLASSES - 1
 
 
 @dataclass
-class Ledger:
-    calendar: Calendar = field(default_factory=Calendar.empty)
+class RewardSums:
+    """The sums of one number per window: the reward, or a watched metric."""
+
     origins: dict[int, float] = field(default_factory=dict)
     """A reward of each class. Sums are of distances from it, so a large offset costs no precision."""
     totals: Tally = field(default_factory=lambda: Tally.empty(3))
-    """By period, context, class and holdout: pages, distances, and their squares."""
+    """By stratum, class and holdout: pages, distances, and their squares."""
     lines: Tally = field(default_factory=lambda: Tally.empty(2))
-    """By period, context, class and line: pages and distances."""
-    pairs: Tally = field(default_factory=lambda: Tally.empty(1))
-    """By block, context and pair of lines: pages."""
-    pairs_by_context: bool = True
+    """By stratum, class and line: pages and distances."""
 
-    def add(self, rows: Rows, dim: int, exclude: Ints) -> None:
-        day = rows.time // DAY
-        first = int(day.min())
-        days, day_at = group(day - first, int(day.max()) - first + 1)
-        days += first
-        self.regroup(exclude, days, np.bincount(day_at))
-        classes, class_at = group(class_of(rows.reward), CLASSES)
-        distance = rows.reward - self._origins_of(classes, class_at, rows.reward).take(class_at)
+    def add_rewards(self, strata: Ints, stratum: Ints, reward: Floats, holdout: Flags, pages: Ints, dim: int) -> None:
+        """`stratum` is each page's place among the keys `strata`."""
+        classes, class_at = group(class_of(reward), CLASSES)
+        distance = reward - self._origins_of(classes, class_at, reward).take(class_at)
+        # Pages of one kind have the same keys but for their lines.
+        shape = (len(strata), len(classes), 2)
+        kinds, kind = group((stratum * shape[1] + class_at) * 2 + holdout, shape[0] * shape[1] * 2)
+        stratum, class_at, held = np.unravel_index(kinds, shape)
+        heads = strata[stratum] | classes[class_at] << LINE_BITS
 
-        # Pages of one kind have the same day, context, class and holdout, and so the same keys but for their lines.
-        shape = (len(days), int(rows.context.max()) + 1, len(classes), 2)
-        codes = ((day_at * shape[1] + rows.context) * shape[2] + class_at) * 2 + rows.holdout
-        kinds, kind = group(codes, shape[0] * shape[1] * shape[2] * 2)
-        day_at, context, class_at, holdout = np.unravel_index(kinds, shape)
-        at = self.calendar.days.searchsorted(days)[day_at]
-        heads = stratum_of(self.calendar.periods[at], context) | classes[class_at] << LINE_BITS
-
-        keys, key_at = np.unique(heads | holdout, return_inverse=True)
+        keys, key_at = np.unique(heads | held, return_inverse=True)
         key_at = key_at.take(kind)
         self.totals.add(keys, np.array([np.bincount(key_at, each) for each in (None, distance, distance**2)], float))
-        self._add_lines(heads, kind, rows.pages, distance, dim)
-        self._add_pairs(stratum_of(self.calendar.blocks[at], context * self.pairs_by_context), kind, rows.pages, dim)
-
-    def regroup(self, exclude: Ints, days: Ints | None = None, counts: Ints | None = None) -> None:
-        """Notes more observations on these days, and merges the periods and blocks that have grown old."""
-        before, nothing = self.calendar, np.zeros(0, np.int64)
-        after = self.calendar = before.plus(
-            nothing if days is None else days, nothing if counts is None else counts, exclude
-        )
-        at = after.days.searchsorted(before.days)
-        for tallies, old, new in (
-            ((self.totals, self.lines), before.periods, after.periods[at]),
-            ((self.pairs,), before.blocks, after.blocks[at]),
-        ):
-            if (old != new).any():
-                keys, first = np.unique(old, return_index=True)
-                for tally in tallies:
-                    tally.move(stratum_of(keys, 0), stratum_of(new[first], 0))
-
-    def recode_contexts(self, codes: Ints) -> None:
-        """`codes` has the new code of each old one."""
-        for tally in (self.totals, self.lines, *[self.pairs] * self.pairs_by_context):
-            strata = tally.strata()
-            tally.move(strata, stratum_of(period_of(strata), codes[context_of(strata)]))
-
-    def pool_pairs(self) -> None:
-        """From now on, pairs are counted over all contexts together."""
-        strata = self.pairs.strata()
-        self.pairs.move(strata, stratum_of(period_of(strata), 0))
-        self.pairs_by_context = False
-
-    def forget(self, lines: Ints, dim: int) -> None:
-        """Makes it as if no page had had these lines."""
-        kept = np.ones(dim, bool)
-        kept[lines] = False
-        self.lines.keep(kept.take(self.lines.keys & LINE_MASK))
-        kept_pairs = np.ones(pair_cells(dim), bool)
-        kept_pairs[pair_table(np.arange(dim))[lines]] = False
-        self.pairs.keep(kept_pairs.take(cell_of(self.pairs.keys)))
+        self._add_lines(heads, kind, pages, distance, dim)
 
     def _origins_of(self, classes: Ints, class_at: Ints, rewards: Floats) -> Floats:
         if not self.origins.keys() >= set(classes.tolist()):
@@ -116,6 +95,101 @@ class Ledger:
         head, line = np.divmod(codes, width)
         self.lines.add((heads[head] + line - 1)[line > 0], sums.compress(line > 0, axis=1))
 
+
+@dataclass
+class Ledger(RewardSums):
+    """Windows that were recorded with the same variates and the same watched metrics."""
+
+    calendar: Calendar = field(default_factory=Calendar.empty)
+    pairs: Tally = field(default_factory=lambda: Tally.empty(1))
+    """By pair of lines, in strata that have blocks for periods: pages."""
+    pairs_by_context: bool = True
+    variates: Variates = field(default_factory=dict)
+    """What its context codes stand for."""
+    watched: dict[str, RewardSums] = field(default_factory=dict)
+    """By what the metric measures, in the order of `Rows.watch`. They leave out zeros, which most windows are."""
+
+    def add(self, rows: Rows, dim: int, exclude: Ints) -> None:
+        day = rows.time // DAY
+        first = int(day.min())
+        days, day_at = group(day - first, int(day.max()) - first + 1)
+        days += first
+        self.regroup(self.calendar.plus(days, np.bincount(day_at), exclude))
+
+        shape = (len(days), int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
+        codes = (day_at * shape[1] + rows.context) * shape[2] + rows.eligible
+        codes, stratum = group(codes, shape[0] * shape[1] * shape[2])
+        day_at, context, eligible = np.unravel_index(codes, shape)
+        at = self.calendar.days.searchsorted(days)[day_at]
+        strata = stratum_of(self.calendar.periods[at], context, eligible)
+
+        self.add_rewards(strata, stratum, rows.reward, rows.holdout, rows.pages, dim)
+        for sums, values in zip(self.watched.values(), rows.watch.T, strict=True):
+            if len(some := values.nonzero()[0]):
+                sums.add_rewards(strata, stratum[some], values[some], rows.holdout[some], rows.pages[some], dim)
+        blocks = stratum_of(self.calendar.blocks[at], context * self.pairs_by_context, eligible)
+        self._add_pairs(blocks, stratum, rows.pages, dim)
+
+    def regroup(self, calendar: Calendar) -> None:
+        """Takes a calendar that has all of this one's days, and merges periods and blocks as that one does."""
+        before, self.calendar = self.calendar, calendar
+        at = calendar.days.searchsorted(before.days)
+        for tallies, old, new in (
+            (self._by_period(), before.periods, calendar.periods[at]),
+            ([self.pairs], before.blocks, calendar.blocks[at]),
+        ):
+            if (old != new).any():
+                keys, first = np.unique(old, return_index=True)
+                for tally in tallies:
+                    strata = tally.strata()
+                    periods = new[first][keys.searchsorted(period_of(strata))]
+                    tally.move(strata, stratum_of(periods, context_of(strata), eligible_of(strata)))
+
+    def recode_contexts(self, variates: Variates) -> None:
+        if list(variates.items()) != list(self.variates.items()):
+            before = (dict(zip(self.variates, values, strict=True)) for values in product(*self.variates.values()))
+            codes = np.array([context_code(variates, context) for context in before])
+            tallies = self._by_period() + [self.pairs] * self.pairs_by_context
+            _move(tallies, lambda period, context, eligible: stratum_of(period, codes[context], eligible))
+            self.variates = variates
+
+    def pool_pairs(self) -> None:
+        """From now on, pairs are counted over all contexts together."""
+        if self.pairs_by_context:
+            _move([self.pairs], lambda period, _, eligible: stratum_of(period, 0, eligible))
+            self.pairs_by_context = False
+
+    def forget_sets(self, codes: Sequence[int]) -> None:
+        """The pages of these eligible sets are compared no longer."""
+        kept = np.arange(UNCOMPARED + 1)
+        kept[codes] = UNCOMPARED
+        _move([*self._by_period(), self.pairs], lambda period, context, at: stratum_of(period, context, kept[at]))
+
+    def forget(self, lines: Ints, dim: int) -> None:
+        """Makes it as if no page had had these lines."""
+        kept = np.ones(dim, bool)
+        kept[lines] = False
+        for sums in (self, *self.watched.values()):
+            sums.lines.keep(kept.take(sums.lines.keys & LINE_MASK))
+        kept_pairs = np.ones(pair_cells(dim), bool)
+        kept_pairs[pair_table(np.arange(dim))[lines]] = False
+        self.pairs.keep(kept_pairs.take(cell_of(self.pairs.keys)))
+
+    def of_metric(self, measure: str) -> "Ledger":
+        """A ledger of the same windows, with a watched metric as their reward. Its zeros are the pages left over."""
+        metric, tallies = self.watched[measure], []
+        for every, some in ((self.totals, metric.totals), (self.lines, metric.lines)):
+            keys = np.concatenate([every.keys, some.keys])
+            values = np.zeros((len(every.values), len(keys)))
+            values[0] = np.concatenate([every.values[0], -some.values[0]])
+            zeros = Tally(keys - (class_in(keys) << LINE_BITS), values)
+            tallies.append(Tally.summed([zeros, some]))
+            tallies[-1].keep(tallies[-1].values[0] > 0)
+        return replace(self, origins=metric.origins | {0: 0.0}, totals=tallies[0], lines=tallies[1], watched={})
+
+    def _by_period(self) -> list[Tally]:
+        return [tally for sums in (self, *self.watched.values()) for tally in (sums.totals, sums.lines)]
+
     def _add_pairs(self, heads: Ints, kind: Ints, pages: Ints, dim: int) -> None:
         heads, head_at = np.unique(heads, return_inverse=True)
         width, added = pair_cells(dim), Tally.empty(1)
@@ -124,3 +198,51 @@ class Ledger:
             head, cell = np.divmod(codes, width)
             added.add((heads[head] + cell)[cell > 0], counts[cell > 0].astype(float)[None])
         self.pairs.add(added.keys, added.values)
+
+
+def merged(ledgers: Sequence[Ledger], variates: Variates, exclude: Ints, pairs_by_context: bool = True) -> Ledger:
+    """A ledger of all their windows, in these variates, with the metrics that all have. They are left as they are."""
+    if not ledgers:
+        return Ledger(variates=variates)
+    calendar = Calendar.union([each.calendar for each in ledgers], exclude)
+    pairs_by_context &= all(each.pairs_by_context for each in ledgers)
+    measures = [measure for measure in ledgers[0].watched if all(measure in each.watched for each in ledgers)]
+    parts = []
+    for each in ledgers:
+        parts.append(part := _shallow(each))
+        part.pairs, part.watched = copy(each.pairs), {measure: _shallow(each.watched[measure]) for measure in measures}
+        if not pairs_by_context:
+            part.pool_pairs()
+        part.recode_contexts(variates)
+        part.regroup(calendar)
+    if len(parts) == 1:
+        return parts[0]
+    goal, pairs = _summed(parts), Tally.summed([part.pairs for part in parts])
+    watched = {measure: _summed([part.watched[measure] for part in parts]) for measure in measures}
+    return Ledger(goal.origins, goal.totals, goal.lines, calendar, pairs, pairs_by_context, variates, watched)
+
+
+def _shallow(sums: _Sums) -> _Sums:
+    """A copy whose tallies can be moved without harm to these."""
+    return replace(sums, totals=copy(sums.totals), lines=copy(sums.lines))
+
+
+def _summed(parts: Sequence[RewardSums]) -> RewardSums:
+    """Each part's distances are shifted to be from the same origins."""
+    origins = {each: origin for part in reversed(parts) for each, origin in part.origins.items()}
+    totals, lines = [], []
+    for part in parts:
+        shifts = np.zeros(CLASSES)
+        shifts[list(part.origins)] = [origin - origins[each] for each, origin in part.origins.items()]
+        shift, (pages, distances, squares) = shifts.take(class_in(part.totals.keys)), part.totals.values
+        moved = [pages, distances + pages * shift, squares + shift * (2 * distances + pages * shift)]
+        totals.append(Tally(part.totals.keys, np.array(moved)))
+        shift, (pages, distances) = shifts.take(class_in(part.lines.keys)), part.lines.values
+        lines.append(Tally(part.lines.keys, np.array([pages, distances + pages * shift])))
+    return RewardSums(origins, Tally.summed(totals), Tally.summed(lines))
+
+
+def _move(tallies: Sequence[Tally], target: Callable[[Ints, Ints, Ints], Ints]) -> None:
+    for tally in tallies:
+        strata = tally.strata()
+        tally.move(strata, target(period_of(strata), context_of(strata), eligible_of(strata)))

@@ -1,6 +1,6 @@
 """The likelihood of the lines' weights, by epoch and context, with base rates taken out.
 
-Pages are compared only with others of their run: their day and context, and the next days too while those are quiet.
+Pages are compared only with others of their run: their eligible set, context and day, or days if those are quiet.
 So a base rate that moves, or differs by context, is not credited to whichever line was popular then or there.
 Giving each run its own intercept is the same as centring lines and rewards within it (Frisch-Waugh-Lovell):
 
@@ -75,7 +75,7 @@ class Runs:
         self._evidence, self._weights = evidence, weights
         order = table.argsort(kind="stable")
         table, pages = table[order], evidence.pages[order]
-        before, begins = pages.cumsum() - pages, run_starts(table)
+        before, begins = pages.cumsum() - pages, run_starts(table, evidence.eligible[order])
         before -= np.maximum.accumulate(before * begins)
         begins |= run_starts((before // PRIORS.run_observations).astype(np.intp))
         self.of_row = np.empty(len(order), np.intp)
@@ -123,7 +123,7 @@ def likelihood_of(evidence: Evidence, fade: Floats) -> Likelihood | None:
     contexts, context = np.unique(evidence.context, return_inverse=True)
     kept_apart = len(contexts) if evidence.pairs_by_context else 1
     epoch = _epochs(evidence, max(2, _TABLE_CELLS // (dim * max(dim * kept_apart, len(contexts)))))[evidence.day]
-    epochs = int(epoch[-1]) + 1
+    epochs = int(epoch.max()) + 1
     # There is a table for each epoch and context. Where contexts share their counts of pairs, so many share a square.
     table, tables, sharing = epoch * len(contexts) + context, epochs * len(contexts), len(contexts) // kept_apart
     runs = Runs(evidence, table, weights)

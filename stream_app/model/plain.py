@@ -14,6 +14,15 @@ def solve(moments: Moments, lines: Ints) -> tuple[int, Floats]:
     return rank, latent_weights(moments.cov_xx[lines[:, None], lines], moments.cov_xr[lines], rank)
 
 
+def followed_by(moments: Moments, later: Evidence) -> Moments:
+    """A new table, as if these observations had come after its own. They come in no order, so they bleed by day."""
+    weight, mean, sums = moments.state()
+    decay = moments.bleed ** float(later.day_counts.sum())
+    both = Moments.from_state(weight * decay, mean, sums * decay, moments.bleed)
+    both.merge(rebuild(later, moments.bleed))
+    return both
+
+
 def rebuild(evidence: Evidence, bleed: float) -> Moments:
     """The table that these observations would have made, were those of a span to bleed as one."""
     counts = evidence.day_counts

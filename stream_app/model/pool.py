@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Container, Mapping
 from datetime import date
-from itertools import product
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 
-from stream_app.model import plain, records, saved
-from stream_app.model.arrays import Ints
-from stream_app.model.calendar import strays
+from stream_app.model import books, plain, records, saved
+from stream_app.model.arrays import Flags, Floats, Ints
+from stream_app.model.calendar import Calendar, strays
+from stream_app.model.eligibility import digest_of, room_for_sets
 from stream_app.model.evidence import Evidence
-from stream_app.model.ledger import Rows
+from stream_app.model.ledger import Ledger, Rows, context_code, merged
 from stream_app.model.observations import Observations
+from stream_app.model.reading import Reading, measures_of, pairs_fit
 from stream_app.model.roster import digest
-from stream_app.settings.pool import OTHER, PoolSettings
+from stream_app.settings.pool import PoolSettings
 from stream_app.times import DAY
 
 UNDECLARED_LINE = "a line that the pool does not declare"
@@ -24,86 +26,106 @@ POOL_FULL = "a new line in a pool that is full"
 # Observations wait until they are asked about, or until this many pages or batches make a fold worth its fixed cost.
 _WAITING_PAGES, _WAITING_BATCHES = 100_000, 64
 _FEW_CODES = 200
-# Past this many lines squared times contexts, pairs of lines are counted for all contexts together.
-_PAIRS_BY_CONTEXT = 600_000
 _REFUSED = -2
 _FIRST_DAY = date(1970, 1, 1)
 
 
 class PoolModel:
-    """What it refuses and reports follows from the calls to `learn` and `configure`, whenever it is read or saved."""
+    """What it refuses and reports follows from the calls that change it, whenever it is read or saved.
+
+    Closed windows are learned for good. Open ones are learned anew in each round, so nothing is ever retracted.
+    """
 
     def __init__(self, settings: PoolSettings, state: saved.State | None = None) -> None:
         self._state = state or saved.State(control=_control(settings))
-        self._waiting: list[Rows] = []
-        self._waiting_pages = 0
+        self._closed: list[Rows] = []
+        self._settling: list[Rows] = []
+        self._revision = 0
         self.configure(settings)
 
     @property
     def observations(self) -> int:
+        """Closed windows."""
         return self._state.observations
+
+    @property
+    def open_windows(self) -> int:
+        """This round's, settling ones included."""
+        return self._state.open_windows
 
     def configure(self, settings: PoolSettings) -> None:
         """Applies from now on, and keeps what was learned. The `measure` must be the same as before."""
         self._fold()
         state = self._state
+        self._revision += 1
         self._settings, self._discovers = settings, not settings.declared_lines
-        self._capacity = settings.line_capacity
+        self._capacity, self._variates = settings.line_capacity, settings.variates
+        self._measures = list(measures_of(settings).values())
         self._exclude = np.array(sorted({(day - _FIRST_DAY).days for day in settings.exclude}), np.int64)
-        self._set_variates(settings.variates)
         state.roster.trim(settings)
         self._fold()
         state.roster.declare(settings)
-        self._fit_lines()
-        if state.observations:
-            state.ledger.regroup(self._exclude)
+        self._grow_moments()
+        for ledger in (*state.closed, *state.settling):
+            ledger.regroup(Calendar.union([ledger.calendar], self._exclude))
         self._set_model()
         self._set_control()
 
     def learn(self, batch: Observations) -> dict[str, int]:
-        """Returns how many pages were refused, by reason."""
+        """Takes closed windows. Returns how many pages were refused, by reason."""
         if not len(batch.time):
             return {}
+        self._revision += 1
         roster, names = self._state.roster, batch.line_ids
         shown = _count(batch.lines)
         roster.note_days(_count(batch.time // DAY))
         if self._discovers and not all(names[code] in roster.entries for code in shown):
             self._discover({names[code]: count for code, count in shown.items()})
-        # The names are shared by every pool, so only the entries that these pages use are filled in.
-        indexes = np.empty(len(names) + 1, np.int16)
-        indexes[-1], all_known = -1, True
-        for code in shown:
-            entry = roster.entries.get(names[code])
-            indexes[code] = _REFUSED if entry is None else entry.index
-            all_known &= entry is not None
-        # Copies, since a view would keep the other pools' rows alive.
-        rows = Rows(
-            batch.time.copy(),
-            batch.reward.copy(),
-            batch.holdout.copy(),
-            self._contexts(batch),
-            indexes.take(batch.lines),
-        )
-        if not all_known:
-            accepted = (rows.pages != _REFUSED).all(axis=1)
-            rows, shown = Rows(*(column[accepted] for column in rows)), _count(batch.lines[accepted])
+        rows, accepted = self._coded(batch, shown, closed=True)
+        if accepted is not None:
+            shown = _count(batch.lines[accepted])
         for code, count in shown.items():
             entry = roster.entries[names[code]]
             entry.shown += count
             entry.seen = roster.days
-        self._wait(rows)
-        if all_known:
+        self._state.observations += len(rows.time)
+        self._wait(self._closed, rows)
+        if accepted is None:
             return {}
         return {POOL_FULL if self._discovers else UNDECLARED_LINE: len(batch.time) - len(rows.time)}
 
+    def clear_open(self, now_ms: int) -> None:
+        """Starts a round: forgets the open windows of the last."""
+        state = self._state
+        self._revision += 1
+        state.now_ms, state.open_windows, state.settling_windows = now_ms, 0, 0
+        state.settling, self._settling = [], []
+        state.eligible_sets.drop_unused()
+        if state.roster.provisional:
+            state.roster.drop_provisional(self._settings.slot_of)
+
+    def learn_open(self, batch: Observations) -> None:
+        """Takes some of this round's open windows. They displace no line, and pages with unknown lines are skipped."""
+        if not len(batch.time):
+            return
+        self._revision += 1
+        state, roster = self._state, self._state.roster
+        shown = _count(batch.lines)
+        if self._discovers:
+            newcomers = self._newcomers({batch.line_ids[code]: count for code, count in shown.items()})
+            roster.add_provisional(newcomers[: max(0, min(self._capacity - len(roster.entries), roster.spare))])
+        rows, _ = self._coded(batch, shown, closed=False)
+        settling = rows.take(rows.time <= state.now_ms - self._settings.window)
+        state.open_windows += len(rows.time)
+        state.settling_windows += len(settling.time)
+        self._wait(self._settling, settling)
+
     def weights_record(self) -> dict[str, Any]:
         """Without the kind, schema, pool, version and time."""
-        self._fold()
-        return records.weights_record(self._state, self._settings, self._exclude)
+        return records.weights_record(_read(self, self._revision))
 
     def agent_record(self) -> dict[str, Any]:
-        self._fold()
-        return records.agent_record(self._state, self._settings, self._exclude)
+        return records.agent_record(_read(self, self._revision))
 
     def save(self) -> bytes:
         self._fold()
@@ -113,93 +135,155 @@ class PoolModel:
     def restore(cls, settings: PoolSettings, data: bytes) -> Self:
         return cls(settings, saved.decode(data))
 
+    def _newcomers(self, shown: Mapping[str, int]) -> list[str]:
+        """The most shown go first, so that junk in the same batch cannot keep a real line out."""
+        return sorted(shown.keys() - self._state.roster.entries.keys(), key=lambda name: (-shown[name], name))
+
     def _discover(self, shown: Mapping[str, int]) -> None:
-        """The most shown newcomers go first, so that junk in the same batch cannot keep a real line out."""
-        roster = self._state.roster
-        newcomers = sorted(shown.keys() - roster.entries.keys(), key=lambda name: (-shown[name], name))
+        roster, newcomers = self._state.roster, self._newcomers(shown)
         room = roster.make_room([shown[name] for name in newcomers], self._capacity, shown)
         if room > roster.spare:
             self._fold()
         for name in newcomers[:room]:
             roster.add(name)
 
+    def _coded(self, batch: Observations, shown: Mapping[int, int], closed: bool) -> tuple[Rows, Flags | None]:
+        """The pages whose lines the pool has, and which those are unless they are all."""
+        entries, names = self._state.roster.entries, batch.line_ids
+        # The names are shared by every pool, so only the entries that these pages use are filled in.
+        indexes = np.empty(len(names) + 1, np.int16)
+        indexes[-1], all_known = -1, True
+        for code in shown:
+            entry = entries.get(names[code])
+            indexes[code] = _REFUSED if entry is None else entry.index
+            all_known &= entry is not None
+        # Copies, since a view would keep the other pools' rows alive.
+        rows = Rows(
+            batch.time.copy(),
+            batch.reward.copy(),
+            batch.holdout.copy(),
+            self._contexts(batch),
+            self._eligible(batch, closed),
+            indexes.take(batch.lines),
+            self._watched(batch),
+        )
+        if all_known:
+            return rows, None
+        accepted = (rows.pages != _REFUSED).all(axis=1)
+        return rows.take(accepted), accepted
+
     def _contexts(self, batch: Observations) -> Ints:
-        if not self._places:
+        if not self._variates:
             return np.zeros(len(batch.time), np.int16)
         codes = np.empty(len(batch.contexts), np.int16)
         for at in _count(batch.context):
-            codes[at] = self._code(batch.contexts[at])
+            codes[at] = context_code(self._variates, batch.contexts[at])
         return codes.take(batch.context)
 
-    def _code(self, context: Mapping[str, str]) -> int:
-        code = 0
-        for name, places in self._places:
-            code = code * len(places) + places.get(context.get(name, OTHER), len(places) - 1)
-        return code
+    def _eligible(self, batch: Observations, closed: bool) -> Ints:
+        if batch.eligible is None or not batch.eligible_sets or not (pages := _count(batch.eligible)):
+            return np.zeros(len(batch.time), np.int16)
+        state, sets = self._state, self._state.eligible_sets
+        digests = {at: digest_of(batch.eligible_sets[at]) for at in pages}
+        arriving = {digests[at]: count for at, count in pages.items()}
+        room = room_for_sets(len(state.roster.entries) * (context_code(self._variates, {}) + 1))
+        if closed and (dropped := sets.make_room(arriving, room, state.roster.days)):
+            self._fold()
+            for ledger in (*state.closed, *state.settling):
+                ledger.forget_sets(dropped)
+        sets.admit(arriving, room)
+        if closed:
+            sets.count(arriving, state.roster.days)
+        codes = np.zeros(len(batch.eligible_sets) + 1, np.int16)
+        codes[list(digests)] = [sets.code(each) for each in digests.values()]
+        return codes.take(batch.eligible)
 
-    def _wait(self, rows: Rows) -> None:
-        if count := len(rows.time):
-            self._state.observations += count
-            self._waiting.append(rows)
-            self._waiting_pages += count
-            if self._waiting_pages >= _WAITING_PAGES or len(self._waiting) >= _WAITING_BATCHES:
+    def _watched(self, batch: Observations) -> Floats:
+        values = np.empty((len(batch.time), len(self._measures)))
+        values[:, 0] = np.nan if batch.signed_up is None else batch.signed_up
+        if self._settings.watch:
+            values[:, 1:] = np.nan if batch.watch is None else batch.watch
+        return values
+
+    def _wait(self, waiting: list[Rows], rows: Rows) -> None:
+        if len(rows.time):
+            waiting.append(rows)
+            if len(waiting) >= _WAITING_BATCHES or sum([len(each.time) for each in waiting]) >= _WAITING_PAGES:
                 self._fold()
 
     def _fold(self) -> None:
         state, roster = self._state, self._state.roster
-        if self._waiting:
-            rows, self._waiting, self._waiting_pages = _joined(self._waiting), [], 0
-            self._fit_lines()
-            state.ledger.add(rows, roster.dim, self._exclude)
+        self._grow_moments()
+        if self._closed:
+            rows, self._closed = _joined(self._closed), []
+            self._enter(state.closed, rows)
             if state.moments is not None:
                 state.left_out = self._left_out()
                 kept = ~np.isin(rows.time // DAY, state.left_out) if state.left_out else slice(None)
                 state.moments.push_pages(rows.pages[kept], rows.reward[kept])
+        if self._settling:
+            rows, self._settling = _joined(self._settling), []
+            self._enter(state.settling, rows)
         if roster.dropped:
-            self._fit_lines()
-            state.ledger.forget(np.array(roster.dropped), roster.dim)
+            for ledger in (*state.closed, *state.settling):
+                ledger.forget(np.array(roster.dropped), roster.dim)
             if state.moments is not None:
                 state.moments.forget(np.array(roster.dropped))
             roster.free, roster.dropped = roster.free + roster.dropped, []
 
-    def _fit_lines(self) -> None:
-        state = self._state
-        if state.ledger.pairs_by_context and len(state.roster.entries) ** 2 * self._combinations > _PAIRS_BY_CONTEXT:
-            state.ledger.pool_pairs()
-        if state.moments is not None and state.moments.dim < state.roster.dim:
-            state.moments.grow(state.roster.dim - state.moments.dim)
+    def _enter(self, ledgers: list[Ledger], rows: Rows) -> None:
+        roster = self._state.roster
+        for ledger, part in books.divide(rows, ledgers, self._variates, self._measures, self._exclude):
+            if not pairs_fit(len(roster.entries), self._variates):
+                ledger.pool_pairs()
+            ledger.add(part, roster.dim, self._exclude)
+
+    def _grow_moments(self) -> None:
+        moments, dim = self._state.moments, self._state.roster.dim
+        if moments is not None and moments.dim < dim:
+            moments.grow(dim - moments.dim)
+
+    def _closed_calendar(self) -> Calendar:
+        return Calendar.union([Calendar.empty(), *(ledger.calendar for ledger in self._state.closed)], self._exclude)
 
     def _left_out(self) -> list[int]:
-        calendar = self._state.ledger.calendar
+        if not len(self._exclude):
+            return []
+        calendar = self._closed_calendar()
         days: list[int] = calendar.days[calendar.left_out(self._exclude)].tolist()
         return days
-
-    def _set_variates(self, variates: dict[str, tuple[str, ...]]) -> None:
-        state = self._state
-        self._places = [(name, {value: at for at, value in enumerate(values)}) for name, values in variates.items()]
-        self._combinations = self._code({}) + 1
-        if state.observations and list(state.variates.items()) != list(variates.items()):
-            before = (dict(zip(state.variates, values, strict=True)) for values in product(*state.variates.values()))
-            state.ledger.recode_contexts(np.array([self._code(context) for context in before]))
-        state.variates = variates
 
     def _set_model(self) -> None:
         state, settings = self._state, self._settings
         if settings.model != "plain":
             state.moments = None
         elif state.moments is None or state.left_out != self._left_out():
-            evidence = Evidence(state.ledger, np.arange(state.roster.dim), self._exclude, tame=False)
+            ledger = merged(state.closed, {}, self._exclude)
+            evidence = Evidence(ledger, np.arange(state.roster.dim), self._exclude, tame=False)
             state.moments, state.left_out = plain.rebuild(evidence, settings.bleed), self._left_out()
         else:
             state.moments.bleed = settings.bleed
 
     def _set_control(self) -> None:
         """A new baseline starts the lift anew, after the windows that are open under the old one."""
-        state, calendar = self._state, self._state.ledger.calendar
-        if state.control != _control(self._settings) and state.observations:
+        state, settings = self._state, self._settings
+        if state.control == _control(settings):
+            return
+        if state.now_ms and (state.open_windows or state.observations):
+            state.lift_since_day = state.now_ms // DAY + 1
+        elif state.observations:
+            # With no round yet, the present is known only from the windows that have closed.
+            calendar = self._closed_calendar()
             latest = calendar.days[~strays(calendar.days, calendar.counts)][-1]
-            state.lift_since_day = int(latest) + (self._settings.window + self._settings.grace) // DAY + 2
-        state.control = _control(self._settings)
+            state.lift_since_day = int(latest) + (settings.window + settings.grace) // DAY + 2
+        state.control = _control(settings)
+
+
+@lru_cache(maxsize=1)
+def _read(model: PoolModel, revision: int) -> Reading:
+    """A pool's records are asked for together, and share their work. Only one pool's is kept, since it can be large."""
+    model._fold()
+    return Reading(model._state, model._settings, model._exclude)
 
 
 def text_conflicts(
@@ -238,10 +322,10 @@ def _count(codes: Ints) -> dict[int, int]:
 
 
 def _joined(batches: list[Rows]) -> Rows:
-    time, reward, holdout, context, pages = zip(*batches, strict=True)
-    width = max(each.shape[1] for each in pages)
-    padded = [
-        each if each.shape[1] == width else np.hstack([each, np.full((len(each), width - each.shape[1]), -1, np.int16)])
-        for each in pages
-    ]
-    return Rows(*(np.concatenate(column) for column in (time, reward, holdout, context, padded)))
+    if len(batches) == 1:
+        return batches[0]
+    width = max(each.pages.shape[1] for each in batches)
+    for at, each in enumerate(batches):
+        if missing := width - each.pages.shape[1]:
+            batches[at] = each._replace(pages=np.hstack([each.pages, np.full((len(each.time), missing), -1, np.int16)]))
+    return Rows(*map(np.concatenate, zip(*batches, strict=True)))

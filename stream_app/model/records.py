@@ -12,8 +12,8 @@ from stream_app.model.adaptive import Estimate, estimate
 from stream_app.model.arrays import Floats, Ints
 from stream_app.model.evidence import Evidence
 from stream_app.model.lift import measure_lift
+from stream_app.model.reading import Reading
 from stream_app.model.roster import Entry
-from stream_app.model.saved import State
 from stream_app.model.traffic import format_day, measure_traffic, no_history
 from stream_app.settings.pool import PoolSettings, json_bytes
 from stream_app.times import DAY
@@ -25,26 +25,26 @@ _AGENT_CELLS = 2 * (limits.LINES_TIMES_COMBINATIONS + limits.LINES_PER_POOL)
 _HEAD_BYTES = 2_000
 
 
-def weights_record(state: State, settings: PoolSettings, exclude: Ints) -> Record:
-    entries = state.roster.in_order(settings)
-    indexes = _indexes(entries)
-    evidence = Evidence(state.ledger, indexes, exclude)
+def weights_record(reading: Reading) -> Record:
+    state, settings, exclude = reading.state, reading.settings, reading.exclude
+    entries, indexes, evidence, moments = reading.entries, reading.indexes, reading.evidence, reading.moments()
     traffic = measure_traffic(evidence)
     lines = _lines(entries, settings)
-    if state.moments is None:
-        figures = _adaptive(evidence, lines, settings)
+    if moments is None:
+        figures = _adaptive(reading.compared, lines, settings)
         _set(lines, "share", traffic.share)
     else:
-        rank, weights = plain.solve(state.moments, indexes)
-        figures = _figures(rank, state.moments.weight, state.moments.mean_r, state.moments.sd_r)
+        rank, weights = plain.solve(moments, indexes)
+        figures = _figures(rank, moments.weight, moments.mean_r, moments.sd_r)
         _set(lines, "weight", weights)
-        _set(lines, "share", state.moments.rate[indexes])
-    calendar = state.ledger.calendar
+        _set(lines, "share", moments.rate[indexes])
+    calendar = reading.ledger.calendar
     left_out = calendar.left_out(exclude)
     too_old = calendar.days[np.isin(calendar.days, exclude) & ~left_out] if len(exclude) else exclude
     record = {
         "model": settings.model,
         "observations": state.observations,
+        **({"settling": state.settling_windows} if state.settling_windows else {}),
         **figures,
         "lines": lines,
         "slots": _slots(lines, settings, traffic.share),
@@ -69,9 +69,10 @@ def weights_record(state: State, settings: PoolSettings, exclude: Ints) -> Recor
     return record
 
 
-def agent_record(state: State, settings: PoolSettings, exclude: Ints) -> Record:
+def agent_record(reading: Reading) -> Record:
+    state, settings, exclude = reading.state, reading.settings, reading.exclude
     entries = dict(sorted(state.roster.entries.items()))
-    evidence = Evidence(state.ledger, _indexes(entries), exclude)
+    evidence = Evidence(reading.ledger, _indexes(entries), exclude)
     variates = settings.variates
     sizes = [len(values) for values in variates.values()]
     contexts, context = np.unique(evidence.context, return_inverse=True)

@@ -1,6 +1,6 @@
 """Which lines a pool has, and which give way when it is full."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
@@ -37,6 +37,8 @@ class Roster(msgspec.Struct):
     days: int = 0
     """Goes up when pages come from a day not seen lately. So one stray date ages a line by a day, not by years."""
     recent_days: list[int] = []
+    provisional: list[str] = []
+    """Lines that were discovered in this round's open windows."""
 
     @property
     def spare(self) -> int:
@@ -47,6 +49,18 @@ class Roster(msgspec.Struct):
             self.free.append(self.dim)
             self.dim += 1
         self.entries[name] = Entry(self.free.pop(), seen=self.days)
+
+    def add_provisional(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.add(name)
+            self.provisional.append(name)
+
+    def drop_provisional(self, declared: Container[str]) -> None:
+        """Those that no closed window has had since. No lasting sum has them, so their indexes are free at once."""
+        for name in self.provisional:
+            if name in self.entries and not self.entries[name].shown and name not in declared:
+                self.free.append(self.entries.pop(name).index)
+        self.provisional = []
 
     def note_days(self, days: Iterable[int]) -> None:
         if unseen := sorted(set(days).difference(self.recent_days), reverse=True):

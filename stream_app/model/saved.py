@@ -1,5 +1,6 @@
 """A pool's state as bytes: a version, then compressed MessagePack."""
 
+from dataclasses import replace
 from typing import Any
 
 import cramjam
@@ -8,26 +9,39 @@ import numpy as np
 
 from stream_app.errors import StateError, require_format
 from stream_app.model.calendar import Calendar
-from stream_app.model.ledger import Ledger
+from stream_app.model.eligibility import EligibleSets
+from stream_app.model.ledger import Ledger, Variates
 from stream_app.model.moments import Moments
 from stream_app.model.roster import Roster
 from stream_app.model.tally import Tally
 
-VERSION = 1
+VERSION = 2
 
 
 class State(msgspec.Struct):
     observations: int = 0
     roster: Roster = msgspec.field(default_factory=Roster)
-    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    eligible_sets: EligibleSets = msgspec.field(default_factory=EligibleSets)
+    closed: list[Ledger] = []
+    now_ms: int = 0
+    """When this round of open windows was taken."""
+    open_windows: int = 0
+    settling_windows: int = 0
+    """Those of the open windows that have run their length."""
+    settling: list[Ledger] = []
     moments: Moments | None = None
-    """Only while the model is plain."""
-    variates: dict[str, tuple[str, ...]] = {}
-    """What the ledger's context codes stand for."""
+    """Of the closed windows, and only while the model is plain."""
     left_out: list[int] = []
     """The excluded days that `moments` lacks."""
     control: list[str] | None = None
     lift_since_day: int = 0
+
+
+class _Version1(msgspec.Struct):
+    """What that format had in place of `closed`."""
+
+    ledger: Ledger
+    variates: Variates
 
 
 def encode(state: State) -> bytes:
@@ -37,7 +51,12 @@ def encode(state: State) -> bytes:
 def decode(data: bytes) -> State:
     require_format("a saved pool", data[0] if data else 0, VERSION)
     try:
-        return msgspec.msgpack.decode(cramjam.zstd.decompress(data[1:]), type=State, dec_hook=_unpack)
+        packed = cramjam.zstd.decompress(data[1:])
+        state = msgspec.msgpack.decode(packed, type=State, dec_hook=_unpack)
+        if data[0] == 1 and state.observations:
+            old = msgspec.msgpack.decode(packed, type=_Version1, dec_hook=_unpack)
+            state.closed = [replace(old.ledger, variates=old.variates)]
+        return state
     except (cramjam.DecompressionError, msgspec.DecodeError) as error:
         raise StateError(f"a pool's saved state is damaged: {error}") from None
 

@@ -1,4 +1,9 @@
-"""Sparse sums by period, context and cell. Addition commutes, so the order of arrival leaves no trace."""
+"""Sparse sums by stratum and cell. Addition commutes, so the order of arrival leaves no trace.
+
+A stratum is the pages that share an eligible set, a period and a context. A key holds those, and then the cell.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -7,15 +12,22 @@ from stream_app.settings.pool import COMBINATIONS_WITH_OTHER
 
 CELL_BITS = 21
 CONTEXT_BITS = (COMBINATIONS_WITH_OTHER - 1).bit_length()
+_PERIOD_BITS = 20
+# The code of the eligible sets that a pool has no room for. Their pages are counted, and not compared.
+UNCOMPARED = 511
 
 
-def stratum_of(period: Ints, context: Ints | int) -> Ints:
-    """The key of a period and context's first cell."""
-    return (period << CONTEXT_BITS | context) << CELL_BITS
+def stratum_of(period: Ints, context: Ints | int, eligible: Ints | int = 0) -> Ints:
+    """The key of a stratum's first cell."""
+    return ((eligible << _PERIOD_BITS | period) << CONTEXT_BITS | context) << CELL_BITS
+
+
+def eligible_of(keys: Ints) -> Ints:
+    return keys >> (_PERIOD_BITS + CONTEXT_BITS + CELL_BITS)
 
 
 def period_of(keys: Ints) -> Ints:
-    return keys >> (CONTEXT_BITS + CELL_BITS)
+    return keys >> (CONTEXT_BITS + CELL_BITS) & ((1 << _PERIOD_BITS) - 1)
 
 
 def context_of(keys: Ints) -> Ints:
@@ -35,6 +47,15 @@ class Tally:
     @classmethod
     def empty(cls, sums: int) -> "Tally":
         return cls(np.zeros(0, np.int64), np.zeros((sums, 0)))
+
+    @classmethod
+    def summed(cls, parts: Sequence["Tally"]) -> "Tally":
+        """The parts' keys may repeat, and be in any order."""
+        keys, values = np.concatenate([part.keys for part in parts]), np.hstack([part.values for part in parts])
+        order = keys.argsort(kind="stable")
+        keys = keys[order]
+        starts = starts_of(keys)
+        return cls(keys[starts], np.add.reduceat(values.take(order, axis=1), starts, axis=1))
 
     def add(self, keys: Ints, values: Floats) -> None:
         """`keys` are sorted and distinct."""
@@ -68,11 +89,8 @@ class Tally:
     def move(self, strata: Ints, targets: Ints) -> None:
         """Gives the cells of each stratum to its target. `strata` are sorted, and include all that have cells."""
         if (strata != targets).any():
-            keys = self.keys + (targets - strata).repeat(self.sizes(strata))
-            order = keys.argsort(kind="stable")
-            keys = keys[order]
-            starts = starts_of(keys)
-            self.keys, self.values = keys[starts], np.add.reduceat(self.values.take(order, axis=1), starts, axis=1)
+            moved = Tally.summed([Tally(self.keys + (targets - strata).repeat(self.sizes(strata)), self.values)])
+            self.keys, self.values = moved.keys, moved.values
 
     def sizes(self, heads: Ints) -> Ints:
         """How many keys there are from each of the sorted `heads` to the next."""

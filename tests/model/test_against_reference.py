@@ -16,7 +16,7 @@ LINES = 7
 
 def pages_of(batch, model, half_life_days):
     """Only the days' division into epochs, and their fading, are taken from the model."""
-    evidence = Evidence(model._state.ledger, np.arange(LINES), np.zeros(0, int))
+    evidence = Evidence(model._state.closed[0], np.arange(LINES), np.zeros(0, int))
     day = evidence.days.searchsorted(batch.time // DAY)
     x = (batch.lines[:, :, None] == np.arange(LINES)).any(axis=1).astype(float)
     fade, epoch = evidence.fade(half_life_days)[day], _epochs(evidence, 100)[day]

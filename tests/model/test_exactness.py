@@ -177,7 +177,7 @@ def test_state_grows_slowly_over_years():
 def test_damaged_or_newer_state_is_refused():
     data = learned(varied(np.random.default_rng(14), 500, 3)).save()
     with pytest.raises(StateError, match="upgrade"):
-        PoolModel.restore(settings(), b"\x02" + data[1:])
+        PoolModel.restore(settings(), b"\x09" + data[1:])
     for damaged in (b"", data[: len(data) // 2]):
         with pytest.raises(StateError, match="damaged"):
             PoolModel.restore(settings(), damaged)
@@ -208,3 +208,23 @@ def test_a_discovering_pool_has_records_before_it_has_lines():
     for table in MODELS:
         weights, agent = records(PoolModel.restore(settings(**table), PoolModel(settings(**table)).save()))
         assert (weights["lines"], agent["rows"]) == ([], 0)
+
+
+@pytest.mark.parametrize("slip", [{}, {"devcie": ["mobile", "desktop"]}, {"device": ["mobil", "desktop"]}])
+def test_evidence_by_context_comes_back_after_a_slip(slip):
+    batch = varied(np.random.default_rng(17), 6_000, 200)
+    meanwhile = np.flatnonzero(batch.context == 2)[:500]
+    model = learned(taken(batch, np.delete(np.arange(6_000), meanwhile)), context=DEVICES)
+    model = PoolModel.restore(settings(context=slip), model.save())
+    model.learn(taken(batch, meanwhile))
+    model = PoolModel.restore(settings(context=DEVICES), model.save())
+    assert_same(records(model), records(learned(batch, context=DEVICES)))
+
+
+def test_endless_changes_of_context_lose_no_window():
+    batch, model = varied(np.random.default_rng(18), 4_000, 50), PoolModel(settings())
+    for number, rows in enumerate(np.split(np.arange(4_000), 40)):
+        model.configure(settings(context={f"variate{number}": ["a"]}))
+        model.learn(taken(batch, rows))
+    model.configure(settings())
+    assert_same(records(model), records(learned(batch)))

@@ -14,7 +14,7 @@ from stream_app.times import DAY, format_time
 START = 20_454 * DAY  # 2026-01-01
 DEVICES = {"device": ["mobile", "desktop"]}
 CONTEXTS = [{"device": "mobile"}, {"device": "desktop"}, {}]
-_COLUMNS = ("time", "reward", "holdout", "lines", "context")
+_COLUMNS = ("time", "reward", "holdout", "lines", "context", "eligible", "activity", "signed_up", "watch")
 
 
 def settings(**table):
@@ -60,7 +60,8 @@ def varied(rng, count, days, lines=12):
 
 
 def taken(batch, rows):
-    return dataclasses.replace(batch, **{name: getattr(batch, name)[rows] for name in _COLUMNS})
+    columns = {name: getattr(batch, name) for name in _COLUMNS}
+    return dataclasses.replace(batch, **{name: each[rows] for name, each in columns.items() if each is not None})
 
 
 def rewarded(batch, reward):

@@ -1,0 +1,41 @@
+"""The ledgers of a pool's closed windows, or of its settling ones.
+
+Each choice of variates and of watched metrics has a ledger of its own, and they are merged only to be read. So a change
+to those settings destroys nothing, and going back to the old ones brings their evidence back.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from stream_app.model.arrays import Ints, group
+from stream_app.model.ledger import Ledger, RewardSums, Rows, Variates, merged
+
+# Past this many, the two oldest become one, with the newer's variates and the metrics that both have.
+_MOST_LEDGERS = 32
+
+
+def divide(
+    rows: Rows, ledgers: list[Ledger], variates: Variates, measures: Sequence[str], exclude: Ints
+) -> Iterator[tuple[Ledger, Rows]]:
+    """Finds or opens the ledger for each part of the rows. `measures` are those of the columns of `rows.watch`."""
+    unmeasured = np.zeros(len(rows.time), np.intp)
+    for at, column in enumerate(rows.watch.T):
+        unmeasured[np.isnan(column)] |= 1 << at
+    patterns = group(unmeasured, 1 << len(measures))[0] if unmeasured.any() else unmeasured[:1]
+    for pattern in patterns.tolist():
+        part = rows if len(patterns) == 1 else rows.take(unmeasured == pattern)
+        # Two metrics that measure the same thing share their sums.
+        columns = dict(sorted((measure, at) for at, measure in enumerate(measures) if not pattern >> at & 1))
+        ledger = _ledger(ledgers, variates, list(columns), exclude)
+        yield ledger, part._replace(watch=part.watch[:, list(columns.values())])
+
+
+def _ledger(ledgers: list[Ledger], variates: Variates, measures: list[str], exclude: Ints) -> Ledger:
+    for ledger in ledgers:
+        if list(ledger.watched) == measures and list(ledger.variates.items()) == list(variates.items()):
+            return ledger
+    if len(ledgers) >= _MOST_LEDGERS:
+        ledgers[:2] = [merged(ledgers[:2], ledgers[1].variates, exclude)]
+    ledgers.append(Ledger(variates=variates, watched={measure: RewardSums() for measure in measures}))
+    return ledgers[-1]

@@ -1,0 +1,100 @@
+"""Settling windows count at once, and leave no trace once their round is over."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stream_app.model.pool import PoolModel
+from stream_app.times import DAY
+from tests.model.traffic import DEVICES, START, assert_same, column, date_of, learned, observed, settings, taken, varied
+
+MODELS = [{"learn_early": False}, {"model": "plain", "bleed": 1}]
+
+
+def results(model):
+    """The records, less what tells closed windows from settling ones."""
+    weights = model.weights_record()
+    weights["observations"] += weights.pop("settling", 0)
+    for line in weights["lines"]:
+        del line["shown"]
+    return [weights, model.agent_record()]
+
+
+@pytest.mark.parametrize("table", MODELS)
+@pytest.mark.parametrize(("seed", "days", "closed_days"), [(0, 30, 10), (1, 400, 380), (2, 400, 0), (3, 300, 100)])
+def test_settling_windows_count_as_closed_ones_would(seed, days, closed_days, table):
+    rng = np.random.default_rng(seed)
+    table = table | {"context": DEVICES, "exclude": [date_of(2), date_of(days - 16)]}
+    batch = replace(varied(rng, 8_000, days), eligible=rng.integers(-1, 2, 8_000), eligible_sets=[("a",), ("b",)])
+    batch = replace(batch, signed_up=rng.random(8_000) < 0.2)
+    closed, ended = batch.time < START + closed_days * DAY, batch.time <= START + (days - 14) * DAY
+    model = learned(taken(batch, closed), **table)
+    model.clear_open(START + 999 * DAY)
+    model.learn_open(varied(rng, 500, days, lines=15))
+    model.clear_open(START + days * DAY)
+    for rows in np.array_split(rng.permutation(np.flatnonzero(~closed)), 9):
+        model.learn_open(taken(batch, rows))
+        if rng.random() < 0.5:
+            model = PoolModel.restore(settings(**table), model.save())
+    record = model.weights_record()
+    assert (record["observations"], record["settling"]) == (closed.sum(), (ended & ~closed).sum())
+    assert column(record, "shown").sum() == (batch.lines[closed] >= 0).sum()
+    assert_same(results(model), results(learned(taken(batch, ended), **table)))
+    model.clear_open(START + days * DAY)
+    assert_same(results(model), results(learned(taken(batch, closed), **table)))
+
+
+def test_a_running_window_shows_its_lines_and_no_result():
+    model = PoolModel(settings())
+    model.clear_open(START + 14 * DAY - 1)
+    model.learn_open(observed([0, 1], [0, 1], names=["a", "b"]))
+    record = model.weights_record()
+    assert (column(record, "id").tolist(), record["mean_reward"], model.open_windows) == (["a", "b"], 0, 2)
+
+
+def test_open_windows_skip_the_pages_that_a_declared_pool_would_refuse():
+    model = PoolModel(settings(lines={"a": {}}))
+    model.clear_open(START + 14 * DAY)
+    model.learn_open(observed([0, 1], 1, names=["a", "b"]))
+    assert (model.weights_record()["settling"], column(model.weights_record(), "id").tolist()) == (1, ["a"])
+
+
+def test_settling_windows_make_the_plain_table_bleed():
+    model = learned(observed([0, 1] * 2_000, 0), model="plain")
+    model.clear_open(START + 20 * DAY)
+    model.learn_open(observed([0, 1] * 2_000, [0, 1] * 2_000, day=1))
+    record = model.weights_record()
+    assert [record["effective_observations"], *column(record)] == pytest.approx([500, -0.5, 0.5], rel=0.01)
+
+
+def test_a_new_control_leaves_the_open_windows_out_of_the_lift():
+    model, batch = PoolModel(settings(control=["l000"])), observed([0, 1], 1, holdout=[True, False])
+    model.clear_open(START + DAY)
+    model.learn_open(batch)
+    model.configure(settings(control=["l001"]))
+    model.clear_open(START + 30 * DAY)
+    model.learn(batch)
+    assert model.weights_record()["lift"]["holdout_observations"] == 0
+
+
+@pytest.mark.parametrize("name", ["adaptive", "plain"])
+def test_a_pool_that_the_first_release_saved_opens_whole_and_goes_on(name):
+    folder = Path(__file__).parent / "saved_by_0.1.0"
+    saved = json.loads((folder / f"{name}.json").read_text())
+    model = PoolModel.restore(settings(**saved["settings"]), (folder / f"{name}.bin").read_bytes())
+
+    def same_keys(now, then):
+        if isinstance(then, dict):
+            return {key: same_keys(now[key], then[key]) for key in then}
+        return [same_keys(*pair) for pair in zip(now, then, strict=True)] if isinstance(then, list) else now
+
+    assert_same(same_keys(model.weights_record(), saved["weights"]), saved["weights"])
+    assert model.agent_record() == saved["agent"]
+    first, later = varied(np.random.default_rng(0), 3_000, 150, 6), varied(np.random.default_rng(1), 900, 170, 6)
+    later = replace(later, signed_up=later.reward > 0)
+    model.learn(later)
+    model = PoolModel.restore(settings(**saved["settings"]), model.save())
+    assert_same(results(model), results(learned(first, later, **saved["settings"])))
