@@ -34,7 +34,9 @@ class Rows(NamedTuple):
     eligible: Ints
     pages: Ints
     watch: Floats
-    """A column for each watched metric."""
+    """A column for each watched metric. The first is the sign-up."""
+    activity: Ints
+    """A bit for each step that had a sign of life, or -1 where signs are not learned from."""
 
     def take(self, rows: Flags) -> "Rows":
         return Rows._make(column[rows] for column in self)
@@ -47,6 +49,19 @@ def context_code(variates: Variates, context: Mapping[str, str]) -> int:
         value = context.get(name)
         code = code * len(values) + values.index(value if value in values else OTHER)
     return code
+
+
+def context_recoding(old: Variates, new: Variates) -> Ints:
+    """The new code of each old one."""
+    return np.array([context_code(new, dict(zip(old, values, strict=True))) for values in product(*old.values())])
+
+
+def days_of(time: Ints) -> tuple[Ints, Ints]:
+    """The distinct days, and each time's place among them."""
+    day = time // DAY
+    first = int(day.min())
+    days, at = group(day - first, int(day.max()) - first + 1)
+    return days + first, at
 
 
 def class_in(keys: Ints) -> Ints:
@@ -110,10 +125,7 @@ class Ledger(RewardSums):
     """By what the metric measures, in the order of `Rows.watch`. They leave out zeros, which most windows are."""
 
     def add(self, rows: Rows, dim: int, exclude: Ints) -> None:
-        day = rows.time // DAY
-        first = int(day.min())
-        days, day_at = group(day - first, int(day.max()) - first + 1)
-        days += first
+        days, day_at = days_of(rows.time)
         self.regroup(self.calendar.plus(days, np.bincount(day_at), exclude))
 
         shape = (len(days), int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
@@ -128,7 +140,8 @@ class Ledger(RewardSums):
             if len(some := values.nonzero()[0]):
                 sums.add_rewards(strata, stratum[some], values[some], rows.holdout[some], rows.pages[some], dim)
         blocks = stratum_of(self.calendar.blocks[at], context * self.pairs_by_context, eligible)
-        self._add_pairs(blocks, stratum, rows.pages, dim)
+        heads, head = np.unique(blocks, return_inverse=True)
+        add_pairs(self.pairs, heads, head.take(stratum), rows.pages, dim)
 
     def regroup(self, calendar: Calendar) -> None:
         """Takes a calendar that has all of this one's days, and merges periods and blocks as that one does."""
@@ -147,8 +160,7 @@ class Ledger(RewardSums):
 
     def recode_contexts(self, variates: Variates) -> None:
         if list(variates.items()) != list(self.variates.items()):
-            before = (dict(zip(self.variates, values, strict=True)) for values in product(*self.variates.values()))
-            codes = np.array([context_code(variates, context) for context in before])
+            codes = context_recoding(self.variates, variates)
             tallies = self._by_period() + [self.pairs] * self.pairs_by_context
             _move(tallies, lambda period, context, eligible: stratum_of(period, codes[context], eligible))
             self.variates = variates
@@ -190,14 +202,15 @@ class Ledger(RewardSums):
     def _by_period(self) -> list[Tally]:
         return [tally for sums in (self, *self.watched.values()) for tally in (sums.totals, sums.lines)]
 
-    def _add_pairs(self, heads: Ints, kind: Ints, pages: Ints, dim: int) -> None:
-        heads, head_at = np.unique(heads, return_inverse=True)
-        width, added = pair_cells(dim), Tally.empty(1)
-        for cells, offsets in pairs_on(pages, (head_at * width).take(kind)):
-            codes, counts = count((offsets + cells).ravel(), len(heads) * width)
-            head, cell = np.divmod(codes, width)
-            added.add((heads[head] + cell)[cell > 0], counts[cell > 0].astype(float)[None])
-        self.pairs.add(added.keys, added.values)
+
+def add_pairs(pairs: Tally, heads: Ints, head: Ints, pages: Ints, dim: int) -> None:
+    """Counts each page's pairs of lines under its key. `head` is its place among the sorted, distinct `heads`."""
+    width, added = pair_cells(dim), Tally.empty(1)
+    for cells, offsets in pairs_on(pages, head * width):
+        codes, counts = count((offsets + cells).ravel(), len(heads) * width)
+        at, cell = np.divmod(codes, width)
+        added.add((heads[at] + cell)[cell > 0], counts[cell > 0].astype(float)[None])
+    pairs.add(added.keys, added.values)
 
 
 def merged(ledgers: Sequence[Ledger], variates: Variates, exclude: Ints, pairs_by_context: bool = True) -> Ledger:

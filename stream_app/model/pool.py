@@ -25,6 +25,8 @@ POOL_FULL = "a new line in a pool that is full"
 
 # Observations wait until they are asked about, or until this many pages or batches make a fold worth its fixed cost.
 _WAITING_PAGES, _WAITING_BATCHES = 100_000, 64
+# Every pool gets its open windows in every round, so few of those may wait.
+_WAITING_OPEN_PAGES = 1_000
 _FEW_CODES = 200
 _REFUSED = -2
 _FIRST_DAY = date(1970, 1, 1)
@@ -40,6 +42,7 @@ class PoolModel:
         self._state = state or saved.State(control=_control(settings))
         self._closed: list[Rows] = []
         self._settling: list[Rows] = []
+        self._open: list[Rows] = []
         self._revision = 0
         self.configure(settings)
 
@@ -68,6 +71,8 @@ class PoolModel:
         self._grow_moments()
         for ledger in (*state.closed, *state.settling):
             ledger.regroup(Calendar.union([ledger.calendar], self._exclude))
+        self._learns_early = settings.learn_early and settings.model != "plain"
+        state.early.configure(self._variates, self._exclude)
         self._set_model()
         self._set_control()
 
@@ -99,7 +104,8 @@ class PoolModel:
         state = self._state
         self._revision += 1
         state.now_ms, state.open_windows, state.settling_windows = now_ms, 0, 0
-        state.settling, self._settling = [], []
+        state.settling, self._settling, self._open = [], [], []
+        state.early.clear_open()
         state.eligible_sets.drop_unused()
         if state.roster.provisional:
             state.roster.drop_provisional(self._settings.slot_of)
@@ -119,6 +125,8 @@ class PoolModel:
         state.open_windows += len(rows.time)
         state.settling_windows += len(settling.time)
         self._wait(self._settling, settling)
+        if self._learns_early:
+            self._wait(self._open, rows, _WAITING_OPEN_PAGES)
 
     def weights_record(self) -> dict[str, Any]:
         """Without the kind, schema, pool, version and time."""
@@ -166,6 +174,7 @@ class PoolModel:
             self._eligible(batch, closed),
             indexes.take(batch.lines),
             self._watched(batch),
+            self._activity(batch),
         )
         if all_known:
             return rows, None
@@ -191,6 +200,7 @@ class PoolModel:
             self._fold()
             for ledger in (*state.closed, *state.settling):
                 ledger.forget_sets(dropped)
+            state.early.forget_sets(dropped)
         sets.admit(arriving, room)
         if closed:
             sets.count(arriving, state.roster.days)
@@ -205,10 +215,15 @@ class PoolModel:
             values[:, 1:] = np.nan if batch.watch is None else batch.watch
         return values
 
-    def _wait(self, waiting: list[Rows], rows: Rows) -> None:
+    def _activity(self, batch: Observations) -> Ints:
+        if batch.activity is None or not self._learns_early:
+            return np.full(len(batch.time), -1)
+        return batch.activity.astype(np.int64)
+
+    def _wait(self, waiting: list[Rows], rows: Rows, most: int = _WAITING_PAGES) -> None:
         if len(rows.time):
             waiting.append(rows)
-            if len(waiting) >= _WAITING_BATCHES or sum([len(each.time) for each in waiting]) >= _WAITING_PAGES:
+            if len(waiting) >= _WAITING_BATCHES or sum([len(each.time) for each in waiting]) >= most:
                 self._fold()
 
     def _fold(self) -> None:
@@ -217,6 +232,7 @@ class PoolModel:
         if self._closed:
             rows, self._closed = _joined(self._closed), []
             self._enter(state.closed, rows)
+            state.early.add_closed(rows, self._settings.window, roster.dim, self._exclude)
             if state.moments is not None:
                 state.left_out = self._left_out()
                 kept = ~np.isin(rows.time // DAY, state.left_out) if state.left_out else slice(None)
@@ -224,7 +240,11 @@ class PoolModel:
         if self._settling:
             rows, self._settling = _joined(self._settling), []
             self._enter(state.settling, rows)
+        if self._open:
+            rows, self._open = _joined(self._open), []
+            state.early.add_open(rows, self._settings.window, roster.dim, state.now_ms)
         if roster.dropped:
+            state.early.forget(np.array(roster.dropped))
             for ledger in (*state.closed, *state.settling):
                 ledger.forget(np.array(roster.dropped), roster.dim)
             if state.moments is not None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_app.errors import StateError, require_format
 from stream_app.model.calendar import Calendar
+from stream_app.model.early.sums import EarlySums
 from stream_app.model.eligibility import EligibleSets
 from stream_app.model.ledger import Ledger, Variates
 from stream_app.model.moments import Moments
@@ -35,6 +36,7 @@ class State(msgspec.Struct):
     """The excluded days that `moments` lacks."""
     control: list[str] | None = None
     lift_since_day: int = 0
+    early: EarlySums = msgspec.field(default_factory=EarlySums)
 
 
 class _Version1(msgspec.Struct):

@@ -10,6 +10,7 @@ from stream_app.times import DAY
 MOST_STEPS = 32
 # A window of fewer days than this is divided as if it were a fortnight, scaled down.
 _FEWEST_DAYS, _FORTNIGHT = 4, 14
+_SPAN_STARTS = (0, 1, 3, 7, 14, 24)
 
 
 @lru_cache(maxsize=256)
@@ -35,3 +36,14 @@ def step_edges(window_ms: int) -> NDArray[np.int64]:
     edges: NDArray[np.int64] = np.unique(np.append(starts, window_ms))
     edges.flags.writeable = False
     return edges
+
+
+@lru_cache(maxsize=256)
+def span_steps(window_ms: int) -> tuple[int, ...]:
+    """The steps that bound a window's spans, which are the runs of steps whose signs are counted together.
+
+    >>> span_steps(28 * DAY), span_steps(7 * DAY)
+    ((0, 1, 3, 7, 14, 28), (0, 1, 3, 7))
+    """
+    steps = len(step_edges(window_ms)) - 1
+    return (*(start for start in _SPAN_STARTS if start <= 0.75 * steps), steps)

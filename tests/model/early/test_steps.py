@@ -16,4 +16,4 @@ def test_steps_cover_any_window_and_fit_the_bitmask(window):
 
 
 def test_the_examples_hold():
-    assert doctest.testmod(steps) == (0, 3)
+    assert doctest.testmod(steps) == (0, 4)

@@ -1,0 +1,97 @@
+"""What the signs say to people: how far they can be trusted here, which lines are bait, and who is still active."""
+
+from typing import Literal
+
+import numpy as np
+
+from stream_app.model.arrays import Flags, Floats, ratio
+from stream_app.model.early.effects import Effects, Slots
+from stream_app.model.early.ladder import Belief, Rung, first_sign, reward_rung, unit_of
+from stream_app.model.early.signs import Signs
+from stream_app.model.early.steps import span_steps, step_edges
+from stream_app.model.priors import PRIORS, Z_90
+from stream_app.snapshots import LineEarly, PoolEarly
+
+Trust = Literal["unknown", "foretells", "unrelated", "misleads"]
+
+# In standard deviations. A finding is put in words only when it is this clear.
+_CLEAR = 2.5
+# Signs foretell where over this share of a line's gain in them shows in the reward.
+_CARRIED = 0.4
+_FEWEST_FOR_A_SHARE = 20
+
+
+def describe(
+    signs: Signs, first: Belief, effects: Effects, slots: Slots, window_ms: int
+) -> tuple[list[LineEarly], PoolEarly]:
+    """`first` has the effects on the first sign, and `effects` those on the reward."""
+    sign, reward = first_sign(signs), np.eye(signs.sums.shape[1])[-1]
+    if not unit_of(signs, slice(None), sign):
+        first = first._replace(mean=0 * first.mean)
+    gains, finished = slots.contrasts(first), reward_rung(signs, sign)
+    stands_out = abs(gains.mean) > _CLEAR * np.sqrt(gains.variance)
+    trust: Trust = "unknown"
+    bait = np.zeros(len(slots.slot), bool)
+    if finished and stands_out.any():
+        trust, bait = _trust(first, finished), stands_out & _falls_short(first, finished, slots)
+
+    weight, variance = slots.contrasts(Belief(effects.mean[:, None], effects.variance[:, None, None]))
+    margin = Z_90 * np.sqrt(variance)
+    figures = np.array([weight, weight - margin, weight + margin]) * _of_the_mean(signs, slice(-1, None), reward)
+    figures = np.vstack([figures, gains.mean * _of_the_mean(signs, slice(None), sign)]).round(4) + 0.0
+    lines = [
+        LineEarly(weight, [low, high], gain, is_bait, active)
+        for (weight, low, high, gain), is_bait, active in zip(
+            figures.T.tolist(), bait.tolist(), _active(signs, window_ms), strict=True
+        )
+    ]
+    sign_ups, first_steps = signs.sums[:, :2].sum(axis=0)
+    everyone = first_steps > 0.9 * signs.windows.sum()
+    edges = step_edges(window_ms)
+    return lines, PoolEarly(
+        open=signs.running,
+        first_sign="sign_up" if sign_ups and (everyone or 2 * sign_ups >= first_steps) else "activity",
+        trust=trust,
+        step_ms=int(edges[1]),
+        ages_ms=edges[list(span_steps(window_ms))].tolist(),
+    )
+
+
+def _of_the_mean(signs: Signs, ages: slice, y: Floats) -> float:
+    """An effect of 1, as a share of y's mean size."""
+    unit = abs(unit_of(signs, ages, y))
+    return float(unit * signs.windows[ages].sum() / (signs.sizes[ages].sum(axis=0) @ y)) if unit else 1.0
+
+
+def _trust(first: Belief, finished: Rung) -> Trust:
+    """From the regression, over the lines, of their effects on the reward on their effects on the first sign."""
+    known = float(np.einsum("bi,bij,bj->", first.mean, finished.precision, first.mean))
+    if known < 1:
+        return "unknown"
+    carried, margin = finished.slope + (first.mean * finished.shift).sum() / known, _CLEAR / known**0.5
+    if carried + margin < 0:
+        return "misleads"
+    if carried > _CARRIED:
+        return "foretells" if carried - margin > _CARRIED / 2 else "unknown"
+    return "unrelated" if carried + margin < 2 * _CARRIED and carried > -_CARRIED else "unknown"
+
+
+def _falls_short(first: Belief, finished: Rung, slots: Slots) -> Flags:
+    """The lines whose gain in first signs is clearly not kept, though the prior is that it is."""
+    expected = ((1 - finished.slope) * first.mean)[..., None]
+    covariance = np.linalg.inv(finished.precision + np.eye(first.mean.shape[1]) / PRIORS.usual_size**2)
+    surprise = covariance @ (finished.shift[..., None] - finished.precision @ expected)
+    gain, (extra, variance) = slots.contrasts(first).mean, slots.contrasts(Belief(surprise[..., 0], covariance))
+    return (gain > 0) & (-extra > _CLEAR * np.sqrt(variance)) & (gain + extra < _CARRIED * gain)
+
+
+def _active(signs: Signs, window_ms: int) -> list[list[float | None]]:
+    """By line and span: the pool's share of active visitors, plus how the line's differ from others of their day."""
+    steps = np.diff(span_steps(window_ms))
+    past = np.less.outer(np.arange(len(steps)), np.arange(len(steps) + 1)).astype(float)
+    pages = past @ signs.pages_by_context.sum(axis=1)
+    usual = ratio(np.einsum("sa,as->s", past, signs.sums[:, 1:-1]), past @ signs.windows)
+    apart = ratio(np.einsum("sa,ascl->sl", past, signs.xy_by_context[:, 1:-1]), pages)
+    shares = ((usual[:, None] + apart) / steps[:, None]).clip(0, 1).round(4)
+    active: list[list[float | None]] = np.ma.array(shares, mask=pages < _FEWEST_FOR_A_SHARE).T.tolist()
+    return active

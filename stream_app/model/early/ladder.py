@@ -1,0 +1,187 @@
+"""The ladder: each line's effect is followed from the first sign, through each later span, up to the reward.
+
+Effects t are relative. With y a rung's column, y' that of the rung before, and b the regression of y on y':
+
+    prior       t = t' + c (mean of the first rung's t) + N(0, q^2 I)
+    evidence    y - b y' = x (t - b t') + noise
+
+The size q and the turn c are mixed by their marginal likelihood. The turn is the guard against bait: where the lines
+that win first signs go on to lose visitors, it comes out negative, and is applied to younger lines too.
+The idea of following effects through a window is that of "Impatient Bandits" (McDonald and others, KDD 2023).
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.model.arrays import Floats
+from stream_app.model.early.signs import Signs
+
+# The sizes that effects on the first sign may have, as standard deviations. All odds are logarithms.
+SIZES = np.array([0.02, 0.05, 0.09, 0.15, 0.25, 0.45, 0.9])
+SIZE_ODDS = np.array([-3.5, -1.6, -0.5, 0, -0.1, -0.5, -1.4])
+# What q may be over the whole ladder, against that size or the least. A rung gets its share of the variance.
+_OWN_SIZES, _OWN_ODDS, _LEAST_SIZE = np.array([0.16, 0.45, 1.25, 3.6]), np.array([-0.8, 0, -0.8, -3]), 0.08
+# What c may be. The odds are for the whole ladder too, and a rung expects part of the turn that the last one took.
+_TURNS, _TURN_ODDS, _MOMENTUM = np.array([0, -0.3, -0.8, -1.5, 0.4]), np.array([0, -1, -2, -2.5, -1]), 0.3
+# How far effects on the reward so far may lie from those on the final reward.
+_SO_FAR = 0.15
+# A column that only repeats the one before is still taken to have this share of noise.
+_LEAST_NOISE = 0.02
+
+
+class Belief(NamedTuple):
+    mean: Floats
+    """By block and line."""
+    covariance: Floats
+
+
+class Rung(NamedTuple):
+    """The likelihood of z = t - slope t' is exp(shift z - z precision z / 2)."""
+
+    precision: Floats
+    shift: Floats
+    slope: float = 0.0
+
+
+class Part(NamedTuple):
+    """Some ages' windows, and the sums of columns that are a rung's y and y' in them."""
+
+    ages: slice
+    y: Floats
+    before: Floats
+    stray: float = 0.0
+    """How far its effects may lie from the rung's, as a standard deviation."""
+
+
+class Climb(NamedTuple):
+    first: Belief
+    last: Belief
+
+
+def direction(signs: Signs) -> int:
+    """-1 where rewards are costs, so that signs of life are for the worse."""
+    return -1 if signs.sums[:, -1].sum() < 0 and signs.yy[:, -1, :-1].sum() < 0 else 1
+
+
+def unit_of(signs: Signs, ages: slice, y: Floats) -> float:
+    """What an effect of 1 adds to y: its mean, unless it varies little for that. It is 0 where y has not varied."""
+    variation, freedom = y @ signs.yy[ages].sum(axis=0) @ y, signs.freedom[ages].sum()
+    if variation < 1e-200 or freedom < 0.5:
+        return 0.0
+    size = min(signs.sizes[ages].sum(axis=0) @ y / signs.windows[ages].sum(), (variation / freedom) ** 0.5 / 2)
+    return float(size) * (direction(signs) if y[-1] else 1)
+
+
+def rung_of(signs: Signs, parts: list[Part]) -> Rung | None:
+    """None if y has not varied in any part."""
+    scaled = []
+    for ages, y, before, stray in parts:
+        if unit := unit_of(signs, ages, y):
+            pair = np.array([y / unit, before / (unit_of(signs, ages, before) or np.inf)])
+            scaled.append((ages, pair, pair @ signs.yy[ages].sum(axis=0) @ pair.T / signs.freedom[ages].sum(), stray))
+    if not scaled:
+        return None
+    pooled = np.sum([signs.freedom[ages].sum() * moments / moments[0, 0] for ages, _, moments, _ in scaled], axis=0)
+    slope = float(pooled[0, 1] / pooled[1, 1]) if pooled[1, 1] else 0.0
+    precision, shift = np.zeros_like(signs.xx[0]), np.zeros_like(signs.xy[0, 0])
+    for ages, pair, moments, stray in scaled:
+        # Without its y', a part measures t and not z.
+        if slope and not moments[1, 1]:
+            continue
+        contrast = np.array([1, -slope])
+        noise = max(contrast @ moments @ contrast, _LEAST_NOISE * moments[0, 0])
+        xx = signs.xx[ages].sum(axis=0)
+        noise += stray**2 * xx.diagonal(0, 1, 2).mean()
+        precision += xx / noise
+        shift += np.einsum("c,acbl->bl", contrast @ pair / noise, signs.xy[ages])
+    return Rung(precision, shift, slope)
+
+
+def first_sign(signs: Signs) -> Floats:
+    """The columns of a sign-up and of the first step. A sign-up still tells where every visitor has an outcome."""
+    return 1.0 * (np.arange(signs.sums.shape[1]) < 2)
+
+
+def reward_rung(signs: Signs, before: Floats | None = None) -> Rung | None:
+    """From the finished windows alone."""
+    columns = np.eye(signs.sums.shape[1])
+    return rung_of(signs, [Part(slice(-1, None), columns[-1], 0 * columns[0] if before is None else before)])
+
+
+def rungs_of(signs: Signs) -> Iterator[Rung | None]:
+    """A rung for each span, and a last for the reward. Windows that are partway through a rung count as they stand."""
+    columns, spans = np.eye(signs.sums.shape[1]), len(signs.windows) - 1
+    before = 0 * columns[0]
+    for span in range(spans):
+        y = columns[span + 1] if span else first_sign(signs)
+        rung = rung_of(signs, [Part(slice(span, span + 1), y, before), Part(slice(span + 1, None), y, before)])
+        before = before if rung is None else y
+        yield rung
+    every_sign = columns[1:-1].sum(axis=0) * before.any()
+    so_far = [Part(slice(0, -1), columns[-1], every_sign, _SO_FAR)]
+    yield rung_of(signs, [*so_far, Part(slice(-1, None), columns[-1], before)])
+
+
+def start(rung: Rung, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[Belief, Floats]:
+    """The effects under a prior of one of these sizes, and each size's log odds after the evidence."""
+    spectrum, axes = np.linalg.eigh(rung.precision)
+    shifts = (rung.shift[:, None] @ axes)[:, 0]
+    spread = 1 + sizes[:, None, None] ** 2 * spectrum.clip(0)
+    variances = sizes[:, None, None] ** 2 / spread
+    odds = odds + (variances * shifts**2 - np.log(spread)).sum(axis=(1, 2)) / 2
+    variance = np.tensordot(_chances(odds), variances, 1)
+    return Belief((axes @ (variance * shifts)[..., None])[..., 0], axes * variance[:, None] @ axes.mT), odds
+
+
+def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Climb | None:
+    """None until some sign or reward has varied."""
+    rungs = list(rungs_of(signs))
+    reached = [(at, rung) for at, rung in enumerate(rungs) if rung is not None]
+    if not reached:
+        return None
+    (top, lowest), *higher = reached
+    first, odds = start(lowest, sizes, odds)
+    size = max(float(np.exp(_chances(odds) @ np.log(sizes))), _LEAST_SIZE)
+    if rungs[-1] is None:
+        higher.append((len(rungs) - 1, Rung(0 * lowest.precision, 0 * lowest.shift)))
+    belief, turn = first, 0.0
+    for at, rung in higher:
+        share = (at - top) / (len(rungs) - 1)
+        belief, turn = step(belief, rung, first.mean, size, share, _MOMENTUM * turn)
+        top = at
+    return Climb(first, belief)
+
+
+def step(before: Belief, rung: Rung, first: Floats, size: float, share: float, expected: float) -> tuple[Belief, float]:
+    """One Kalman step, over `share` of the ladder's height. Returns the turn that it took, too."""
+    precision, left, identity = rung.precision, 1 - rung.slope, np.eye(first.shape[-1])
+    turns, own = _TURNS + expected, share * (size * _OWN_SIZES) ** 2
+    odds = _TURN_ODDS + np.log(share) * (_TURNS != 0) + _OWN_ODDS[:, None]
+
+    # The axes are the size, the block, the line and the turn.
+    prior = left**2 * before.covariance + own[:, None, None, None] * identity
+    centre = left * before.mean[..., None] + first[..., None] * turns
+    explained = precision @ centre
+    residual, system = rung.shift[..., None] - explained, identity + precision @ prior
+    pull = np.linalg.solve(system, residual)
+    odds += (centre * (rung.shift[..., None] - explained / 2)).sum(axis=(0, 1))
+    odds += ((residual * (prior @ pull)).sum(axis=(1, 2)) - np.linalg.slogdet(system)[1].sum(axis=1)[:, None]) / 2
+    chance = _chances(odds)
+    means = before.mean[..., None] + first[..., None] * turns + left * before.covariance @ pull
+    means += own[:, None, None, None] * pull
+    mean = np.einsum("st,sblt->bl", chance, means)
+
+    usual = float(chance.sum(axis=1) @ own) * identity
+    joint = left * before.covariance + usual
+    gain = np.linalg.solve(identity + precision @ (left**2 * before.covariance + usual), precision)
+    apart = np.concatenate((means - mean[..., None]) * np.sqrt(chance)[:, None, None], axis=-1)
+    covariance = before.covariance + usual - joint @ gain @ joint + apart @ apart.mT
+    return Belief(mean, covariance), float(chance.sum(axis=0) @ turns)
+
+
+def _chances(log_odds: Floats) -> Floats:
+    odds = np.exp(log_odds - log_odds.max())
+    chances: Floats = odds / odds.sum()
+    return chances

@@ -1,0 +1,149 @@
+"""Adds what the ladder knows beyond the finished windows' rewards to what the adaptive model makes of those rewards.
+
+The adaptive model reads rewards far more carefully than the ladder, and may have seen more of them. So the ladder is
+solved twice, with the signs and with the rewards alone, and only the difference is added. Without signs it is nil.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.model.arrays import Floats, Ints
+from stream_app.model.early import findings
+from stream_app.model.early.effects import Effects, Slots
+from stream_app.model.early.ladder import (
+    SIZE_ODDS,
+    SIZES,
+    Belief,
+    Rung,
+    climb,
+    direction,
+    reward_rung,
+    rungs_of,
+    start,
+    unit_of,
+)
+from stream_app.model.early.signs import Signs, Weighing, read_signs
+from stream_app.model.early.sums import EarlySums
+from stream_app.snapshots import LineEarly, PoolEarly
+
+# How far a group's effects may lie from the shared ones. The first stands for not at all.
+_DEPARTURES = np.array([0.001, 0.06, 0.12, 0.24, 0.48])
+_DEPARTURE_ODDS = np.log([1, 0.3, 0.3, 0.17, 0.08])
+_LEAST_CHANCE = 0.7
+_MOST_LINES, _MOST_WEIGHTS = 128, 8_192
+
+
+class Groups(NamedTuple):
+    """Groups of contexts, and how far some lines' effects in each lie from the shared ones."""
+
+    chance: float
+    variates: list[int]
+    values: Ints
+    """A row per group: the index of its value of each of `variates`."""
+    lines: Ints
+    departure: Floats
+    variance: Floats
+    """Of the effect in that group."""
+
+
+class Standing(NamedTuple):
+    """What is believed of the lines, in units of `scale`."""
+
+    scale: float
+    shared: Effects
+    groups: Groups | None
+
+    def in_units(self, unit: float) -> "Standing":
+        factor, groups = self.scale / unit, self.groups
+        shared = Effects(self.shared.mean * factor, self.shared.variance * factor**2)
+        groups = groups and groups._replace(departure=groups.departure * factor, variance=groups.variance * factor**2)
+        return Standing(unit, shared, groups)
+
+
+class Steering(NamedTuple):
+    standing: Standing
+    lines: list[LineEarly]
+    pool: PoolEarly
+
+
+def steer(sums: EarlySums, weighing: Weighing, known: Standing | None, slots: Slots, window_ms: int) -> Steering | None:
+    """None until some sign has varied. `known` is from the rewards, and None until those have."""
+    signs = read_signs(sums, weighing, window_ms)
+    if signs is None or (ladder := climb(signs)) is None:
+        return None
+    reward = np.eye(signs.sums.shape[1])[-1]
+    unit = unit_of(signs, slice(-1, None), reward) or direction(signs) * (known.scale if known else 1)
+    known = known and known.in_units(unit)
+
+    pages = signs.pages_by_context.sum(axis=(0, 1))
+    # A line that has hardly been shown has little say in its slot's level.
+    pages = pages + 0.05 * slots.mean(pages, slots.members) + 1
+    shared = slots.independent(ladder.last, pages)
+    if known:
+        centred = known.shared._replace(mean=known.shared.mean - slots.mean(known.shared.mean, pages))
+        shared = _combine(centred, slots.independent(_rewards_alone(signs), pages), shared)
+    shared = shared._replace(mean=shared.mean - slots.mean(shared.mean, slots.members))
+    sizes = [len(values) for values in sums.variates.values()]
+    groups = _by_context(signs, shared, known and known.groups, slots.slot, sizes)
+    standing = Standing(unit, shared, groups).in_units(abs(unit))
+    return Steering(standing, *findings.describe(signs, ladder.first, standing.shared, slots, window_ms))
+
+
+def _rewards_alone(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Belief:
+    return start(reward_rung(signs) or Rung(0 * signs.xx[0], 0 * signs.xy[0, 0]), sizes, odds)[0]
+
+
+def _combine(known: Effects, alone: Effects, with_signs: Effects) -> Effects:
+    """In information form, `known` plus `with_signs` less `alone`. The signs never take precision away."""
+    gain = (1 / with_signs.variance - 1 / alone.variance).clip(0)
+    precision = 1 / np.minimum(known.variance, alone.variance).clip(1e-12)
+    move = (with_signs.mean - alone.mean) / with_signs.variance + gain * (alone.mean - known.mean)
+    return Effects(known.mean + move / (precision + gain), known.variance * precision / (precision + gain))
+
+
+def _by_context(signs: Signs, shared: Effects, known: Groups | None, slot: Ints, sizes: list[int]) -> Groups | None:
+    """The ladder once more, on what each group departs by. The groups are those of the rewards, if they have any."""
+    if len(signs.contexts) < 2:
+        return known
+    values = np.column_stack(np.unravel_index(signs.contexts, sizes))
+    groups = known or _division(signs, values, slot)
+    if groups is None:
+        return None
+    members = (groups.values[:, None] == values[:, groups.variates]).all(axis=2)
+    departures = signs.departures(members, groups.lines, slot)
+    ladder = climb(departures, _DEPARTURES[1:], _DEPARTURE_ODDS[1:])
+    if ladder is None:
+        return known
+
+    def by_group(belief: Belief) -> Effects:
+        return Effects(*(each.reshape(len(members), -1) for each in belief))
+
+    found = by_group(ladder.last)
+    variance = shared.variance[groups.lines] + found.variance
+    if known:
+        alone = by_group(_rewards_alone(departures, _DEPARTURES[1:], _DEPARTURE_ODDS[1:]))
+        found = _combine(Effects(known.departure, known.variance), alone, found)
+        variance = np.minimum(variance, found.variance)
+    return groups._replace(departure=found.mean, variance=variance)
+
+
+def _division(signs: Signs, values: Ints, slot: Ints) -> Groups | None:
+    """By one variate or by all, whichever the first signs favour, if they favour any. Its effects are yet to find."""
+    variates = list(range(values.shape[1]))
+    choices = [[each] for each in variates] + [variates] * (len(variates) > 1)
+    by_pages = np.argsort(-signs.pages_by_context.sum(axis=(0, 1)).astype(np.float32), kind="stable")
+    best = None
+    for choice in choices:
+        named, group = np.unique(values[:, choice], axis=0, return_inverse=True)
+        lines = np.sort(by_pages[: max(2, min(_MOST_LINES, _MOST_WEIGHTS // len(named)))])
+        departures = signs.departures(np.equal.outer(np.arange(len(named)), group), lines, slot)
+        if rung := next(filter(None, rungs_of(departures)), None):
+            none, *some = start(rung, _DEPARTURES, _DEPARTURE_ODDS)[1]
+            # Two variates may divide the pages alike, and then rounding must not choose between them.
+            odds = round(float(np.logaddexp.reduce(some) - none - np.log(len(choices))), 6)
+            if best is None or odds > best[0]:
+                best = odds, choice, named, lines
+    if best is None or (chance := float(np.exp(-np.logaddexp(0, -best[0])))) < _LEAST_CHANCE:
+        return None
+    return Groups(chance, *best[1:], np.zeros(0), np.zeros(0))

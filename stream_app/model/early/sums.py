@@ -1,0 +1,192 @@
+"""Sums of the signs of life in a pool's windows: lasting ones for the closed, and this round's for the open.
+
+A window gives a row of columns: whether it signed up, how many steps of each span had a sign, and its reward.
+It is compared only with the others of its stratum, which have the same period, context, eligible lines and stage.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.model.arrays import Flags, Floats, Ints, count, group
+from stream_app.model.calendar import Calendar
+from stream_app.model.early.steps import span_steps, step_edges
+from stream_app.model.ledger import LINE_BITS, Rows, Variates, add_pairs, context_recoding, days_of
+from stream_app.model.pages import by_length, pair_table
+from stream_app.model.rewards import class_of
+from stream_app.model.tally import CONTEXT_BITS, UNCOMPARED, Tally
+
+# With more lines, the pairs would cost more than they tell, and each line is measured on its own.
+MOST_PAIRED_LINES = 128
+# A stage is how far a window has run: one of the parts of its first step, then one of the later spans, or all of it.
+FIRST_STEP_PARTS, FINISHED = 4, 15
+
+
+class Field(NamedTuple):
+    """Some bits of a key."""
+
+    shift: int
+    bits: int
+
+    def of(self, keys: Ints) -> Ints:
+        return keys >> self.shift & (1 << self.bits) - 1
+
+    def heads(self, keys: Ints) -> Ints:
+        """The keys without the fields below this one."""
+        return keys >> self.shift << self.shift
+
+
+LINE, CLASS, STAGE = Field(0, LINE_BITS), Field(10, 7), Field(17, 4)
+ELIGIBLE, CONTEXT, PERIOD = Field(21, 9), Field(30, CONTEXT_BITS), Field(43, 20)
+PAIR = Field(0, STAGE.shift)
+# Rewards of a smaller class than this, which are under 4e-15, share a class of their sign.
+_LEAST_CLASS = int(class_of(np.array([-(4.0**-24)]))[0])
+
+
+@dataclass
+class Sums:
+    totals: Tally = field(default_factory=lambda: Tally.empty(1))
+    """By stratum and class of reward: the windows, each column's sum, and each product of two columns."""
+    lines: Tally = field(default_factory=lambda: Tally.empty(1))
+    """By stratum, class and line: the windows, and each column's sum."""
+    pairs: Tally = field(default_factory=lambda: Tally.empty(1))
+    """By block, eligible set, stage and pair of lines: the windows."""
+
+    def add_totals_and_lines(self, strata: Ints, stratum: Ints, rows: Rows, window_ms: int, dim: int) -> None:
+        """`stratum` is each row's place among the keys `strata`."""
+        # Most visitors are never heard of again, and only need counting.
+        signed_up = rows.watch[:, 0] > 0
+        alive = np.flatnonzero((rows.activity != 0) | signed_up | (rows.reward != 0))
+        columns = _columns(signed_up[alive], rows.activity[alive], rows.reward[alive], window_ms)
+        codes = stratum << CLASS.bits
+        codes[alive] |= _class_of(columns[-1])
+        codes, kind = group(codes, len(strata) << CLASS.bits)
+        keys = strata[codes >> CLASS.bits] | (codes & (1 << CLASS.bits) - 1) << CLASS.shift
+
+        products = (columns[one] * columns[other] for one, other in zip(*np.triu_indices(len(columns)), strict=True))
+        living = kind[alive]
+        sums = [np.bincount(living, each, len(keys)) for part in (columns, products) for each in part]
+        self.totals.add(keys, np.array([np.bincount(kind), *sums], float))
+
+        width = dim + 1
+        offsets = kind * width + 1
+        cells, windows = count(_cells(offsets, rows.pages)[0], len(keys) * width)
+        living, row = _cells(offsets[alive], rows.pages[alive], with_rows=True)
+        living = cells.searchsorted(living)
+        sums = [np.bincount(living, each.take(row), len(cells)) for each in columns]
+        kind, line = np.divmod(cells, width)
+        self.lines.add((keys[kind] + line - 1)[line > 0], np.array([windows, *sums], float).compress(line > 0, axis=1))
+
+
+@dataclass
+class EarlySums:
+    calendar: Calendar = field(default_factory=Calendar.empty)
+    """Of the closed windows. An open window's day is a period and a block of its own."""
+    closed: Sums = field(default_factory=Sums)
+    open: Sums = field(default_factory=Sums)
+    variates: Variates = field(default_factory=dict)
+    """What the context codes stand for."""
+    paired: bool = True
+    """False from the time that the pool has had more than `MOST_PAIRED_LINES`."""
+
+    def add_closed(self, rows: Rows, window_ms: int, dim: int, exclude: Ints) -> None:
+        if len((rows := _comparable(rows)).time):
+            days, day_at = days_of(rows.time)
+            self._regroup(self.calendar.plus(days, np.bincount(day_at), exclude))
+            at = self.calendar.days.searchsorted(days)
+            periods, blocks = self.calendar.periods[at], self.calendar.blocks[at]
+            self._add(self.closed, rows, day_at << STAGE.bits | FINISHED, periods, blocks, window_ms, dim)
+
+    def add_open(self, rows: Rows, window_ms: int, dim: int, now_ms: int) -> None:
+        if len((rows := _comparable(rows)).time):
+            days, day_at = days_of(rows.time)
+            when = day_at << STAGE.bits | _stages(now_ms - rows.time, window_ms)
+            self._add(self.open, rows, when, 2 * days, 2 * days, window_ms, dim)
+
+    def clear_open(self) -> None:
+        self.open = Sums()
+
+    def configure(self, variates: Variates, exclude: Ints) -> None:
+        self._regroup(Calendar.union([self.calendar], exclude))
+        if list(variates.items()) != list(self.variates.items()):
+            codes, self.variates = context_recoding(self.variates, variates), variates
+            for tally in (self.closed.totals, self.closed.lines, self.open.totals, self.open.lines):
+                heads = np.unique(CONTEXT.heads(tally.keys))
+                tally.move(heads, PERIOD.heads(heads) | codes[CONTEXT.of(heads)] << CONTEXT.shift)
+
+    def forget(self, lines: Ints) -> None:
+        """Makes it as if no page had had these lines."""
+        pairs = pair_table(np.arange(MOST_PAIRED_LINES))[lines[lines < MOST_PAIRED_LINES]]
+        for sums in (self.closed, self.open):
+            sums.lines.keep(~np.isin(LINE.of(sums.lines.keys), lines))
+            sums.pairs.keep(~np.isin(PAIR.of(sums.pairs.keys), pairs))
+
+    def forget_sets(self, codes: Sequence[int]) -> None:
+        for sums in (self.closed, self.open):
+            for tally in (sums.totals, sums.lines, sums.pairs):
+                tally.keep(~np.isin(ELIGIBLE.of(tally.keys), codes))
+
+    def _regroup(self, calendar: Calendar) -> None:
+        """Takes a calendar that has all of this one's days, and merges periods and blocks as that one does."""
+        before, self.calendar = self.calendar, calendar
+        at = calendar.days.searchsorted(before.days)
+        for tallies, old, new in (
+            ((self.closed.totals, self.closed.lines), before.periods, calendar.periods[at]),
+            ((self.closed.pairs,), before.blocks, calendar.blocks[at]),
+        ):
+            if (old != new).any():
+                keys, first = np.unique(old, return_index=True)
+                for tally in tallies:
+                    tally.move(keys << PERIOD.shift, new[first] << PERIOD.shift)
+
+    def _add(self, sums: Sums, rows: Rows, when: Ints, periods: Ints, blocks: Ints, window_ms: int, dim: int) -> None:
+        """`when` has each row's stage, and above it its day's place in `periods` and `blocks`."""
+        if self.paired and dim > MOST_PAIRED_LINES:
+            self.paired, self.closed.pairs, self.open.pairs = False, Tally.empty(1), Tally.empty(1)
+        shape = (len(periods) << STAGE.bits, int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
+        codes, at = group((when * shape[1] + rows.context) * shape[2] + rows.eligible, shape[0] * shape[1] * shape[2])
+        when, context, eligible = np.unravel_index(codes, shape)
+        day, shared = when >> STAGE.bits, eligible << ELIGIBLE.shift | (when & FINISHED) << STAGE.shift
+        keys = periods[day] << PERIOD.shift | context << CONTEXT.shift | shared
+        strata, stratum = np.unique(keys, return_inverse=True)
+        sums.add_totals_and_lines(strata, stratum.take(at), rows, window_ms, dim)
+        if self.paired:
+            heads, head = np.unique(blocks[day] << PERIOD.shift | shared, return_inverse=True)
+            add_pairs(sums.pairs, heads, head.take(at), rows.pages, dim)
+
+
+def _comparable(rows: Rows) -> Rows:
+    kept = (rows.activity >= 0) & (rows.eligible != UNCOMPARED)
+    return rows if kept.all() else rows.take(kept)
+
+
+def _stages(ages_ms: Ints, window_ms: int) -> Ints:
+    """The first step is in parts, so that a line is not held to blame because its visitors have only just come."""
+    ends = step_edges(window_ms)[list(span_steps(window_ms)[1:])]
+    parts = ends[0] >> 2 * np.arange(FIRST_STEP_PARTS - 1, 0, -1)
+    stages = np.append(parts, ends[:-1]).searchsorted(ages_ms, "right")
+    stages[ages_ms >= window_ms] = FINISHED
+    return stages
+
+
+def _columns(signed_up: Flags, activity: Ints, reward: Floats, window_ms: int) -> Floats:
+    bounds = 1 << np.array(span_steps(window_ms))
+    return np.vstack([signed_up, np.bitwise_count(activity & np.diff(bounds)[:, None]), reward])
+
+
+def _class_of(rewards: Floats) -> Ints:
+    classes = class_of(rewards)
+    sizes = (classes - _LEAST_CLASS).clip(2, (1 << CLASS.bits) - 2) & ~1
+    return np.where(classes, sizes | classes & 1, 0)
+
+
+def _cells(offsets: Ints, pages: Ints, with_rows: bool = False) -> tuple[Ints, Ints]:
+    """Each line of each page, plus its page's offset; and if asked, the page that each came from."""
+    cells, rows = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
+    for some, columns in by_length(pages):
+        cells.append((offsets[some] + columns).ravel())
+        if with_rows:
+            rows.append(np.tile(np.arange(len(pages))[some], len(columns)))
+    return np.concatenate(cells), np.concatenate(rows)
