@@ -26,6 +26,11 @@ def composed(text: str) -> str:
     return normalize("NFC", text)
 
 
+def plain(text: str) -> str:
+    """With ASCII in place of wide digits, special spaces and the minus sign."""
+    return text if text.isascii() else normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+
+
 def repeated(names: Iterable[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
 

@@ -14,7 +14,7 @@ from stream_app.agent.counts import Counts, Floats, columns_of, positions_of
 from stream_app.agent.forecasts import Forecast, Forecasts, require_room, share_of
 from stream_app.agent.prior import Mixture, divergence_from_uniform, require_k_range
 from stream_app.agent.record import EXACT_INTEGER, Record, pack
-from stream_app.agent.rows import MISSING, Batch, Rows, batches, values_seen
+from stream_app.agent.rows import MISSING, RowBatch, Rows, batches, values_seen
 from stream_app.agent.variates import Domains, Names, Variates, hint, require_disjoint
 from stream_app.errors import InputError
 from stream_app.files.outputs import replacing
@@ -193,7 +193,7 @@ class Agent:
         sizes = {name: self._variates.sizes[name] for name in names}
         return positions_of([columns[name][kept] for name in sizes], list(sizes.values()), len(kept))
 
-    def _with_batches(self, parts: Iterable[Batch]) -> Self:
+    def _with_batches(self, parts: Iterable[RowBatch]) -> Self:
         counts, dropped = [self._counts], self.dropped
         for batch in parts:
             columns = {name: batch.indexes(self._variates, name) for name in self._variates.domains}
@@ -267,12 +267,14 @@ class Agent:
         counts = np.bincount(positions, self._counts.counts[kept], self._variates.size(names))
         return counts.astype(np.float64, copy=False), share_of(matching, self._variates.size(predictors))
 
-    def _predictors_in(self, batch: Batch, predictands: tuple[str, ...]) -> tuple[str, ...]:
+    def _predictors_in(self, batch: RowBatch, predictands: tuple[str, ...]) -> tuple[str, ...]:
         """Includes a variate whose column is misspelled, so that reading it fails instead of ignoring it."""
         candidates = (name for name in self._variates.domains if name not in predictands)
         return tuple(name for name in candidates if name in batch.columns or batch.misspelling(self._variates, name))
 
-    def _count_cases(self, names: tuple[str, ...], batch: Batch, predictors: tuple[str, ...]) -> tuple[Floats, Floats]:
+    def _count_cases(
+        self, names: tuple[str, ...], batch: RowBatch, predictors: tuple[str, ...]
+    ) -> tuple[Floats, Floats]:
         """`_count` for each case. Cases that know the same predictors are looked up together."""
         columns = {name: batch.indexes(self._variates, name) for name in predictors}
         outcomes = self._variates.size(names)

@@ -1,16 +1,17 @@
 """The agent's tables: rows, metadata and utilities."""
 
-import csv
 import math
 import re
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 from stream_app.agent.variates import hint
 from stream_app.errors import InputError
+from stream_app.events.native import Unusable
+from stream_app.events.spellings import Numbers
+from stream_app.files.outputs import unguarded
 from stream_app.names import repeated
 
 if TYPE_CHECKING:
@@ -18,15 +19,13 @@ if TYPE_CHECKING:
 
 AnyPath = str | PathLike[str]
 
-# What a spreadsheet would run as a formula, or such text with the apostrophes that guard it.
-_FORMULA = re.compile(r"'*(?![+-][\d.]+\Z)[=+\-@\t\r]")
 _VALUE_COLUMN = re.compile(r"[Vv]\d+|column_\d+")
 
 
-def read_rows(path: AnyPath, expect: Collection[str] = (), loose: bool = False) -> "pa.Table":
+def read_rows(path: AnyPath, expect: Collection[str] = ()) -> "pa.Table":
     from stream_app.files.tables import read_table
 
-    return read_table(path, expect, loose)
+    return read_table(path, expect)
 
 
 @contextmanager
@@ -38,17 +37,6 @@ def about(path: AnyPath) -> Iterator[None]:
         raise InputError(f"{path}: {error.strerror or error}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-
-
-def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
-    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
-    csv.writer(file).writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
-    )
-
-
-def _unguarded(cell: str) -> str:
-    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def metadata_rows(variates: Mapping[str, Sequence[str]]) -> list[Sequence[object]]:
@@ -66,7 +54,7 @@ def read_metadata(path: AnyPath) -> dict[str, list[str]]:
             raise InputError("a metadata file has the header variate,domainsize,V1,V2,... and a row per variate")
         names = _row_names(columns["variate"], "variate")
         listed = [cells for column, cells in columns.items() if _VALUE_COLUMN.fullmatch(column)]
-        return {name: [_unguarded(cells[row]) for cells in listed if cells[row]] for row, name in enumerate(names)}
+        return {name: [unguarded(cells[row]) for cells in listed if cells[row]] for row, name in enumerate(names)}
 
 
 def read_utilities(path: AnyPath, outcomes: Collection[str]) -> dict[str, dict[str, float]]:
@@ -97,24 +85,20 @@ def read_utilities(path: AnyPath, outcomes: Collection[str]) -> dict[str, dict[s
 
 def parse_utility(text: str, of: str) -> float:
     """A comma may group thousands or mark decimals. 1,200 could be either, and is refused."""
-    number = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
-    if re.fullmatch(r"[+-]?\d{1,3}(,\d{3})+(\.\d+|,\d{3})", number):
-        number = number.replace(",", "")
-    elif not re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", number):
-        number = number.replace(",", ".")
-    with suppress(ValueError):
-        if math.isfinite(utility := float(number)):
+    with suppress(Unusable):
+        if math.isfinite(utility := Numbers().read(text.strip())):
             return utility
     raise InputError(f"the utility of {of} is {text!r}; write a plain number, such as -1250.5")
 
 
 def _read_grid(path: AnyPath, expect: Collection[str]) -> dict[str, list[Any]]:
-    """A small table that people edit by hand."""
-    return {_unguarded(name): cells for name, cells in read_rows(path, expect, loose=True).to_pydict().items()}
+    from stream_app.files.tables import read_grid
+
+    return {unguarded(name): cells for name, cells in read_grid(path, expect).items()}
 
 
 def _row_names(cells: list[str | None], what: str) -> list[str]:
-    names = [_unguarded(cell or "") for cell in cells]
+    names = [unguarded(cell or "") for cell in cells]
     if not names:
         raise InputError(f"there is no row; each {what} needs one")
     if "" in names:

@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"[+-]?[\d.,]+")
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class RowBatch:
     #: How many rows came before.
     start: int
     length: int
@@ -58,7 +58,7 @@ class Batch:
         return name not in self.columns and bool(nearest(name, self.others(variates)))
 
 
-def batches(rows: Rows, expect: Collection[str] = ()) -> Iterator[Batch]:
+def batches(rows: Rows, expect: Collection[str] = ()) -> Iterator[RowBatch]:
     if isinstance(rows, str | PathLike):
         from stream_app.agent.files import read_rows
 
@@ -92,7 +92,7 @@ def looks_nominal(values: Collection[str], rows: int) -> bool:
     return not are_amounts and 2 * len(values) < rows
 
 
-def values_seen(parts: Iterable[Batch], names: Sequence[str] = ()) -> dict[str, list[str]]:
+def values_seen(parts: Iterable[RowBatch], names: Sequence[str] = ()) -> dict[str, list[str]]:
     seen: dict[str, set[str]] = {}
     for batch in parts:
         for name, column in batch.columns.items():
@@ -109,7 +109,7 @@ def values_seen(parts: Iterable[Batch], names: Sequence[str] = ()) -> dict[str, 
     return guess
 
 
-def _table(named_columns: Iterable[tuple[object, Any]]) -> Batch:
+def _table(named_columns: Iterable[tuple[object, Any]]) -> RowBatch:
     pairs = [(str(name), column) for name, column in named_columns]
     if twice := repeated(name for name, _ in pairs):
         raise InputError(f"the rows have the column {twice!r} twice")
@@ -118,17 +118,17 @@ def _table(named_columns: Iterable[tuple[object, Any]]) -> Batch:
     lengths = {len(column) for _, column in pairs}
     if len(lengths) > 1:
         raise InputError(f"the columns differ in length: from {min(lengths):,} to {max(lengths):,}")
-    return Batch(0, max(lengths, default=0), dict(pairs))
+    return RowBatch(0, max(lengths, default=0), dict(pairs))
 
 
-def _mappings(rows: Iterator[Any]) -> Iterator[Batch]:
+def _mappings(rows: Iterator[Any]) -> Iterator[RowBatch]:
     start = 0
     while some := list(islice(rows, _BATCH_ROWS)):
         for kind in set(map(type, some)):
             if not issubclass(kind, Mapping):
                 raise InputError(f"a row must be {{name: value}}, not a {kind.__name__}")
         names = dict.fromkeys(chain.from_iterable(some))
-        yield Batch(start, len(some), {str(name): [row.get(name) for row in some] for name in names}, is_table=False)
+        yield RowBatch(start, len(some), {str(name): [row.get(name) for row in some] for name in names}, is_table=False)
         start += len(some)
 
 

@@ -1,8 +1,7 @@
 """Files of records: saved agents, and the snapshots that `replay` and `show` print."""
 
 import json
-import re
-import sys
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,7 @@ from typing import Any
 from stream_app.agent.files import AnyPath, about
 from stream_app.agent.variates import hint, spelled_as
 from stream_app.errors import InputError
-
-_NOT_SPACE = re.compile(r"\S")
+from stream_app.files.opening import open_file
 
 
 def holds_records(path: AnyPath) -> bool:
@@ -27,17 +25,10 @@ def holds_records(path: AnyPath) -> bool:
 
 def read_records(path: AnyPath) -> list[Any]:
     """JSON records, one after another or in an array."""
-    with about(path):
-        content = sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
-        records, decoder, end = [], json.JSONDecoder(), 0
-        try:
-            text = content.decode(json.detect_encoding(content))
-            while following := _NOT_SPACE.search(text, end):
-                record, end = decoder.raw_decode(text, following.start())
-                records += record if isinstance(record, list) else [record]
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"this is not a saved agent, which is JSON: {error}") from None
-        return records
+    from stream_app.files.documents import document_records
+
+    batches = (batch for file in open_file(Path(path)) for batch in document_records(file, most_bytes=math.inf))
+    return [json.loads(record) for batch in batches for record in batch.records]
 
 
 def latest(records: Iterable[Any], kind: str) -> dict[str | None, dict[str, Any]]:

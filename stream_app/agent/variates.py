@@ -5,10 +5,9 @@ import numbers
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any
-from unicodedata import normalize
 
 from stream_app.errors import InputError, nearest
-from stream_app.names import repeated
+from stream_app.names import composed, repeated
 
 Names = str | Iterable[str]
 Domains = dict[str, tuple[str, ...]]
@@ -43,7 +42,7 @@ def hint(word: str, known: Collection[str]) -> str:
 
 def spelled_as(word: str, known: Collection[object]) -> str:
     """Cells and events are read with their accents composed, so a word is too, unless it is known as it stands."""
-    return word if word in known else normalize("NFC", word)
+    return word if word in known else composed(word)
 
 
 class Variates:

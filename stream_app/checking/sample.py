@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from unicodedata import normalize
 
 from stream_app.events.bots import is_bot
 from stream_app.events.native import OTHER, OUR_TYPES, Event, Verdict
 from stream_app.files.events import Slice
+from stream_app.names import composed
 from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
 from stream_app.stages.observations import observation_rows
@@ -100,4 +100,4 @@ class Sample:
 
 
 def name_of(value: object) -> str:
-    return normalize("NFC", str(value))
+    return composed(str(value))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
-from unicodedata import normalize
 from urllib.parse import quote
 
 import click
@@ -12,6 +11,7 @@ import orjson
 
 from stream_app.cli.options import config_option
 from stream_app.errors import InputError, nearest
+from stream_app.names import composed
 from stream_app.remote import Remote
 from stream_app.settings.load import Settings, load_settings
 from stream_app.settings.section import Secret
@@ -55,6 +55,6 @@ def read_snapshots(config: Path | None, url: str | None, pool: str | None = None
 
     records = asyncio.run(latest_snapshots(settings.kafka))
     pools = {record["pool"] for record in records}
-    if pool is not None and (pool := normalize("NFC", pool)) not in pools:
+    if pool is not None and (pool := composed(pool)) not in pools:
         raise InputError(f"the pool {pool!r} has no snapshot{nearest(pool, pools)}")
     return [record for record in records if pool in (None, record["pool"])]

@@ -35,16 +35,12 @@ def file_options(command: F) -> F:
         click.option(
             "--date-order",
             type=click.Choice(["dmy", "mdy"]),
-            help="Whether 04/03/2026 in a table has the day or the month first.",
+            help="Whether 04/03/2026 has the day or the month first.",
         ),
     ]
     for option in reversed(options):
         command = option(command)
     return command
-
-
-def say_skipped(name: str) -> None:
-    say(f"{name}: skipped, as it is not named like JSON, CSV, TSV or Parquet")
 
 
 class BadRecords:

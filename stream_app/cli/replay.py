@@ -12,7 +12,7 @@ import orjson
 from stream_app.checking.unanswered import Unanswered
 from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, json_option
-from stream_app.cli.reading import BadRecords, file_options, progress, say_skipped
+from stream_app.cli.reading import BadRecords, file_options, progress
 from stream_app.cli.terminal_report import print_account, print_pool
 from stream_app.errors import InputError
 from stream_app.events.formats import require_outcomes
@@ -64,7 +64,7 @@ def command(
     tune_process()
     rules = load_settings(config).rules
     moment = _moment(as_of)
-    files = EventFiles(paths, rules, FileOptions(**options), say_skipped)
+    files = EventFiles(paths, rules, FileOptions(**options), say)
     require_outcomes(files.formats, rules)
     refuse_overwriting([observations, rejected, report], [*files.paths, *filter(None, [config])])
     with output_at(report) as page:

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-import msgspec
-
 from stream_app.errors import SettingsError
 from stream_app.events.mapping import EventMapping, outcome_patterns
-from stream_app.events.native import Event, decode_all, decode_native, native_decoder
-from stream_app.events.paths import RECORD
+from stream_app.events.native import Event, decode_all
+from stream_app.events.native_reader import decode_native, native_decoder
 from stream_app.events.vendors import amplitude, any_json, ga4, mixpanel, posthog, segment, snowplow
 from stream_app.events.vendors.common import Format
 from stream_app.settings.events import FormatName
@@ -21,7 +19,12 @@ RECORDS_TRIED = 200
 """So many records at the start of a file stand for all of it."""
 
 FORMATS: dict[FormatName, Format] = {
-    "native": Format(lambda mapping: decode_native, times=("time",), fields=Event.__struct_encode_fields__),
+    "native": Format(
+        lambda mapping: decode_native,
+        times=("time",),
+        ids=("id", "visitor", "user", "account"),
+        fields=tuple(name for name in Event.__struct_encode_fields__ if not name.startswith("$")),
+    ),
     "segment": segment.FORMAT,
     "rudderstack": segment.FORMAT,
     "posthog": posthog.FORMAT,
@@ -33,23 +36,11 @@ FORMATS: dict[FormatName, Format] = {
 }
 
 
-def decoder_for(name: FormatName, rules: Rules) -> Decoder:
+def decoder_for(name: FormatName, rules: Rules, whole: bool = False) -> Decoder:
+    """Unless `whole`, a native event's context is left out where the settings declare none."""
     if name == "native":
-        return native_decoder(with_context=any(pool.context for pool in rules.every_pool))
+        return native_decoder(rules.events, whole or any(pool.context for pool in rules.every_pool))
     return partial(decode_all, FORMATS[name].reader(EventMapping(rules)))
-
-
-def format_for(name: FormatName, rules: Rules) -> Format:
-    """With the fields that the settings add."""
-    known, mapping = FORMATS[name], EventMapping(rules)
-    if name == "native":
-        return known._replace(fields=(*known.fields, *(f"context.{name}" for name in mapping.variates)))
-    if name == "json":
-        paths = [
-            path.removeprefix(f"{RECORD}.") for path in (*msgspec.structs.astuple(rules.events.json), *mapping.paths)
-        ]
-        return known._replace(times=(rules.events.json.time.removeprefix(f"{RECORD}."),), fields=tuple(paths))
-    return known
 
 
 def likeliest_format(

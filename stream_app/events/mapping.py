@@ -1,21 +1,24 @@
 """What the settings say of any vendor's events: which are ours, and where their properties are."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar, cast
 
 import msgspec
 
-from stream_app.events.native import OTHER, Event, Id, split_lines
+from stream_app.events.native import OTHER, Event, Id
 from stream_app.events.paths import RECORD, first_keys, follow
-from stream_app.settings.events import several
+from stream_app.events.spellings import read_flag, read_lines
+from stream_app.names import composed
+from stream_app.settings.events import EventSettings, several
 from stream_app.settings.rules import Rules
 
 _NAMES_REMEMBERED = 10_000
 _LONGEST_NAME_REMEMBERED = 256
 
-
+T = TypeVar("T")
+FindAccount = Callable[[Any, bytes], Id | None]
+"""From an event's properties and its record."""
 Fill = Callable[[Event, Any, bytes], Event]
 """Completes an impression or an outcome from its properties and, if a path starts from there, its whole record."""
 
@@ -25,24 +28,39 @@ class _Fields(msgspec.Struct, gc=False):
     lines: list[Id] | None = None
     holdout: bool | None = None
     value: float | None = None
+    eligible: list[Id] | None = None
 
 
 def outcome_patterns(rules: Rules) -> tuple[str, ...]:
-    """A name that some pool counts is an outcome too, without being listed twice."""
+    """A name that is given a value, or that some pool counts or watches, is an outcome without being listed twice."""
+    return tuple(dict.fromkeys((*_goal_patterns(rules), *_watched(rules))))
+
+
+def only_watched(rules: Rules) -> frozenset[str]:
+    """Names that are outcomes only because they are watched. A goal that counts every outcome must not count these."""
+    is_goal = matcher(_goal_patterns(rules))
+    return frozenset(name for name in _watched(rules) if rules.events.outcomes and not is_goal(name))
+
+
+def _goal_patterns(rules: Rules) -> list[str]:
     in_pools = (name for pool in rules.every_pool for name in pool.outcomes or ())
-    return tuple(dict.fromkeys((*several(rules.events.outcomes), *in_pools)))
+    return [*several(rules.events.outcomes), *rules.events.values, *in_pools]
+
+
+def _watched(rules: Rules) -> list[str]:
+    return [name for pool in rules.every_pool for metric in pool.watch.values() for name in metric.outcomes or ()]
 
 
 def event_name(name: object) -> str:
     """As the patterns are matched against it."""
-    return unicodedata.normalize("NFC", str(name)).strip()
+    return composed(str(name)).strip()
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
     """Only `*` is special: real names have brackets, dots and question marks."""
     choices = []
     for pattern in patterns:
-        first, *others = map(re.escape, unicodedata.normalize("NFC", pattern).split("*"))
+        first, *others = map(re.escape, composed(pattern).split("*"))
         # Atomic groups keep the time linear, however many stars there are.
         choices.append(
             first + "".join(f"(?>.*?{part})" for part in others[:-1]) + f".*{others[-1]}" if others else first
@@ -50,42 +68,79 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
     return re.compile("|".join(choices) or "(?!)", re.DOTALL).fullmatch
 
 
-class _Types(dict[Id | None, str]):
-    """From a vendor's event name to our type."""
+class _ByName(dict[Id | None, T]):
+    """What an event's name implies, worked out once for each."""
 
-    def __init__(self, rules: Rules) -> None:
-        self._is_impression = matcher(several(rules.events.impression))
-        self._is_outcome = matcher(outcome_patterns(rules))
-        self[None] = OTHER
+    def __init__(self, of_name: Callable[[str], T], nameless: T) -> None:
+        self._of_name, self[None] = of_name, nameless
 
-    def __missing__(self, name: Id) -> str:
-        text = event_name(name)
-        kind = "impression" if self._is_impression(text) else "outcome" if self._is_outcome(text) else OTHER
+    def __missing__(self, name: Id) -> T:
+        found = self._of_name(text := event_name(name))
         if len(self) < _NAMES_REMEMBERED and len(text) <= _LONGEST_NAME_REMEMBERED:
-            self[name] = kind
-        return kind
+            self[name] = found
+        return found
+
+
+class Values(_ByName[tuple[str, int] | None]):
+    """The path and the sign that `[events] values` gives a name."""
+
+    def __init__(self, events: EventSettings) -> None:
+        self.listed = {
+            name: (path.removeprefix("-"), -1 if events.is_refund(name) else 1) for name, path in events.values.items()
+        }
+        super().__init__(self.listed.get, None)
+
+
+def signed(value: object, sign: int) -> float:
+    """An outcome without a value is worth 1."""
+    return sign * (1.0 if value is None else msgspec.convert(value, float, strict=False))
+
+
+def id_in(found: object) -> Id | None:
+    """Of several groups of one kind, the first."""
+    if type(found) is str and found.startswith("["):
+        found = follow("0", found)
+    elif type(found) is list and found:
+        found = found[0]
+    elif type(found) is float and found.is_integer():
+        found = int(found)
+    return found if type(found) is str or type(found) is int else None
 
 
 class EventMapping:
     def __init__(self, rules: Rules) -> None:
         self.settings = events = rules.events
-        self.types = _Types(rules)
-        self._context = {variate: variate for pool in rules.every_pool for variate in pool.context} | events.context
-        self.variates = list(self._context)
-        paths = [events.pool, *several(events.lines), events.holdout, events.value, events.user_agent]
-        self.paths = [*filter(None, paths), *self._context.values()]
+        is_impression, is_outcome = matcher(several(events.impression)), matcher(outcome_patterns(rules))
+        self.types = _ByName(
+            lambda name: "impression" if is_impression(name) else "outcome" if is_outcome(name) else OTHER, OTHER
+        )
+        self._values = Values(events)
+        self.contexts = {variate: variate for pool in rules.every_pool for variate in pool.context} | events.context
+        self.value_paths = [*filter(None, [events.value]), *(path for path, _ in self._values.listed.values())]
+        pages = [events.pool, *several(events.lines), events.holdout, events.eligible, *self.contexts.values()]
+        self.paths = [*pages, *self.value_paths, events.user_agent, *filter(None, [events.account])]
         self._keys = {"context"} | {key for path in self.paths for key in first_keys(path)}
 
     def properties_type(self, own: dict[str, Any] | None = None) -> Any:
         """A type that decodes only the properties that the settings name, and the vendor's `own`."""
         return TypedDict("Properties", dict.fromkeys(self._keys, Any) | (own or {}), total=False)  # type: ignore[operator]
 
+    def account_finder(self, whole: Callable[[bytes], Any] = msgspec.json.decode) -> FindAccount | None:
+        """None unless the settings give a path. It is followed in every event, ours or not."""
+        if (path := self.settings.account) is None:
+            return None
+        if path.startswith(f"{RECORD}."):
+            return lambda properties, record: id_in(follow(path, {RECORD: whole(record)}))
+        return lambda properties, record: id_in(follow(path, properties))
+
     def filler(self, whole: Callable[[bytes], Any] = msgspec.json.decode) -> Fill:
         """`whole` decodes a record, for the paths that start from it."""
-        events, context_paths, needs_record = self.settings, list(self._context.items()), RECORD in self._keys
+        events, context_paths = self.settings, list(self.contexts.items())
         pool_path, holdout_path, value_path, agent_path = events.pool, events.holdout, events.value, events.user_agent
+        eligible_path, values = events.eligible, self._values if events.values else None
         lines_path, *more_lines_paths = lines_paths = several(events.lines)
-        dotted = [path for path in self.paths if "." in path]
+        dotted = [path for path in self.paths if "." in path and path != events.account]
+        needs_record = any(path.startswith(f"{RECORD}.") for path in dotted)
         as_properties = properties_reader(self.properties_type())
 
         def fill(event: Event, properties: Any, record: bytes) -> Event:
@@ -98,7 +153,12 @@ class EventMapping:
             event.pool = pool = get(pool_path)
             is_plain = pool is None or type(pool) is str
             if event.type != "impression":
-                event.value = value = get(value_path)
+                if values is not None and (named := values[event.name]):
+                    value = signed(get(named[0]), named[1])
+                    event.valued = True
+                else:
+                    value = get(value_path)
+                event.value = value
                 is_plain = is_plain and (
                     value is None or type(value) is float or (type(value) is int and abs(value) < 1e18)
                 )
@@ -109,6 +169,9 @@ class EventMapping:
                 event.lines = lines
                 event.holdout = holdout = get(holdout_path)
                 is_plain = is_plain and (holdout is None or type(holdout) is bool)
+                if eligible_path in properties:
+                    event.eligible = eligible = _listed([properties[eligible_path]]) or None
+                    lines = lines + (eligible or [])
                 for line in lines:
                     if type(line) is not str:
                         is_plain = False
@@ -139,8 +202,11 @@ def properties_reader(properties_type: Any) -> Callable[[Any], dict[str, Any]]:
 def _listed(parts: Iterable[Any]) -> list[Any]:
     lines: list[Any] = []
     for part in parts:
-        if part is not None and part != "":
-            lines += split_lines(part) if type(part) is str else part if type(part) is list else [part]
+        if type(part) is bool:
+            # An on/off flag's two variants.
+            lines.append(str(part).lower())
+        elif part is not None and part != "":
+            lines += read_lines(part) if type(part) is str else part if type(part) is list else [part]
     return lines
 
 
@@ -155,6 +221,9 @@ def _context(properties: dict[str, Any], paths: list[tuple[str, str]]) -> dict[s
 
 def _coerced(event: Event) -> Event:
     """Numbers and booleans may come as text. Anything else of the wrong type raises."""
+    if isinstance(holdout := cast(object, event.holdout), str):
+        event.holdout = read_flag(holdout) if holdout else None
     fields = msgspec.convert(event, _Fields, strict=False, from_attributes=True)
-    event.pool, event.lines, event.holdout, event.value = fields.pool, fields.lines, fields.holdout, fields.value
+    event.pool, event.lines, event.eligible = fields.pool, fields.lines, fields.eligible
+    event.holdout, event.value = fields.holdout, fields.value
     return event

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -41,6 +40,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     eligible: Sequence[Id] | None = None
     either_way: bool = msgspec.field(default=False, name="$either_way")
     """True for a link that does not say which of its ids is the user. It also links them the other way round."""
+    valued: bool = msgspec.field(default=False, name="$valued")
+    """True once `[events] values` is applied, so that an event that `send` has translated is not negated twice."""
 
 
 class Verdict(NamedTuple):
@@ -101,48 +102,3 @@ def decode_all(
         return otherwise(record) if otherwise else None
 
     return each_event(read, records, rescue)
-
-
-def native_decoder(with_context: bool) -> Callable[[Sequence[bytes]], list[Event]]:
-    decode = decode_native if with_context else msgspec.json.Decoder(_WithoutContext, strict=False).decode
-    return partial(decode_all, decode, otherwise=_foreign)
-
-
-class _WithoutContext(Event, gc=False):
-    """For settings that declare no context, where building it would be a tenth of the work of reading."""
-
-    context: None = msgspec.field(default=None, name="$unread")
-
-
-class _Foreign(msgspec.Struct, gc=False):
-    type: str
-    time: Time | None = None
-    visitor: Id | None = None
-    user: Id | None = None
-
-
-def _foreign(record: bytes) -> Event | None:
-    """An event that is not ours may have its own meaning for `value` or `context`."""
-    try:
-        event = _decode_foreign(record)
-    except MALFORMED:
-        return None
-    is_ours = event.type.strip().lower() in (*OUR_TYPES, "")
-    return None if is_ours else Event(event.type, time=event.time, visitor=event.visitor, user=event.user)
-
-
-def split_lines(text: str) -> list[Id]:
-    """The lines of a page, from a place that holds only text: `h2|p7`, or a list as JSON or Python writes it."""
-    if text[:1] != "[":
-        lines: list[Any] = text.split("|")
-        return [line.strip() for line in lines] if " " in text else lines
-    try:
-        return _decode_lines(text if '"' in text else text.replace("'", '"'))
-    except (msgspec.DecodeError, UnicodeError):
-        raise Unusable(WRONG_TYPE, f'the lines {text[:60]!r} are neither like h2|p7 nor like ["h2","p7"]') from None
-
-
-# Not strict, so that numbers and booleans may come as text.
-decode_native = msgspec.json.Decoder(Event, strict=False).decode
-_decode_foreign = msgspec.json.Decoder(_Foreign).decode
-_decode_lines = msgspec.json.Decoder(list[Id]).decode

@@ -13,13 +13,19 @@ def first_keys(path: str) -> set[str]:
     return {path, *(path[:at] for at, character in enumerate(path) if character == ".")}
 
 
+def parsed(value: Any) -> Any:
+    """Exports hold objects and lists as JSON text. None if that is broken."""
+    if not (isinstance(value, str) and value.startswith(("{", "["))):
+        return value
+    try:
+        return msgspec.json.decode(value)
+    except msgspec.DecodeError:
+        return None
+
+
 def follow(path: str, value: Any) -> Any:
     """None where the path leads nowhere. It goes on through JSON text, and a list's first item that fits."""
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        try:
-            value = msgspec.json.decode(value)
-        except msgspec.DecodeError:
-            return None
+    value = parsed(value)
     if isinstance(value, list):
         step, _, rest = path.partition(".")
         if not (step.isdecimal() and len(step) < 10):

@@ -87,6 +87,7 @@ def _with_type(record: bytes, kind: object) -> bytes:
 def _translated(event: Event, kind: str | Verdict) -> bytes | Verdict:
     if isinstance(kind, Verdict):
         return kind
-    if kind == OTHER and (event.visitor is None or event.user is None or not event.links):
+    is_link = event.visitor is not None and event.user is not None and event.links
+    if kind == OTHER and not is_link and event.account is None:
         return Verdict("ignored", "not an event of ours")
     return msgspec.json.encode(msgspec.structs.replace(event, type=kind))

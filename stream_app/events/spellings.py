@@ -1,58 +1,77 @@
-"""Dates and numbers as spreadsheets and people write them. What could mean two things is refused."""
+"""Numbers, flags and lists as people and exports write them as text. What could mean two things is refused."""
 
+import csv
 import re
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from stream_app.events.native import Unusable
+import msgspec
 
-DateOrder = Literal["dmy", "mdy"]
+from stream_app.events.native import MALFORMED, WRONG_TYPE, Id, Unusable
+from stream_app.names import plain
 
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:size]: at for at, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
-_MOMENT = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?P<first>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(?P<second>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+"
-    r"(?P<third>\d{1,4})"
-    r"(?:(?:t|,? +(?:at )?)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?P<second_of_minute>:\d\d(?:[.,]\d+)?)?"
-    r" ?(?:(?P<half>[ap])\.?m\.?)?)?"
-    r" ?(?:z|utc|gmt)?(?P<offset>[-+]\d\d(?::?\d\d)?)?",
-    re.ASCII,
-)
+FLAGS: dict[object, bool] = {
+    spelling: flag
+    for flag, words in ((True, "true t yes y 1 1.0"), (False, "false f no n 0 0.0"))
+    for word in words.split()
+    for spelling in (flag, word, word.upper(), word.title())
+}
+# A list without JSON's quotes, as Postgres ({a,"b c"}), Athena and Spark ([a, b]) write one.
+_BARE_LIST = re.compile(r'\{(?:[^{}":]|"(?:[^"\\]|\\.)*"|(?<!"):)*\}|\[[^][{}"\']*\]')
+_decode_list = msgspec.json.Decoder(list[Id]).decode
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{marks} '\u2019]\d{{3}})+(?:{point}\d*)?"
 _PLAIN = r"[-+]?(?:\d+(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
 _WITH_POINT = re.compile(f"{_GROUPED}|{_PLAIN}".format(marks=",", point=r"\."), re.ASCII)
 _WITH_COMMA = re.compile(f"{_GROUPED}|{_PLAIN}".format(marks=".", point=","), re.ASCII)
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
-_PLAINER = str.maketrans("\u00a0\u202f\u2009\u2212", "   -") | _FULL_WIDTH
 _WITHOUT_GROUPS = str.maketrans("", "", " '\u2019")
 
 
-def iso_time(text: str, order: DateOrder | None) -> str:
-    """Text that is no date at all is left for intake to reject."""
-    found = _MOMENT.fullmatch(text.translate(_PLAINER).lower())
-    if not found:
-        return text
-    first, second, third = found.group("first", "second", "third")
-    if len(first) == 4 and first.isdigit():
-        year, month, day = first, second, third
-    elif first in _MONTHS or (order == "mdy" and second.isdigit()):
-        month, day, year = first, second, third
-    elif second in _MONTHS or order == "dmy":
-        day, month, year = first, second, third
-    elif first.isdigit() and second.isdigit():
-        # Even 13/03 is refused: learning from the second half of each month alone would be a quiet bias.
-        raise Unusable(
-            "a date with day and month in an unknown order", f"for {text!r}, pass --date-order dmy or --date-order mdy"
-        )
-    else:
-        return text
-    hour = int(found["hour"] or 0)
-    if found["half"] and hour <= 12:
-        hour = hour % 12 + 12 * (found["half"] == "p")
-    clock = f"{hour:02}:{found['minute'] or '00'}{(found['second_of_minute'] or ':00').replace(',', '.')}"
-    year = f"20{year}" if len(year) == 2 else year
-    return f"{year}-{_MONTHS.get(month, month):0>2}-{day:0>2}T{clock}{found['offset'] or 'Z'}"
+def is_true(flag: object) -> bool | None:
+    """None if it is no flag."""
+    return FLAGS.get(flag) if isinstance(flag, str | int) else None
+
+
+def read_flag(text: str) -> bool:
+    if text not in FLAGS:
+        raise Unusable(WRONG_TYPE, f"`holdout` is {text[:40]!r}, not true or false")
+    return FLAGS[text]
+
+
+def read_lines(text: str) -> list[Any]:
+    """From a place that holds only text: `h2|p7`, or a list as JSON, Python or a database writes it."""
+    if text[:1] not in ("[", "{"):
+        lines: list[Any] = text.split("|")
+        return [line.strip() for line in lines] if " " in text else lines
+    try:
+        if _BARE_LIST.fullmatch(text):
+            cells = next(csv.reader([" ".join(text[1:-1].splitlines())], escapechar="\\", skipinitialspace=True))
+            lines = [cell.strip() for cell in cells if cell.strip() not in ("", "NULL", "null")]
+        else:
+            lines = _decode_list(_as_json(text))
+    except (*MALFORMED, csv.Error):
+        raise Unusable(WRONG_TYPE, f'the lines {text[:60]!r} are neither like h2|p7 nor like ["h2","p7"]') from None
+    return lines
+
+
+def read_context(text: str) -> Any:
+    try:
+        return msgspec.json.decode(_as_json(text))
+    except MALFORMED:
+        raise Unusable(WRONG_TYPE, "`context` is not JSON; or use a column for each, such as context.device") from None
+
+
+def _as_json(text: str) -> str:
+    """Python writes a list or a mapping with single quotes."""
+    return text if '"' in text else text.replace("'", '"')
+
+
+FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "lines": read_lines,
+    "eligible": read_lines,
+    "holdout": read_flag,
+    "context": read_context,
+}
+"""The fields of a native event that are not text, but may be written as text."""
 
 
 class Numbers:
@@ -82,7 +101,7 @@ class Numbers:
 
 def _readings(text: str) -> dict[str, float]:
     """By decimal mark."""
-    text = text.translate(_PLAINER)
+    text = plain(text)
     digits = text.translate(_WITHOUT_GROUPS)
     readings = {}
     if _WITH_POINT.fullmatch(text):

@@ -1,73 +1,101 @@
-"""Turns rows into JSON records, so that a table is read by the same formats as everything else."""
+"""Cleans a table's cells and makes each row a JSON record, so that every format reads tables as it reads JSON."""
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
-from unicodedata import normalize
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_app.events.native import WRONG_TYPE, Unusable, split_lines
-from stream_app.events.spellings import DateOrder, Numbers, iso_time
+from stream_app.errors import InputError
+from stream_app.events.native import Unusable
+from stream_app.events.spellings import FROM_TEXT, Numbers
+from stream_app.files.columns import Columns
 from stream_app.files.rows import Rows
 from stream_app.files.text import Fault, Records
+from stream_app.names import plain
+from stream_app.times import DateOrder, iso_time
 
 _ISO_OR_EPOCH = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[-+][\d:]+)?)?|\d{9,}(\.\d*)?)$"
 # What R and databases write for a blank cell.
-_MISSING = ("NA", "NULL", "null", "\\N")
-_RETYPED_ID = re.compile(r"^(?:(\d+)\.0|\d([.,]\d+)?E\+\d\d|NA|NULL|null|\\N)$")
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
-_BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
+_MISSING = frozenset(("NA", "<NA>", "NULL", "null", "(null)"))
+_RETYPED_ID = re.compile(r"^(?:(-?\d+)\.0+|\d([.,]\d+)?[Ee]\+\d\d)$")
 _UNFIT_FOR_A_KEY = re.compile(r'["\\\x00-\x1f]')
 _DEEPEST_COLUMN = 8
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 class RowEncoder:
-    """For the rows of one file."""
+    """For the rows of one file, whose columns have these names."""
 
-    def __init__(self, native: bool, times: tuple[str, ...], value: str | None, date_order: DateOrder | None) -> None:
-        self._native, self._times, self._value = native, times, "value" if native else value
-        self._date_order = date_order
-        self._numbers = Numbers()
+    def __init__(self, names: Sequence[str], columns: Columns, date_order: DateOrder | None) -> None:
+        self._names, self._columns, self._date_order = names, columns, date_order
+        self._numbers = {name: Numbers() for name in columns.values}
 
     def records(self, rows: Rows) -> Records:
         faults: dict[int, Unusable] = {}
-        columns: dict[str, list[Any]] = {}
-        for name, cells in zip(rows.table.column_names, rows.table.columns, strict=True):
+        table = dict(zip(self._names, rows.table.columns, strict=True))
+        fields: dict[str, list[Any]] = {}
+        for name, cells in table.items():
             if cells.null_count < len(cells) and not _UNFIT_FOR_A_KEY.search(name):
-                columns[name] = _python_values(cells)
-                if cells.type == pa.string() and (read := self._reader(name, cells, columns[name])):
-                    columns[name] = _each_distinct(read, columns[name], faults)
-        if self._native and "lines" in columns:
-            _blank_missing_names(rows.table, columns)
-        records = list(map(_encode, _objects(columns))) if columns else [b"{}"] * len(rows.lines)
+                fields[name] = _python_values(cells)
+                if cells.type == pa.string():
+                    texts = self._without_markers(name, fields[name], table)
+                    read = self._reader(name, cells, texts)
+                    fields[name] = _each_distinct(read, texts, faults) if read else texts
+        records = list(map(_encode, _objects(fields))) if fields else [b"{}"] * len(rows.lines)
         if not faults:
             return Records(records, rows.lines, rows.faults)
         kept = [row for row in range(len(records)) if row not in faults]
         found = [Fault(rows.lines[row], *fault.args) for row, fault in faults.items()]
         return Records([records[row] for row in kept], [rows.lines[row] for row in kept], rows.faults + found)
 
+    def _without_markers(self, name: str, texts: list[Any], table: dict[str, Any]) -> list[Any]:
+        """NA can be a real country or pool. It is no pool in a row whose lines are NA too, or in a table of none."""
+        columns = self._columns
+        if name in columns.contexts or name.startswith("context.") or _MISSING.isdisjoint(texts):
+            return texts
+        if name == columns.pool and columns.lines[0] in table:
+            pairs = zip(texts, table[columns.lines[0]].to_pylist(), strict=True)
+            return [None if text in _MISSING and text == lines else text for text, lines in pairs]
+        markers = _MISSING - columns.pools if name == columns.pool else _MISSING
+        return [None if text in markers else text for text in texts]
+
     def _reader(self, name: str, cells: Any, texts: list[str | None]) -> Callable[[str], Any] | None:
         """What makes the text of this column into a field, unless it is one as it stands."""
-        if name in self._times:
+        columns = self._columns
+        if name in columns.times:
             is_plain = pc.all(pc.match_substring_regex(cells, _ISO_OR_EPOCH)).as_py()
-            return None if is_plain else partial(iso_time, order=self._date_order)
-        if self._value and f".{name}".endswith("." + self._value.removeprefix("$.")):
-            self._numbers.note(filter(None, set(texts)))
-            return self._number
-        if not self._native:
-            return None
-        if name in ("id", "visitor", "user"):
+            return None if is_plain else partial(_time, order=self._date_order)
+        if name in columns.ids:
             return _id if pc.any(pc.match_substring_regex(cells, _RETYPED_ID.pattern)).as_py() else None
-        return _NATIVE_READERS.get(name)
+        if numbers := self._numbers.get(name):
+            numbers.note(filter(None, set(texts)))
+            return lambda text: _finite(numbers.read(text))
+        # The other formats read lists and flags from text themselves, since their JSON may hold them so too.
+        return _NATIVE_READERS.get(name) if columns.format == "native" else None
 
-    def _number(self, text: str) -> float | str | None:
-        return None if text in _MISSING else _finite(self._numbers.read(text))
+
+_NATIVE_READERS = FROM_TEXT | {"type": lambda text: plain(text).lower().rstrip(".")}
+
+
+def _time(text: str, order: DateOrder | None) -> str:
+    try:
+        return iso_time(text, order)
+    except InputError as error:
+        raise Unusable("no valid time", str(error)) from None
+
+
+def _id(text: str) -> str:
+    if not (retyped := _RETYPED_ID.match(text)):
+        return text
+    # pandas writes whole numbers as 42.0 in a column that has blanks.
+    if retyped[1]:
+        return retyped[1]
+    raise Unusable("an id that a spreadsheet has rounded", f"{text}; format the column as text and export again")
 
 
 def _finite(number: float) -> float | str:
@@ -96,46 +124,6 @@ def _each_distinct(read: Callable[[str], Any], texts: list[str | None], faults: 
     if failed:
         faults.update({row: failed[text] for row, text in enumerate(texts) if text in failed and row not in faults})
     return list(map(values.__getitem__, texts))
-
-
-def _id(text: str) -> str | None:
-    if not (retyped := _RETYPED_ID.match(text)):
-        return text
-    if "E+" in text:
-        raise Unusable("an id that a spreadsheet has rounded", f"{text}; format the column as text and export again")
-    # pandas writes whole numbers as 42.0 in a column that has blanks.
-    return retyped[1]
-
-
-def _boolean(text: str) -> bool | None:
-    if text not in _MISSING and text.lower() not in _BOOLEANS:
-        raise Unusable(WRONG_TYPE, f"`holdout` is {text[:40]!r}, not true or false")
-    return _BOOLEANS.get(text.lower())
-
-
-def _context(text: str) -> Any:
-    try:
-        return None if text in _MISSING else msgspec.json.decode(text if '"' in text else text.replace("'", '"'))
-    except (msgspec.DecodeError, RecursionError):
-        raise Unusable(WRONG_TYPE, "`context` is not JSON; or use a column for each, such as context.device") from None
-
-
-_NATIVE_READERS: dict[str, Callable[[str], Any]] = {
-    "type": lambda text: normalize("NFKC", text).lower().rstrip("."),
-    "lines": lambda text: None if text in _MISSING else split_lines(text),
-    "holdout": _boolean,
-    "context": _context,
-}
-
-
-def _blank_missing_names(table: pa.Table, columns: dict[str, list[Any]]) -> None:
-    """NA can be a real pool or name. It is not in a row that has NA for its lines too."""
-    lines = table["lines"]
-    if lines.type != pa.string() or columns["lines"].count(None) == lines.null_count:
-        return
-    for name in columns.keys() & {"pool", "name"}:
-        pairs = zip(columns[name], lines.to_pylist(), strict=True)
-        columns[name] = [None if cell == mark and mark in _MISSING else cell for cell, mark in pairs]
 
 
 def _objects(columns: dict[str, Any], depth: int = 0) -> Iterator[Any]:

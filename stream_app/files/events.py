@@ -8,20 +8,23 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePath
 
-from stream_app.errors import InputError, nearest
+from stream_app.errors import InputError
 from stream_app.events.bodies import unwrap
-from stream_app.events.formats import RECORDS_TRIED, format_for, likeliest_format
-from stream_app.events.native import Event, Verdict, dismissed
-from stream_app.events.spellings import DateOrder
+from stream_app.events.formats import RECORDS_TRIED, likeliest_format
+from stream_app.events.native import OTHER, Event, Verdict, dismissed
 from stream_app.events.vendors.snowplow import TSV_COLUMNS
+from stream_app.files.columns import Columns
 from stream_app.files.documents import document_records
-from stream_app.files.opening import File, Skipped, list_files, open_file
+from stream_app.files.opening import File, list_files, open_file
 from stream_app.files.text import Records, line_records
 from stream_app.settings.events import EventType, FormatName, Source
 from stream_app.settings.rules import Rules
+from stream_app.times import DateOrder, iso_time
 
 # About as many events as stay in cache.
 _SLICE_EVENTS = 4_096
+
+_OF_IDENTITIES = re.compile("identif|identit|alias|link|group", re.IGNORECASE)
 
 Decode = Callable[[Sequence[bytes], FormatName], list[Event]]
 
@@ -59,10 +62,10 @@ class EventFiles:
         paths: Iterable[str | os.PathLike[str]],
         rules: Rules,
         options: FileOptions,
-        skipped: Skipped = lambda name: None,
+        say: Callable[[str], None] = lambda note: None,
     ) -> None:
-        self._rules, self._options, self._skipped = rules, options, skipped
-        self.paths = list_files(paths, skipped)
+        self._rules, self._options, self._say = rules, options, say
+        self.paths = list_files(paths, self._skipped)
         self.formats = (
             [options.format] if options.format else list(dict.fromkeys(each.format for each in rules.sources))
         )
@@ -88,6 +91,10 @@ class EventFiles:
             formats = sorted(self.formats, key=lambda each: source is None or each != source.format)
             for format, batch in self._records(file, formats):
                 for records, lines, events in _decoded(batch, format, decode):
+                    if format == "json":
+                        implied_type = implied_type or self._type_of_nameless(events, file.name)
+                    if implied_type == "link":
+                        _pass_over_half_links(events)
                     piece = Slice(file.name, format, implied_type, records, lines, events, topic)
                     yield piece, file.progress()
 
@@ -99,6 +106,23 @@ class EventFiles:
                 if re.match(rf"{re.escape(source.topic)}($|\.|[-_ ]\(?\d)", part, re.IGNORECASE):
                     return source
         return None
+
+    def _skipped(self, name: str) -> None:
+        self._say(f"{name}: skipped, as it is not named like JSON, CSV, TSV or Parquet")
+
+    def _type_of_nameless(self, events: list[Event], file_name: str) -> EventType | None:
+        """A warehouse's tables of exposures and of identities name no event, but what they hold tells."""
+        nameless = [event for event in events if event.type is None]
+        if any(event.lines for event in nameless):
+            return "impression"
+        if not any(each.user and (each.visitor or each.account) for each in nameless):
+            return None
+        if not _OF_IDENTITIES.search(PurePath(*PurePath(file_name).parts[-2:]).as_posix()):
+            self._say(
+                f"{file_name}: its records name no event, so they are read as links. "
+                "If they are outcomes, name the file outcomes.csv, or the like."
+            )
+        return "link"
 
     def _records(self, file: File, formats: list[FormatName]) -> Iterator[tuple[FormatName, Records]]:
         read = _text_reader(file)
@@ -113,32 +137,40 @@ class EventFiles:
             format = likeliest_format(first.records, self._rules, formats) or format
         in_envelopes = any(unwrap(record, format) != [record] for record in first.records[:RECORDS_TRIED])
         for batch in chain([first], batches):
-            yield format, _unwrapped(batch, format) if in_envelopes else batch
+            batch = _unwrapped(batch, format) if in_envelopes else batch
+            order = self._options.date_order
+            yield format, _with_iso_times(batch, Columns(format, self._rules), order) if order else batch
 
     def _table_records(self, file: File, formats: list[FormatName]) -> Iterator[tuple[FormatName, Records]]:
         # Arrow is slow to import, and JSON does not need it.
         from stream_app.files.cells import RowEncoder
         from stream_app.files.rows import read_rows
 
-        known = {name: format_for(name, self._rules) for name in formats}
-        encoder = None
-        for rows in read_rows(file, {field for each in known.values() for field in (*each.fields, *each.times)}):
+        choices, encoder = [Columns(format, self._rules) for format in formats], None
+        for rows in read_rows(file, {name for each in choices for name in each.expected}):
             if encoder is None:
-                columns = rows.table.column_names
-                format = max(known, key=lambda name: len({*known[name].fields} & {*columns}))
-                if format == "native":
-                    _require_native_columns(file, columns)
-                value, date_order = self._rules.events.value, self._options.date_order
-                encoder = RowEncoder(format == "native", known[format].times, value, date_order)
-            yield format, encoder.records(rows)
+                names = rows.table.column_names
+                columns = max(choices, key=lambda each: each.fit(names))
+                encoder = RowEncoder(columns.fields_of(names, file.name), columns, self._options.date_order)
+            yield columns.format, encoder.records(rows)
 
 
-def _require_native_columns(file: File, columns: Sequence[str]) -> None:
-    for choices in (("time",), ("visitor", "user")):
-        if not set(choices) & set(columns):
-            found = ", ".join(repr(name[:30]) for name in columns[:12]) + (", ..." if len(columns) > 12 else "")
-            hint = nearest(choices[0], columns) or "; for a vendor's export, pass --format"
-            raise InputError(f"{file.name} has no column {' or '.join(map(repr, choices))}, only {found}{hint}")
+def _pass_over_half_links(events: list[Event]) -> None:
+    """A table of identities has a row for every `identify`, and a server's has no visitor."""
+    for event in events:
+        if event.type is None and (event.visitor is None or event.user is None):
+            event.type = OTHER
+
+
+def _with_iso_times(batch: Records, columns: Columns, order: DateOrder) -> Records:
+    """Nothing after this knows the order of day and month."""
+    keys = "|".join(re.escape(name.rpartition(".")[2]) for name in columns.times)
+    time = re.compile(rf'("(?:{keys})"\s*:\s*")([ -!#-~]+)'.encode())
+
+    def rewritten(found: re.Match[bytes]) -> bytes:
+        return found[1] + iso_time(found[2].decode().replace("\\/", "/"), order).encode()
+
+    return batch._replace(records=[time.sub(rewritten, record) for record in batch.records])
 
 
 def _text_reader(file: File) -> Callable[[File], Iterator[Records]] | None:

@@ -1,6 +1,6 @@
-"""Finds the files behind a path: in a folder, a zip or a gzip, or on standard input."""
+"""Finds the files behind a path: in a folder, a zip or a compressed file, or on standard input."""
 
-import gzip
+import io
 import os
 import re
 import shutil
@@ -21,6 +21,7 @@ STANDARD_INPUT = "-"
 PIECE_BYTES = 896 << 10
 _DEEPEST_ARCHIVE = 4
 _SUFFIXES = {".csv", ".gz", ".json", ".jsonl", ".log", ".ndjson", ".parquet", ".tsv", ".txt", ".zip"}
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"BZh9": "bz2"}
 
 Skipped = Callable[[str], None]
 """Is told the name of each file in a folder or a zip that is passed over for its suffix."""
@@ -89,9 +90,11 @@ def open_file(path: Path, skipped: Skipped = lambda name: None) -> Iterator[File
 def reading(name: str) -> Iterator[None]:
     try:
         yield
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+    except (EOFError, zlib.error, zipfile.BadZipFile) as error:
         raise InputError(f"{name} is damaged or cut short: {error}") from None
     except (OSError, RuntimeError) as error:  # A zip's password or unknown compression is a RuntimeError.
+        if isinstance(error, OSError) and error.errno is None:  # As Arrow's codecs raise.
+            raise InputError(f"{name} is damaged or cut short: {error}") from None
         raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -121,16 +124,22 @@ def _is_hidden(name: str) -> bool:
 
 def _holds_data(path: PurePath) -> bool:
     """Loaders often write files with no suffix, or with a number for one."""
-    return path.suffix.lower() in _SUFFIXES or not re.fullmatch(r"\.[A-Za-z]+", path.suffix)
+    inner, last = PurePath(path.stem).suffix.lower(), path.suffix.lower()
+    # PostHog adds the name of the codec even where that is inside the file, as in .parquet.zst.
+    is_packed = inner in _SUFFIXES and last in (".br", ".lz4", ".snappy", ".sz", ".zst", ".zstd", ".gzip")
+    return is_packed or last in _SUFFIXES or not re.fullmatch(r"\.[a-z]+", last)
 
 
-class _Rejoined:
+class _Rejoined(io.RawIOBase):
     """A stream, with the piece that was read from it put back."""
 
     def __init__(self, file: File) -> None:
         self._head, self._stream = file.head, file.stream
 
-    def read(self, size: int) -> bytes:
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = PIECE_BYTES) -> bytes:
         piece, self._head = self._head[:size], self._head[size:]
         return piece + self._stream.read(size - len(piece))
 
@@ -141,8 +150,12 @@ def _unpacked(
     if depth > _DEEPEST_ARCHIVE:
         raise InputError(f"{name} is packed over {_DEEPEST_ARCHIVE} times")
     file = File(name, _read(name, stream), stream, progress)
-    if file.head.startswith(b"\x1f\x8b"):
-        with gzip.GzipFile(fileobj=_Rejoined(file), mode="rb") as inner:  # type: ignore[call-overload]
+    # Brotli has no signature.
+    by_name = "brotli" if name.lower().endswith(".br") and not depth and not file.is_parquet else None
+    if codec := next((codec for start, codec in _CODECS.items() if file.head.startswith(start)), by_name):
+        import pyarrow as pa
+
+        with pa.CompressedInputStream(_Rejoined(file), codec) as inner:
             yield from _unpacked(name, inner, progress, skipped, depth + 1)
     elif file.head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         for member_name, member in _members(file, skipped):

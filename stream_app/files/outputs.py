@@ -1,16 +1,32 @@
 """Writes the files that a command is asked for."""
 
+import csv
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, TextIO
 
 from stream_app.errors import InputError
 
 STANDARD_OUTPUT = Path("-")
+# What a spreadsheet would run as a formula, or such text with the apostrophes that guard it.
+_FORMULA = re.compile(r"'*(?![+-][\d.]+\Z)[=+\-@\t\r]")
+
+
+def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    csv.writer(file).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
+    )
+
+
+def unguarded(cell: str) -> str:
+    """A cell of `write_csv`, as it was given."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:

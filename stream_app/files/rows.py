@@ -1,9 +1,9 @@
 """Reads CSV, TSV and Parquet as batches of rows."""
 
-import re
-import unicodedata
+import io
 from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,12 @@ from stream_app.errors import InputError
 from stream_app.files.header import Header, column_names, find_header
 from stream_app.files.opening import File, reading
 from stream_app.files.text import Fault, line_blocks, too_long
+from stream_app.names import composed
 
-UNNAMED = "column_"
 _PARQUET_ROWS = 4_096
+_LINES_SAMPLED = 2_000
+# What MySQL, Postgres, Hive and Snowflake write for no value. Unlike NA, it is nobody's label.
+_NULL = "\\N"
 
 
 class Rows(NamedTuple):
@@ -29,9 +32,9 @@ class Rows(NamedTuple):
     faults: list[Fault]
 
 
-def read_rows(file: File, expect: Collection[str] = (), loose: bool = False) -> Iterator[Rows]:
-    """Unless `loose`, a row of another length than the header is a fault, and columns without a name are left out."""
-    return _parquet_rows(file, expect) if file.is_parquet else _delimited_rows(file, expect, loose)
+def read_rows(file: File, expect: Collection[str] = ()) -> Iterator[Rows]:
+    """A row of another length than the header is a fault, and columns without a name are left out."""
+    return _parquet_rows(file, expect) if file.is_parquet else _delimited_rows(file, expect)
 
 
 def _parquet_rows(file: File, expect: Collection[str]) -> Iterator[Rows]:
@@ -50,70 +53,44 @@ def _parquet_rows(file: File, expect: Collection[str]) -> Iterator[Rows]:
             raise InputError(f"{file.name} is damaged or cut short: {error}") from None
 
 
-def _delimited_rows(file: File, expect: Collection[str], loose: bool) -> Iterator[Rows]:
-    header, line, held = None, 1, b""
-    for block in line_blocks(file):
+def _delimited_rows(file: File, expect: Collection[str]) -> Iterator[Rows]:
+    blocks, line = line_blocks(file), 1
+    for block in blocks:
+        lines = [each.decode(errors="replace") for each in islice(io.BytesIO(block or b""), _LINES_SAMPLED)]
         if block is None:
-            if header is None or held:
-                raise InputError(f"{file.name}:{line}: a row is over {limits.RECORD_BYTES:,} bytes")
-            yield _parse(b"", line, header)._replace(faults=[too_long(line)])
-            line += 1
-            continue
-        if header is None:
-            if not (header := find_header(block, expect, loose)):
-                line += block.count(b"\n")
-                continue
-            if any("\ufffd" in name for name in header.names):
-                raise InputError(f"{file.name} is not UTF-8 text; save it as UTF-8")
-            header = header._replace(names=column_names(header.names, expect, file.name))
-            block = block.split(b"\n", header.last_line)[-1]
-            line += header.last_line
-        block, held = _whole_rows(held + block, header.separator)
-        if loose:
-            header, block = _padded(header, block)
-        yield _parse(block, line, header)
-        line += block.count(b"\n")
-        if len(held) > limits.RECORD_BYTES:
+            raise InputError(f"{file.name}:{line}: a row is over {limits.RECORD_BYTES:,} bytes")
+        if header := find_header(lines, expect):
             break
+        line += block.count(b"\n")
+    else:
+        return
+    if any("\ufffd" in name for name in header.names):
+        raise InputError(f"{file.name} is not UTF-8 text; save it as UTF-8")
+    header = header._replace(names=column_names(header.names, expect, file.name))
+    # Arrow takes a quote for one only at the very start of a cell.
+    spaced = f"{header.separator} ".encode() if f"{header.separator} " in lines[header.last_line - 1] else None
+    line, held = line + header.last_line, b""
+    first = block.split(b"\n", header.last_line)[-1]
+    for block in chain([first], blocks):
+        if block is None and not held:
+            yield _parse(b"", line, header)[0]._replace(faults=[too_long(line)])
+            line += 1
+        elif block is None or len(held) > limits.RECORD_BYTES:
+            break
+        else:
+            block = held + (block.replace(spaced + b'"', spaced[:1] + b'"') if spaced else block)
+            rows, height = _parse(block, line, header)
+            yield rows
+            line, held = line + height, b"" if height == block.count(b"\n") else block.split(b"\n", height)[-1]
     if held:
         raise InputError(f"{file.name}:{line}: a quote is opened and never closed")
 
 
-def _quoted_cell(separator: str) -> re.Pattern[bytes]:
-    """Matches the spaces before a quoted cell, the cell, and its closing quote if it has one."""
-    return re.compile(rb'(?<![^\n%s]) *("[^"]*+(?:""[^"]*+)*+("?))' % re.escape(separator.encode()))
-
-
-def _whole_rows(block: bytes, separator: str) -> tuple[bytes, bytes]:
-    """Splits off a last row that ends inside a quoted cell."""
-    if b'"' not in block or block.count(b'"') % 2 == 0:
-        return block, b""
-    row_start = searched = 0
-    for cell in _quoted_cell(separator).finditer(block):
-        row_start = block.rfind(b"\n", searched, cell.start()) + 1 or row_start
-        searched = cell.end()
-        if not cell[2]:
-            return block[:row_start], block[row_start:]
-    return block, b""
-
-
-def _padded(header: Header, block: bytes) -> tuple[Header, bytes]:
-    """Makes the header and every row as long as the longest."""
-    separator = header.separator.encode()
-    masked = _quoted_cell(header.separator).sub(lambda cell: b"x" * len(cell[0]), block)
-    rows = [(row.start(), row.end(), row[0].count(separator) + 1) for row in re.finditer(rb"(?m)^.*(?=\n)", masked)]
-    width = max([len(header.names), *(cells for _, _, cells in rows)])
-    names = [name or f"{UNNAMED}{at + 1}" for at, name in enumerate((header.names + [""] * width)[:width])]
-    return header._replace(names=names), b"".join(
-        block[start:end] + separator * (width - cells) + b"\n" for start, end, cells in rows
-    )
-
-
-def _parse(block: bytes, first_line: int, header: Header) -> Rows:
+def _parse(block: bytes, first_line: int, header: Header) -> tuple[Rows, int]:
+    """The whole rows of a block, and how many lines they take. The block may end inside a quoted cell."""
     block, faults = _decodable(block, first_line)
-    if b'"' in block and f'{header.separator} "'.encode() in block:
-        block = _quoted_cell(header.separator).sub(rb"\1", block)
-    block = block or b"\n"
+    # The last row is then either this blank line, or an unfinished row that has swallowed it.
+    block += b"\n"
     ragged: list[Any] = []
 
     def set_aside(row: Any) -> str:
@@ -128,7 +105,7 @@ def _parse(block: bytes, first_line: int, header: Header) -> Rows:
             delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
         ),
         pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
+            column_types=dict.fromkeys(places, pa.string()), null_values=["", _NULL], strings_can_be_null=True
         ),
     )
     parsed = np.ones(len(table) + len(ragged), bool)
@@ -138,13 +115,15 @@ def _parse(block: bytes, first_line: int, header: Header) -> Rows:
         heights[~parsed] += np.array([row.text.count("\n") for row in ragged], np.int64)
         heights[parsed] += sum(_line_breaks(cells) for cells in table.columns)
     lines = first_line + np.cumsum(heights) - heights
+    end = int(lines[-1])
     faults += [_ragged(row, int(lines[row.number - 1])) for row in ragged if row.text.strip(f' \t`"{header.separator}')]
-    table, lines = _tidy(table.columns, header.names), lines[parsed]
+    lines = lines[:-1][parsed[:-1]]
+    table = _tidy(table.slice(0, len(lines)).columns, header.names)
     if table.num_columns and all(cells.null_count for cells in table.columns):
         filled = reduce(pc.or_, map(pc.is_valid, table.columns))
         if not pc.all(filled).as_py():
             table, lines = table.filter(filled), lines[filled.to_pylist()]
-    return Rows(table, lines.tolist(), sorted(faults))
+    return Rows(table, lines.tolist(), sorted(fault for fault in faults if fault.line < end)), end - first_line
 
 
 def _line_breaks(cells: Any) -> Any:
@@ -198,8 +177,7 @@ def _tidy_cells(cells: Any) -> Any:
         cells = pc.ascii_trim_whitespace(cells)
     else:
         # Arrow's own `utf8_normalize` fails to compose in some of the releases that we accept.
-        composed = [unicodedata.normalize("NFC", cell or "").strip().encode() for cell in cells.to_pylist()]
-        cells = _text_array(composed)
+        cells = _text_array([composed(cell or "").strip().encode() for cell in cells.to_pylist()])
     lengths = pc.binary_length(cells)
     if pc.min(lengths).as_py() != 0:
         return cells

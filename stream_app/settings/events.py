@@ -39,6 +39,9 @@ class EventSettings(Section, frozen=True):
     pool: FieldPath = "pool"
     lines: FieldPath | Annotated[tuple[FieldPath, ...], Meta(min_length=1)] = "lines"
     holdout: FieldPath = "holdout"
+    eligible: FieldPath = "eligible"
+    account: FieldPath | None = None
+    """Unless it is set, the account is the vendor's own group."""
     context: dict[str, FieldPath] = {}
     value: FieldPath | None = None
     values: dict[Pattern, Annotated[str, Meta(pattern="^-?[^-]")]] = {}

@@ -6,12 +6,12 @@ from functools import reduce
 from itertools import compress, count
 from operator import iadd
 from typing import Any, TypeVar
-from unicodedata import normalize
 
 import numpy as np
 import orjson
 
 from stream_app.errors import InputError
+from stream_app.names import composed
 from stream_app.stages.table import ABSENT, Column, Names, code_type, codes_in
 from stream_app.times import END_OF_TIME, epoch_ms, parse_time
 
@@ -35,7 +35,7 @@ def factorise(values: Sequence[H]) -> tuple[Column, list[H]]:
 def name_column(values: Sequence[Any]) -> tuple[Column, Names]:
     """None is absent, the integer 42 is the name "42", and an accent is the same however it was typed."""
     codes, seen = factorise(values)
-    texts: list[Any] = [None if each is None else normalize("NFC", str(each)) for each in seen]
+    texts: list[Any] = [None if each is None else composed(str(each)) for each in seen]
     names = tuple(sorted(set(texts) - {None}))
     return codes_in(texts, names, ABSENT).astype(code_type(len(names))).take(codes), names
 
@@ -65,7 +65,7 @@ def context_column(contexts: Sequence[Any], declared: Mapping[str, set[str]]) ->
         values = [each.get(variate) if each else None for each in contexts]
         if not set(map(type, values)) <= {str, type(None)}:
             values = [_as_text(value) for value in values]
-        spellings: dict[Any, str] = {normalize(form, value): value for value in known for form in ("NFD", "NFC")}
+        spellings = {each: composed(each) for each in set(values) if each is not None and composed(each) in known}
         variates.append(map(spellings.get, values))
     codes, seen = factorise(list(zip(*variates, strict=True)))
     labels = [

@@ -70,7 +70,7 @@ def test_a_table_answers_as_the_library_does(given):
     assert {(row["outcome"], row["device"]): float(row["probability"]) for row in rows} == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_saved_agent_may_be_indented_or_piped(encoding):
     content = json.dumps(pool_agent().to_snapshot(), indent=2).encode(encoding)
     assert records("infer -", stdin=content) == records("infer pool.json")

@@ -1,8 +1,8 @@
 import pytest
 
 from stream_app.events.native import Unusable
-from stream_app.events.spellings import Numbers, iso_time
-from stream_app.times import parse_time
+from stream_app.events.spellings import Numbers
+from stream_app.times import iso_time, parse_time
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_twelve_in_the_morning_is_midnight():
 
 @pytest.mark.parametrize("text", ["04/03/2026", "13/03/2026 10:00", "04.03.26"])
 def test_day_and_month_are_never_guessed(text):
-    with pytest.raises(Unusable, match="--date-order"):
+    with pytest.raises(ValueError, match="--date-order"):
         iso_time(text, None)
 
 

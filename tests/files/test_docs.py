@@ -25,7 +25,7 @@ def test_the_vendors_settings_load_and_each_key_is_described():
     for block in blocks("vendors.md", "toml"):
         assert load_settings(tomllib.loads(block)).rules.events.outcomes
     described = re.findall(r"^\| `(\w+)` \|", page_text("vendors.md"), re.M)
-    assert set(described) == set(EventSettings.__struct_fields__) - {"json", "link_ttl", "ignore_users", "values"}
+    assert set(described) == set(EventSettings.__struct_fields__) - {"json", "link_ttl", "ignore_users"}
 
 
 def test_the_example_of_other_json(tmp_path):

@@ -24,7 +24,7 @@ def test_records_and_their_lines_do_not_depend_on_where_pieces_end(tmp_path, mon
         tricky = "".join(rng.choices('\\"[]{},\né', k=rng.randrange(8)))
         value = {"text": tricky, tricky: [{"in": [at, {}]}, []]}
         text += "," * (at > 0 and layout == "array") + rng.choice(["\n", "\n \n"] if layout == "lines" else ["", " \n"])
-        expected.append((text.count("\n") + 1, value))
+        expected.append((text.count("\n") + 1 if layout == "lines" else at + 1, value))
         text += json.dumps(value, indent=None if layout == "lines" else rng.choice([None, 1]), ensure_ascii=False)
     text = (text + "]" * (layout == "array")).replace("\n", rng.choice(["\n", "\r\n", "\r"]))
     monkeypatch.setattr(opening, "PIECE_BYTES", rng.randrange(4, 300))
@@ -32,28 +32,24 @@ def test_records_and_their_lines_do_not_depend_on_where_pieces_end(tmp_path, mon
     assert ([(line, json.loads(record)) for line, record in records], faults) == (expected, [])
 
 
-def test_a_bad_element_leaves_the_others_whole(tmp_path):
-    records, faults = read(write(tmp_path / "file", '[{"a":1},\n{"a":oops},\n7,\n]\n[{"a":2}]'))
-    assert (records, faults) == ([(1, b'{"a":1}'), (2, b'{"a":oops}'), (3, b"7"), (5, b'{"a":2}')], [])
-
-
-@pytest.mark.parametrize("end", ['{"a":', "", '{"a":"te'])
-def test_an_array_that_was_cut_short_says_so(tmp_path, end):
-    records, (fault,) = read(write(tmp_path / "file", '[{"a":1},\n' + end))
-    assert (len(records), fault.line) == (1, 2)
-    assert "ends in the middle" in fault.detail
+def test_numbers_and_half_characters_cost_no_record(tmp_path):
+    records, _ = read(write(tmp_path / "file", '[{"id":18446744073709551617,"n":0.10},\n7,"cut \\ud83d"]\n[{"a":2}]'))
+    assert [record for _, record in records[:2]] == [b'{"id":18446744073709551617,"n":0.10}', b"7"]
+    assert records[3] == (4, b'{"a":2}')
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[{"a":1},\n{"a":"b},\n{"a":2}]', ":2: not JSON: a quote"),
-        ('[{"a":1}]\n]', ":2: not JSON: a bracket"),
-        ("[\n" + "[" * 3_000_000, ":2: a record is over"),
+        *(('[{"a":1},\n' + end, "record 2 is not JSON, or is cut short") for end in ('{"a":', "", '{"a":"te')),
+        ('[{"a":1},\n{"a":oops},\n{"a":2}]', "record 2 .*oops"),
+        ('[{"a":1}]\n]', "not JSON"),
+        ("[\n" + '["' + "x" * 3_000_000, "record 1 is over"),
+        ("[" * 200_000 + "]" * 200_000, "nested too deeply"),
     ],
-    ids=["quote", "bracket", "size"],
+    ids=lambda value: value[:20],
 )
-def test_damage_past_which_no_record_can_be_found_stops_the_file(tmp_path, text, message):
+def test_a_damaged_document_stops_the_file_and_says_where(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(write(tmp_path / "file", text))
 

@@ -10,7 +10,7 @@ import pytest
 from stream_app.errors import InputError
 from stream_app.files import opening
 from stream_app.files.rows import read_rows
-from stream_app.files.tables import read_table
+from stream_app.files.tables import read_grid, read_table
 from tests.files.commands import write
 
 CLEAN = "code,region,rate\n007,NA,1.0\n42,café,\n"
@@ -65,7 +65,7 @@ def test_parquet_becomes_text(tmp_path):
 def test_a_loose_grid_keeps_every_cell(tmp_path):
     path = write(tmp_path / "grid.csv", ',none,some,\nA,1\nB,"2,\n5",3,,extra\n')
     expected = {"column_1": ["A", "B"], "none": ["1", "2,\n5"], "some": [None, "3"], "column_5": [None, "extra"]}
-    assert read_table(path, loose=True).to_pydict() == expected
+    assert read_grid(path, ["none", "some"]) == expected
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from stream_app.cli.agent.question import (
 from stream_app.cli.agent.source import FILE, Source, guess_from_tables, source_options, variates_option
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
-from stream_app.files.outputs import refuse_overwriting
+from stream_app.files.outputs import refuse_overwriting, write_csv
 from stream_app.web.formatting import counted
 
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -215,5 +215,5 @@ def metadata(tables: tuple[Path, ...], variates: tuple[str, ...], output: Path |
         return
     # A file that is already there may hold the user's edits.
     with files.about(output), output.open("x", encoding="utf-8-sig", newline="") as file:
-        files.write_csv(file, rows)
+        write_csv(file, rows)
     say(f"Wrote a draft to {output}. Edit it, then pass it with --metadata.")

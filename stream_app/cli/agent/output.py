@@ -8,8 +8,8 @@ import click
 import numpy as np
 import orjson
 
-from stream_app.agent.files import write_csv
 from stream_app.agent.text import text_table
+from stream_app.files.outputs import write_csv
 from stream_app.names import printable
 
 Columns = Mapping[str, Any]

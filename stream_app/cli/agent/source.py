@@ -1,6 +1,5 @@
 """Where the `agent` commands get their agent: tables, saved agents or a live pool."""
 
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce, wraps
@@ -16,6 +15,7 @@ from stream_app.agent.variates import hint, spelled_as
 from stream_app.cli.live import live_options, read_snapshots
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
+from stream_app.names import plain
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 variates_option = click.option(
@@ -103,7 +103,7 @@ def guess_from_tables(tables: dict[Path, Any], words: Sequence[str]) -> dict[str
 def _report_lookalikes(name: str, values: Iterable[str]) -> None:
     spellings: dict[str, str] = {}
     for value in values:
-        first = spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
+        first = spellings.setdefault(plain(value).casefold().rstrip("."), value)
         if first != value:
             say(f"{name!r} has both {first!r} and {value!r}, which count as two values.")
             return

@@ -11,8 +11,9 @@ import orjson
 from stream_app.checking.findings import find
 from stream_app.checking.report import report_of
 from stream_app.checking.sample import Sample
+from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, json_option
-from stream_app.cli.reading import file_options, say_skipped
+from stream_app.cli.reading import file_options
 from stream_app.files.events import Decode, EventFiles, FileOptions, Slice
 from stream_app.settings.load import Settings, load_settings
 from stream_app.stages.generations import first_generation
@@ -41,7 +42,7 @@ def command(paths: tuple[str, ...], config: Path | None, records: int, as_json: 
     settings = load_settings(config)
     rules, decode = settings.rules, Intake(first_generation(settings.rules, 0), 1).decode
     if paths:
-        slices, complete = _from_files(EventFiles(paths, rules, FileOptions(**options), say_skipped), records, decode)
+        slices, complete = _from_files(EventFiles(paths, rules, FileOptions(**options), say), records, decode)
     else:
         slices, complete = _from_topics(settings, FileOptions(**options), records, decode)
     sample = Sample(slices, rules, complete, of_topics=not paths)

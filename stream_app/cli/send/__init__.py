@@ -13,11 +13,11 @@ import numpy as np
 from stream_app.checking.formats import format_problem
 from stream_app.cli.live import find_service, live_options
 from stream_app.cli.messages import say
-from stream_app.cli.reading import BadRecords, file_options, progress, say_skipped
+from stream_app.cli.reading import BadRecords, file_options, progress
 from stream_app.cli.send.posting import Posting
 from stream_app.errors import InputError, StreamAppError
-from stream_app.events.formats import require_outcomes
-from stream_app.events.native import Event, native_decoder
+from stream_app.events.formats import decoder_for, require_outcomes
+from stream_app.events.native import Event
 from stream_app.events.routing import Routed, require_source, route
 from stream_app.files.events import EventFiles, FileOptions, Slice
 from stream_app.settings.events import FormatName
@@ -66,7 +66,7 @@ def command(paths: tuple[str, ...], config: Path | None, url: str | None, **opti
     """
     tune_process()
     settings = load_settings(config)
-    files = EventFiles(paths, settings.rules, FileOptions(**options), say_skipped)
+    files = EventFiles(paths, settings.rules, FileOptions(**options), say)
     if config or not url:
         require_outcomes(files.formats, settings.rules)
     if remote := find_service(settings, url):
@@ -139,7 +139,7 @@ class Sending:
     def _checked(self) -> Iterator[tuple[Slice, Rejections]]:
         """Tries each slice as a worker will, so that bad records are named while their lines are known."""
         intake, origin = Intake(first_generation(self._rules, 0), 1), None
-        whole_events = native_decoder(with_context=True)
+        whole_events = decoder_for("native", self._rules, whole=True)
 
         def decode(records: Sequence[bytes], format: FormatName) -> list[Event]:
             # The service's settings may declare a context that these do not.

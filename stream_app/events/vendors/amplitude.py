@@ -6,7 +6,15 @@ import msgspec
 
 from stream_app.events.mapping import EventMapping
 from stream_app.events.native import OTHER, Event, Id, Time
-from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, record_decoder, wrong_format
+from stream_app.events.vendors.common import (
+    ZERO_UUID,
+    Format,
+    Reader,
+    account_among,
+    junk_ids,
+    record_decoder,
+    wrong_format,
+)
 
 P = TypeVar("P")
 
@@ -24,13 +32,13 @@ class _Record(msgspec.Struct, Generic[P], gc=False, rename={"exported_insert_id"
     insert_id: Id | None = None
     uuid: Id | None = None
     user_agent: str | None = None
+    groups: Any = None
     event_properties: P | str | list[Any] | None = None
 
 
 def _reader(mapping: EventMapping) -> Reader:
     decode = record_decoder(_Record, mapping.properties_type())
-    fill, types = mapping.filler(), mapping.types
-
+    fill, types, find_account = mapping.filler(), mapping.types, mapping.account_finder()
     types.update(dict.fromkeys(("$identify", "$groupidentify"), OTHER))
 
     def read(record: bytes) -> Event:
@@ -40,6 +48,10 @@ def _reader(mapping: EventMapping) -> Reader:
             raise wrong_format("`event_type`")
         event = Event(types[name], None, row.event_time or row.time, None, None if device in _JUNK else device)
         event.user, event.name = None if user in _JUNK else user, name
+        if find_account:
+            event.account = find_account(row.event_properties, record)
+        elif row.groups and name != "$groupidentify":
+            event.account = account_among(row.groups)
         if event.type is OTHER:
             return event
         insert_id = row.exported_insert_id or row.insert_id
@@ -49,4 +61,11 @@ def _reader(mapping: EventMapping) -> Reader:
     return read
 
 
-FORMAT = Format(_reader, times=("event_time", "time"), fields=_Record.__struct_encode_fields__, envelope="events")
+FORMAT = Format(
+    _reader,
+    times=("event_time", "time"),
+    ids=("device_id", "user_id", "$insert_id", "insert_id"),
+    fields=_Record.__struct_encode_fields__,
+    properties="event_properties",
+    envelope="events",
+)

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from stream_app.events.mapping import EventMapping
+from stream_app.events.mapping import EventMapping, id_in
 from stream_app.events.native import OTHER, WRONG_TYPE, Event, Id, Time, Unusable
 from stream_app.events.paths import RECORD, first_keys, follow
 from stream_app.events.vendors.common import Format, Reader
@@ -24,8 +24,8 @@ def _reader(mapping: EventMapping) -> Reader:
     types_by_path = dict(zip(paths, _TYPES.values(), strict=True))
     dotted = {path: kind for path, kind in types_by_path.items() if "." in path}
     keys = {key: Any for path in dotted for key in first_keys(path)}
-    decode = msgspec.json.Decoder(mapping.properties_type(keys | types_by_path), strict=False).decode
-    fill, types = mapping.filler(), mapping.types
+    decode = msgspec.json.Decoder(mapping.properties_type({"account": Any} | keys | types_by_path), strict=False).decode
+    fill, types, find_account = mapping.filler(), mapping.types, mapping.account_finder()
 
     def read(record: bytes) -> Event:
         fields = decode(record)
@@ -36,6 +36,10 @@ def _reader(mapping: EventMapping) -> Reader:
         # A record without a name takes its source's type.
         kind = None if name is None else types[name]
         event = Event(kind, get(id_path), get(time_path), None, get(visitor_path), None, None, get(user_path), name)
+        if find_account:
+            event.account = find_account(fields, record)
+        elif "account" in fields:
+            event.account = id_in(fields["account"])
         return event if kind is OTHER else fill(event, fields, record)
 
     return read
@@ -49,4 +53,4 @@ def _typed(path: str, fields: dict[str, Any], kind: Any) -> Any:
         raise Unusable(WRONG_TYPE, f"{error} - at `$.{path}`") from None
 
 
-FORMAT = Format(_reader, times=(), fields=())
+FORMAT = Format(_reader, times=(), ids=("account",), fields=())

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from stream_app.events.mapping import EventMapping
-from stream_app.events.native import OTHER, Event, Id
+from stream_app.events.native import OTHER, Event, Id, Time
 from stream_app.events.vendors.common import Format, Reader, junk_ids, wrong_format
 
 _JUNK = junk_ids(["(not set)"])
@@ -25,7 +25,7 @@ class _Parameter(msgspec.Struct, gc=False):
 
 class _Row(msgspec.Struct, gc=False):
     event_name: Id | None = None
-    event_timestamp: int | None = None
+    event_timestamp: Time | None = None
     user_pseudo_id: Id | None = None
     user_id: Id | None = None
     batch_event_index: Id | None = None
@@ -38,15 +38,18 @@ _decode_parameters = msgspec.json.Decoder(list[_Parameter] | str | None, strict=
 
 
 def _reader(mapping: EventMapping) -> Reader:
-    fill, types = mapping.filler(_whole), mapping.types
+    fill, types, find_account = mapping.filler(_whole), mapping.types, mapping.account_finder(_whole)
 
     def read(record: bytes) -> Event:
         row = _decode(record)
         name, visitor, user = row.event_name, row.user_pseudo_id, row.user_id
         if name is None:
             raise wrong_format("`event_name`")
-        event = Event(types[name], None, row.event_timestamp, None, None if visitor in _JUNK else visitor)
+        time = int(text) if type(text := row.event_timestamp) is str and text.isdecimal() and len(text) < 19 else text
+        event = Event(types[name], None, time, None, None if visitor in _JUNK else visitor)
         event.user, event.name = None if user in _JUNK else user, name
+        if find_account:
+            event.account = find_account(_properties(row.event_params), record)
         if event.type is OTHER:
             return event
         properties = _properties(row.event_params)
@@ -82,4 +85,4 @@ def _whole(record: bytes) -> dict[str, Any]:
     return row | {"user_properties": _properties(msgspec.json.encode(row.get("user_properties")))}
 
 
-FORMAT = Format(_reader, times=(), fields=_Row.__struct_fields__)
+FORMAT = Format(_reader, times=("event_timestamp",), ids=("user_id",), fields=_Row.__struct_fields__)

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from stream_app.events.mapping import EventMapping, properties_reader
+from stream_app.events.mapping import EventMapping, id_in, properties_reader
 from stream_app.events.native import OTHER, Event, Id, Time
 from stream_app.events.vendors.common import ZERO_UUID, Format, Reader, junk_ids, record_decoder, wrong_format
 
@@ -17,9 +17,11 @@ _DEVICE = "$device:"
 _GENERATED = re.compile(r"\$device:.*|[0-9A-Fa-f]{8,}(-[0-9A-Fa-f]+){4}")
 _LINKS = {"$identify", "$create_alias", "$merge"}
 _IDS = ("distinct_id", "$distinct_id_before_identity", "$device_id", "$user_id", "$insert_id")
+# A group is a plain property, under a key that each project chooses. Mixpanel's docs suggest these.
+_GROUP_KEYS = ("company_id", "organization_id", "account_id")
 _PROPERTIES: dict[str, Any] = {
     **dict.fromkeys((*_IDS, "$anon_id", "$anon_distinct_id", "$identified_id"), Id | None),
-    **dict.fromkeys(("alias", "$distinct_ids"), Any),
+    **dict.fromkeys(("alias", "$distinct_ids", *_GROUP_KEYS), Any),
     "time": Time | None,
 }
 
@@ -40,6 +42,7 @@ def _reader(mapping: EventMapping) -> Reader:
     properties_type = mapping.properties_type(_PROPERTIES)
     decode = record_decoder(_Record, properties_type)
     properties_of, fill, types = properties_reader(properties_type), mapping.filler(), mapping.types
+    find_account = mapping.account_finder()
 
     def read(record: bytes) -> Event:
         row = decode(record)
@@ -51,7 +54,11 @@ def _reader(mapping: EventMapping) -> Reader:
             properties = properties_of(properties)
         get = properties.get
         kind, device, user = types[name], get("$device_id") or row.device_id, get("$user_id") or row.user_id
-        if kind is OTHER and user is None and name not in _LINKS:
+        if find_account:
+            account = find_account(properties, record)
+        else:
+            account = None if properties.keys().isdisjoint(_GROUP_KEYS) else _account(properties)
+        if kind is OTHER and user is None and account is None and name not in _LINKS:
             return Event(OTHER, None, row.time or get("time"), None, device or get("distinct_id"), name=name)
         distinct = get("$distinct_id_before_identity") or get("distinct_id") or row.distinct_id
         if name in _LINKS:
@@ -63,13 +70,15 @@ def _reader(mapping: EventMapping) -> Reader:
             device = None
         elif type(device) is str:
             device = device.removeprefix(_DEVICE)
-        event = Event(kind, None, row.time or get("time"), None, device, name=name)
+        event = Event(kind, None, row.time or get("time"), None, device, name=name, account=account)
         if user is not None and user not in _JUNK:
             event.user = user
         elif distinct is not None and distinct != device and distinct not in _JUNK:
             # A server's `distinct_id` may be either id, and an export may have filled it in long after the event.
             event.visitor, event.user, event.links = device or distinct, distinct, False
         if kind is OTHER or kind == "link":
+            # An alias and a merge have no direction, unless just one id was made up by an SDK.
+            event.either_way = kind == "link" and name != "$identify" and _is_made_up(first) == _is_made_up(second)
             return event
         if kind == "outcome" and (insert_id := get("$insert_id") or row.insert_id) and insert_id not in _JUNK:
             event.id = f"{insert_id} {event.time} {name}"
@@ -89,8 +98,21 @@ def _linked(name: Id, distinct: Id | None, properties: dict[str, Any]) -> list[I
         ids = get("$distinct_ids")
         pair = ids if type(ids) is list and len(ids) == 2 else [None, None]
     pair = [each if type(each) in (str, int) and each not in _JUNK else None for each in pair]
-    # An alias and a merge have no direction, but an id that an SDK made up is the visitor.
-    return pair if name == "$identify" else sorted(pair, key=lambda each: not _GENERATED.fullmatch(str(each)))
+    return pair if name == "$identify" else sorted(pair, key=_is_made_up, reverse=True)
 
 
-FORMAT = Format(_reader, times=("time", "properties.time"), fields=_Record.__struct_fields__)
+def _is_made_up(id: Id | None) -> bool:
+    return bool(_GENERATED.fullmatch(str(id)))
+
+
+def _account(properties: dict[str, Any]) -> Id | None:
+    return next(filter(None, map(id_in, map(properties.get, _GROUP_KEYS))), None)
+
+
+FORMAT = Format(
+    _reader,
+    times=("time", "properties.time"),
+    ids=("distinct_id", "device_id", "user_id", *(f"properties.{name}" for name in (*_IDS, *_GROUP_KEYS))),
+    fields=(*_Record.__struct_fields__, *(f"properties.{name}" for name in _PROPERTIES)),
+    properties="properties",
+)

@@ -6,10 +6,12 @@ import msgspec
 
 from stream_app.events.mapping import EventMapping, properties_reader
 from stream_app.events.native import OTHER, Event, Id, Time
+from stream_app.events.spellings import is_true
 from stream_app.events.vendors.common import (
     BOT,
     Format,
     Reader,
+    account_among,
     corrected,
     junk_ids,
     milliseconds,
@@ -30,7 +32,7 @@ _JUNK = junk_ids(
 _LINKED_BY = {"$identify": "$anon_distinct_id", "$create_alias": "alias", "$merge_dangerously": "alias"}
 _PROPERTIES: dict[str, Any] = {
     **dict.fromkeys(("distinct_id", "$device_id", "$user_id", "$anon_distinct_id"), Id | None),
-    **dict.fromkeys(("alias", "$is_identified", "$browser_type", "$raw_user_agent"), Any),
+    **dict.fromkeys(("alias", "$is_identified", "$browser_type", "$raw_user_agent", "$groups"), Any),
 }
 
 
@@ -57,6 +59,7 @@ def _reader(mapping: EventMapping) -> Reader:
     decode = record_decoder(_Record, properties_type)
     decode_data = record_decoder(_Event, properties_type)
     properties_of, fill, types = properties_reader(properties_type), mapping.filler(), mapping.types
+    find_account = mapping.account_finder()
 
     def read(record: bytes) -> Event:
         outer = decode(record)
@@ -70,6 +73,10 @@ def _reader(mapping: EventMapping) -> Reader:
         time = outer.timestamp or _captured(outer, inner)
         event = Event(types[name], outer.uuid or inner.uuid, time, name=name)
         _identify(event, outer.distinct_id or inner.distinct_id or properties.get("distinct_id"), properties)
+        if find_account:
+            event.account = find_account(properties, record)
+        elif groups := properties.get("$groups"):
+            event.account = account_among(groups)
         if event.type is OTHER or event.type == "link":
             return event
         if properties.get("$browser_type") == "bot":
@@ -99,7 +106,7 @@ def _identify(event: Event, distinct: Id | None, properties: dict[str, Any]) -> 
     identified = properties.get("$is_identified")
     if identified is None and (device is not None or user is not None):
         identified = distinct == user or distinct != device
-    anonymous = identified in (False, "false")
+    anonymous = identified is False or (identified is not True and is_true(identified) is False)
     if distinct in _JUNK:
         distinct = None
     if event.name in _LINKED_BY:
@@ -108,7 +115,8 @@ def _identify(event: Event, distinct: Id | None, properties: dict[str, Any]) -> 
             # An anonymous browser that calls `alias` gives the user's id as the alias.
             backwards = anonymous and event.name != "$identify"
             event.visitor, event.user = (distinct, other) if backwards else (other, distinct)
-            event.type = "link"
+            # A server may name the two ids of an alias or a merge in either order.
+            event.type, event.either_way = "link", identified is None and event.name != "$identify"
             return
         event.type = OTHER
     if anonymous:
@@ -120,4 +128,11 @@ def _identify(event: Event, distinct: Id | None, properties: dict[str, Any]) -> 
         event.links = False
 
 
-FORMAT = Format(_reader, times=("timestamp", "now", "sent_at"), fields=_Record.__struct_fields__, envelope="batch")
+FORMAT = Format(
+    _reader,
+    times=("timestamp", "now", "sent_at"),
+    ids=("uuid", "distinct_id", "properties.$device_id", "properties.$user_id", "properties.$anon_distinct_id"),
+    fields=(*_Record.__struct_fields__, *(f"properties.{name}" for name in _PROPERTIES)),
+    properties="properties",
+    envelope="batch",
+)

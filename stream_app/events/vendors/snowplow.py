@@ -9,6 +9,7 @@ import msgspec
 
 from stream_app.events.mapping import EventMapping
 from stream_app.events.native import OTHER, Event, Id, Time, Unusable
+from stream_app.events.paths import parsed
 from stream_app.events.vendors.common import BOT, Format, Reader, wrong_format
 
 TSV_COLUMNS = 131
@@ -24,7 +25,7 @@ _PLACES = {
 }  # fmt: skip
 _STRUCTURED = ("se_category", "se_label", "se_property", "se_value")
 # The end of `"bot": true` or `"spiderOrRobot": true`. Entities are parsed only where there may be a flag.
-_TRUE_FLAG = re.compile(rb'bot\\?" *: *true')
+_TRUE_FLAG = re.compile(rb'bot\\*" *: *true')
 _ENTITY = "contexts_com_snowplowanalytics_snowplow_"
 _SESSION = _ENTITY + "client_session_1"
 
@@ -60,7 +61,7 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def _reader(mapping: EventMapping) -> Reader:
-    fill, types = mapping.filler(_whole), mapping.types
+    fill, types, find_account = mapping.filler(_whole), mapping.types, mapping.account_finder(_whole)
 
     def read(record: bytes) -> Event:
         cells = None if _is_json(record) else _cells(record)
@@ -73,6 +74,8 @@ def _reader(mapping: EventMapping) -> Reader:
         event.user, event.name = row.user_id or None, name
         if event.visitor is None and b"client_session" in record:
             event.visitor = _installation(_whole(record))
+        if find_account:
+            event.account = find_account(_properties(row, record, cells), record)
         if event.type is OTHER:
             return event
         event.user_agent = agent = row.useragent
@@ -109,7 +112,7 @@ def _properties(row: _Row, record: bytes, cells: list[str] | None) -> Any:
     if cells is None:
         fields = _decode_fields(record)
         for key in reversed(fields):
-            if key[:15] == "unstruct_event_" and (data := msgspec.json.decode(fields[key])) is not None:
+            if key[:15] == "unstruct_event_" and (data := parsed(msgspec.json.decode(fields[key]))):
                 return data
         text = msgspec.json.decode(fields.get("unstruct_event", b"null"))
     else:
@@ -147,13 +150,17 @@ def _entity_key(schema: str) -> str:
 
 
 def _entity(whole: dict[str, Any], key: str) -> dict[str, Any]:
-    found = whole.get(key)
-    return found[0] if type(found) is list and found and type(found[0]) is dict else {}
+    """BigQuery's columns add the schema's minor versions to the key, and spell its fields in snake case."""
+    found = parsed(
+        whole.get(key) or next((each for name, each in whole.items() if name.startswith(key) and each), None)
+    )
+    fields = found[0] if type(found) is list and found and type(found[0]) is dict else {}
+    return {name.replace("_", "").lower(): value for name, value in fields.items()}
 
 
 def _installation(whole: dict[str, Any]) -> str | None:
     """Mobile trackers have no `domain_userid`, and keep the device's id in the session."""
-    found = _entity(whole, _SESSION).get("userId")
+    found = _entity(whole, _SESSION).get("userid")
     return found if type(found) is str else None
 
 
@@ -162,9 +169,14 @@ def _is_flagged(whole: dict[str, Any]) -> bool:
     return (
         _entity(whole, _ENTITY + "bot_detection_1").get("bot") is True
         or _entity(whole, _ENTITY + "client_side_bot_detection_1").get("bot") is True
-        or _entity(whole, "contexts_com_iab_snowplow_spiders_and_robots_1").get("spiderOrRobot") is True
-        or any(str(parsed_agent.get(key)).startswith("Robot") for key in ("deviceClass", "agentClass"))
+        or _entity(whole, "contexts_com_iab_snowplow_spiders_and_robots_1").get("spiderorrobot") is True
+        or any(str(parsed_agent.get(key)).startswith("Robot") for key in ("deviceclass", "agentclass"))
     )
 
 
-FORMAT = Format(_reader, times=("derived_tstamp", "true_tstamp", "collector_tstamp"), fields=tuple(_PLACES))
+FORMAT = Format(
+    _reader,
+    times=("derived_tstamp", "true_tstamp", "collector_tstamp"),
+    ids=("user_id", "domain_userid"),
+    fields=tuple(_PLACES),
+)

@@ -1,0 +1,71 @@
+"""Reads native events."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from stream_app.events.mapping import Values, id_in, signed
+from stream_app.events.native import MALFORMED, OUR_TYPES, Event, Id, Time, Unusable, decode_all, each_event
+from stream_app.events.paths import follow
+from stream_app.events.spellings import FROM_TEXT
+from stream_app.settings.events import EventSettings
+
+# Not strict, so that numbers and booleans may come as text.
+decode_native = msgspec.json.Decoder(Event, strict=False).decode
+
+
+class _WithoutContext(Event, gc=False):
+    """For settings that declare no context, where building it would be a tenth of the work of reading."""
+
+    context: None = msgspec.field(default=None, name="$unread")
+
+
+class _Foreign(msgspec.Struct, gc=False):
+    """An event that is not ours may have its own meaning for `value` or `context`."""
+
+    type: str
+    time: Time | None = None
+    visitor: Id | None = None
+    user: Id | None = None
+    account: Any = None
+
+
+def native_decoder(settings: EventSettings, with_context: bool) -> Callable[[Sequence[bytes]], list[Event]]:
+    read = decode_native if with_context else msgspec.json.Decoder(_WithoutContext, strict=False).decode
+    decode = partial(decode_all, read, otherwise=_leniently)
+    if not settings.values:
+        return decode
+    values = Values(settings)
+
+    def decode_with_values(records: Sequence[bytes]) -> list[Event]:
+        events = decode(records)
+        named = [at for at, event in enumerate(events) if values[event.name] and not event.valued]
+        pending = map(events.__getitem__, named)
+        valued = each_event(lambda record: _with_value(next(pending), record, values), map(records.__getitem__, named))
+        for at, event in zip(named, valued, strict=True):
+            events[at] = event
+        return events
+
+    return decode_with_values
+
+
+def _with_value(event: Event, record: bytes, values: Values) -> Event:
+    path, sign = values[event.name] or ("value", 1)
+    found = None if path == "value" else follow(path.removeprefix("$."), msgspec.json.decode(record))
+    event.value, event.valued = signed(event.value if found is None else found, sign), True
+    return event
+
+
+def _leniently(record: bytes) -> Event | None:
+    """For what the decoder refused: an event that is not ours, or a table's row that was exported as JSON."""
+    try:
+        fields = msgspec.json.decode(record, type=dict[str, Any])
+        if isinstance(kind := fields.get("type"), str) and kind.strip().lower() not in (*OUR_TYPES, ""):
+            other = msgspec.convert(fields, _Foreign)
+            return Event(kind, time=other.time, visitor=other.visitor, user=other.user, account=id_in(other.account))
+        texts = {name: read(text) for name, read in FROM_TEXT.items() if type(text := fields.get(name)) is str}
+        return msgspec.convert(fields | texts, Event, strict=False)
+    except (*MALFORMED, Unusable):
+        return None
