@@ -7,12 +7,15 @@ from itertools import islice
 
 import click
 
+from stream_app.changes.history import History
+from stream_app.changes.proposal import Change, Outcome
 from stream_app.cli.demo_output import print_result
 from stream_app.cli.messages import say
 from stream_app.settings.events import FormatName
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.rules import Rules
 from stream_app.simulation.loop import Round, Simulation
+from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Rejections
 from stream_app.stages.messages import Report
 from stream_app.web.board import Board
@@ -26,8 +29,11 @@ _SECONDS_A_DAY, _LONGEST_SECONDS = 0.5, 30
 class _Exhibit:
     """The simulation, as a service that can only be looked at."""
 
+    is_leader = False
+
     def __init__(self, simulation: Simulation) -> None:
         self.rules, self.board, self._now = Rules(simulation.settings), Board(), 0
+        self.history = History([first_generation(self.rules, 0)])
 
     def show(self, now: int, reports: list[Report]) -> None:
         self._now = now
@@ -39,6 +45,15 @@ class _Exhibit:
 
     async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
         raise Refusal(403, "the demo has visitors of its own; `stream-app serve` takes events")
+
+    async def propose(self, change: Change) -> Outcome:
+        raise Refusal(403, "the demo's settings are fixed; those of `stream-app serve` can be changed")
+
+    async def recall(self, key: str) -> bytes | None:
+        return None
+
+    async def remember(self, key: str, value: bytes) -> None:
+        """It never leads, so it is never asked."""
 
 
 async def exhibit(simulation: Simulation, days: int, http: HttpSettings) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from stream_app.cli.options import config_option
-from stream_app.cli.serving import new_loop, on_stop_signal, service_settings
+from stream_app.cli.serving import new_loop, on_reload_signal, on_stop_signal, service_settings
 from stream_app.logs import log_options
 from stream_app.settings.load import Settings
 
@@ -39,6 +39,7 @@ async def _work(settings: Settings, accept_loss: bool) -> None:
 
     gc.freeze()
     worker = Worker(settings, asked_to_stop, accept_loss)
+    on_reload_signal(worker, settings)
     async with http_server(worker, settings.http) as url:
         log.info("Listening on %s", url, extra={"fields": {"url": url}})
         await worker.run()

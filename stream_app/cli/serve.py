@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import click
 
 from stream_app.cli.options import config_option, data_option
-from stream_app.cli.serving import new_loop, on_stop_signal, service_settings
+from stream_app.cli.serving import new_loop, on_reload_signal, on_stop_signal, service_settings
 from stream_app.logs import log_options
-from stream_app.settings.http import HttpSettings
+from stream_app.settings.load import Settings
 
 if TYPE_CHECKING:
     from stream_app.runners.local.service import LocalService
@@ -32,7 +32,7 @@ def command(config: Path | None, data: Path, log_format: str, log_level: str) ->
 
     It takes events at POST /events, draws pages at /pools/POOL/draw, and shows a dashboard at /. It listens on
     127.0.0.1:6066 unless http.bind or $STREAM_APP_HTTP_BIND says otherwise. All that it has acknowledged is in the
-    data folder, however it is stopped.
+    data folder, however it is stopped. SIGHUP reads the settings file again.
     """
     sys.setswitchinterval(_SWITCH_SECONDS)
     with service_settings(config, log_format, log_level) as settings:
@@ -40,16 +40,17 @@ def command(config: Path | None, data: Path, log_format: str, log_level: str) ->
         from stream_app.runners.local.service import LocalService
 
         with Folder(data, create=True) as folder, asyncio.Runner(loop_factory=new_loop) as runner:
-            runner.run(_serve(LocalService(folder, settings), settings.http, data))
+            runner.run(_serve(LocalService(folder, settings), settings, data))
 
 
-async def _serve(service: "LocalService", http: HttpSettings, data: Path) -> None:
-    from stream_app.web.server import http_server
+async def _serve(service: "LocalService", settings: Settings, data: Path) -> None:
+    from stream_app.runners.local.address import listening
 
     asked_to_stop = asyncio.get_running_loop().create_future()
     on_stop_signal(asked_to_stop.cancel)
+    on_reload_signal(service, settings)
     gc.freeze()
-    async with http_server(service, http, "serve") as url:
+    async with listening(service, settings, data) as url:
         running = asyncio.create_task(service.run())
         log.info("Listening on %s with the data folder %s", url, data.absolute(), extra={"fields": {"url": url}})
         await asyncio.wait([running, asked_to_stop], return_when=asyncio.FIRST_COMPLETED)

@@ -1,7 +1,7 @@
 """Everything that one pool has learned."""
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from datetime import date
 from functools import lru_cache
 from typing import Any, Self
@@ -16,7 +16,6 @@ from stream_app.model.evidence import Evidence
 from stream_app.model.ledger import Ledger, Rows, context_code, merged
 from stream_app.model.observations import Observations
 from stream_app.model.reading import Reading, measures_of, pairs_fit
-from stream_app.model.roster import digest
 from stream_app.settings.pool import PoolSettings
 from stream_app.times import DAY
 
@@ -304,26 +303,6 @@ def _read(model: PoolModel, revision: int) -> Reading:
     """A pool's records are asked for together, and share their work. Only one pool's is kept, since it can be large."""
     model._fold()
     return Reading(model._state, model._settings, model._exclude)
-
-
-def text_conflicts(
-    settings: PoolSettings, weights_record: Mapping[str, Any], in_open_windows: Container[str] = ()
-) -> list[str]:
-    """A sentence for each used line whose text has changed without leave to keep its evidence.
-
-    A line is used once it has an observation, or if it is among those `in_open_windows`.
-    """
-    conflicts = []
-    for line in weights_record["lines"]:
-        now = settings.line(line["id"])
-        before = line.get("text_digest") if line.get("text") is None else digest(line["text"])
-        used = line["shown"] or line["id"] in in_open_windows
-        if used and before and now.text is not None and digest(now.text) != before and not now.keep_evidence:
-            conflicts.append(
-                f"the line {line['id']!r} has new `text`, but visitors have seen the old; "
-                "give the new text a new id, or set `keep_evidence = true` on the line"
-            )
-    return conflicts
 
 
 def _control(settings: PoolSettings) -> list[str] | None:

@@ -26,6 +26,8 @@ class Settings:
     rules: Rules
     names_a_cluster: bool = False
     """Whether Kafka was asked for, even at its default address."""
+    path: str = ""
+    """Of the file, if there is one."""
 
 
 def load_settings(config: Config = None) -> Settings:
@@ -38,9 +40,10 @@ def load_settings(config: Config = None) -> Settings:
     return Settings(
         read_section(KafkaSettings, kafka, "kafka"),
         read_section(HttpSettings, _with_environment(HttpSettings, document, "http"), "http"),
-        Rules(_canonical(document)),
+        Rules(canonical(document)),
         # `serve` reads these two as well.
         names_a_cluster=bool(kafka.keys() - {"shards", "checkpoint_every"}),
+        path="" if config is None or isinstance(config, Mapping) else str(Path(config).absolute()),
     )
 
 
@@ -61,12 +64,12 @@ def _document(config: Config) -> dict[str, Any]:
     return document
 
 
-def _canonical(value: Any) -> Any:
+def canonical(value: Any) -> Any:
     """With lists for tuples, and with accents composed, as they are in the names that intake reads."""
     if isinstance(value, dict):
-        return {_canonical(key): each if key == "ignore_users" else _canonical(each) for key, each in value.items()}
+        return {canonical(key): each if key == "ignore_users" else canonical(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_canonical(each) for each in value]
+        return [canonical(each) for each in value]
     return normalize("NFC", value) if isinstance(value, str) else value
 
 

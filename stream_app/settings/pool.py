@@ -113,15 +113,15 @@ class PoolSettings(Section, frozen=True):
     @property
     def measure(self) -> str:
         """The settings that give a reward its meaning. Rewards of unlike measures never share a table."""
-        return " ".join(f"{key}={value}" for key, value in self._measured.items())
+        # Measures are stored, and those from before there was a choice of unit name none.
+        return " ".join(f"{key}={value}" for key, value in self.measured.items()).removesuffix(" unit=person")
 
     def unlike(self, other: "PoolSettings") -> list[str]:
         """The keys by which the two measures differ."""
-        ours, theirs = self._measured, other._measured
-        return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+        return [key for key, value in self.measured.items() if value != other.measured[key]]
 
     @property
-    def _measured(self) -> dict[str, object]:
+    def measured(self) -> dict[str, object]:
         return {
             "reward": self.reward,
             "window": format_duration(self.window),
@@ -129,8 +129,7 @@ class PoolSettings(Section, frozen=True):
             "cap": self.cap,
             "outcomes": self.outcomes and sorted(set(self.outcomes)),
             "audience": self.audience,
-            # Measures are stored, and those from before there was a choice of unit name none.
-            **({} if self.unit == "person" else {"unit": self.unit}),
+            "unit": self.unit,
         }
 
     @property

@@ -1,6 +1,6 @@
 """The settings that decide results. They reach the stages through their logs, so they hold no secret."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from stream_app import limits
@@ -15,8 +15,9 @@ KEYS = ("events", "sources", "defaults", "pools")
 
 
 class Rules:
-    def __init__(self, document: Mapping[str, Any]) -> None:
-        """`document` is shaped like the settings file."""
+    def __init__(self, document: Mapping[str, Any], without_defaults: Container[str] = ()) -> None:
+        """`document` is shaped like the settings file. `[defaults]` do not reach the pools `without_defaults`."""
+        self._without_defaults = without_defaults
         self.document = {key: document[key] for key in KEYS if key in document}
         self.events = read_section(EventSettings, document.get("events", {}), "events")
         self.sources = _sources(document["sources"]) if "sources" in document else DEFAULT_SOURCES
@@ -28,16 +29,18 @@ class Rules:
         for name in pools:
             if fault := name_fault(name):
                 raise SettingsError(f"pools: the name {name[:40]!r} {fault}")
-        self.pools = {
-            name: read_section(PoolSettings, {**defaults, **table_at(pools, name, "pools.")}, f"pools.{name}")
-            for name in pools
-        }
+        self.pools = {name: read_section(PoolSettings, self.table(name), f"pools.{name}") for name in pools}
         self.every_pool = (self.defaults, *self.pools.values())
         self.wait_ms = max(DAY, *(pool.grace for pool in self.every_pool))
         """How long an outcome waits for a window or a link."""
 
     def pool(self, name: str) -> PoolSettings:
         return self.pools.get(name, self.defaults)
+
+    def table(self, name: str) -> dict[str, Any]:
+        """A pool's keys as they were written, with those that it takes from `[defaults]`."""
+        defaults = {} if name in self._without_defaults else table_at(self.document, "defaults")
+        return {**defaults, **table_at(table_at(self.document, "pools"), name, "pools.")}
 
     def overridden(self, **settings: object) -> "Rules":
         """These rules, with these settings in every pool."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from stream_app.changes.history import History
+from stream_app.changes.proposal import Change, Outcome
 from stream_app.settings.events import FormatName
 from stream_app.settings.rules import Rules
 from stream_app.stages.intake import Rejections
@@ -61,3 +63,20 @@ class Service(Protocol):
 
         Calls overlap. A `StreamAppError` tells the sender to try again later.
         """
+
+    @property
+    def history(self) -> History: ...
+
+    async def propose(self, change: Change) -> Outcome:
+        """Returns once the change is durable and `rules` show it. Raises `Refused`, or else a `StreamAppError`
+        that means to try again later."""
+
+    @property
+    def is_leader(self) -> bool:
+        """True in one process of the service at a time, as far as that can be."""
+
+    async def recall(self, key: str) -> bytes | None:
+        """What any of the service's processes last remembered."""
+
+    async def remember(self, key: str, value: bytes) -> None:
+        """Durable on return. The value must fit in a Kafka record."""

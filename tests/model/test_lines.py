@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stream_app import limits
-from stream_app.model.pool import POOL_FULL, UNDECLARED_LINE, PoolModel, text_conflicts
+from stream_app.model.pool import POOL_FULL, UNDECLARED_LINE, PoolModel
 from stream_app.model.roster import PROBATION_SHOWN, STALE_DAYS
 from tests.model.traffic import assert_same, column, conversions, ids, learned, observed, pages_of, settings
 
@@ -108,18 +108,3 @@ def test_the_page_size_is_the_usual_one_unless_it_is_set():
     batch = observed(pages_of(np.random.default_rng(2), 100, 9, 3), 0)
     assert learned(batch).weights_record()["slots"] == [{"name": None, "pick": 3}]
     assert learned(batch, pick=2).weights_record()["slots"] == [{"name": None, "pick": 2}]
-
-
-def test_new_text_under_a_used_id_needs_leave():
-    def worded(**options):
-        return settings(lines={"used": {"text": "New"} | options, "unused": {"text": "New"}})
-
-    model = learned(each_once(["used"]), lines={"used": {"text": "Old"}, "unused": {"text": "Old"}})
-    [conflict] = text_conflicts(worded(), model.weights_record())
-    assert "'used'" in conflict and "keep_evidence" in conflict
-    assert len(text_conflicts(worded(), model.weights_record(), in_open_windows={"unused"})) == 2
-    assert text_conflicts(worded(keep_evidence=True), model.weights_record()) == []
-    model.configure(settings(lines={"unused": {}}))
-    assert text_conflicts(worded(), model.weights_record()) == [conflict]
-    assert text_conflicts(worded(text="Old"), model.weights_record()) == []
-    assert text_conflicts(worded(), learned(each_once(["used"])).weights_record()) == []

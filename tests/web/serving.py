@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from stream_app.runners.local.address import listening
 from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.service import LocalService
 from stream_app.settings.http import HttpSettings
@@ -52,7 +53,7 @@ def serving(service, **http):
 @asynccontextmanager
 async def _served(folder, settings):
     service = LocalService(folder, settings)
-    async with http_server(service, settings.http, "serve") as url:
+    async with listening(service, settings, folder.path) as url:
         running = asyncio.create_task(service.run())
         yield url, service
     service.stop()

@@ -1,62 +1,68 @@
-"""`<prefix>.settings`: every generation of the rules. Workers with unlike files all run the latest."""
+"""`<prefix>.settings`: every generation of the rules. All workers run the latest, whatever their files say."""
 
-from collections.abc import Callable
+import asyncio
+from contextlib import AsyncExitStack
 
+from stream_app.changes.history import History
+from stream_app.changes.holdings import Holdings
+from stream_app.changes.proposal import Change, Outcome
 from stream_app.errors import InputError, StateError
 from stream_app.kafka.cluster import Cluster, Partition
 from stream_app.kafka.connection import REQUEST_SECONDS
 from stream_app.kafka.reading import catch_up
-from stream_app.kafka.snapshots import read_snapshots
 from stream_app.kafka.writing import Writer
 from stream_app.runners.kafka.broker_time import BrokerTime
-from stream_app.runners.kafka.layout import START_AGAIN
-from stream_app.settings.load import Settings
+from stream_app.runners.kafka.layout import START_AGAIN, refuse_own_topics
+from stream_app.runners.kafka.reports import Reports
+from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages import wire
-from stream_app.stages.generations import Generation, Weights, reset_generation
+from stream_app.stages.generations import Generation
 
 
 class SettingsLog:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self.partition = Partition(cluster.kafka.topic("settings"), 0)
-        self._position = {self.partition: 0}
-        self.latest: Generation | None = None
+    def __init__(self, cluster: Cluster, writer: Writer, time: BrokerTime, reports: Reports) -> None:
+        self._cluster, self._writer, self._time, self._reports = cluster, writer, time, reports
+        self._partition = Partition(cluster.kafka.topic("settings"), 0)
+        self._position = {self._partition: 0}
+        self._reading = asyncio.Lock()
+        self.history = History()
 
-    async def catch_up(self) -> list[Generation]:
-        """Returns the generations that are new. Of two records with one number, the first counts."""
-        new = []
-        async for _, record in catch_up(self._cluster, self._position):
-            generation = wire.decode(record.value or b"", Generation, f"a record of {self.partition.topic}")
-            expected = self.latest.number + 1 if self.latest else generation.number
-            if generation.number > expected:
-                raise StateError(f"records were removed from {self.partition.topic}; {START_AGAIN}")
-            if generation.number == expected:
-                self.latest = generation
-                new.append(generation)
-        return new
+    async def catch_up(self) -> None:
+        """Of two records with one number, the first counts."""
+        history, topic = self.history, self._partition.topic
+        async with self._reading:
+            async for _, record in catch_up(self._cluster, self._position):
+                generation = wire.decode(record.value or b"", Generation, f"a record of {topic}")
+                if history.version and generation.number > history.version + 1:
+                    raise StateError(f"records were removed from {topic}; {START_AGAIN}")
+                if generation.number > history.version:
+                    history.add(generation)
 
-    async def publish(self, writer: Writer, propose: Callable[[Generation | None, Weights], Generation]) -> Generation:
-        """Logs the generation that `propose` makes of the latest, and asks again if another writer came first."""
+    async def propose(self, change: Change) -> Outcome:
+        """Decides again if another writer came first."""
         await self.catch_up()
         while True:
-            records = await read_snapshots(self._cluster)
-            proposal = propose(self.latest, {each["pool"]: each for each in records if each["kind"] == "weights"})
-            if proposal is self.latest:
-                return proposal
-            await writer.store(self.partition, wire.encode(proposal))
-            if proposal in await self.catch_up():
-                return proposal
+            history = History(self.history.generations)
+            await self._reports.catch_up(self._cluster)
+            topics = await self._cluster.topics(source.topic for source in history.latest.rules.sources)
+            board, now = self._reports.board.copy(), await self._time.ask()
+            holdings = await asyncio.to_thread(Holdings.of, board, topics)
+            generation, rules, outcome = await asyncio.to_thread(history.decide, change, holdings, now)
+            refuse_own_topics(self._cluster.kafka, rules.sources)
+            if not generation:
+                return outcome
+            await self._writer.store(self._partition, wire.encode(generation))
+            await self.catch_up()
+            if generation in self.history.generations[len(history.generations) :]:
+                return outcome
 
 
-async def reset_pool(settings: Settings, pool: str) -> Generation:
-    kafka = settings.kafka
-    async with Cluster(kafka) as cluster, Writer(kafka, REQUEST_SECONDS) as writer:
-        log, time = SettingsLog(cluster), BrokerTime(kafka, writer)
-        if not await log.catch_up():
-            raise InputError(f"no worker has run under the prefix {kafka.prefix!r}, so there is no pool to reset")
-        now = await time.ask()
-
-        def propose(latest: Generation | None, weights: Weights) -> Generation:
-            return reset_generation(latest, pool, settings.rules, weights, now)  # type: ignore[arg-type]
-
-        return await log.publish(writer, propose)
+async def open_settings_log(kafka: KafkaSettings, stack: AsyncExitStack) -> SettingsLog:
+    """For a command, whether or not any worker is running. `stack` closes the connections."""
+    cluster = await stack.enter_async_context(Cluster(kafka))
+    writer = await stack.enter_async_context(Writer(kafka, REQUEST_SECONDS))
+    log = SettingsLog(cluster, writer, BrokerTime(kafka, writer), Reports())
+    await log.catch_up()
+    if not log.history.version:
+        raise InputError(f"no worker has run under the prefix {kafka.prefix!r}; check kafka.prefix, or start one")
+    return log

@@ -5,8 +5,6 @@ import logging
 import time
 from contextlib import AsyncExitStack
 
-import orjson
-
 from stream_app.errors import StateError
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.connection import UnreachableError
@@ -20,7 +18,6 @@ from stream_app.runners.kafka.settings_log import SettingsLog
 from stream_app.runners.kafka.vitals import Vitals
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import Settings
-from stream_app.stages.generations import Generation, Weights, next_generation
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +28,14 @@ async def prepare(settings: Settings, reports: Reports, vitals: Vitals, stack: A
     refuse_own_topics(kafka, rules.sources)
     cluster = await _connect(kafka, vitals.patience, stack)
     writer = await stack.enter_async_context(Writer(kafka, vitals.patience))
-    settings_log, broker_time = SettingsLog(cluster), BrokerTime(kafka, writer)
+    broker_time = BrokerTime(kafka, writer)
+    settings_log = SettingsLog(cluster, writer, broker_time, reports)
     await _settle_topics(cluster, settings_log)
-    now = await broker_time.ask()
+    await broker_time.ask()
     await reports.catch_up(cluster)
-
-    def propose(latest: Generation | None, weights: Weights) -> Generation:
-        return next_generation(latest, rules, weights, now, [*map(orjson.loads, reports.board.survey_pages())])
-
-    generation = settings_log.latest
-    if not generation or generation.rules.document != rules.document:
-        generation = await settings_log.publish(writer, propose)
+    if change := settings_log.history.at_start(settings):
+        (await settings_log.propose(change)).log_to(log)
+    generation = settings_log.history.latest
     topics = await cluster.topics(map(kafka.topic, (*PUBLIC_TOPICS, "settings")))
     outbox, installation = Outbox(kafka, writer, topics), topics[kafka.topic("settings")].id
     return Context(kafka, cluster, outbox, broker_time, reports, settings_log, vitals, installation, generation)
@@ -66,7 +60,7 @@ async def _settle_topics(cluster: Cluster, settings_log: SettingsLog) -> None:
     # A generation is logged before it is announced, so beside another new worker the order of these two matters.
     ends = await cluster.ends(await cluster.partitions([log_topic(kafka, "account")]))
     await settings_log.catch_up()
-    if any(ends.values()) and not settings_log.latest:
+    if any(ends.values()) and not settings_log.history.version:
         raise StateError(f"{kafka.topic('settings')} was deleted, or `stream-app move` did not finish; {START_AGAIN}")
-    if created := await prepare_topics(cluster, has_run=bool(settings_log.latest)):
+    if created := await prepare_topics(cluster, has_run=bool(settings_log.history.version)):
         log.info("Created the topics %s.{%s}", kafka.prefix, ",".join(name.rpartition(".")[2] for name in created))

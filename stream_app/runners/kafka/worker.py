@@ -6,6 +6,8 @@ from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any, NamedTuple, TypeVar
 
+from stream_app.changes.history import History
+from stream_app.changes.proposal import Change, Outcome
 from stream_app.errors import StateError, StreamAppError
 from stream_app.kafka.connection import UnreachableError
 from stream_app.kafka.internals import never_create_topics
@@ -16,7 +18,7 @@ from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.intake.group import Membership
 from stream_app.runners.kafka.intake.posting import post_records
 from stream_app.runners.kafka.intake.reader import SourceReader
-from stream_app.runners.kafka.reports import Reports
+from stream_app.runners.kafka.reports import MEMO_PREFIX, Reports
 from stream_app.runners.kafka.starting import prepare
 from stream_app.runners.kafka.vitals import BROKER, Vitals
 from stream_app.settings.events import FormatName
@@ -24,6 +26,7 @@ from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake import Rejections
+from stream_app.stages.messages import Report
 from stream_app.stages.shard import announcements
 from stream_app.times import now_ms
 from stream_app.web.board import Board
@@ -49,6 +52,7 @@ class Worker:
         self._settings, self._asked_to_stop, self._accept_loss = settings, asked_to_stop, accept_loss
         self._reports, self._vitals = Reports(), Vitals(settings.kafka)
         self._running: _Running | None = None
+        self._changed = asyncio.Event()
         self._producer = SourceProducer(settings.kafka)
         self._stack = AsyncExitStack()
         self._stack.push_async_exit(self._producer)
@@ -57,7 +61,15 @@ class Worker:
 
     @property
     def rules(self) -> Rules:
-        return self._running.context.generation.rules if self._running else self._settings.rules
+        return self.history.latest.in_force if self._running else self._settings.rules
+
+    @property
+    def history(self) -> History:
+        return self._running.context.settings_log.history if self._running else History()
+
+    @property
+    def is_leader(self) -> bool:
+        return bool(self._running and self._running.agents.runners["account"].numbers)
 
     @property
     def board(self) -> Board:
@@ -83,10 +95,23 @@ class Worker:
         )
 
     async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
-        if not self._running or self._asked_to_stop.is_set():
-            raise UnreachableError("this worker is starting or stopping")
-        context = self._running.context
+        context = self._context()
         return await post_records(self._producer, context.generation, context.time.now(), records, format)
+
+    async def propose(self, change: Change) -> Outcome:
+        outcome = await self._context().settings_log.propose(change)
+        outcome.log_to(log)
+        self._changed.set()
+        return outcome
+
+    async def recall(self, key: str) -> bytes | None:
+        await self._reports.catch_up(self._context().cluster)
+        return self._reports.memos.get(key)
+
+    async def remember(self, key: str, value: bytes) -> None:
+        outbox = self._context().outbox
+        await outbox.report(Report("status", MEMO_PREFIX + key, value))
+        await outbox.writer.flush()
 
     async def run(self) -> None:
         """Returns with everything saved. Any failure is final: the next start goes on from the checkpoints."""
@@ -107,13 +132,18 @@ class Worker:
             closing = [self._stack.aclose(), *([self._running.agents.leave()] if self._running else [])]
             await asyncio.wait(map(asyncio.create_task, closing), timeout=_CLOSE_SECONDS)
 
+    def _context(self) -> Context:
+        if not self._running or self._asked_to_stop.is_set():
+            raise UnreachableError("this worker is starting or stopping")
+        return self._running.context
+
     async def _start(self) -> None:
         context = await prepare(self._settings, self._reports, self._vitals, self._stack)
         context.outbox.writer.failure.add_done_callback(lambda failure: self._fail(failure.result()))
         await self._adopt(context, context.generation)
         membership = await self._stack.enter_async_context(Membership(context.kafka, context.group))
         agents, reader = Agents(context), SourceReader(context, membership, self._accept_loss)
-        clock = Clock(context, is_ours=lambda: bool(agents.runners["account"].numbers))
+        clock = Clock(context, is_ours=lambda: self.is_leader)
         self._running = _Running(context, agents, reader, self._spawn(reader.run()))
         for work in (membership.stay(), agents.run(), agents.watch(), clock.run(), self._vitals.watch()):
             self._spawn(work)
@@ -124,21 +154,21 @@ class Worker:
 
     async def _follow(self, context: Context) -> None:
         while True:
+            self._changed.clear()
             await context.settings_log.catch_up()
-            if (latest := context.settings_log.latest) and latest.number > context.generation.number:
+            if (latest := self.history.latest).number > context.generation.number:
                 await self._adopt(context, latest)
             await self._reports.catch_up(context.cluster)
             self._vitals.beat(BROKER)
-            await asyncio.sleep(_FOLLOW_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _FOLLOW_SECONDS)
 
     async def _adopt(self, context: Context, generation: Generation) -> None:
         for deliveries in announcements(generation, context.kafka.shards):
             await context.outbox.deliver_now(deliveries)
         context.generation = generation
         sources = ", ".join(source.topic for source in generation.rules.sources)
-        is_ours = generation.rules.document == self._settings.rules.document
-        whose = "" if is_ours else ", which another worker published and which differ from this one's"
-        log.info("Reading %s under generation %d of the settings%s", sources, generation.number, whose)
+        log.info("Reading %s under generation %d of the settings", sources, generation.number)
 
     async def _save(self) -> bool:
         """Returns whether the stop is clean."""

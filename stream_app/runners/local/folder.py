@@ -22,7 +22,6 @@ _SCHEMA = f"""
         number INTEGER PRIMARY KEY, time INTEGER, format TEXT, reason TEXT, detail TEXT, size INTEGER, record BLOB
     );
     CREATE INDEX rejected_by_time ON rejected (time);
-    CREATE TABLE resets (number INTEGER PRIMARY KEY AUTOINCREMENT, pool TEXT, rules BLOB, refusal TEXT);
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT};
     COMMIT;
@@ -31,6 +30,7 @@ REJECTED_KEPT, REJECTED_BYTES_EACH, REJECTED_FOR = 10_000, 2_048, 7 * DAY
 _BUSY_MS = 10_000
 _SPARE_PAGES = 64
 
+Facts = Sequence[tuple[str, bytes]]
 Writes = Mapping[tuple[str, str], bytes | None]
 """By shard and key. None deletes."""
 
@@ -79,6 +79,11 @@ class Folder:
             row = self.database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return row[0] if row else None
 
+    def facts(self, prefix: str) -> list[bytes]:
+        with explained(self.path):
+            rows = self.database.execute("SELECT value FROM facts WHERE name GLOB ? ORDER BY name", (f"{prefix}*",))
+            return [value for (value,) in rows]
+
     def note(self, name: str, value: bytes) -> None:
         with self.transaction():
             self._note(name, value)
@@ -91,9 +96,11 @@ class Folder:
                 "to go back, start from a backup made before the move"
             )
 
-    def append(self, position: int, entry: bytes, rejected: Sequence[Rejected] = ()) -> None:
+    def append(self, position: int, entry: bytes, rejected: Sequence[Rejected] = (), facts: Facts = ()) -> None:
         with self.transaction() as database:
             database.execute("INSERT INTO log VALUES (?, ?)", (position, entry))
+            for fact in facts:
+                self._note(*fact)
             if rejected:
                 database.executemany("INSERT INTO rejected VALUES (NULL, ?, ?, ?, ?, ?, ?)", rejected)
                 self._erase_rejected("number <= (SELECT max(number) FROM rejected) - ?", REJECTED_KEPT)
@@ -161,14 +168,6 @@ def rejected_records(path: Path, since: int, most: int) -> list[Rejected]:
     with visiting(path) as database:
         query = f"SELECT {', '.join(Rejected._fields)} FROM rejected WHERE time >= ? ORDER BY number DESC LIMIT ?"
         return list(map(Rejected._make, database.execute(query, (since, most))))
-
-
-def is_served(path: Path) -> bool:
-    """Whether it is a data folder, and was not moved to Kafka."""
-    if not (path / DATABASE).is_file():
-        return False
-    with visiting(path) as database:
-        return not database.execute("SELECT 1 FROM facts WHERE name = ?", (MOVED,)).fetchone()
 
 
 def require_folder(path: Path) -> None:

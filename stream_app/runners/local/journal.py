@@ -8,13 +8,13 @@ from typing import NamedTuple, cast
 import msgspec
 import numpy as np
 
+from stream_app.changes.history import History
 from stream_app.events.native import Event
 from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.entries import SOURCE, Arrivals, Entry, Logged
-from stream_app.runners.local.folder import REJECTED_BYTES_EACH, REJECTED_KEPT, DiskError, Folder, Rejected
+from stream_app.runners.local.folder import REJECTED_BYTES_EACH, REJECTED_KEPT, DiskError, Facts, Folder, Rejected
 from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
-from stream_app.settings.rules import Rules
 from stream_app.stages import wire
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake import Batch, Intake, Rejections
@@ -23,6 +23,7 @@ from stream_app.stages.messages import Events, StageName, Tick
 # Parsing holds the interpreter's lock for a whole slice, and a draw may have to wait for several.
 _SLICE_EVENTS = 1_024
 _DETAIL_CHARACTERS = 300
+_HISTORY = "generation."
 
 
 class Posted(NamedTuple):
@@ -37,28 +38,31 @@ class Unreadable(Exception):
 class Journal:
     """Its methods run on one thread. What it has made durable waits in `unapplied` for the thread of the stages."""
 
-    def __init__(self, folder: Folder, state: State, rules: Rules | None = None) -> None:
-        """Announces `rules` if they are new. Without them, it keeps to the folder's."""
+    def __init__(self, folder: Folder, state: State) -> None:
+        """A new folder takes nothing before its first `announce`."""
         self.unapplied: deque[Logged] = deque()
         self.logged_bytes = 0
         self._folder, self._position, self.offset = folder, state.mark.position, state.next_offset
-        latest = state.mark.generation
-        if latest and (rules is None or rules.document == latest.rules.document):
-            self._adopt(latest)
-        else:
-            self.announce(state.generation_for(rules or Rules({})))
+        stored = [wire.decode(each, Generation, "the history of the settings") for each in folder.facts(_HISTORY)]
+        self.history = History(stored)
+        # The first release kept only the latest generation.
+        self.history.add(None if stored else state.mark.generation)
+        self._renew_intake()
 
     def take(self) -> Iterator[Logged]:
         """What has not been applied yet. Any one thread may call this."""
         return (self.unapplied.popleft() for _ in range(len(self.unapplied)))
 
-    def announce(self, generation: Generation) -> None:
-        self._append(generation)
-        self._adopt(generation)
+    def announce(self, generation: Generation | None) -> None:
+        if generation:
+            newest = [*self.history.generations[-1:], generation]
+            self._append(generation, facts=[(f"{_HISTORY}{each.number:010}", wire.encode(each)) for each in newest])
+            self.history.add(generation)
+            self._renew_intake()
 
     def tick(self, clock: Clock) -> None:
         time = clock.trusted()
-        self._append(Tick(time, self.generation.number))
+        self._append(Tick(time, self.history.version))
         clock.ticked = time
 
     def accept(self, posts: Sequence[Posted], clock: Clock) -> list[Rejections]:
@@ -71,7 +75,7 @@ class Journal:
                 for stage, _, envelope in self._intake.flush()
             ]
         except Exception as error:
-            self._adopt(self.generation)
+            self._renew_intake()
             raise Unreadable from error
         answers = _by_post(rejections, posts)
         rejected = list(islice(_rejected(posts, answers, trusted), REJECTED_KEPT)) if rejections else []
@@ -97,12 +101,12 @@ class Journal:
             for start in range(0, len(records), _SLICE_EVENTS):
                 yield self._intake.decode(records[start : start + _SLICE_EVENTS], format)
 
-    def _adopt(self, generation: Generation) -> None:
-        self.generation, self._intake = generation, Intake(generation, 1)
+    def _renew_intake(self) -> None:
+        self._intake = Intake(self.history.latest, 1)
 
-    def _append(self, entry: Entry, rejected: Sequence[Rejected] = ()) -> None:
+    def _append(self, entry: Entry, rejected: Sequence[Rejected] = (), facts: Facts = ()) -> None:
         data = wire.encode(entry)
-        self._folder.append(self._position + 1, data, rejected)
+        self._folder.append(self._position + 1, data, rejected, facts)
         self._position += 1
         self.logged_bytes += len(data)
         self.unapplied.append(Logged(self._position, entry, len(data)))

@@ -1,20 +1,27 @@
 """Hands a data folder's state to a Kafka cluster that has none: the same checkpoints, under other logs."""
 
+from itertools import accumulate
 from pathlib import Path
 
+from stream_app import limits
 from stream_app.errors import InputError, SettingsError
 from stream_app.kafka.cluster import Cluster, Partition
 from stream_app.kafka.connection import REQUEST_SECONDS
 from stream_app.kafka.writing import Writer
 from stream_app.runners.embedded import Embedded
-from stream_app.runners.kafka.layout import log_topic, prepare_topics, state_topic
+from stream_app.runners.kafka.layout import log_topic, prepare_topics, refuse_own_topics, state_topic
 from stream_app.runners.local.folder import MOVED, Folder
+from stream_app.runners.local.journal import Journal
 from stream_app.runners.local.state import State
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import Settings
 from stream_app.stages import wire
+from stream_app.stages.generations import Generation
 from stream_app.stages.messages import Envelope
 from stream_app.stages.shard import STAGES
+from stream_app.times import now_ms
+
+_RECORD_OVERHEAD = 100
 
 
 async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
@@ -22,20 +29,24 @@ async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
     kafka = settings.kafka
     with Folder(path) as folder:
         state = State(folder, kafka.shards)
-        if not (generation := state.mark.generation):
+        if not state.mark.generation:
             raise InputError(f"{path} was never served, so there is nothing to move")
         if state.mark.shards != kafka.shards:
             raise SettingsError(f"{path} has {state.mark.shards} shards, so set kafka.shards = {state.mark.shards}")
-        # What the workers would refuse is refused now, while there is still a way back.
-        state.generation_for(settings.rules)
+        history = Journal(folder, state).history
+        # The workers' first start is made here, where the sources are free to change and a refusal leaves a way back.
+        if change := history.at_start(settings):
+            history.add(history.decide(change, state.holdings(), now_ms()).generation)
+            state.stages.configure(history.latest)
+        refuse_own_topics(kafka, history.latest.rules.sources)
         async with Cluster(kafka) as cluster, Writer(kafka, REQUEST_SECONDS) as writer:
             await _require_unused(cluster)
             await prepare_topics(cluster, has_run=False)
             # Workers refuse logs without settings, so from this record to the last, none can start on half a state.
-            await writer.store(Partition(log_topic(kafka, "account"), 0), wire.encode(Envelope(generation)))
+            await writer.store(Partition(log_topic(kafka, "account"), 0), wire.encode(Envelope(history.latest)))
             await _write_stages(writer, kafka, state.stages)
             folder.note(MOVED, f"Kafka at {kafka.bootstrap}, under the prefix {kafka.prefix}".encode())
-            await writer.store(Partition(kafka.topic("settings"), 0), wire.encode(generation))
+            await _write_history(writer, kafka, history.generations)
         return state.stages
 
 
@@ -62,4 +73,13 @@ async def _write_stages(writer: Writer, kafka: KafkaSettings, stages: Embedded) 
                 await post(Partition(state_topic(kafka, stage), number), key, value)
     for report in stages.reports(0, everything=True):
         await post(Partition(kafka.topic(report.topic), 0), report.key, report.value)
+    await writer.flush()
+
+
+async def _write_history(writer: Writer, kafka: KafkaSettings, generations: list[Generation]) -> None:
+    """As much of it as fits one batch, which is stored whole or not at all."""
+    records = [wire.encode(generation) for generation in reversed(generations)]
+    sizes = accumulate(len(record) + _RECORD_OVERHEAD for record in records)
+    for record in reversed(records[: max(1, sum(size < limits.OUTPUT_BYTES for size in sizes))]):
+        writer.post(Partition(kafka.topic("settings"), 0), record)
     await writer.flush()

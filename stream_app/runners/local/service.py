@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from stream_app.changes.history import Decision
+from stream_app.changes.proposal import Change, Outcome
 from stream_app.errors import StreamAppError
-from stream_app.runners.local import resets
 from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.folder import DiskError, Folder
 from stream_app.runners.local.journal import Journal, Posted, Unreadable
@@ -37,15 +38,20 @@ log = logging.getLogger(__name__)
 
 
 class LocalService:
+    is_leader = True
+
     def __init__(self, folder: Folder, settings: Settings) -> None:
         """Returns with the folder recovered, and every snapshot on the board."""
         folder.require_unmoved()
         self._folder, self._checkpoint_every = folder, settings.kafka.checkpoint_every
         self._state = State(folder, settings.kafka.shards)
-        self._journal = Journal(folder, self._state, settings.rules)
-        self._state.apply(self._journal.take())
-        resets.forget_requests(folder)
-        self.rules: Rules = self._journal.generation.rules
+        self._journal = Journal(folder, self._state)
+        self.history = self._journal.history
+        if change := self.history.at_start(settings):
+            generation, _, outcome = self._decide(change)
+            self._journal.announce(generation)
+            self._state.apply(self._journal.take())
+            outcome.log_to(log)
         self._clock = Clock(self._state.mark.clock, max(pool.grace for pool in self.rules.every_pool))
         self.board = Board()
         # The join's surveys can take long, and may come later.
@@ -55,6 +61,7 @@ class LocalService:
 
         self._disk, self._stages = ThreadPoolExecutor(1, "disk"), ThreadPoolExecutor(1, "stages")
         self._posts: list[tuple[Posted, asyncio.Future[Rejections]]] = []
+        self._proposals: deque[tuple[Change, asyncio.Future[Outcome]]] = deque()
         self._posted, self._logged = asyncio.Event(), asyncio.Event()
         self._stopping = False
         self._faults: dict[str, str] = {}
@@ -62,6 +69,10 @@ class LocalService:
         self._holding = ""
         self._applied_bytes, self._applied_offset = self._journal.logged_bytes, self._journal.offset
         self._next_tick = self._round_began = self._last_checkpoint = steady_ms()
+
+    @property
+    def rules(self) -> Rules:
+        return self.history.latest.in_force
 
     def health(self) -> Health:
         stuck = steady_ms() > self._round_began + _STUCK_AFTER
@@ -91,6 +102,20 @@ class LocalService:
         rejections: Rejections = await answer
         return rejections
 
+    async def propose(self, change: Change) -> Outcome:
+        if self._stopping:
+            raise StreamAppError("the service is stopping")
+        answer: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._proposals.append((change, answer))
+        self._logged.set()
+        return await answer
+
+    async def recall(self, key: str) -> bytes | None:
+        return await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.fact, f"memo.{key}")
+
+    async def remember(self, key: str, value: bytes) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.note, f"memo.{key}", value)
+
     async def run(self) -> None:
         """Until `stop`. It raises only if going on could give wrong results."""
         tasks = [asyncio.create_task(self._keep_committing()), asyncio.create_task(self._keep_applying())]
@@ -104,6 +129,8 @@ class LocalService:
                 task.cancel()
             for _, answer in self._posts:
                 answer.cancel()
+            for _, outcome in self._proposals:
+                outcome.cancel()
             self._stages.shutdown()
             self._disk.shutdown()
 
@@ -154,15 +181,33 @@ class LocalService:
         if ticking:
             await self._write("log", self._journal.tick, self._clock)
             self._note_holding()
-        if await self._write("reset", resets.requests, self._folder):
-            await self._write("reset", resets.answer_requests, self._folder, self._journal, self.board.pools())
         cost = await self._apply()
         if ticking:
             # A tick over a large state is costly, and closes more at once no slower.
             self._next_tick = self._round_began + max(_tick_every(self.rules), 5 * cost)
+        while self._proposals:
+            await self._answer(*self._proposals[0])
+            self._proposals.popleft()
         waited = steady_ms() - self._last_checkpoint
         if waited >= (SECOND if self._state.log_bytes > _CHECKPOINT_LOG_BYTES else self._checkpoint_every):
             await self._checkpoint()
+
+    async def _answer(self, change: Change, answer: asyncio.Future[Outcome]) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            generation, _, outcome = await loop.run_in_executor(self._stages, self._decide, change)
+            await loop.run_in_executor(self._disk, self._journal.announce, generation)
+        except Exception as error:  # Nothing has changed, so this fails only the proposal.
+            if not answer.done():
+                answer.set_exception(error)
+            return
+        await self._apply()
+        outcome.log_to(log)
+        if not answer.done():
+            answer.set_result(outcome)
+
+    def _decide(self, change: Change) -> Decision:
+        return self.history.decide(change, self._state.holdings(), now_ms())
 
     async def _apply(self) -> int:
         """Returns the milliseconds of processor time that applying took."""

@@ -2,22 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, groupby
 from typing import Any
 
 import msgspec
 
+from stream_app.changes.holdings import Holdings
 from stream_app.errors import StateError
 from stream_app.runners.embedded import Embedded
 from stream_app.runners.local.entries import SOURCE, Arrivals, Logged, decode_entry
 from stream_app.runners.local.folder import Folder, Writes
-from stream_app.settings.rules import Rules
 from stream_app.stages import wire
-from stream_app.stages.generations import Generation, next_generation
+from stream_app.stages.generations import Generation
 from stream_app.stages.intake import sharded
 from stream_app.stages.messages import Delivery, Events, StageName, Tick
 from stream_app.stages.table import concat
-from stream_app.times import now_ms
 
 
 class Mark(msgspec.Struct):
@@ -49,11 +49,10 @@ class State:
     def next_offset(self) -> int:
         return int(self.stages.account()["next_offsets"].get(SOURCE, 0))
 
-    def generation_for(self, rules: Rules) -> Generation:
-        """Refuses rules that would corrupt what was learned."""
+    def holdings(self) -> Holdings:
         stages = self.stages
-        weights = {pool: record for pool in stages.pools() if (record := stages.snapshot(pool, "weights"))}
-        return next_generation(self.mark.generation, rules, weights, now_ms(), stages.surveys())
+        weights = partial(stages.snapshot, kind="weights")
+        return Holdings(stages.pools(), weights, stages.surveys(), stages.account())
 
     def apply(self, log: Iterable[Logged]) -> None:
         for arriving, entries in groupby(map(self._reach, log), lambda entry: isinstance(entry, Arrivals)):

@@ -16,6 +16,7 @@ from stream_app.runners.local.folder import DATABASE, DiskError, Folder, FolderI
 from stream_app.runners.local.journal import Journal, Posted
 from stream_app.runners.local.state import State
 from stream_app.settings.load import load_settings
+from stream_app.stages.generations import first_generation
 from stream_app.times import DAY, HOUR, now_ms
 from tests.runners.local.stories import assert_alike, history
 
@@ -27,7 +28,9 @@ class Run:
         self.time = time or now_ms()
         self.folder = Folder(path, create=True)
         self.state = State(self.folder, shards)
-        self.journal = Journal(self.folder, self.state, load_settings().rules)
+        self.journal = Journal(self.folder, self.state)
+        if not self.journal.history.version:
+            self.journal.announce(first_generation(load_settings().rules, self.time))
         self.clock = Clock(0, 0, lambda: self.time, lambda: self.time)
 
     def __enter__(self):

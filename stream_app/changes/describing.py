@@ -1,0 +1,117 @@
+"""A change of the settings, in plain words."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import orjson
+
+from stream_app.settings.merging import Document, Key
+from stream_app.stages.generations import Generation
+
+_SENTENCES, _VALUE_CHARACTERS = 100, 200
+_SWITCHES = {"retired": ("retires", "brings back"), "pinned": ("pins", "unpins")}
+
+
+class Description(NamedTuple):
+    changes: list[str]
+    pools: list[str]
+    every_pool: bool
+
+
+def describe(before: Generation, after: Generation) -> Description:
+    old, new = before.declared, after.declared
+    changes = [
+        f"{'.'.join(key)} {_transition(key, was, now)}"
+        for table in ("events", "sources", "defaults")
+        for key, was, now in _differences((table,), old.get(table), new.get(table))
+    ]
+    old_pools, new_pools, pools = old.get("pools", {}), new.get("pools", {}), []
+    for name in dict.fromkeys((*new_pools, *old_pools, *before.removed, *after.removed, *before.resets, *after.resets)):
+        if said := list(_of_pool(name, before, after, old_pools.get(name), new_pools.get(name))):
+            changes += said
+            pools.append(name)
+    if len(changes) > _SENTENCES:
+        changes[_SENTENCES:] = [f"And {len(changes) - _SENTENCES:,} more"]
+    return Description(changes, pools, old.get("defaults", {}) != new.get("defaults", {}))
+
+
+def shown(key: Key, value: Any) -> str:
+    if value is None:
+        return "nothing"
+    # The history is open to readers, and these are people's ids.
+    if key[0] == "events" and key[1:] in ((), ("ignore_users",)):
+        return f"a list of {len(value):,}" if key[1:] else "a table"
+    text = orjson.dumps(value).decode()
+    return text if len(text) <= _VALUE_CHARACTERS else f"{text[:_VALUE_CHARACTERS]}..."
+
+
+def _of_pool(
+    name: str, before: Generation, after: Generation, old: Document | None, new: Document | None
+) -> Iterator[str]:
+    reset, earlier = after.resets.get(name, 0), before.resets.get(name, 0)
+    if name in after.removed:
+        yield from [] if name in before.removed else [f"Removes the pool {name}"]
+    elif name in before.removed and reset != after.number:
+        yield f"Brings back the pool {name}"
+    elif new is None and old is not None:
+        yield f"No longer declares the pool {name}"
+    else:
+        if old is None and new is not None:
+            yield f"Declares the pool {name}" if name in after.discovered else f"Creates the pool {name}"
+        yield from (f"{name}: {edit}" for edit in _edits(old or {}, new or {}))
+        if reset != earlier and name not in before.removed:
+            yield f"{name}: {'starts afresh' if reset > earlier else 'gets back what it had learned'}"
+
+
+def _edits(old: Document, new: Document) -> Iterator[str]:
+    had, has = _slots_by_line(old), _slots_by_line(new)
+    for line, slot in has.items():
+        if line not in had:
+            text = new.get("lines", {}).get(line, {}).get("text")
+            yield f"adds the line {line}{f' to {slot}' if slot else ''}{f', {shown((line,), text)}' if text else ''}"
+        elif had[line] != slot:
+            yield f"moves the line {line} {f'to {slot}' if slot else 'out of its slot'}"
+    yield from (f"drops the line {line}" for line in had if line not in has)
+    for key, was, now in _differences(("pools",), old, new):
+        match key[1:]:
+            case ("slots", _, "lines"):
+                continue
+            case ("lines", line, setting) if line not in has or (line not in had and setting == "text"):
+                continue
+            case ("lines", _, "retired" | "pinned") | ("archived",) if not was and not now:
+                continue
+            case ("lines", line, "retired" | "pinned" as switch):
+                yield f"{_SWITCHES[switch][not now]} the line {line}"
+            case ("archived",):
+                yield "goes into the archive" if now else "comes out of the archive"
+            case ("lines", line, "text"):
+                yield f"the text of {line} {_transition(key, was, now)}"
+            case ("ship",):
+                yield f"ships {', '.join(now)} to everyone" if now else "stops shipping, and tests again"
+            case ("control",):
+                yield f"the control page is now {', '.join(now)}" if now else "no longer has a control page"
+            case ("exclude",):
+                yield from (f"leaves out {day}" for day in now or () if day not in (was or ()))
+                yield from (f"counts {day} again" for day in was or () if day not in (now or ()))
+            case inner:
+                yield f"{'.'.join(inner)} {_transition(key, was, now)}"
+
+
+def _slots_by_line(pool: Document) -> dict[str, str | None]:
+    slots = {line: name for name, slot in pool.get("slots", {}).items() for line in slot["lines"]}
+    return slots | {line: None for line in pool.get("lines", {}) if line not in slots}
+
+
+def _differences(key: Key, old: Any, new: Any) -> Iterator[tuple[Key, Any, Any]]:
+    if isinstance(old, dict) or isinstance(new, dict):
+        old, new = (each if isinstance(each, dict) else {} for each in (old, new))
+        for name in {**new, **old}:
+            yield from _differences((*key, name), old.get(name), new.get(name))
+    elif old != new:
+        yield key, old, new
+
+
+def _transition(key: Key, was: Any, now: Any) -> str:
+    if was is None or now is None:
+        return f"is set to {shown(key, now)}" if was is None else f"is no longer set (it was {shown(key, was)})"
+    return f"changes from {shown(key, was)} to {shown(key, now)}"

@@ -1,0 +1,212 @@
+"""What each kind of change asks for, before it is checked against what the service holds."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from stream_app.changes.describing import shown
+from stream_app.changes.holdings import Holdings
+from stream_app.changes.proposal import File, Patch, Problem, Refused, Remove, Reset
+from stream_app.errors import SettingsError, nearest
+from stream_app.events.formats import require_outcomes
+from stream_app.names import composed
+from stream_app.settings.load import canonical
+from stream_app.settings.merging import Conflict, Document, Key, merge, patched
+from stream_app.settings.pool import PoolSettings
+from stream_app.settings.rules import KEYS, Rules
+from stream_app.stages.generations import Generation
+
+
+@dataclass
+class Draft:
+    latest: Generation
+    holdings: Holdings
+    document: Document
+    """The rules that are to be in force."""
+    applied_file: Document
+    start_file: Document
+    start_path: str
+    resets: dict[str, int]
+    via: str = "edit"
+    undoes: int = 0
+    removing: set[str] = field(default_factory=set)
+    restoring: dict[str, PoolSettings] = field(default_factory=dict)
+    """Pools that go back to evidence that was set aside, each with the settings that it had."""
+    asked_for: set[str] = field(default_factory=set)
+    """Pools whose loss is the very point of the change."""
+    notices: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, latest: Generation, holdings: Holdings) -> Self:
+        files = latest.applied_file, latest.start_file, latest.start_path
+        return cls(latest, holdings, latest.in_force.document, *files, dict(latest.resets))
+
+    def patch(self, action: Patch) -> None:
+        patch = _rules_only(action.patch)
+        self.document = patched(self.document, patch)
+        pools = patch.get("pools", {})
+        if pools is None:
+            self.removing = set(self.latest.in_force.pools)
+        elif isinstance(pools, dict):
+            self.removing = self.asked_for = {name for name, table in pools.items() if table is None} & self._pools
+
+    def remove(self, action: Remove) -> None:
+        self.patch(Patch({"pools": {self._known(action.pool): None}}))
+        self.via = "removal"
+
+    def reset(self, action: Reset) -> None:
+        file = patched({}, _rules_only(action.file or {}))
+        pool = self._known(action.pool, *checked(file).pools)
+        self.via, self.resets[pool] = "reset", self.latest.number + 1
+        self.asked_for.add(pool)
+        if file:
+            self._take_measure(pool, file)
+
+    def file(self, action: File) -> None:
+        file = patched({}, _rules_only(action.document))
+        self.via = "start" if action.at_start else "file"
+        if action.at_start and not file:
+            return
+        checked(file)
+        # A start may bring the file of the last start, from before an `apply` of another one.
+        bases = [self.applied_file, self.start_file] if action.at_start else [self.applied_file]
+        staying = self._settle_dropped_pools(file, bases, action.at_start)
+        file = patched(file, {"pools": staying}) if staying else file
+        document, conflicts = merge(bases, file, self.document)
+        if conflicts and not action.overwrite:
+            remedy = "Make the file agree, or let it win with `stream-app apply FILE --overwrite`"
+            raise Refused("conflict", [_clash(each, "the file has") for each in conflicts], remedy)
+        self.document = _without_stand_ins(document, file, self.document)
+        self.applied_file = merge(bases, file, self.applied_file).document
+        if action.at_start or (action.path and action.path == self.start_path):
+            self.start_file, self.start_path = file, action.path
+
+    def undo(self, before: Generation, after: Generation) -> None:
+        self.via, self.undoes = "undo", after.number
+        earlier, later = before.in_force, after.in_force
+        was, made, now = (_as_tables(each.in_force.document) for each in (before, after, self.latest))
+        # A pool is there or not as a whole, whatever was edited in it since.
+        created = (later.pools.keys() - earlier.pools.keys()) & self.latest.in_force.pools.keys()
+        made["pools"] = made["pools"] | {name: now["pools"][name] for name in created}
+        document, conflicts = merge([made], was, now)
+        problems = [_clash(each, "undoing would set") for each in conflicts]
+        self.document = {key: table for key, table in document.items() if table or key in earlier.document}
+        self.applied_file = merge([after.applied_file], before.applied_file, self.applied_file).document
+        for pool in sorted({*before.resets, *after.resets, *before.removed, *after.removed}):
+            reset, is_removed = before.resets.get(pool), pool in before.removed
+            if (reset, is_removed) == (undone := (after.resets.get(pool), pool in after.removed)):
+                continue
+            if undone != (self.resets.get(pool), pool in self.latest.removed):
+                problems.append(Problem(("pools", pool), "it was reset, removed or brought back since"))
+            self.resets.pop(pool, None)
+            self.resets |= {pool: reset} if reset else {}
+            self.asked_for.add(pool)
+            if is_removed:
+                self.removing.add(pool)
+            else:
+                self.restoring[pool] = earlier.pool(pool)
+        self.removing |= {name for name in created - set(after.discovered) if self.holdings[name]} - {*self.restoring}
+        if problems:
+            raise Refused("conflict", problems, "Undo the later change first")
+
+    @property
+    def _pools(self) -> set[str]:
+        return {*self.holdings.pools, *self.latest.in_force.pools} - {*self.latest.removed}
+
+    def _known(self, pool: str, *others: str) -> str:
+        known = {*self._pools, *others} - {*self.latest.removed}
+        if (pool := composed(pool)) not in known:
+            raise Refused("invalid", [Problem((), f"there is no pool {pool!r}{nearest(pool, known)}")])
+        return pool
+
+    def _settle_dropped_pools(self, file: Document, bases: list[Document], at_start: bool) -> Document:
+        """Deals with the pools that were deleted from the file. Returns the old tables of those that stay."""
+        staying = {}
+        for name, table in self.document.get("pools", {}).items():
+            olds = [base.get("pools", {}).get(name) for base in bases]
+            if name in file.get("pools", {}) or None in olds:
+                continue
+            if not (self.holdings[name] or self.holdings.is_partial or table not in olds):
+                continue
+            if at_start:
+                staying[name] = olds[0]
+                self.notices.append(
+                    f"The pool {name} is no longer in the file, but is in use, so it stays as it was. "
+                    "If that is no slip, remove it with `stream-app apply FILE`"
+                )
+            else:
+                self.removing.add(name)
+                self.document = patched(self.document, {"pools": {name: None}})
+        return staying
+
+    def _take_measure(self, pool: str, file: Document) -> None:
+        """As the pool's own keys, since the rest of the file may have to wait for other pools to be reset."""
+        wanted = checked(merge([self.applied_file, self.start_file], file, self.document).document)
+        if keys := wanted.pool(pool).unlike(self.latest.in_force.pool(pool)):
+            values = {**PoolSettings().measured, **wanted.table(pool)}
+            self.document = patched(self.document, {"pools": {pool: {key: values[key] for key in keys}}})
+            if checked(self.document).pool(pool).measure != wanted.pool(pool).measure:
+                raise Refused("invalid", [Problem(("defaults",), "to take a key out, use `stream-app apply FILE`")])
+
+
+def checked(document: Document) -> Rules:
+    try:
+        rules = Rules(document)
+        require_outcomes([source.format for source in rules.sources], rules)
+    except SettingsError as error:
+        raise Refused("invalid", [_located(str(error), document)]) from None
+    return rules
+
+
+def _rules_only(document: Document) -> Document:
+    for key in document.keys() - {*KEYS}:
+        is_private = key in ("http", "kafka", "notify")
+        cause = "only the file or the environment sets this, at a start" if is_private else "unknown key"
+        raise Refused("invalid", [Problem((key,), cause + ("" if is_private else nearest(key, KEYS)))])
+    result: Document = canonical(document)
+    return result
+
+
+def _as_tables(document: Document) -> Document:
+    """So that the first pool to be added, say, is an entry of a table like the later ones."""
+    return {"events": {}, "defaults": {}, "pools": {}} | document
+
+
+def _without_stand_ins(document: Document, file: Document, before: Document) -> Document:
+    """Drops the keys that a `reset` gave a pool ahead of the file, once the file's `[defaults]` say the same."""
+    defaults = document.get("defaults", {})
+    arrived = [key for key in PoolSettings().measured if defaults.get(key) != before.get("defaults", {}).get(key)]
+    for name, table in document.get("pools", {}).items():
+        for key in arrived:
+            if key in table and table[key] == defaults.get(key) and key not in file.get("pools", {}).get(name, {}):
+                document = patched(document, {"pools": {name: {key: None}}})
+    return document
+
+
+def _clash(conflict: Conflict, whose: str) -> Problem:
+    edited, current = (shown(conflict.key, value) for value in (conflict.edited, conflict.current))
+    return Problem(conflict.key, f"{whose} {edited}, but it was changed to {current} in the running service")
+
+
+def _located(message: str, document: Document) -> Problem:
+    """The settings' errors begin with a table's dotted key, and quote the key within it that is at fault."""
+    key, table, rest = _descend(document, message)
+    if not (cause := re.match(r"(?:\.([^:]+)|(\[\d+\][^:]*))?: (.*)", rest, re.DOTALL)):
+        return Problem((), message)
+    if cause[1] or cause[2]:
+        return Problem((*key, *cause[1].split(".")), cause[3]) if cause[1] else Problem(key, f"{cause[2]}: {cause[3]}")
+    quoted = re.match(r"`(.*?)`", cause[3])
+    return Problem(key + (_descend(table, quoted[1])[0] if quoted else ()), cause[3])
+
+
+def _descend(table: Any, text: str) -> tuple[Key, Any, str]:
+    """Follows the dotted key that `text` begins with. Names may hold dots themselves, so the longest is taken."""
+    key: Key = ()
+    text = f".{text}"
+    while isinstance(table, dict):
+        names = [name for name in table if text.startswith(f".{name}") and text[len(name) + 1 :][:1] in ".:["]
+        if not names:
+            break
+        name = max(names, key=len)
+        key, table, text = (*key, name), table[name], text[len(name) + 1 :]
+    return key, table, text

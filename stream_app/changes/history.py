@@ -1,0 +1,182 @@
+"""A service's generations of settings, and the decision on a change to the latest."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from stream_app import limits
+from stream_app.changes.describing import Description, describe
+from stream_app.changes.drafting import Draft, checked
+from stream_app.changes.harms import Loss, find_losses
+from stream_app.changes.holdings import Holdings
+from stream_app.changes.proposal import Change, Entry, File, Outcome, Patch, Problem, Refused, Remove, Reset, Undo
+from stream_app.settings.load import Settings
+from stream_app.settings.merging import patch_between, patched
+from stream_app.settings.rules import Rules
+from stream_app.stages.generations import UNDO_WITHIN, Generation, packed
+from stream_app.times import now_ms
+
+_NOTHING = Generation(0, 0, packed({}))
+
+
+class Decision(NamedTuple):
+    generation: Generation | None
+    """What to store, if anything. Two writers may make the same number: the first stored counts."""
+    rules: Rules
+    outcome: Outcome
+
+
+class History:
+    def __init__(self, generations: Iterable[Generation] = ()) -> None:
+        self.generations: list[Generation] = list(generations)
+        self._descriptions: dict[int, Description] = {}
+
+    @property
+    def latest(self) -> Generation:
+        return self.generations[-1] if self.generations else _NOTHING
+
+    @property
+    def version(self) -> int:
+        return self.latest.number
+
+    def add(self, generation: Generation | None) -> None:
+        if generation:
+            self.generations.append(generation)
+
+    def at_start(self, settings: Settings) -> Change | None:
+        """What a start with these settings asks for, unless it is plain that it asks for nothing."""
+        file, latest = settings.rules.document, self.latest
+        if self.generations and (not file or (file, settings.path) == (latest.start_file, latest.start_path)):
+            return None
+        return Change(File(file, settings.path, at_start=True))
+
+    def entries(self, now: int | None = None) -> list[Entry]:
+        """Newest first. A generation that only noted a new file is no entry."""
+        entries: list[Entry] = []
+        undone: set[int] = set()
+        for before, after in reversed(self._steps()):
+            if after.number not in self._descriptions:
+                self._descriptions[after.number] = describe(before, after)
+            changes, pools, every_pool = self._descriptions[after.number]
+            if is_undone := after.number in undone:
+                can_undo = False
+            else:
+                undone.add(after.undoes)
+                can_undo = not _why_final(before, after, now or now_ms())
+            if changes or before is _NOTHING:
+                head = after.number, after.time, after.via or "start", after.note, after.author
+                entries.append(Entry(*head, changes or ["No settings"], pools, every_pool, is_undone, can_undo))
+        return entries
+
+    def decide(self, change: Change, holdings: Holdings, now: int) -> Decision:
+        """Changes nothing. Raises `Refused`."""
+        latest = self.latest
+        if change.if_version not in (None, latest.number):
+            raise Refused("stale", [Problem((), "someone else has changed the settings meanwhile; look again")])
+        draft = self._draft(change, holdings, now)
+        rules = checked(draft.document)
+        losses = find_losses(draft, rules)
+        unasked = [loss.problem for loss in losses if loss.pool not in draft.asked_for]
+        if unasked and not (change.confirmed or change.dry_run):
+            raise Refused("unconfirmed", unasked, _remedy(losses) if draft.via == "start" else "")
+        generation = _next_generation(draft, rules, change, now)
+        changes = describe(latest, generation).changes
+        is_new = latest is _NOTHING or bool(changes) or _files(generation) != _files(latest)
+        is_stored = is_new and not change.dry_run
+        version = generation.number if is_stored else latest.number
+        outcome = Outcome(version, changes, [str(loss.problem) for loss in losses], draft.notices, is_stored)
+        return Decision(generation if is_stored else None, rules, outcome)
+
+    def _steps(self) -> list[tuple[Generation, Generation]]:
+        generations = list(self.generations)
+        return list(zip([_NOTHING, *generations], generations, strict=False))
+
+    def _draft(self, change: Change, holdings: Holdings, now: int) -> Draft:
+        draft = Draft.of(self.latest, holdings)
+        match change.action:
+            case Patch() as action:
+                draft.patch(action)
+            case File() as action:
+                draft.file(action)
+            case Reset() as action:
+                draft.reset(action)
+            case Remove() as action:
+                draft.remove(action)
+            case Undo(version):
+                draft.undo(*self._to_undo(version, now))
+        return draft
+
+    def _to_undo(self, version: int | None, now: int) -> tuple[Generation, Generation]:
+        if version is None:
+            entry = next((each for each in self.entries(now) if not each.undone and each.via != "undo"), None)
+        else:
+            entry = next((each for each in self.entries(now) if each.version == version), None)
+        if not entry:
+            raise Refused("invalid", [Problem((), f"there is no change {version or 'to undo'}")])
+        before, after = next(step for step in self._steps() if step[1].number == entry.version)
+        if cause := "it is already undone" if entry.undone else _why_final(before, after, now):
+            raise Refused("invalid", [Problem((), f"change {entry.version} cannot be undone: {cause}")])
+        return before, after
+
+
+def _remedy(losses: list[Loss]) -> str:
+    pools = [loss.pool for loss in losses if loss.pool]
+    reset = f", or `stream-app reset {pools[0]} --config FILE`" if len(pools) == len(losses) == 1 else ""
+    return f"Change it back. If you mean it, run `stream-app apply FILE`{reset}"
+
+
+def _why_final(before: Generation, after: Generation, now: int) -> str:
+    if before is _NOTHING:
+        return "there are no earlier settings to go back to"
+    if (before.resets, before.removed.keys()) == (after.resets, after.removed.keys()):
+        return ""
+    if not after.via:
+        return "the release that made it kept nothing aside"
+    return "what it set aside is kept for only 30 days" if now > after.time + UNDO_WITHIN else ""
+
+
+def _files(generation: Generation) -> object:
+    return generation.applied_file, generation.start_file, generation.start_path
+
+
+def _next_generation(draft: Draft, rules: Rules, change: Change, now: int) -> Generation:
+    latest, number, time = draft.latest, draft.latest.number + 1, max(now, draft.latest.time)
+    before = latest.in_force
+    created = rules.pools.keys() - before.pools.keys()
+    # A new pool of an old name may mean something else by its lines.
+    resets = draft.resets | dict.fromkeys(sorted(created & latest.removed.keys() - draft.restoring.keys()), number)
+    removed = {pool: at for pool, at in latest.removed.items() if pool not in {*created, *draft.restoring}}
+    removed |= dict.fromkeys(sorted(draft.removing), time)
+    running_out = {pool: latest.rules.table(pool) for pool, at in removed.items() if time <= at + UNDO_WITHIN}
+    generation = Generation(
+        number,
+        time,
+        packed(patched(rules.document, {"pools": running_out}) if running_out else rules.document),
+        resets=resets,
+        former_lines=_former_lines(draft, rules),
+        removed=removed,
+        discovered=sorted(created & draft.holdings.pools),
+        start_path=draft.start_path,
+        via=draft.via,
+        note=change.note,
+        author=change.author,
+        undoes=draft.undoes,
+    )
+    files = [patch_between(generation.declared, file) for file in (draft.applied_file, draft.start_file)]
+    generation = msgspec.structs.replace(generation, files=packed(files))
+    if len(msgspec.msgpack.encode(generation)) > limits.OUTPUT_BYTES:
+        raise Refused("invalid", [Problem((), f"the settings are over {limits.OUTPUT_BYTES:,} bytes once compressed")])
+    return generation
+
+
+def _former_lines(draft: Draft, rules: Rules) -> dict[str, list[str]]:
+    latest, former = draft.latest, {}
+    for pool in sorted({*draft.holdings.pools, *latest.rules.pools, *latest.former_lines}):
+        had, declared = latest.rules.pool(pool).declared_lines, rules.pool(pool).declared_lines
+        lines = {*had, *latest.former_lines.get(pool, ())}
+        if declared and not had:
+            lines |= draft.holdings[pool].lines
+        if (declared or pool in latest.removed or pool in draft.removing) and (gone := lines.difference(declared)):
+            former[pool] = sorted(gone)
+    return former

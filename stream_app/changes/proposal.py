@@ -1,0 +1,116 @@
+"""What can be asked of a service's settings, and its answers. These are also the JSON of the routes."""
+
+import logging
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from stream_app.errors import SettingsError
+
+NOTE_CHARACTERS, AUTHOR_CHARACTERS = 500, 100
+_PROBLEMS_SAID = 5
+
+
+class _Action(Struct, frozen=True, tag=str.lower, forbid_unknown_fields=True):
+    pass
+
+
+class Patch(_Action, frozen=True):
+    patch: dict[str, Any]
+    """A JSON merge patch. A pool that it sets to null is removed."""
+
+
+class File(_Action, frozen=True):
+    """Makes the edits that were made to the file since it was last applied, and keeps those that were made live."""
+
+    document: dict[str, Any]
+    path: str = ""
+    overwrite: bool = False
+    """Lets the file win where a live edit changed the same key."""
+    at_start: bool = False
+    """Nobody is there to ask, so nothing may be lost, and the file may be an old one."""
+
+
+class Reset(_Action, frozen=True):
+    pool: str
+    file: dict[str, Any] | None = None
+    """The pool takes the measure that this file would give it."""
+
+
+class Remove(_Action, frozen=True):
+    pool: str
+
+
+class Undo(_Action, frozen=True):
+    version: int | None = None
+    """By default, the last change that has not been undone. Later changes are kept."""
+
+
+class Change(Struct, frozen=True, forbid_unknown_fields=True):
+    action: Patch | File | Reset | Remove | Undo
+    note: Annotated[str, Meta(max_length=NOTE_CHARACTERS)] = ""
+    author: Annotated[str, Meta(max_length=AUTHOR_CHARACTERS)] = ""
+    dry_run: bool = False
+    confirmed: bool = False
+    """Its author knows what it loses. A loss that the action itself asks for needs no confirming."""
+    if_version: int | None = None
+
+
+class Outcome(Struct, frozen=True):
+    """In plain sentences."""
+
+    version: int
+    """Of the settings now in force."""
+    changes: list[str]
+    losses: list[str]
+    notices: list[str]
+    applied: bool
+
+    def log_to(self, log: logging.Logger) -> None:
+        for notice in self.notices:
+            log.warning("%s", notice)
+        if self.applied and self.changes and self.version > 1:
+            log.info("Change %d of the settings: %s", self.version, "; ".join(self.changes))
+
+
+class Entry(Struct, frozen=True):
+    """One change in the history."""
+
+    version: int
+    time: int
+    via: str
+    """One of "start", "file", "edit", "reset", "removal" and "undo"."""
+    note: str
+    author: str
+    changes: list[str]
+    pools: list[str]
+    every_pool: bool = False
+    """It changed `[defaults]`."""
+    undone: bool = False
+    can_undo: bool = False
+
+    def touches(self, pool: str) -> bool:
+        return self.every_pool or pool in self.pools
+
+
+class Problem(Struct, frozen=True):
+    key: tuple[str, ...]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{'.'.join(self.key)}: {self.message}" if self.key else self.message
+
+
+class Refused(SettingsError):
+    """The settings in force stay as they are."""
+
+    def __init__(
+        self,
+        kind: Literal["invalid", "stale", "conflict", "unconfirmed"],
+        problems: Sequence[Problem],
+        remedy: str = "",
+    ) -> None:
+        self.kind, self.problems = kind, list(problems)
+        more = f" (and {len(problems) - _PROBLEMS_SAID:,} more)" if len(problems) > _PROBLEMS_SAID else ""
+        super().__init__(". ".join(map(str, problems[:_PROBLEMS_SAID])) + more + (remedy and f". {remedy}"))

@@ -1,0 +1,155 @@
+"""What `apply`, `undo`, `reset`, `remove` and `settings` share: finding the service, and asking before a change."""
+
+import asyncio
+import getpass
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+from click.core import ParameterSource
+
+from stream_app.changes.history import History
+from stream_app.changes.proposal import AUTHOR_CHARACTERS, NOTE_CHARACTERS, Change, Entry, Outcome
+from stream_app.cli.live import find_service, live_options
+from stream_app.cli.messages import say
+from stream_app.cli.options import data_option
+from stream_app.errors import InputError
+from stream_app.names import printable
+from stream_app.remote import Remote
+from stream_app.runners.local.address import address_of
+from stream_app.runners.local.folder import DATABASE, Folder, FolderInUse
+from stream_app.settings.load import Settings
+from stream_app.times import now_ms
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Service:
+    place: str
+    propose: Callable[[Change], Outcome]
+    document: Callable[[], dict[str, Any]]
+    entries: Callable[[], list[Entry]]
+
+
+def service_options(command: F) -> F:
+    return live_options(data_option(command))
+
+
+def change_options(command: F) -> F:
+    for option in (
+        click.option("--yes", "-y", is_flag=True, help="Do not ask first, whatever would be lost."),
+        click.option("--dry-run", is_flag=True, help="Only show what would change."),
+        click.option("--note", "-m", default="", help="Why, for the history."),
+    ):
+        command = option(command)
+    return service_options(command)
+
+
+@contextmanager
+def reaching(settings: Settings, url: str | None, data: Path) -> Iterator[Service]:
+    """It need not be running, unless it is reached by its address."""
+    source = click.get_current_context().get_parameter_source
+    is_named = source("data") is ParameterSource.COMMANDLINE
+    if is_named and source("url") is ParameterSource.COMMANDLINE:
+        raise InputError("pass --url or --data, not both")
+    with ExitStack() as stack:
+        if is_named or (url is None and not settings.names_a_cluster and (data / DATABASE).is_file()):
+            yield _in_folder(data, settings, source("data") is ParameterSource.DEFAULT, stack)
+        elif remote := find_service(settings, url):
+            yield _over_http(remote, "admin_key" if settings.http.admin_key else "read_key")
+        else:
+            yield _on_kafka(settings, stack)
+
+
+def make(service: Service, action: Any, note: str, dry_run: bool, yes: bool) -> None:
+    """Shows the change, asks if there is someone to ask, and makes it."""
+    if len(note) > NOTE_CHARACTERS:
+        raise InputError(f"--note must be at most {NOTE_CHARACTERS} characters")
+    change = Change(action, printable(note), _author(), dry_run=True)
+    preview = service.propose(change)
+    for line in (*preview.changes, *(f"Loss: {each}" for each in preview.losses)):
+        click.echo(printable(line))
+    for notice in preview.notices:
+        say(notice)
+    is_asked = bool(preview.changes) and not (yes or dry_run) and sys.stdin.isatty()
+    if is_asked:
+        click.confirm(f"Make this change in {printable(service.place)}?", abort=True, err=True)
+    if not dry_run:
+        seen = preview.version if is_asked else None
+        change = msgspec.structs.replace(change, dry_run=False, confirmed=yes or is_asked, if_version=seen)
+        try:
+            outcome = service.propose(change)
+        except InputError as error:
+            hint = ". If you mean it, pass -y" if preview.losses and not change.confirmed else ""
+            raise InputError(f"{error}{hint}") from None
+    if not preview.changes:
+        say(f"Nothing to change in {service.place}.")
+    else:
+        say("Nothing was changed." if dry_run else f"That is change {outcome.version} in {service.place}.")
+
+
+def _author() -> str:
+    with suppress(OSError, KeyError):  # A container's user may have no name.
+        return printable(getpass.getuser())[:AUTHOR_CHARACTERS]
+    return ""
+
+
+class _Changes(msgspec.Struct):
+    changes: list[Entry]
+
+
+def _over_http(remote: Remote, reading_key: str) -> Service:
+    def propose(change: Change) -> Outcome:
+        headers = {"Content-Type": "application/json"}
+        body = msgspec.json.encode(change)
+        answer = remote.request("POST", "/settings/changes", body, key="admin_key", headers=headers)
+        return msgspec.json.decode(answer.body, type=Outcome)
+
+    def get(path: str, kind: Any) -> Any:
+        return msgspec.json.decode(remote.request("GET", path, key=reading_key).body, type=kind)
+
+    return Service(
+        remote.url, propose, lambda: get("/settings", dict), lambda: get("/settings/history", _Changes).changes
+    )
+
+
+def _in_folder(data: Path, settings: Settings, is_a_guess: bool, stack: ExitStack) -> Service:
+    from stream_app.runners.local.journal import Journal
+    from stream_app.runners.local.state import State
+
+    try:
+        folder = stack.enter_context(Folder(data))
+    except FolderInUse:
+        address = address_of(data)
+        return _over_http(Remote(address.url, {"admin_key": address.key}), "admin_key")
+    folder.require_unmoved()
+    if is_a_guess and settings.http.port and Remote(url := settings.http.url()).runner():
+        raise InputError(f"{data} is here, but the service at {url} has another folder; pass --data or --url")
+    state = State(folder, settings.kafka.shards)
+    journal = Journal(folder, state)
+
+    def propose(change: Change) -> Outcome:
+        generation, _, outcome = journal.history.decide(change, state.holdings(), now_ms())
+        journal.announce(generation)
+        return outcome
+
+    return _with_history(str(data), propose, journal.history)
+
+
+def _on_kafka(settings: Settings, stack: ExitStack) -> Service:
+    from stream_app.runners.kafka.settings_log import open_settings_log
+
+    kafka, run, connections = settings.kafka, stack.enter_context(asyncio.Runner()).run, AsyncExitStack()
+    stack.callback(lambda: run(connections.aclose()))
+    log = run(open_settings_log(kafka, connections))
+    return _with_history(f"{kafka.prefix} at {kafka.bootstrap}", lambda change: run(log.propose(change)), log.history)
+
+
+def _with_history(place: str, propose: Callable[[Change], Outcome], history: History) -> Service:
+    return Service(place, propose, lambda: history.latest.declared, history.entries)
