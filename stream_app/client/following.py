@@ -7,10 +7,10 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stream_app.client.record import read_weights
 from stream_app.client.sources import Feed, Snapshot, Source, feed_of
 from stream_app.errors import StreamAppError
 from stream_app.names import printable
+from stream_app.snapshots import read_weights
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Follower:
         self._pool, self._every = pool, every
         self._feed: Feed = feed_of(pool, source, read_key, every)
         self._latest: Snapshot | None = None
-        self._update: weakref.WeakMethod[Callable[[Snapshot], object]] | None = None
+        self._update: weakref.WeakMethod[Callable[[Snapshot, bool], object]] | None = None
         self.error: str | None = None
         self.start()
 
@@ -43,11 +43,11 @@ class Follower:
             raise StreamAppError(f"no snapshot of the pool {self._pool!r} came within {timeout:g} s: {cause}")
         return snapshot
 
-    def deliver_to(self, update: Callable[[Snapshot], object]) -> None:
+    def deliver_to(self, update: Callable[[Snapshot, bool], object]) -> None:
         """`update` is a method. It is held weakly, so that a sampler which is let go takes its thread with it."""
         self._update = weakref.WeakMethod(update, lambda _: self.stop())
         if self._latest:
-            update(self._latest)
+            update(self._latest, False)
 
     def _run(self) -> None:
         pause = _FIRST_RETRY_SECONDS
@@ -62,13 +62,12 @@ class Follower:
                 self._stopped.wait(min(pause, self._every))
                 pause = min(2 * pause, self._every)
 
-    def _receive(self, snapshot: Snapshot | None) -> None:
-        """None says that the source answered, with nothing new."""
+    def _receive(self, snapshot: Snapshot | None, even_if_older: bool) -> None:
         if snapshot is not None:
             read_weights(snapshot)
             self._latest = snapshot
             if self._update and (update := self._update()):
-                update(snapshot)
+                update(snapshot, even_if_older)
             self._arrived.set()
         self.error = None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stream_app.client.plan import Plan
+from stream_app.client.tokens import Kept, write_token
 from stream_app.times import Moment, format_time, now_ms, parse_time
 
 
@@ -17,6 +18,14 @@ class Page:
     eligible: list[str] | None
     """Those of the pool's lines that the draw was limited to."""
     _plan: Plan = field(repr=False, compare=False)
+    _since: int = field(repr=False, compare=False)
+    preview: bool = False
+    """Its lines were chosen by hand, so it has no token and its impression counts for nothing."""
+
+    @property
+    def token(self) -> str:
+        """Pass it as `keep` to get this page again. It is safe in a cookie or an address."""
+        return "" if self.preview else write_token(self._plan, Kept(self._since, self.holdout, self.lines))
 
     @property
     def pool(self) -> str:
@@ -41,10 +50,12 @@ class Page:
     @property
     def properties(self) -> dict[str, Any]:
         """For an analytics vendor's `track()`, which adds the visitor and the time."""
-        return self.context | self._draw()
+        return {"preview": True} if self.preview else self.context | self._draw()
 
     def impression(self, time: Moment | None = None, user: str | int | None = None) -> dict[str, Any]:
         """The native event to log once the page is shown. `user` links a visitor who is signed in."""
+        if self.preview:
+            return {"type": "preview"}
         moment = format_time(now_ms() if time is None else parse_time(time))
         event = {"type": "impression", "time": moment, "visitor": self.visitor, **self._draw()}
         if self.context:

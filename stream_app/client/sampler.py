@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
-from xxhash import xxh3_128_intdigest
-
+from stream_app.client.deck import MADE_UP_VISITORS, deck_of, made_up_visitor
 from stream_app.client.page import Page
-from stream_app.client.plan import FLOOR, Plan, as_name
-from stream_app.client.record import read_weights
-from stream_app.errors import InputError
+from stream_app.client.plan import Plan, as_name
+from stream_app.client.tokens import read_token
+from stream_app.errors import InputError, nearest
+from stream_app.snapshots import read_weights
+from stream_app.times import Moment, now_ms, parse_time
 
 if TYPE_CHECKING:
     from stream_app.client.following import Follower
@@ -84,32 +85,57 @@ class Sampler:
         """Why the source that it follows cannot be read just now, if it cannot."""
         return self._follower.error if self._follower else None
 
-    def update(self, snapshot: Mapping[str, Any]) -> bool:
-        """Takes the snapshot if it is newer, and says whether it was."""
+    def update(self, snapshot: Mapping[str, Any], even_if_older: bool = False) -> bool:
+        """Takes the snapshot if it is newer, and says whether it did. Those of a restored backup are older."""
         weights = read_weights(snapshot)
         with self._updating:
             if weights.pool != self._plan.pool:
                 raise InputError(f"this sampler draws for the pool {self._plan.pool!r}, not {weights.pool!r}")
             # A lower version of a later time comes from a service that was set up anew.
-            if weights.version <= self._plan.version and weights.time <= self._plan.time:
+            if not even_if_older and weights.version <= self._plan.version and weights.time <= self._plan.time:
                 return False
             self._plan, self._snapshot = Plan(weights), snapshot
             return True
 
     def draw(
-        self, visitor: str | int, context: Mapping[str, Any] | None = None, eligible: Iterable[str] | None = None
+        self,
+        visitor: str | int,
+        context: Mapping[str, Any] | None = None,
+        eligible: Iterable[str] | None = None,
+        *,
+        keep: str | None = None,
+        preview: Iterable[str] | None = None,
+        time: Moment | None = None,
     ) -> Page:
-        """`eligible` lists the lines that this visitor may see. A slot with too few of them comes out short."""
+        """`eligible` lists the lines that this visitor may see. A slot with too few of them comes out short.
+
+        `keep` is the token of the visitor's last page, which is drawn again for as long as its window lasts at
+        `time`, by default now. `preview` lists lines to show instead, on a page that counts for nothing.
+        """
         if not isinstance(visitor, str | int) or isinstance(visitor, bool) or visitor == "":
             raise InputError(f"a visitor's id must be text or an integer, not {visitor!r}")
-        return _draw(self._plan, str(visitor), dict(context) if context else {}, _names(eligible))
+        plan, known, allowed = self._plan, dict(context) if context else {}, _names(eligible)
+        now = now_ms() if time is None else parse_time(time)
+        kept = read_token(plan, keep, now) if keep else None
+        lines, holdout = _draw(plan, str(visitor), known, allowed, kept.holdout if kept else None)
+        if kept:
+            still = kept.lines if allowed is None else [line for line in kept.lines if line in allowed]
+            lines = plan.prefer([*plan.fixed.intersection(lines), *still], lines)
+        if asked := sorted(_names(preview, "preview") or ()) if preview else None:
+            lines = _previewed(plan, asked, lines)
+        listed = None if allowed is None else [line for line in plan.ids if line in allowed]
+        return Page(str(visitor), lines, holdout, known, listed, plan, kept.since if kept else now, bool(asked))
+
+    def deck(self, eligible: Iterable[str] | None = None) -> dict[str, Any]:
+        """Pages drawn in advance, from which the JavaScript client deals. It can be written as JSON."""
+        return deck_of(self._plan, _names(eligible))
 
     def probabilities(
         self,
         context: Mapping[str, Any] | None = None,
         eligible: Iterable[str] | None = None,
         holdout: bool | None = None,
-        visitors: int = 20_000,
+        visitors: int = MADE_UP_VISITORS,
     ) -> dict[str, float]:
         """Each live line's chance of being on a page, from the draws of so many made-up `visitors`.
 
@@ -118,7 +144,7 @@ class Sampler:
         plan, allowed, known = self._plan, _names(eligible), dict(context or {})
         shown = Counter(dict.fromkeys(plan.ids, 0))
         for visitor in range(visitors):
-            shown.update(_draw(plan, f"made up {visitor}", known, allowed, holdout).lines)
+            shown.update(_draw(plan, made_up_visitor(visitor), known, allowed, holdout)[0])
         return {line: count / visitors for line, count in shown.items()}
 
     def close(self) -> None:
@@ -137,28 +163,39 @@ class Sampler:
         self.close()
 
 
-def _names(eligible: Iterable[str] | None) -> set[str] | None:
-    if isinstance(eligible, str):
-        raise InputError(f"`eligible` is a list of line ids; write [{eligible!r}]")
+def _names(lines: Iterable[str] | None, argument: str = "eligible") -> set[str] | None:
+    if isinstance(lines, str):
+        raise InputError(f"`{argument}` is a list of line ids; write [{lines!r}]")
     return (
-        None
-        if eligible is None
-        else {each if type(each) is str and each.isascii() else as_name(each) for each in eligible}
+        None if lines is None else {each if type(each) is str and each.isascii() else as_name(each) for each in lines}
     )
 
 
 def _draw(
-    plan: Plan, visitor: str, context: dict[str, Any], eligible: set[str] | None, holdout: bool | None = None
-) -> Page:
-    bits = xxh3_128_intdigest(visitor.encode(errors="surrogatepass"), plan.seed)
-    if holdout is None:
+    plan: Plan, visitor: str, context: Mapping[str, Any], eligible: set[str] | None, holdout: bool | None
+) -> tuple[list[str], bool]:
+    """The lines, and whether the visitor is held out, which `holdout` may decide."""
+    bits = plan.bits(visitor)
+    if holdout is None or plan.is_shipped:
         holdout = bits >> 96 < plan.holdout * 2**32
-    if not holdout:
-        explores = bits >> 64 & _32_BITS < FLOOR * 2**32
-        lines = plan.choose(plan.uniform if explores else plan.odds(context), bits & _64_BITS, eligible)
-    elif plan.control and (eligible is None or eligible.issuperset(plan.control)):
-        lines = list(plan.control)
+    if holdout:
+        odds = plan.held_out
     else:
-        lines = plan.choose(plan.held_out, bits & _64_BITS, eligible)
-    allowed = None if eligible is None else [line for line in plan.ids if line in eligible]
-    return Page(visitor, lines, holdout, context, allowed, plan)
+        odds = plan.uniform if bits >> 64 & _32_BITS < plan.uniform_share * 2**32 else plan.odds(context)
+    return plan.choose(odds, bits & _64_BITS, eligible), holdout
+
+
+def _previewed(plan: Plan, asked: list[str], drawn: list[str]) -> list[str]:
+    for line in asked:
+        if line not in plan.order:
+            raise InputError(_why_not_live(plan, line))
+    page = plan.prefer(asked, drawn)
+    if crowded := [line for line in asked if line not in page]:
+        raise InputError(f"the page has no room for the line {crowded[0]!r}; name fewer lines of its slot")
+    return page
+
+
+def _why_not_live(plan: Plan, line: str) -> str:
+    if line in plan.text:
+        return f"the line {line!r} is retired"
+    return f"the pool {plan.pool!r} has no line {line[:128]!r}{nearest(line[:128], plan.order)}"

@@ -19,7 +19,8 @@ from stream_app.settings.load import load_settings
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 Snapshot = Mapping[str, Any]
-Receive = Callable[[Snapshot | None], None]
+Receive = Callable[[Snapshot | None, bool], None]
+"""Takes a snapshot, or None if the source has nothing new; and whether it holds even if it is older than the last."""
 Feed = Callable[[Receive, Event], None]
 """Passes snapshots on until the event is set, and raises if the source is lost."""
 
@@ -39,10 +40,17 @@ def feed_of(pool: str, source: Source, read_key: str | None, every: float) -> Fe
 
 def _over_http(pool: str, remote: Remote, every: float, receive: Receive, stopped: Event) -> None:
     known: dict[str, str] = {}
+    last_version = 0
     while not stopped.is_set():
         answer = remote.request("GET", f"/pools/{quote(pool, safe='')}", headers=known, seconds=_ANSWER_SECONDS)
-        receive(orjson.loads(answer.body) if answer.status == 200 else None)
-        known = {"If-None-Match": tag} if (tag := answer.headers.get("ETag")) else {}
+        if answer.status == 200:
+            snapshot = orjson.loads(answer.body)
+            # A version falls for one answer if a worker lags behind the others, and for good if a backup is restored.
+            has_fallen, last_version = snapshot["version"] < last_version, snapshot["version"]
+            receive(snapshot, not has_fallen)
+            known = {"If-None-Match": tag} if not has_fallen and (tag := answer.headers.get("ETag")) else {}
+        else:
+            receive(None, False)
         stopped.wait(every)
 
 
@@ -51,7 +59,7 @@ def _from_topic(pool: str, kafka: KafkaSettings, receive: Receive, stopped: Even
 
     async def read() -> None:
         async for snapshot in follow_snapshots(kafka):
-            receive(snapshot if (snapshot.get("pool"), snapshot.get("kind")) == (pool, "weights") else None)
+            receive(snapshot if (snapshot.get("pool"), snapshot.get("kind")) == (pool, "weights") else None, False)
 
     async def read_until_stopped() -> None:
         reading = asyncio.create_task(read())

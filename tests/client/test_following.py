@@ -2,15 +2,20 @@
 
 import asyncio
 import gc
+import shutil
 import subprocess
 import sys
 import threading
+from queue import SimpleQueue
 from urllib.parse import urlsplit
 
+import orjson
 import pytest
 
 from stream_app.client import Sampler
 from stream_app.errors import InputError, StreamAppError
+from stream_app.remote import Answer, Remote
+from tests.client.records import record_of
 from tests.kafka.rig import until
 from tests.web.serving import KEYS, READ_KEY, serving_folder
 
@@ -48,6 +53,34 @@ def test_it_draws_while_the_service_is_down_and_catches_up_after(tmp_path):
             until(lambda: sampler.draw("v1").lines == ["b"] and not sampler.error, "the new snapshot")
     until(lambda: not followers(), "the thread to end")
     assert sampler.draw("v1").lines == ["b"]
+
+
+def test_it_follows_a_restored_backup_but_not_a_worker_that_lags_for_one_answer(monkeypatch):
+    versions, taken, record = iter([9, 8, 10, 3, 3, 4]), [], record_of()
+    samplers = SimpleQueue()
+
+    def request(*_, **__):
+        if (version := next(versions, None)) != 9:
+            samplers.put(sampler := samplers.get())
+            taken.append(sampler.version)
+        return Answer(200 if version else 304, {"ETag": str(version)}, orjson.dumps(record | {"version": version}))
+
+    monkeypatch.setattr(Remote, "request", request)
+    with Sampler.follow("landing", "http://127.0.0.1:6066", every=0.01) as sampler:
+        samplers.put(sampler)
+        until(lambda: len(taken) >= 6, "six answers")
+    assert taken[:6] == [9, 9, 10, 10, 3, 4]
+
+
+def test_it_follows_the_service_back_to_a_copy_of_its_folder(tmp_path):
+    with serving_folder(tmp_path / "data", with_line("a")) as (url, _):
+        pass
+    shutil.copytree(tmp_path / "data", tmp_path / "copy")
+    with serving_folder(tmp_path / "data", with_line("b"), bind=urlsplit(url).netloc):
+        sampler = Sampler.follow(POOL, url, every=0.05)
+        assert sampler.draw("v1").lines == ["b"]
+    with sampler, serving_folder(tmp_path / "copy", with_line("a"), bind=urlsplit(url).netloc):
+        until(lambda: sampler.draw("v1").lines == ["a"], "the older snapshot")
 
 
 def test_async_code_can_follow_and_a_sampler_that_is_let_go_stops(tmp_path, monkeypatch):
