@@ -5,14 +5,17 @@ import gzip
 import io
 import logging
 import zlib
+from contextlib import suppress
 from typing import cast, get_args
 
+import orjson
 from aiohttp import web
 
 from stream_app import limits
 from stream_app.errors import InputError, StreamAppError, nearest
 from stream_app.events.bodies import is_broken_batch, split_body
 from stream_app.settings.events import FormatName
+from stream_app.times import now_ms, parse_time
 from stream_app.web.replies import Refusal, json_reply
 from stream_app.web.service import Service
 
@@ -25,6 +28,7 @@ _BYTES_PER_RECORD = 200
 _BODY_SECONDS = 60
 _REJECTIONS_LISTED = 1_000
 _DETAIL_CHARACTERS = 300
+_LONGEST_JOURNEY_MS = 10_000
 _RETRY = {"Retry-After": "2"}
 
 log = logging.getLogger(__name__)
@@ -45,9 +49,12 @@ class _Door:
 
     async def post(self, request: web.Request) -> web.Response:
         format = _format_of(request)
+        error_ms = _clock_error(request) if format == "native" else 0
         try:
             records = await self._records(request, format)
             self._hold(request, _BYTES_PER_RECORD * len(records))
+            if error_ms:
+                records = await asyncio.to_thread(_redated, records, error_ms)
             rejections = await self._service.accept(records, format) if records else []
         except InputError:
             raise
@@ -110,6 +117,25 @@ def _format_of(request: web.Request) -> FormatName:
     if name not in _FORMATS:
         raise InputError(f"there is no format {name[:40]!r}{nearest(name, _FORMATS) or f'; use one of {_FORMATS}'}")
     return cast(FormatName, name)
+
+
+def _clock_error(request: web.Request) -> int:
+    """How far ahead the sender's clock is. One that seems a little behind may be right, as the request took time."""
+    if "sent_at" not in request.query:
+        return 0
+    error_ms = parse_time(request.query["sent_at"]) - now_ms()
+    return 0 if -_LONGEST_JOURNEY_MS < error_ms < 0 else error_ms
+
+
+def _redated(records: list[bytes], error_ms: int) -> list[bytes]:
+    def redated(record: bytes) -> bytes:
+        # Intake says what is wrong with a record that has no time to correct.
+        with suppress(ValueError, TypeError, LookupError):
+            event = orjson.loads(record)
+            return orjson.dumps(event | {"time": parse_time(event["time"]) - error_ms})
+        return record
+
+    return list(map(redated, records))
 
 
 def _check_size(size: int, state: str = "") -> None:

@@ -56,8 +56,24 @@ def test_a_draw_keeps_to_the_eligible_lines(url, eligible, lines):
     assert call(f"{url}/pools/landing/draw?visitor=v1&eligible={eligible}").json["lines"] == lines
 
 
-def test_a_draw_needs_a_visitor(url):
-    assert (answer := call(f"{url}/pools/landing/draw?visitor=")).status == 400 and "visitor" in answer.json["error"]
+def test_a_draw_says_so_if_an_eligible_line_is_unknown(url):
+    path = f"{url}/pools/landing/draw?visitor=v1&eligible="
+    assert "'h22', which the pool does not have; did you mean 'h2'?" in call(f"{path}h1,h22").json["warning"]
+    assert "warning" not in call(f"{path}h1,h2").json
+
+
+@pytest.mark.parametrize("visitor", ["", "undefined", "null", "None", "NaN", "[object Object]", "\t"])
+def test_a_draw_needs_a_visitor(url, visitor):
+    answer = call(f"{url}/pools/landing/draw?visitor={quote(visitor)}")
+    assert answer.status == 400 and "visitor" in answer.json["error"]
+
+
+def test_a_draw_keeps_the_page_of_a_token(url):
+    path = f"{url}/pools/landing/draw?visitor="
+    for first in (call(f"{path}v{number}").json for number in range(10)):
+        again = call(f"{path}another&keep={first['token']}").json
+        assert (again["lines"], again["token"]) == (first["lines"], first["token"])
+    assert call(f"{path}v1&keep=%00%ff..").json["lines"] == call(f"{path}v1").json["lines"]
 
 
 def test_draws_tags_and_samplers_follow_the_snapshot(url):

@@ -1,0 +1,12 @@
+"""The sampler, for callers that are not Python."""
+
+from aiohttp import web
+
+from stream_app.web.draw import openfeature, pages
+from stream_app.web.draw.samplers import Samplers
+from stream_app.web.service import Service
+
+
+def routes(service: Service) -> list[web.RouteDef]:
+    samplers = Samplers(service)
+    return [*pages.routes(service, samplers), *openfeature.routes(service, samplers)]

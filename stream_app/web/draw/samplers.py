@@ -1,0 +1,69 @@
+"""Draws pages for the routes, from samplers that are kept ready."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import orjson
+
+from stream_app.client import Sampler
+from stream_app.errors import InputError, nearest
+from stream_app.names import composed
+from stream_app.stages.ids import hash_ids
+from stream_app.web.pools import snapshot_of
+from stream_app.web.service import Service
+
+_OTHER_POOLS_KEPT = 1_024
+_UNKNOWN_LINES_NAMED = 5
+_ANSWERED = ("pool", "version", "visitor", "holdout", "lines", "slots", "text", "token", "preview", "properties")
+
+
+class Ready(NamedTuple):
+    sampler: Sampler
+    lines: frozenset[str]
+    """Retired ones too."""
+
+    def warning(self, eligible: list[str] | None) -> dict[str, str]:
+        """Not a refusal: a site may well name a line before the settings do, and its other lines are still right."""
+        if not (unknown := [line[:128] for line in eligible or () if composed(line) not in self.lines]):
+            return {}
+        names = ", ".join(map(repr, unknown[:_UNKNOWN_LINES_NAMED]))
+        return {"warning": f"`eligible` names {names}, which the pool does not have{nearest(unknown[0], self.lines)}"}
+
+    def answer(
+        self,
+        visitor: str,
+        context: Mapping[str, Any],
+        eligible: list[str] | None,
+        keep: str | None,
+        preview: list[str] | None = None,
+    ) -> dict[str, Any]:
+        page = self.sampler.draw(visitor, context, eligible, keep=keep, preview=preview)
+        answer = {name: getattr(page, name) for name in _ANSWERED}
+        return answer | {"impression": page.impression()} | self.warning(eligible)
+
+
+class Samplers:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._prepared: dict[str, tuple[bytes, asyncio.Task[Ready]]] = {}
+
+    async def of(self, pool: str) -> Ready:
+        record, prepared = snapshot_of(self._service.board, pool, hint=False), self._prepared
+        if pool not in prepared or prepared[pool][0] != record:
+            prepared[pool] = record, asyncio.create_task(asyncio.to_thread(_prepare, record))
+            if len(prepared) > _OTHER_POOLS_KEPT + len(self._service.rules.pools):
+                del prepared[next(iter(prepared))]
+        task = prepared[pool][1]
+        return task.result() if task.done() else await asyncio.shield(task)
+
+
+def check_visitor(visitor: str) -> None:
+    """Everyone whose id was lost would get one page, and intake would reject their impressions."""
+    if visitor.isspace() or not hash_ids([visitor])[0]:
+        raise InputError(f"{visitor!r} is not a visitor's id; give each visitor a random id, and keep it in a cookie")
+
+
+def _prepare(record: bytes) -> Ready:
+    weights = orjson.loads(record)
+    return Ready(Sampler(weights), frozenset(line["id"] for line in weights["lines"]))
