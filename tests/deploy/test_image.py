@@ -47,6 +47,8 @@ def test_the_images_steps_install_a_working_command_and_no_tool_of_the_tests(tmp
     assert not {"pytest", "mypy", "playwright"} & {each.partition("==")[0] for each in installed}
 
     output_of(venv / "bin" / "python", "-c", "import faust, pyarrow.csv, pyarrow.parquet, scipy.special, scipy.linalg")
+    (client,) = venv.glob("lib/*/site-packages/stream_app/client/client.js")
+    assert client.read_bytes() == (ROOT / "stream_app" / "client" / "client.js").read_bytes()
     (command,) = json.loads(dict(final)["ENTRYPOINT"])
     (tmp_path / "events.jsonl").write_text('{"type":"impression","time":1e9,"pool":"p","visitor":"v","lines":["a"]}')
     output_of(venv / "bin" / command, "replay", "events.jsonl", "--report", "report.html", cwd=tmp_path)

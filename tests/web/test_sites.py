@@ -1,21 +1,18 @@
 """In a real browser: the example site works, and other sites get nowhere."""
 
 import shutil
-import threading
-from contextlib import contextmanager
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
+from stream_app.web.snippet import snippet
 from tests.runners.local.process import Server
 from tests.waiting import eventually
 from tests.web.serving import KEYS, READ_KEY, WRITE_KEY, call, serving_folder
+from tests.web.sites import PERSON, hosting, patient, replaced
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "example-site"
-# Headless Chromium says what it is, and would be left out as a bot.
-PERSON = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36"
 CONFIG = {"pools": {"landing": {"slots": {"headline": {"lines": ["h1"]}}}}}
 
 EVERY_WAY_TO_CALL = """async (url) => {
@@ -37,32 +34,14 @@ EVERY_WAY_TO_CALL = """async (url) => {
 }"""
 
 
-@contextmanager
-def hosting(folder):
-    """Yields the port."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
-
-
-def replaced(text, replacements):
-    for old, new in replacements.items():
-        assert old in text
-        text = text.replace(old, new)
-    return text
-
-
 def test_the_example_site_closes_the_loop(browser, tmp_path):
     site = shutil.copytree(EXAMPLE, tmp_path / "site")
     keys = {f"STREAM_APP_HTTP_{name.upper()}": key for name, key in KEYS.items()}
     with hosting(site) as port, browser.new_context(user_agent=PERSON) as context:
         settings = replaced((site / "settings.toml").read_text(), {":8000": f":{port}", '"30s"': '"4s"'})
         with Server(tmp_path, settings, **keys) as server:
-            ours = {"http://127.0.0.1:6066": server.url, 'KEY = ""': f'KEY = "{WRITE_KEY}"'}
-            (site / "site.js").write_text(replaced((site / "site.js").read_text(), ours))
+            ours = {snippet("http://127.0.0.1:6066", "landing"): patient(snippet(server.url, "landing", WRITE_KEY))}
+            (site / "index.html").write_text(replaced((site / "index.html").read_text(), ours))
             page = context.new_page()
             with page.expect_request("**/events*"):
                 page.goto(f"http://localhost:{port}")

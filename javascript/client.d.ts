@@ -1,0 +1,171 @@
+/** The stream-app client, for browsers, Node and edge runtimes. */
+
+export interface Service {
+  /** Its address, such as "https://copy.example.com". */
+  url: string;
+  /** The write key, if it has keys. That key may be public. */
+  key?: string;
+}
+
+export type Id = string | number;
+/** A value for each variate that the pool declares, such as `{ device: "mobile" }`. */
+export type Context = Record<string, string | number | boolean>;
+
+/** A native event. `send` gives it an `id` and a `time` if it has none. */
+export interface NativeEvent {
+  type: "impression" | "link" | "outcome" | "preview";
+  visitor?: Id;
+  user?: Id;
+  account?: Id;
+  name?: string;
+  value?: number;
+  [field: string]: unknown;
+}
+
+/** A drawn page. It is plain data, so a server can pass it to a browser as JSON. */
+export interface Page {
+  pool: string;
+  version: number;
+  visitor: string;
+  holdout: boolean;
+  /** Line ids, in the settings' order. */
+  lines: string[];
+  /** The ids by slot. Empty if the pool has no slots. */
+  slots: Record<string, string[]>;
+  /** Each line's text, where the settings give one. */
+  text: Record<string, string | null>;
+  /** Pass it as `keep` to get this page again. */
+  token: string;
+  /** Its lines were chosen by hand, so it has no token, and nothing is logged for it. */
+  preview: boolean;
+  /** Names a line that was asked for and cannot be shown. */
+  warning?: string;
+  /** For an analytics vendor's `track()`. */
+  properties: Record<string, unknown>;
+  /** What to `send` once the page is shown. */
+  impression: NativeEvent;
+}
+
+/**
+ * Logs an event, trying again for half a minute while the service is away.
+ * It never rejects: it gives false and warns if the event was not logged.
+ */
+export function send(service: Service, event: NativeEvent): Promise<boolean>;
+
+/**
+ * For a server: keeps a pool's deck up to date, and draws from it with no request.
+ * It waits for the first answer, and never rejects. Call it once for each pool, and share the sampler.
+ */
+export function follow(options: FollowOptions): Promise<Sampler>;
+
+export interface FollowOptions extends Service {
+  pool: string;
+  /** The only lines that this sampler may draw. */
+  eligible?: string[];
+  /** Milliseconds between requests; 5,000 by default. */
+  every?: number;
+  /** Milliseconds to wait for the first deck; 2,000 by default. */
+  timeout?: number;
+  /** A saved `sampler.deck`, to draw from until the service answers. */
+  fallback?: Deck;
+  /** The cookies' domain, if subdomains are to share them. */
+  domain?: string;
+}
+
+export interface DrawOptions {
+  context?: Context;
+  /** The token of this visitor's last page. */
+  keep?: string;
+  /** Lines to show instead, on a page that logs nothing. */
+  preview?: string[];
+}
+
+/** A Fetch `Request`, or a request of Node or Express. */
+export interface IncomingRequest {
+  url?: string;
+  headers: { get(name: string): string | null } | Record<string, string | string[] | undefined>;
+}
+
+export interface Sampler {
+  deck: Deck | null;
+  /** Why the service cannot be read just now, if it cannot. */
+  error: string | null;
+  /** Null while there is no deck: show your own copy. Throws if `visitor` is no id, such as `undefined`. */
+  draw(visitor: Id, options?: DrawOptions): Page | null;
+  /** Draws by the request's cookies and preview link. Send each of `cookies` as a `Set-Cookie` header. */
+  visit(request: IncomingRequest, context?: Context): { page: Page | null; cookies: string[] };
+  /** Asks for a newer deck if one is due. Pass it to `waitUntil` where a runtime stops between requests. */
+  refresh(): Promise<void>;
+  /** Stops following. Draws go on from the last deck. */
+  close(): void;
+}
+
+/** The answer of `GET /pools/<pool>/deck`. Lines and hands are named by their places in `lines` and `hands`. */
+export interface Deck {
+  schema: 1;
+  pool: string;
+  version: number;
+  /** Starts the hash of a visitor's id. It differs between pools, and after a reset. */
+  seed: number;
+  window_ms: number;
+  ship: boolean;
+  eligible: string[] | null;
+  warning?: string;
+  slots: string[];
+  /** `code` stands for the line in a token. A `fixed` line takes the place of a kept one. */
+  lines: { id: string; slot: string | null; text: string | null; code: string; fixed: boolean }[];
+  /** The lines that may be kept, by code. */
+  codes: Record<string, number>;
+  holdout: { share: number; hand: number };
+  /** `share` is of the visitors outside the holdout. */
+  uniform: { share: number; hand: number };
+  /** The variates by which hands differ, each with its values. The last value stands for any other. */
+  variates: [name: string, values: string[]][];
+  /** The hand of each context, such as "0,2" for the first variate's first value and the second's third; else 0. */
+  segments: Record<string, number>;
+  /** Each has its distinct pages, and which of them lies at each place. */
+  hands: { pages: number[][]; places: number[] }[];
+}
+
+/** For a browser. The manual's script tag calls it for you. */
+export function start(options: StartOptions): Client;
+
+export interface RequestOptions {
+  context?: Context;
+  /** The only lines that this visitor may see. */
+  eligible?: string[];
+}
+
+export interface StartOptions extends Service, RequestOptions {
+  /** With `veil`: the pool whose copy goes into the elements that have `data-copy-slot`. */
+  pool?: string;
+  /** The style sheet that hides those elements. Once it is disabled, their copy is never changed. */
+  veil?: { disabled: boolean };
+  /** Stores and logs nothing until `consent(true)`. */
+  waitForConsent?: boolean;
+  /** The cookies' domain, if subdomains are to share them. */
+  domain?: string;
+  /** Your own id for this browser, in place of the client's. */
+  visitor?: string;
+  /** Takes impressions and outcomes, in place of the service. */
+  track?(name: string, properties: Record<string, unknown>): unknown;
+  /** With `track`: takes links. */
+  identify?(user: Id): unknown;
+}
+
+export interface Client {
+  /** This browser's id, for your server to link or to credit. */
+  readonly visitor: string;
+  /** Asks the service for this visitor's page. Null if none comes within `timeout` milliseconds, 400 by default. */
+  draw(pool: string, options?: RequestOptions & { timeout?: number }): Promise<Page | null>;
+  /**
+   * Once an element with one of the page's slots as its `data-copy-slot` is in view, logs the impression and keeps
+   * the page in a cookie. Returns a function that calls this off.
+   */
+  shown(page: Page | null): () => void;
+  /** Says who this visitor is, at sign-up and at login. */
+  link(user: Id, more?: { account?: Id }): void;
+  outcome(name: string, more?: { value?: number; user?: Id; account?: Id; id?: Id }): void;
+  /** True logs what was held back. False drops it, deletes the cookies, and logs no more. */
+  consent(given: boolean): void;
+}
