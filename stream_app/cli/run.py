@@ -40,6 +40,6 @@ async def _work(settings: Settings, accept_loss: bool) -> None:
     gc.freeze()
     worker = Worker(settings, asked_to_stop, accept_loss)
     on_reload_signal(worker, settings)
-    async with http_server(worker, settings.http) as url:
+    async with http_server(worker, settings.http, notify=settings.notify) as url:
         log.info("Listening on %s", url, extra={"fields": {"url": url}})
         await worker.run()

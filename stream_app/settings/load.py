@@ -13,6 +13,7 @@ import msgspec
 from stream_app.errors import SettingsError, nearest
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.kafka import KafkaSettings
+from stream_app.settings.notify import Notify, read_notify
 from stream_app.settings.rules import KEYS, Rules, table_at
 from stream_app.settings.section import S, read_section
 
@@ -28,11 +29,12 @@ class Settings:
     """Whether Kafka was asked for, even at its default address."""
     path: str = ""
     """Of the file, if there is one."""
+    notify: tuple[Notify, ...] = ()
 
 
 def load_settings(config: Config = None) -> Settings:
     document = _document(config)
-    known = ("kafka", "http", *KEYS)
+    known = ("kafka", "http", "notify", *KEYS)
     for key in document:
         if key not in known:
             raise SettingsError(f"{key}: unknown key{nearest(key, known)}")
@@ -44,6 +46,7 @@ def load_settings(config: Config = None) -> Settings:
         # `serve` reads these two as well.
         names_a_cluster=bool(kafka.keys() - {"shards", "checkpoint_every"}),
         path="" if config is None or isinstance(config, Mapping) else str(Path(config).absolute()),
+        notify=read_notify(document.get("notify", ())),
     )
 
 

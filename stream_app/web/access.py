@@ -9,6 +9,7 @@ from hmac import compare_digest
 from aiohttp import HttpVersion11, web
 
 from stream_app.settings.http import HttpSettings, is_loopback
+from stream_app.settings.section import Secret
 from stream_app.times import now_ms
 from stream_app.web.replies import Refusal
 from stream_app.web.service import Refused
@@ -33,10 +34,11 @@ _ORIGIN_CHARACTERS = 100
 
 
 class Access:
-    def __init__(self, http: HttpSettings) -> None:
+    def __init__(self, http: HttpSettings, owner_key: Secret | None = None) -> None:
+        """`owner_key` is one that only those who can read the data folder know. They could change it anyway."""
         http.check_safe_to_listen()
         keys = ((http.write_key, _OF_WRITE_KEY), (http.read_key, _OF_READ_KEY), (http.admin_key, _OF_ADMIN_KEY))
-        self._keys = [(key.reveal().encode(), rights) for key, rights in keys if key]
+        self._keys = [(key.reveal().encode(), rights) for key, rights in (*keys, (owner_key, _OF_ADMIN_KEY)) if key]
         self._is_local = not http.read_key
         """Then only this machine gets in, and it needs no key but the admin key, if there is one."""
         self._keyless = Right.PUBLIC | Right.PROBE

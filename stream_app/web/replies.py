@@ -6,16 +6,27 @@ import orjson
 from aiohttp import web
 from xxhash import xxh3_64_hexdigest
 
+from stream_app import limits
+
 
 class Refusal(Exception):
     """Raise it in any handler to answer with this status."""
 
-    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
-        self.status, self.message, self.headers = status, message, headers
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None, **more: object) -> None:
+        self.status, self.message, self.headers, self._more = status, message, headers, more
 
     def reply(self) -> web.Response:
         # A message may quote a header's bytes, which need not be UTF-8.
-        return json_reply({"error": self.message.encode(errors="replace").decode()}, self.status, self.headers)
+        error = self.message.encode(errors="replace").decode()
+        return json_reply({"error": error, **self._more}, self.status, self.headers)
+
+
+async def read_body(request: web.Request) -> bytes:
+    """Of a change to the settings."""
+    try:
+        return await request.clone(client_max_size=limits.BODY_BYTES).read()
+    except web.HTTPRequestEntityTooLarge:
+        raise Refusal(413, f"the body is over {limits.BODY_BYTES:,} bytes") from None
 
 
 def json_reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

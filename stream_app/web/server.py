@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,7 +14,9 @@ from aiohttp.typedefs import Handler
 
 from stream_app.errors import InputError, SettingsError
 from stream_app.settings.http import HttpSettings
-from stream_app.web import dashboard, draw, events, health, metrics, pools, snippet
+from stream_app.settings.notify import Notify
+from stream_app.settings.section import Secret
+from stream_app.web import dashboard, draw, editor, events, health, metrics, pools, settings, snippet
 from stream_app.web.access import Access, Right
 from stream_app.web.connections import Connections, deadlines
 from stream_app.web.replies import Refusal
@@ -37,9 +39,17 @@ log.addFilter(lambda line: not (line.exc_info and isinstance(line.exc_info[1], H
 
 
 @asynccontextmanager
-async def http_server(service: Service, http: HttpSettings, runner: str = "") -> AsyncIterator[str]:
+async def http_server(
+    service: Service,
+    http: HttpSettings,
+    runner: str = "",
+    owner_key: Secret | None = None,
+    notify: Sequence[Notify] = (),
+) -> AsyncIterator[str]:
     """Yields the URL that it listens on. On leaving, it answers the requests that it has begun."""
-    server = web.AppRunner(_application(service, Access(http), runner), shutdown_timeout=_SHUTDOWN_SECONDS)
+    access = Access(http, owner_key)
+    service = cast(Service, _WithAccess(service, access, editable=access.allows_changes and runner != "demo"))
+    server = web.AppRunner(_application(service, access, runner), shutdown_timeout=_SHUTDOWN_SECONDS)
     await server.setup()
     connections = Connections(cast(web.Server, server.server), logger=log, access_log=None, auto_decompress=False)
     loop = asyncio.get_running_loop()
@@ -51,33 +61,52 @@ async def http_server(service: Service, http: HttpSettings, runner: str = "") ->
             raise SettingsError(
                 f"cannot listen on {http.bind}: {cause}; choose another address with http.bind or STREAM_APP_HTTP_BIND"
             ) from None
-        with closing(listener):
+        with closing(listener), _notifying(service, notify):
             yield http.url(listener.sockets[0].getsockname()[1])
     finally:
         await server.cleanup()
 
 
+@contextmanager
+def _notifying(service: Service, targets: Sequence[Notify]) -> Iterator[None]:
+    if not targets:
+        yield
+        return
+    from stream_app.web.notify import Notifier
+
+    task = asyncio.create_task(Notifier(service, targets).run())
+    try:
+        yield
+    finally:
+        task.cancel()
+
+
 class _WithAccess:
     """The service, with what only the server knows added to its health."""
 
-    def __init__(self, service: Service, access: Access) -> None:
-        self._service, self._access = service, access
+    def __init__(self, service: Service, access: Access, editable: bool) -> None:
+        self._service, self._access, self._editable = service, access, editable
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._service, name)
 
     def health(self) -> Health:
-        return replace(self._service.health(), refused=dict(self._access.refused))
+        return replace(self._service.health(), refused=dict(self._access.refused), editable=self._editable)
 
 
 def _application(service: Service, access: Access, runner: str) -> web.Application:
-    service = cast(Service, _WithAccess(service, access))
     by_right = {
         Right.PROBE: health.routes(service, access, runner),
         Right.PUBLIC: snippet.routes(),
         Right.POST: events.routes(service),
         Right.DRAW: draw.routes(service),
-        Right.READ: [*pools.routes(service), *dashboard.routes(service), *metrics.routes(service)],
+        Right.READ: [
+            *pools.routes(service),
+            *dashboard.routes(service),
+            *metrics.routes(service),
+            *settings.reading_routes(service, access),
+        ],
+        Right.CHANGE: [*settings.changing_routes(service), *editor.routes(service)],
     }
     application = web.Application(middlewares=[deadlines])
     for right, routes in by_right.items():

@@ -11,6 +11,7 @@ import msgspec
 
 from stream_app.errors import StreamAppError
 from stream_app.settings.load import Settings
+from stream_app.settings.section import Secret
 
 if TYPE_CHECKING:
     from stream_app.web.service import Service
@@ -29,7 +30,7 @@ async def listening(service: "Service", settings: Settings, folder: Path) -> Asy
     from stream_app.web.server import http_server
 
     key = secrets.token_hex(32)
-    async with http_server(service, settings.http, "serve") as url:
+    async with http_server(service, settings.http, "serve", Secret(key), settings.notify) as url:
         with _left_in(folder, Address(url, key)):
             yield url
 

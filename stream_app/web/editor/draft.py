@@ -1,0 +1,115 @@
+"""One pool as the editor shows it, with a copy of its settings to change."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from stream_app.settings.merging import patch_between
+from stream_app.settings.rules import Rules
+from stream_app.snapshots import Verdict, read_weights
+from stream_app.web.board import Board
+from stream_app.web.overview import Surveyed
+from stream_app.web.verdicts import has_winners
+
+
+@dataclass(frozen=True)
+class Line:
+    id: str
+    slot: str
+    text: str | None
+    retired: bool
+    pinned: bool
+    has_results_for_its_text: bool
+
+    def __str__(self) -> str:
+        return self.text or self.id
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    """Empty in a pool without slots."""
+    pick: int | None
+    """None where pages may have any number of lines."""
+    lines: list[Line]
+    verdict: Verdict | None
+
+    @property
+    def live(self) -> list[Line]:
+        return [line for line in self.lines if not line.retired]
+
+    @property
+    def field(self) -> str:
+        """The name of the form's field that chooses among its lines."""
+        return f"slot:{self.name}"
+
+
+class Draft:
+    def __init__(self, name: str, rules: Rules, board: Board) -> None:
+        self.name, self.settings = name, rules.pool(name)
+        self.weights = read_weights(record) if (record := board.snapshot(name)) else None
+        self.exists = name in rules.pools or self.weights is not None
+        self._own = rules.document.get("pools", {}).get(name, {})
+        self._inherited = rules.document.get("defaults", {})
+        # A pool's key replaces the default whole, so a change to part of a default starts from a copy of it.
+        self.table: dict[str, Any] = deepcopy({**self._inherited, **self._own})
+
+        in_open_windows = Surveyed(board.survey_pages()).lines(name)
+        known = {line.id: line for line in self.weights.lines} if self.weights else {}
+        self.every_id = [*dict.fromkeys([*self.settings.slot_of, *known, *in_open_windows])]
+        picks: dict[str, int | None] = {slot: each.pick for slot, each in self.settings.slots.items()}
+        picks = picks or {"": self.settings.pick}
+        verdicts = {verdict.slot or "": verdict for verdict in self.weights.verdicts} if self.weights else {}
+        self.slots = {slot: Slot(slot, pick, [], verdicts.get(slot)) for slot, pick in picks.items()}
+        self.lines: dict[str, Line] = {}
+        slot_of, declared = self.settings.slot_of, set(self.settings.declared_lines)
+        for each in self.every_id:
+            stated, learned = self.settings.line(each), known.get(each)
+            slot = (slot_of.get(each) or (learned and learned.slot) or "") if self.settings.slots else ""
+            is_seen = each in in_open_windows or bool(learned and learned.shown)
+            has_text = bool(stated.text or (learned and learned.text_digest))
+            is_retired = stated.retired or bool(declared and each not in declared)
+            if slot in self.slots:
+                self.lines[each] = Line(each, slot, stated.text, is_retired, stated.pinned, is_seen and has_text)
+                self.slots[slot].lines.append(self.lines[each])
+
+    @property
+    def discovers_lines(self) -> bool:
+        return self.exists and not self.settings.declared_lines
+
+    @property
+    def won(self) -> list[Verdict]:
+        verdicts = self.weights.verdicts if self.weights and has_winners(self.weights) else ()
+        return [verdict for verdict in verdicts if verdict.status == "best"]
+
+    @property
+    def leaders(self) -> list[str]:
+        """The page to offer for shipping. Where nothing is known, the choice is left to the person."""
+        page = []
+        for slot in self.slots.values():
+            if len(slot.live) == slot.pick:
+                page += [line.id for line in slot.live]
+            elif slot.verdict and slot.verdict.status != "too_early":
+                page += slot.verdict.lines
+        return page
+
+    def words_of(self, page: tuple[str, ...]) -> str:
+        return " · ".join(str(self.lines.get(line, line)) for line in page)
+
+    def line_table(self, line: str) -> dict[str, Any]:
+        tables: dict[str, dict[str, Any]] = self.table.setdefault("lines", {})
+        if self.discovers_lines and not tables:
+            # A pool that declares one line accepts no others, so those that it has found are declared with it.
+            tables.update({each: {} for each in self.lines})
+        return tables.setdefault(line, {})
+
+    def patch(self) -> dict[str, Any]:
+        """What was done to `table`, as a merge patch of the settings."""
+        own = {key: each for key, each in self.table.items() if key in self._own or each != self._inherited.get(key)}
+        own = {key: each for key, each in own.items() if each is not None}
+        return {"pools": {self.name: patch_between(self._own, own)}}
+
+    @property
+    def stuck_defaults(self) -> list[str]:
+        """The keys that were cleared in vain: TOML has no null with which a pool could cancel a default."""
+        return [key for key in self._inherited if self.table[key] is None]

@@ -1,0 +1,262 @@
+"""What each form does to a pool's settings. The checks here only put the likely slips in a copywriter's words:
+the service checks every change itself."""
+
+import re
+from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
+from itertools import count
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from stream_app.names import name_fault, repeated
+from stream_app.times import DAY, HOUR, MINUTE, SECOND
+from stream_app.web.editor.draft import Draft, Line
+from stream_app.web.editor.forms import FieldError, Form
+from stream_app.web.formatting import counted
+
+REWARDS = {
+    "any": "Whether they do it at all",
+    "count": "How many times they do it",
+    "active_days": "On how many days they do it",
+    "sum": "Its total value, such as revenue",
+    "max": "Its highest value",
+}
+UNITS = {"d": ("days", DAY), "h": ("hours", HOUR), "m": ("minutes", MINUTE), "s": ("seconds", SECOND)}
+# Every impression carries its lines' ids, and some vendors cut a property at 100 characters.
+_ID_WORDS, _ID_CHARACTERS = 3, 16
+_NUMBER = re.compile(r"[0-9]{1,9}|[0-9]{0,9}\.[0-9]{1,20}")
+
+
+def create(draft: Draft, form: Form) -> None:
+    _check_name(draft.name, "name")
+    if draft.exists:
+        raise FieldError("name", "A pool already has this name. Choose another, or edit that one from the dashboard.")
+    draft.table |= {"slots": {}, "lines": {}}
+    _add_slot(draft, form)
+    set_goal(draft, form)
+
+
+def add_slot(draft: Draft, form: Form) -> None:
+    if form.text("slot") in draft.slots:
+        raise FieldError("slot", "The pool already has a slot of this name.")
+    first = _add_slot(draft, form)[0]
+    for key in ("control", "ship"):
+        if draft.table.get(key):
+            draft.table[key].append(first)
+
+
+def add_line(draft: Draft, form: Form) -> None:
+    if form.subject not in draft.slots:
+        raise FieldError("", "That slot is no longer part of the pool.")
+    _add_line(draft, form.subject, _new_text(draft, form, form.subject))
+
+
+def edit_line(draft: Draft, form: Form) -> None:
+    line = _line(draft, form)
+    if form.text("text") == line.text:
+        return
+    text = _new_text(draft, form, line.slot)
+    if not line.has_results_for_its_text:
+        draft.line_table(line.id)["text"] = text
+    elif form.one("results") == "keep":
+        draft.line_table(line.id).update(text=text, keep_evidence=True)
+    elif form.one("results") == "fresh":
+        _check_not_fixed(draft, line, "text")
+        successor = _add_line(draft, line.slot, text)
+        _retire(draft, line)
+        if line.pinned:
+            draft.line_table(successor)["pinned"] = True
+    else:
+        raise FieldError("results", "Visitors have seen the old words. Choose what becomes of their results.")
+
+
+def retire(draft: Draft, form: Form) -> None:
+    line = _line(draft, form)
+    _check_not_fixed(draft, line, "")
+    slot = draft.slots[line.slot]
+    if not line.retired and len(slot.live) <= (slot.pick or 1):
+        raise FieldError("", "The page needs this line, as no other could take its place. Add one first.")
+    _retire(draft, line)
+
+
+def bring_back(draft: Draft, form: Form) -> None:
+    line = _line(draft, form)
+    if draft.settings.slots:
+        listed = draft.table["slots"][line.slot]["lines"]
+        listed += [] if line.id in listed else [line.id]
+    draft.line_table(line.id).pop("retired", None)
+
+
+def pin(draft: Draft, form: Form) -> None:
+    line = _line(draft, form)
+    slot = draft.slots[line.slot]
+    others = [each for each in slot.live if each.pinned and each is not line]
+    if slot.pick and len(others) >= slot.pick:
+        raise FieldError("", f"The page has room for {counted(slot.pick, 'line')} here. Unpin “{others[0]}” first.")
+    draft.line_table(line.id)["pinned"] = True
+
+
+def unpin(draft: Draft, form: Form) -> None:
+    draft.line_table(_line(draft, form).id).pop("pinned", None)
+
+
+def set_control(draft: Draft, form: Form) -> None:
+    draft.table["control"] = _chosen_page(draft, form)
+
+
+def ship(draft: Draft, form: Form) -> None:
+    draft.table["ship"] = _chosen_page(draft, form)
+
+
+def exclude_day(draft: Draft, form: Form) -> None:
+    try:
+        day = date.fromisoformat(form.text("day"))
+    except ValueError:
+        raise FieldError("day", "Choose a day, or type one like 2026-03-04.") from None
+    draft.table["exclude"] = sorted(each.isoformat() for each in {*draft.settings.exclude, day})
+
+
+def include_day(draft: Draft, form: Form) -> None:
+    draft.table["exclude"] = [day.isoformat() for day in draft.settings.exclude if day.isoformat() != form.subject]
+
+
+def set_goal(draft: Draft, form: Form) -> None:
+    """Writes only what differs, so that the rest goes on following `[defaults]`."""
+    settings, unit = draft.settings, form.one("unit")
+    length, percent = _number(form, "window"), _number(form, "holdout")
+    if length <= 0 or unit not in UNITS:
+        raise FieldError("window", "Give a time above 0.")
+    if not 0 <= percent <= 100:
+        raise FieldError("holdout", "Give a share from 0 to 100.")
+    if length * UNITS[unit][1] != settings.window:
+        draft.table["window"] = f"{length:f}{unit}"
+    if float(percent / 100) != settings.holdout:
+        draft.table["holdout"] = float(percent / 100)
+    if form.one("reward") != settings.reward:
+        draft.table["reward"] = form.one("reward")
+    if form.rows("outcomes") != list(settings.outcomes or ()):
+        draft.table["outcomes"] = form.rows("outcomes") or None
+
+
+def _setting(key: str, value: object) -> Callable[[Draft, Form], None]:
+    return lambda draft, _: draft.table.update({key: value})
+
+
+class Edit(NamedTuple):
+    apply: Callable[[Draft, Form], None]
+    rests_on: Callable[[Draft, str], Any] = lambda draft, subject: None
+    """What the person saw, given the form's subject. If that has changed, theirs would undo another's work unseen."""
+
+
+def _the_line(draft: Draft, subject: str) -> Any:
+    line = draft.lines.get(subject)
+    return line and (line.text, line.retired)
+
+
+def _the_page(key: str) -> Callable[[Draft, str], Any]:
+    return lambda draft, _: (getattr(draft.settings, key), draft.settings.slots, draft.settings.lines)
+
+
+def _the_goal(draft: Draft, _: str) -> Any:
+    return draft.settings.measure, draft.settings.holdout
+
+
+EDITS = {
+    "create": Edit(create),
+    "add-slot": Edit(add_slot),
+    "add": Edit(add_line),
+    "edit": Edit(edit_line, _the_line),
+    "retire": Edit(retire, _the_line),
+    "bring-back": Edit(bring_back, _the_line),
+    "pin": Edit(pin, _the_line),
+    "unpin": Edit(unpin, _the_line),
+    "control": Edit(set_control, _the_page("control")),
+    "no-control": Edit(_setting("control", None), _the_page("control")),
+    "ship": Edit(ship, _the_page("ship")),
+    "unship": Edit(_setting("ship", None), _the_page("ship")),
+    "exclude": Edit(exclude_day),
+    "include": Edit(include_day),
+    "goal": Edit(set_goal, _the_goal),
+    "archive": Edit(_setting("archived", True)),
+    "reopen": Edit(_setting("archived", None)),
+}
+
+
+def fingerprint(draft: Draft, action: str, subject: str) -> str:
+    """Each form carries this back, so that it cannot overwrite what its sender never saw."""
+    basis = EDITS[action].rests_on(draft, subject) if action in EDITS else None
+    return "" if basis is None else xxh3_64_hexdigest(repr(basis).encode())
+
+
+def _line(draft: Draft, form: Form) -> Line:
+    if form.subject not in draft.lines:
+        raise FieldError("", "That line is no longer part of the pool.")
+    return draft.lines[form.subject]
+
+
+def _new_text(draft: Draft, form: Form, slot: str) -> str:
+    if not (text := form.text("text")):
+        raise FieldError("text", "Type the words that visitors will see.")
+    if twin := next((line for line in draft.slots[slot].lines if line.text == text), None):
+        advice = "It is retired, and you can bring it back." if twin.retired else "Two would split its results."
+        raise FieldError("text", f"A line here already says this. {advice}")
+    return text
+
+
+def _add_slot(draft: Draft, form: Form) -> list[str]:
+    slot, texts = form.text("slot"), form.rows("lines")
+    _check_name(slot, "slot")
+    if not texts:
+        raise FieldError("lines", "Type at least one line.")
+    if twice := repeated(texts):
+        raise FieldError("lines", f"“{twice}” is here twice.")
+    if len(texts) > draft.settings.line_capacity:
+        raise FieldError("lines", f"This pool can hold {counted(draft.settings.line_capacity, 'line')}.")
+    draft.table.setdefault("slots", {})[slot] = {"lines": []}
+    return [_add_line(draft, slot, text) for text in texts]
+
+
+def _add_line(draft: Draft, slot: str, text: str) -> str:
+    # An id that the pool once had would bring that line's results with it.
+    taken = {*draft.every_id, *draft.table.get("lines", ())}
+    stem = "-".join(re.findall(r"\w+", text.lower())[:_ID_WORDS])[:_ID_CHARACTERS].strip("-") or "line"
+    name = next(each for n in count(1) if (each := stem if n == 1 else f"{stem}-{n}") not in taken)
+    if slot:
+        draft.table["slots"][slot]["lines"].append(name)
+    draft.line_table(name)["text"] = text
+    return name
+
+
+def _retire(draft: Draft, line: Line) -> None:
+    table = draft.line_table(line.id)
+    table.pop("pinned", None)
+    table["retired"] = True
+
+
+def _check_not_fixed(draft: Draft, line: Line, field: str) -> None:
+    for page, lines in (("control", draft.settings.control), ("shipped", draft.settings.ship)):
+        if line.id in (lines or ()):
+            raise FieldError(field, f"This line is on the {page} page, so it has to stay. Change that page first.")
+
+
+def _chosen_page(draft: Draft, form: Form) -> list[str]:
+    page = []
+    for slot in draft.slots.values():
+        chosen = [line.id for line in slot.live if line.id in form.values.get(slot.field, ())]
+        if not chosen or len(chosen) != (slot.pick or len(chosen)):
+            raise FieldError(slot.field, f"Choose {counted(slot.pick, 'line') if slot.pick else 'at least one line'}.")
+        page += chosen
+    return page
+
+
+def _check_name(name: str, field: str) -> None:
+    if fault := name_fault(name):
+        raise FieldError(field, f"The name {fault}." if name else "Give it a name.")
+
+
+def _number(form: Form, field: str) -> Decimal:
+    if not _NUMBER.fullmatch(form.text(field)):
+        raise FieldError(field, "Type a number, such as 5 or 2.5.")
+    return Decimal(form.text(field))

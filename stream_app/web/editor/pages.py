@@ -1,0 +1,72 @@
+"""Puts the editor's pages together."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from stream_app.changes.proposal import Entry
+from stream_app.names import composed
+from stream_app.settings.pool import PoolSettings
+from stream_app.settings.rules import Rules
+from stream_app.web.board import Board
+from stream_app.web.dashboard.templating import STYLE, asset, environment
+from stream_app.web.editor.draft import Draft
+from stream_app.web.editor.edits import REWARDS, UNITS, fingerprint
+from stream_app.web.editor.forms import Form
+from stream_app.web.verdicts import slot_sentence
+
+_CHANGES_A_PAGE = 50
+
+
+class Request(NamedTuple):
+    page: str
+    query: Mapping[str, str]
+    form: Form
+
+
+def render(request: Request, rules: Rules, board: Board, entries: list[Entry], now: int) -> tuple[int, bytes]:
+    """Its HTTP status, and its HTML."""
+    page, query, form = request
+    name = composed(query.get("name", "")) if page != "new" else ""
+    pool = Draft(name, rules, board)
+    is_missing = page in ("pool", "ship") and not pool.exists
+    listed = [entry for entry in entries if not name or entry.touches(name)]
+    template = environment(__package__).get_template("missing.html" if is_missing else f"edit-{page}.html")
+    html = template.render(
+        styles=[STYLE, asset(__package__, "editor.css")],
+        page=page,
+        query=query,
+        sent=form,
+        pool=pool,
+        link=partial(_link, name),
+        fingerprint=partial(fingerprint, pool),
+        goal=_goal_fields(pool.settings),
+        rewards=REWARDS,
+        units={unit: word for unit, (word, _) in UNITS.items()},
+        slot_sentence=partial(slot_sentence, pool.weights) if pool.weights else None,
+        entries=listed if "all" in query else listed[:_CHANGES_A_PAGE],
+        entry_count=len(listed),
+        version=entries[0].version if entries else 0,
+        saved=next((entry for entry in entries if str(entry.version) == query.get("saved")), None),
+        now=now,
+    )
+    return 404 if is_missing else 422 if form.errors and not form.needs_consent else 200, html.encode()
+
+
+def _link(pool: str, page: str, **more: object) -> str:
+    """Relative, so that it works under a proxy's prefix."""
+    query = {"pool" if page == "../" else "name": pool} if pool else {}
+    return f"{page}?{urlencode(query | more)}".rstrip("?")
+
+
+def _goal_fields(settings: PoolSettings) -> dict[str, str]:
+    unit = next((unit for unit, (_, size) in UNITS.items() if settings.window % size == 0), "s")
+    return {
+        "reward": settings.reward,
+        "outcomes": "\n".join(settings.outcomes or ()),
+        "window": f"{Decimal(settings.window) / UNITS[unit][1]:f}",
+        "unit": unit,
+        "holdout": f"{(Decimal(str(settings.holdout)) * 100).normalize():f}",
+    }

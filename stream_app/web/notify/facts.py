@@ -1,0 +1,79 @@
+"""What is worth telling as things stand, in the dashboard's words."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import orjson
+from xxhash import xxh3_64_hexdigest
+
+from stream_app.names import printable
+from stream_app.snapshots import Verdict, read_weights
+from stream_app.times import MINUTE
+from stream_app.web.notify.bulletin import Fact
+from stream_app.web.overview import Overview
+from stream_app.web.verdicts import lift_sentence, slot_sentence
+from stream_app.web.warnings import warnings_of
+
+_WARNING, _POOL = "warning\t", "pool\t"
+_DECIDED = ("best", "by_context", "equal")
+# A process that has just started lacks some of what a warning rests on, such as the surveys.
+_GATHERING_MS = MINUTE
+_SENTENCE_CHARACTERS = 600
+
+
+class Facts:
+    def __init__(self, began: int, inherited: Iterable[str]) -> None:
+        """`inherited` are the subjects that an earlier process told of."""
+        self._began, self._inherited = began, set(inherited)
+        self._of_pools: dict[str, tuple[bytes, dict[str, Fact]]] = {}
+
+    def of(self, overview: Overview, told: Mapping[str, str], steady: int) -> dict[str, Fact]:
+        """By subject. One that is left out stays as it was told."""
+        facts = {}
+        for warning in warnings_of(overview):
+            sentence = f"Warning: {warning.title}. {warning.detail} {warning.advice}"
+            facts[_WARNING + warning.name] = Fact(warning.title, _fit(sentence))
+        records = {pool: record for pool in overview.board.pools() if (record := overview.board.snapshot(pool))}
+        self._of_pools = {pool: self._of_pool(pool, record) for pool, record in records.items()}
+        for _, of_pool in self._of_pools.values():
+            facts |= of_pool
+        self._inherited -= facts.keys()
+        for subject in told.keys() - facts.keys() - (self._inherited if self._is_gathering(steady) else set()):
+            # Or else its pool or slot was removed, which whoever did it knows.
+            facts[subject] = Fact("", _fit(f"Resolved: {told[subject]}.") if subject.startswith(_WARNING) else "")
+        return facts
+
+    def _is_gathering(self, steady: int) -> bool:
+        return steady < self._began + _GATHERING_MS
+
+    def _of_pool(self, pool: str, record: bytes) -> tuple[bytes, dict[str, Fact]]:
+        known = self._of_pools.get(pool)
+        return known if known and known[0] == record else (record, dict(_verdicts(pool, record)))
+
+
+def _verdicts(pool: str, record: bytes) -> Iterator[tuple[str, Fact]]:
+    weights = read_weights(record)
+    for verdict in weights.verdicts:
+        sentence = slot_sentence(weights, verdict)
+        if verdict.status in _DECIDED:
+            fact = Fact(_state_of(verdict), _fit(f"Verdict on {pool}: {sentence}"))
+        else:
+            slot = f" ({verdict.slot})" if verdict.slot else ""
+            fact = Fact("", _fit(f"The verdict on {pool}{slot} no longer holds. {sentence}"))
+        yield f"{_POOL}{pool}\tslot\t{verdict.slot or ''}", fact
+    if weights.lift.verdict:
+        fact = Fact(weights.lift.verdict, _fit(f"Verdict on {pool}: {lift_sentence(weights)}"))
+    else:
+        fact = Fact("", _fit(f"The verdict on {pool}'s lift over its holdout no longer holds."))
+    yield f"{_POOL}{pool}\tlift", fact
+
+
+def _state_of(verdict: Verdict) -> str:
+    """Which of several equal lines leads, or which line leads overall when groups differ, is no news."""
+    winners = sorted(verdict.lines) if verdict.status == "best" else []
+    groups = [(group.context, sorted(group.lines)) for group in verdict.groups]
+    return f"{verdict.status} {xxh3_64_hexdigest(orjson.dumps([winners, groups]))}"
+
+
+def _fit(sentence: str) -> str:
+    sentence = printable(sentence)
+    return sentence if len(sentence) <= _SENTENCE_CHARACTERS else f"{sentence[: _SENTENCE_CHARACTERS - 1]}…"

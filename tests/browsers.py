@@ -1,0 +1,24 @@
+"""A real Chromium: $STREAM_APP_TEST_CHROMIUM, or the one on the PATH."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+
+@contextmanager
+def chromium():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    path = os.environ.get("STREAM_APP_TEST_CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+    if not path:
+        reason = "no Chromium: install one, or give its path in STREAM_APP_TEST_CHROMIUM"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        # Only names of this machine resolve, so no test can reach another. `*.test` plays other people's sites.
+        rules = "MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"
+        arguments = [f"--host-resolver-rules={rules}", "--no-proxy-server"]
+        with playwright.chromium.launch(executable_path=path, args=arguments) as running:
+            yield running
