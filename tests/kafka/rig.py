@@ -135,17 +135,17 @@ class Rig:
     def topic(self, name):
         return f"{self.prefix}.{name}"
 
-    def config(self):
+    def config(self, rules=True):
         """The settings as they are now, in a new file."""
-        tables = {"kafka": self.kafka, "http": {"bind": "127.0.0.1:0"}, "sources": self.sources}
-        tables |= {"defaults": self.defaults, "pools": self.pools}
+        tables = {"kafka": self.kafka, "http": {"bind": "127.0.0.1:0"}}
+        tables |= {"sources": self.sources, "defaults": self.defaults, "pools": self.pools} if rules else {}
         path = self.folder / f"{next(self._numbers)}.toml"
         path.write_text("".join(f"{key} = {toml(value)}\n" for key, value in tables.items()))
         return path
 
-    def start(self, *arguments, before="", environment=None):
+    def start(self, *arguments, before="", environment=None, rules=True):
         """`before` is Python that runs first in the worker's process, to give it a fault."""
-        config = self.config()
+        config = self.config(rules)
         worker = Worker(
             _command(before, "run", "--config", config, *arguments), config.with_suffix(".log"), environment
         )

@@ -1,36 +1,68 @@
-"""Settings that change between restarts."""
+"""Settings that change between restarts, and under running workers."""
 
+import json
+import time
+import tomllib
+
+from stream_app.times import DAY
 from tests.kafka import judge
 
 
-def test_a_new_measure_is_refused_until_the_pool_is_reset(rig):
+def open_windows(rig, pool):
+    surveys = (record for key, record in rig.latest("status").items() if key.startswith("survey/"))
+    return sum(survey["pools"].get(pool, {}).get("open", 0) for survey in surveys)
+
+
+def test_no_slip_at_a_start_loses_anything(rig):
+    rig.create_sources()
+    lines = {line: {"text": line.upper()} for line in judge.LINES}
+    rig.pools = right = {"landing": {"lines": lines}, "slow": {"window": "30d"}}
+    rig.feed(400)
+    production = rig.start()
+    rig.is_exact()
+    page = {"type": "impression", "time": int(time.time() * 1000) - 20 * DAY, "pool": "slow", "lines": ["a"]}
+    rig.send(rig.impressions, [json.dumps(page | {"visitor": f"slow-{number}"}) for number in range(5)])
+    rig.until(lambda: open_windows(rig, "slow") == 5, "the open windows")
+
+    sources, rig.sources = rig.sources, [{"topic": f"{rig.prefix}-staging"}]
+    rig.start().fails("sources: .*-impressions, .*-outcomes would no longer be read .* its own `kafka.prefix`")
+    rig.sources, rig.pools = sources, right | {"landing": {"lines": lines, "reward": "count"}}
+    rig.start().fails("pools.landing.reward: changing `reward` .* `stream-app reset landing --config FILE`")
+    rig.pools = {"landing": {"lines": lines, "context": {"devcie": ["mobile"]}}, "slw": right["slow"]}
+    typos = rig.start()
+    typos.logs("The pool slow is no longer in the file")
+    production.logs("under generation 2")
+    typos.kill()
+    production.kill()
+
+    rig.pools = right
+    assert rig.command("apply", rig.config()).returncode == 0
+    rig.start(rules=False)
+    rig.clock_passes(2)
+    assert rig.weights("landing")["lines"][0]["text"] == judge.LINES[0].upper()
+    assert (open_windows(rig, "slow"), rig.weights("slow")["observations"]) == (5, 0)
+    rig.learns(judge.observations_of(rig.traffic.events))
+    assert tomllib.loads(rig.command("settings").stdout)["pools"] == right
+
+
+def test_a_reset_takes_the_measure_of_its_file_at_once(rig):
     rig.create_sources()
     rig.feed(400)
-    old = rig.start()
+    rig.start()
     rig.is_exact()
-    for change in ({"window": "7d"}, {"reward": "count"}):
-        rig.pools = {"landing": change}
-        rig.start().fails(f"pools.landing: changing `{next(iter(change))}` .* `stream-app reset landing`")
-
     mistyped = rig.command("reset", "landng")
     assert (mistyped.returncode, mistyped.stderr) == (1, "Error: there is no pool 'landng'; did you mean 'landing'?\n")
+    rig.pools = {"landing": {"reward": "count"}}
     assert rig.command("reset", "landing").returncode == 0
     rig.until(lambda: rig.weights("landing")["observations"] == 0, "the pool to start afresh")
 
-    # The old worker goes on closing windows as sums, beside the new one, until it adopts the new settings.
-    with rig.under_load():
-        rig.until(lambda: rig.weights("landing")["observations"], "observations under the old measure")
-    rig.clock_passes(2)
+    # The file of the last start is no change, although a later one has been applied.
+    rig.pools = {}
     rig.start().ready()
-    old.logs("generation 3 of the settings, which another worker published")
-    rig.clock_passes()
     before = len(rig.traffic.events)
     rig.feed(600)
     counted = judge.observations_of(rig.traffic.events[before:], reward=len)["landing"]
     rig.learns(judge.observations_of(rig.traffic.events) | {"landing": counted})
-
-    rig.pools = {}
-    rig.start().fails("pools.landing: changing `reward`")
 
 
 def test_a_rolling_change_of_measure_under_load_never_mixes_rewards(rig):

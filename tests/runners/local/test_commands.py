@@ -1,6 +1,7 @@
 """The other commands against a running `serve`."""
 
 import json
+import signal
 import socket
 import tomllib
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ import pytest
 from stream_app.errors import SettingsError
 from stream_app.settings.load import load_settings
 from tests.commands import run_expecting
+from tests.runners.local.process import Server
 from tests.runners.local.stories import history, json_lines, settings
 from tests.waiting import eventually
 from tests.web.serving import KEYS, READ_KEY, call, serving_folder
@@ -117,3 +119,47 @@ def test_a_command_stops_when_no_serve_answers(command):
         bind = f"127.0.0.1:{unanswered.getsockname()[1]}"
         said = run_expecting(*command, status=1, stdin=json_lines([PAGE]), STREAM_APP_HTTP_BIND=bind).stderr
     assert f"no `stream-app serve` answers at http://{bind}" in said
+
+
+def test_apply_settings_and_undo_work_on_a_running_service_with_no_admin_key(served, tmp_path):
+    (url, service), file = served, tmp_path / "settings.toml"
+    file.write_text(file.read_text().replace('"h3"]', '"h3", "h4"]') + 'lines.h4.text = "New \\u001b[2J"')
+    said = 'landing: adds the line h4 to headline, "New \\u001b[2J"\n'
+    assert run_expecting("apply", file, "--dry-run").stdout == said and service.history.version == 1
+    assert run_expecting("apply", file, "-m", "A fourth idea").stdout == said
+    assert "h4" in [line["id"] for line in call(f"{url}/pools/landing", key=READ_KEY).json["lines"]]
+    assert "Nothing to change" in run_expecting("apply", file).stderr
+    assert "admin_key" in run_expecting("undo", "--url", url, "--config", file, status=1).stderr
+
+    printed = run_expecting("settings", "--url", url, "--config", file).stdout
+    assert tomllib.loads(printed) == load_settings(file).rules.document
+    assert run_expecting("undo").stdout == "landing: drops the line h4\n"
+    assert ": A fourth idea (undone)\n" in run_expecting("settings", "--history").stdout
+
+
+def test_an_apply_that_would_lose_evidence_needs_a_yes(served, tmp_path):
+    url, file = served[0], tmp_path / "settings.toml"
+    call(f"{url}/events", PAGE, key=KEYS["write_key"])
+    eventually(lambda: observations(url))
+    file.write_text(file.read_text() + 'window = "7d"')
+    refused = run_expecting("apply", file, status=1)
+    assert "without its 1 observation" in refused.stdout and "pass -y" in refused.stderr
+    assert observations(url) == 1
+    run_expecting("apply", file, "-y")
+    assert observations(url) == 0
+
+
+def test_a_stopped_folder_is_not_taken_for_the_service_that_answers(served, tmp_path, monkeypatch):
+    run_expecting("backup", "elsewhere/stream-app-data")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    refused = run_expecting("reset", "landing", "--config", "../settings.toml", status=1)
+    assert "has another folder; pass --data or --url" in refused.stderr
+
+
+def test_sighup_applies_the_file_and_a_bad_one_changes_nothing(tmp_path):
+    with Server(tmp_path, settings("1h")) as server:
+        for more, said in [("holdout = 7", "The settings stay as they were"), ("holdout = 0.5", "Change 2")]:
+            server.config.write_text(settings("1h") + more)
+            server.process.send_signal(signal.SIGHUP)
+            eventually(lambda: said in server.log)  # noqa: B023
+        assert server.get("/pools/landing")["holdout"]["share"] == 0.5
