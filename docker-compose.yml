@@ -2,6 +2,7 @@
 name: stream-app
 
 x-keys: &keys
+  STREAM_APP_HTTP_ADMIN_KEY: ${STREAM_APP_HTTP_ADMIN_KEY:-admin-key-for-the-trial}
   STREAM_APP_HTTP_READ_KEY: ${STREAM_APP_HTTP_READ_KEY:-read-key-for-the-trial}
   STREAM_APP_HTTP_WRITE_KEY: ${STREAM_APP_HTTP_WRITE_KEY:-write-key-for-the-trial}
 

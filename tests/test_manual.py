@@ -46,12 +46,16 @@ def test_the_example_settings_load():
 
 @pytest.mark.parametrize("section", [PoolSettings, Source, EventSettings, KafkaSettings, HttpSettings])
 def test_every_key_is_in_the_manual(section):
-    manual = "".join(map(page_text, ["settings.md", "vendors.md", "guarantees.md", "serve.md"]))
+    manual = page_text("settings.md")
     assert [key for key in section.__struct_fields__ if not re.search(rf"[`.]{key}[`\]]", manual)] == []
 
 
 def test_the_stated_defaults_are_the_real_ones():
-    stated = re.findall(r"^\| `(\w+)` \| `(.*?)` \|", page_text("settings.md").partition("## Pools")[2], re.MULTILINE)
+    stated = re.findall(
+        r"^\| `(\w+)` \| `(.*?)` \|",
+        page_text("settings.md").partition("## Pools")[2].partition("## Events")[0],
+        re.MULTILINE,
+    )
     written = tomllib.loads("\n".join(f"{key} = {value}" for key, value in stated))
     assert len(written) > 10
     assert load_settings({"defaults": written}).rules.defaults == PoolSettings()

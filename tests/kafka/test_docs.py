@@ -6,7 +6,6 @@ import tomllib
 from pathlib import Path
 
 from stream_app import limits
-from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import load_settings
 
 PAGE = (Path(__file__).parents[2] / "docs" / "guarantees.md").read_text()
@@ -40,8 +39,7 @@ def test_the_limits_are_the_products():
     ]
 
 
-def test_every_key_is_listed_and_the_example_implies_tls(monkeypatch):
-    assert quoted_in_first_column("Security") == set(KafkaSettings.__struct_fields__)
+def test_the_example_implies_tls(monkeypatch):
     monkeypatch.setenv("STREAM_APP_KAFKA_PASSWORD", "from-the-environment")
     kafka = load_settings(tomllib.loads(re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1])).kafka
     assert (kafka.protocol, len(kafka.servers)) == ("SASL_SSL", 2)

@@ -1,12 +1,13 @@
 import json
 import re
+import shlex
 import subprocess
 import sysconfig
 import tomllib
 from os import environ, pathsep
 
 from stream_app.settings.load import load_settings
-from tests.commands import environment
+from tests.commands import environment, run_expecting
 from tests.manual import blocks, page_text
 from tests.waiting import eventually
 from tests.web.serving import call, serving_folder
@@ -38,3 +39,13 @@ def test_the_examples_work(tmp_path):
         assert call(f"{url}/events", [page, page | {"time": None}, page]).json == shown_answer
         for route in re.findall(r"^\| `GET ([^`\[]+)", page_text("serve.md"), re.MULTILINE):
             assert call(url + route.replace("<pool>", "landing")).status == 200, route
+
+
+def test_the_page_on_changes_works(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, added = blocks("changing.md", "toml")
+    with serving_folder(tmp_path / "stream-app-data", tomllib.loads(first)):
+        (tmp_path / "settings.toml").write_text(first + added)
+        for session in "".join(blocks("changing.md", "console")).split("$ stream-app ")[1:]:
+            command, shown = session.split("\n", 1)
+            assert run_expecting(*shlex.split(command)).stdout.startswith(shown.removesuffix("...\n"))
