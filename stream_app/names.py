@@ -31,6 +31,11 @@ def plain(text: str) -> str:
     return text if text.isascii() else normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
 
 
+def loosely(text: str) -> str:
+    """Alike for words that a person would take for the same, such as "Mobile " and "mobile"."""
+    return plain(composed(text)).casefold().strip().rstrip(".")
+
+
 def repeated(names: Iterable[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from stream_app.events.bots import is_bot
 from stream_app.events.native import OTHER, OUR_TYPES, Event, Verdict
 from stream_app.files.events import Slice
-from stream_app.names import composed
+from stream_app.names import composed, loosely
 from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
 from stream_app.stages.observations import observation_rows
@@ -91,7 +91,7 @@ class Sample:
                 self.rejections.setdefault(verdict.reason, first).count += 1
             if not isinstance(own_type, str):
                 continue
-            folded = own_type.strip().lower()
+            folded = loosely(own_type)
             kind = folded if folded in OUR_TYPES else OTHER
             is_named = event.name not in (None, "") and (piece.format != "native" or folded in ("outcome", OTHER))
             self.names[name_of(event.name if is_named else own_type), kind] += 1

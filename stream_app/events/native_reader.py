@@ -10,6 +10,7 @@ from stream_app.events.mapping import Values, id_in, signed
 from stream_app.events.native import MALFORMED, OUR_TYPES, Event, Id, Time, Unusable, decode_all, each_event
 from stream_app.events.paths import follow
 from stream_app.events.spellings import FROM_TEXT
+from stream_app.names import loosely
 from stream_app.settings.events import EventSettings
 
 # Not strict, so that numbers and booleans may come as text.
@@ -62,7 +63,7 @@ def _leniently(record: bytes) -> Event | None:
     """For what the decoder refused: an event that is not ours, or a table's row that was exported as JSON."""
     try:
         fields = msgspec.json.decode(record, type=dict[str, Any])
-        if isinstance(kind := fields.get("type"), str) and kind.strip().lower() not in (*OUR_TYPES, ""):
+        if isinstance(kind := fields.get("type"), str) and loosely(kind) not in (*OUR_TYPES, ""):
             other = msgspec.convert(fields, _Foreign)
             return Event(kind, time=other.time, visitor=other.visitor, user=other.user, account=id_in(other.account))
         texts = {name: read(text) for name, read in FROM_TEXT.items() if type(text := fields.get(name)) is str}

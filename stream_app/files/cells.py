@@ -16,7 +16,7 @@ from stream_app.events.spellings import FROM_TEXT, Numbers
 from stream_app.files.columns import Columns
 from stream_app.files.rows import Rows
 from stream_app.files.text import Fault, Records
-from stream_app.names import plain
+from stream_app.names import loosely
 from stream_app.times import DateOrder, iso_time
 
 _ISO_OR_EPOCH = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[-+][\d:]+)?)?|\d{9,}(\.\d*)?)$"
@@ -79,7 +79,7 @@ class RowEncoder:
         return _NATIVE_READERS.get(name) if columns.format == "native" else None
 
 
-_NATIVE_READERS = FROM_TEXT | {"type": lambda text: plain(text).lower().rstrip(".")}
+_NATIVE_READERS = FROM_TEXT | {"type": loosely}
 
 
 def _time(text: str, order: DateOrder | None) -> str:

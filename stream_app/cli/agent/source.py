@@ -15,7 +15,7 @@ from stream_app.agent.variates import hint, spelled_as
 from stream_app.cli.live import live_options, read_snapshots
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
-from stream_app.names import plain
+from stream_app.names import loosely
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 variates_option = click.option(
@@ -103,7 +103,7 @@ def guess_from_tables(tables: dict[Path, Any], words: Sequence[str]) -> dict[str
 def _report_lookalikes(name: str, values: Iterable[str]) -> None:
     spellings: dict[str, str] = {}
     for value in values:
-        first = spellings.setdefault(plain(value).casefold().rstrip("."), value)
+        first = spellings.setdefault(loosely(value), value)
         if first != value:
             say(f"{name!r} has both {first!r} and {value!r}, which count as two values.")
             return
