@@ -8,11 +8,12 @@ import msgspec
 import pytest
 
 from stream_app import Pipeline
+from stream_app.agent.record import AgentRecord
 from stream_app.errors import InputError
 from stream_app.snapshots import History, Weights, read_weights
 
 FOLDER = Path(__file__).parents[1] / "docs/schemas"
-RECORDS = {"weights": Weights, "history": History}
+RECORDS = {"weights": Weights, "history": History, "agent": AgentRecord}
 
 
 def schema_of(struct):

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from stream_app.agent.counts import Counts, Floats, columns_of, positions_of
 from stream_app.agent.forecasts import Forecast, Forecasts, require_room, share_of
 from stream_app.agent.prior import Mixture, divergence_from_uniform, require_k_range
-from stream_app.agent.record import EXACT_INTEGER, Record, pack
+from stream_app.agent.record import EXACT_INTEGER, AgentRecord, pack
 from stream_app.agent.rows import MISSING, RowBatch, Rows, batches, values_seen
 from stream_app.agent.variates import Domains, Names, Variates, hint, require_disjoint
 from stream_app.errors import InputError
@@ -57,7 +57,7 @@ class Agent:
 
     @classmethod
     def from_snapshot(cls, record: Mapping[str, Any]) -> Self:
-        parsed = Record.parse(record)
+        parsed = AgentRecord.parse(record)
         return cls(*parsed.unpack(), parsed.kmin, parsed.kmax, parsed.dropped)
 
     def to_snapshot(self) -> dict[str, Any]:

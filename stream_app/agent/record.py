@@ -1,38 +1,59 @@
-"""The agent as a JSON record. docs/schemas/agent.schema.json describes it."""
+"""The agent as a JSON record, saved or published. docs/schemas/agent.schema.json is generated from it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 import msgspec
 import numpy as np
 
 from stream_app.agent.counts import Counts, Positions, position_type
+from stream_app.agent.prior import K_LIMIT
 from stream_app.agent.variates import CELL_DIGITS, Variates
 from stream_app.errors import InputError
 from stream_app.names import repeated
+from stream_app.snapshots import about
 
-SCHEMA = 1
+SCHEMA: Final = 1
 # The largest integer that every JSON reader takes exactly.
 EXACT_INTEGER = 2**53 - 1
 
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=EXACT_INTEGER)]
 _Digits = Annotated[str, msgspec.Meta(pattern="^[0-9]+$", max_length=CELL_DIGITS + 1)]
+_K = Annotated[int, msgspec.Meta(ge=-K_LIMIT, le=K_LIMIT)]
+_Label = Annotated[str, msgspec.Meta(min_length=1)]
 
 
-class _Variate(msgspec.Struct):
-    name: str
-    values: list[str]
+class Variate(msgspec.Struct):
+    """A name, and its possible values."""
+
+    name: _Label
+    values: list[_Label]
 
 
-class Record(msgspec.Struct):
-    kmin: int
-    kmax: int
-    rows: _Natural
-    dropped: _Natural
-    variates: list[_Variate]
-    #: How many empty cells come before each cell that holds rows. This keeps a record small, dense or sparse.
-    skips: list[_Natural | _Digits]
-    counts: list[_Natural]
+class AgentRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """How many rows fell in each cell.
+
+    A cell is one value of each variate. Cells are numbered from 0, with the last variate varying fastest.
+    """
+
+    kind: Literal["agent"]
+    schema: Annotated[Literal[1], about("The version of this format. Refuse a higher one.")]
+    pool: Annotated[str | None, about("Only in a pool's record.")] = None
+    version: Annotated[_Natural | None, about("Only in a pool's record. Keep the highest.")] = None
+    time: Annotated[str | None, about("Only in a pool's record: when it was published, in ISO 8601.")] = None
+    kmin: Annotated[_K, about("The weakest prior is worth 2^kmin rows.")]
+    kmax: Annotated[_K, about("The strongest prior is worth 2^kmax rows.")]
+    rows: Annotated[_Natural, about("The sum of `counts`.")]
+    dropped: Annotated[_Natural, about("Rows that were left out for lacking a value.")]
+    variates: Annotated[list[Variate], msgspec.Meta(min_length=1)]
+    skips: Annotated[
+        list[_Natural | _Digits],
+        about(
+            "For each count, how many empty cells lie between its cell and that of the count before. "
+            "They are decimal strings if the agent has 2^53 cells or more, which a pool's agent never has."
+        ),
+    ]
+    counts: Annotated[list[_Natural], about("The rows in each cell that has any, in the order of the cells.")]
 
     @classmethod
     def parse(cls, record: Mapping[str, Any]) -> Self:
@@ -68,17 +89,19 @@ class Record(msgspec.Struct):
 
 def pack(variates: Variates, counts: Counts, kmin: int, kmax: int, dropped: int) -> dict[str, Any]:
     skips = (np.diff(counts.positions, prepend=-1) - 1).tolist()
-    return {
-        "kind": "agent",
-        "schema": SCHEMA,
-        "kmin": kmin,
-        "kmax": kmax,
-        "rows": int(counts.counts.sum()),
-        "dropped": dropped,
-        "variates": [{"name": name, "values": list(values)} for name, values in variates.domains.items()],
-        "skips": skips if variates.size(variates.domains) <= EXACT_INTEGER else list(map(str, skips)),
-        "counts": counts.counts.tolist(),
-    }
+    record = AgentRecord(
+        kind="agent",
+        schema=SCHEMA,
+        kmin=kmin,
+        kmax=kmax,
+        rows=int(counts.counts.sum()),
+        dropped=dropped,
+        variates=[Variate(name, list(values)) for name, values in variates.domains.items()],
+        skips=skips if variates.size(variates.domains) <= EXACT_INTEGER else list(map(str, skips)),
+        counts=counts.counts.tolist(),
+    )
+    fields: dict[str, Any] = msgspec.to_builtins(record)
+    return fields
 
 
 def _damaged(reason: str) -> InputError:

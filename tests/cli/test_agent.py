@@ -1,13 +1,14 @@
 import csv
 import io
 import json
+import random
 import shlex
 from pathlib import Path
 from unicodedata import normalize
 
 import pytest
 
-from stream_app import Agent, build_agent
+from stream_app import Agent, Pipeline, build_agent
 from tests.agent.worlds import VARIATES, pool_agent, random_rows, small_agent
 from tests.commands import run_expecting
 from tests.kafka.broker import unique
@@ -21,12 +22,11 @@ def write_table(name, rows):
 
 
 def snapshots(**lines):
-    weights = {
-        "kind": "weights",
-        "pool": "landing",
-        "version": 2,
-        "lines": [{"id": line, **entry} for line, entry in lines.items()],
-    }
+    """The weights rate the lines as the agent's counts do: h3, h1, h2."""
+    declared = Pipeline({"pools": {"landing": {"lines": {line: {} for line in lines}}}}).snapshot("landing")
+    rated = {line: {"weight": weight, "tried": True} for line, weight in (("h1", 0), ("h2", -0.01), ("h3", 0.01))}
+    entries = [entry | rated[entry["id"]] | {"mean": None} | lines[entry["id"]] for entry in declared["lines"]]
+    weights = declared | {"version": 2, "mean_reward": 0.1, "lines": entries}
     records = [
         pool_agent().to_snapshot() | {"pool": "landing", "version": 2},
         small_agent().to_snapshot() | {"pool": "landing", "version": 1},
@@ -162,6 +162,83 @@ def test_choosing_a_line_respects_slots_and_retirement():
     assert best_lines("- --pool landing", slotted) == [{"slot": "top", "line": "h1"}, {"slot": "foot", "line": "h3"}]
 
 
+def fortunate_pool(reward):
+    """h2 is 30% worse than h1 on any day, but had most of its traffic in a good fortnight."""
+    rng, pipeline = random.Random(3), Pipeline({"defaults": {"window": "1d", "grace": "0s", "reward": reward}})
+    for day in range(28):
+        events = []
+        for visitor in range(400):
+            line = "h2" if rng.random() < (0.85 if day < 14 else 0.15) else "h1"
+            who = {"time": 1_772_000_000 + day * 86_400 + visitor, "visitor": f"{day} {visitor}"}
+            events.append({"type": "impression", "pool": "landing", "lines": [line], **who})
+            if rng.random() < (0.5 if day < 14 else 0.1) * (0.7 if line == "h2" else 1):
+                events.append({"type": "outcome", "value": 30, **who})
+        pipeline.feed(events)
+        pipeline.advance(1_772_000_000 + (day + 1) * 86_400)
+    pipeline.advance(1_772_000_000 + 31 * 86_400)
+    return "".join(json.dumps(pipeline.snapshot("landing", kind)) + "\n" for kind in ("weights", "agent"))
+
+
+@pytest.mark.parametrize("reward", ["any", "sum"])
+def test_a_pools_line_is_chosen_as_its_weights_rank_it(reward):
+    pool = fortunate_pool(reward)
+    counted = {row["values"]["line"]: row["probability"] for row in records("infer - --by line", pool)[1::2]}
+    assert counted["h2"] > counted["h1"]
+    best, other = records("decide - --choose line --gain some=100", pool)
+    assert (best["values"], best["best"], other["best"]) == ({"line": "h1"}, True, False)
+    assert 0.6 < other["expected"] / best["expected"] < 0.85
+    assert best_lines("- --cost h1=20", pool) == [{"line": "h2"}]
+
+
+def test_the_weights_by_context_decide_for_each_context():
+    *agents, weights = map(json.loads, snapshots(h1={}, h2={}, h3={}).splitlines())
+    group = {"windows": 100, "mean_reward": 0.1, "weight": [0, 0], "interval": [[0, 0]] * 2}
+    groups = [
+        group | {"context": {"device": device}, "mean": means}
+        for device, means in (("mobile", [0.2, 0.1]), ("desktop", [0.1, 0.3]))
+    ]
+    weights["by_context"] = {"chance": 1, "variates": ["device"], "lines": [0, 1], "groups": groups}
+    pool = "\n".join(map(json.dumps, [*agents, weights]))
+    best = best_lines("- --pool landing --by device", pool)
+    assert {each["device"]: each["line"] for each in best} == {"mobile": "h1", "desktop": "h2"}
+    assert best_lines("- --pool landing --given device=desktop", pool) == [{"line": "h2"}]
+
+
+def test_a_decision_by_each_value_is_the_decision_given_it():
+    utilities = "--utility call=-1,9 --utility wait=0,0"
+    answers = records(f"decide pool.json --by device {utilities}")
+    for device in VARIATES["device"]:
+        alone = records(f"decide pool.json --given device={device} {utilities}")
+        assert [each["expected"] for each in answers if each["values"]["device"] == device] == [
+            each["expected"] for each in alone
+        ]
+
+
+def test_columns_that_nobody_asked_about_do_not_inflate_a_rare_rate():
+    rng = random.Random(0)
+    rows = [
+        {"ARM": "ab"[n % 2], "BOUGHT": int(n < 60), **{f"C{c}": rng.randrange(4) for c in range(8)}}
+        for n in range(4000)
+    ]
+    write_table("wide.csv", [row | {"C0": row["C0"] or None} for row in rows])
+    for answer in records("infer wide.csv --predict bought --by arm")[1::2]:
+        assert (answer["probability"], answer["rows"]) == (pytest.approx(0.015, abs=0.001), 2000)
+    ranked = {each["values"]["variates"]: each["shannons"] for each in records("mutual-info wide.csv --about bought")}
+    assert ranked["C3"] == records("mutual-info wide.csv --variates BOUGHT,C3 --about BOUGHT")[0]["shannons"]
+    Path("cases.csv").write_text("id,arm\n1,a\n")
+    assert float(table("infer wide.csv --predict bought --cases cases.csv")[0]["P(1)"]) == pytest.approx(
+        0.015, abs=0.001
+    )
+    run("build wide.csv --variates ARM,BOUGHT,C1,C2,C3,C4 -o wide.json")
+    assert "--variates ARM,BOUGHT" in run("infer wide.json --predict BOUGHT --by ARM").stderr
+
+
+def test_a_repeated_column_matters_only_if_it_is_asked_about():
+    Path("twice.csv").write_text("line,note,note,outcome\nh1,a,b,some\nh1,a,b,\\N\n")
+    assert records("infer twice.csv --by line")[0]["rows"] == 1
+    assert "2 columns are named 'note'" in run("infer twice.csv --by note", code=1).stderr
+
+
 def test_mutual_information_is_ranked():
     answers = {
         each["values"]["variates"]: each["shannons"]
@@ -221,8 +298,8 @@ def test_ids_and_amounts_do_not_flatten_the_answer():
     rows = random_rows(0, 400)
     write_table("narrow.csv", rows)
     write_table("wide.csv", [{"id": f"v{n}", "spend": n % 150 / 4, **row} for n, row in enumerate(rows)])
-    wide = run("infer wide.csv --by line")
-    assert wide.stdout == run("infer narrow.csv --by line").stdout
+    wide = run("mutual-info wide.csv")
+    assert wide.stdout == run("mutual-info narrow.csv").stdout
     assert "amounts: id, spend." in wide.stderr
     assert records("infer wide.csv --given id=v7")[0]["rows"] == 1
     assert "'id' alone has 400 values" in run("infer wide.csv --variates id,outcome").stderr

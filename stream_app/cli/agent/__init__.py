@@ -103,7 +103,10 @@ def mutual_info(source: Source, about: tuple[str, ...], sets: tuple[str, ...], f
     others = [source.names([words]) for words in sets] or [[name] for name in agent.variates if name not in subject]
     if not others:
         raise InputError("there is no other variate to learn from")
-    shannons = {", ".join(names): agent.mutual_info(subject, names) for names in others}
+    shannons = {
+        ", ".join(names): source.agent_of([*dict.fromkeys(subject + names)]).mutual_info(subject, names)
+        for names in others
+    }
     ranked = sorted(shannons, key=shannons.__getitem__, reverse=True)
     print_answer({"variates": ranked}, {"shannons": [shannons[names] for names in ranked]}, form)
 

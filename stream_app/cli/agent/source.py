@@ -16,22 +16,32 @@ from stream_app.cli.live import live_options, read_snapshots
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
 from stream_app.names import loosely
+from stream_app.settings.events import several
+from stream_app.snapshots import Weights, read_weights
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 variates_option = click.option(
     "--variates", multiple=True, metavar="A,B", help="Use only these variates. Fewer variates give sharper answers."
 )
 
-_NOTABLE_PULL = 0.05
-_QUESTION_OPTIONS = ("predict", "given", "by", "about", "sets")
+_NOTABLE_PULL, _SLIGHT_PULL = 0.05, 0.002
 
 
 @dataclass(frozen=True)
 class Source:
     agent: Agent
-    #: The entries of the pool's weights record, by line, where that record came with the agent.
-    lines: dict[str, dict[str, Any]]
     files: tuple[Path, ...]
+    #: The pool's weights, where they came with the agent.
+    weights: Weights | None = None
+    #: The tables, where nothing but the question has chosen the variates.
+    tables: dict[Path, Any] | None = None
+
+    def agent_of(self, names: Sequence[str]) -> Agent:
+        """For a question on these variates alone."""
+        if self.tables is None:
+            return self.agent
+        variates = self.agent.adjusted(names).variates
+        return _with_tables(build_agent(variates, (), self.agent.kmin, self.agent.kmax), self.tables)
 
     def names(self, words: Iterable[str]) -> list[str]:
         return split_words(words, self.agent.variates)
@@ -49,6 +59,28 @@ class Source:
         return predictors
 
 
+@dataclass(frozen=True)
+class _Question:
+    words: list[str]
+    """What names its variates: `a`, `a,b` or `a=x`. A command that asks no question has none."""
+    cases: Path | None
+    of_each_column: bool
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "_Question":
+        subject = options.get("predict", options.get("about"))
+        others = [word for name in ("chosen", "by", "given", "sets") for word in several(options.get(name) or ())]
+        for pair in options.get("given", ()):
+            split_pair(pair, ())
+        words = [] if subject is None else [*others, *(subject or ["outcome"])]
+        return cls(words, options.get("cases"), of_each_column=options.get("sets") == ())
+
+    def names(self, known: Collection[str]) -> list[str]:
+        pairs = [word for word in self.words if "=" in word and spelled_as(word, known) not in known]
+        named = split_words((word for word in self.words if word not in pairs), known)
+        return list(dict.fromkeys([*named, *(split_pair(word, known)[0] for word in pairs)]))
+
+
 def source_options(function: Callable[..., None]) -> Callable[..., None]:
     """Adds the arguments that name an agent, and passes the command a `Source` in their place."""
 
@@ -62,9 +94,9 @@ def source_options(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def with_source(**options: Any) -> None:
         own = ("sources", "pool", "config", "url", "metadata", "variates", "kmin", "kmax")
-        asked = [word for name in _QUESTION_OPTIONS for word in options.get(name, ())] + [options.get("chosen") or ""]
-        source = _load(asked, **{name: options.pop(name) for name in own})
-        _report(source.agent)
+        question = _Question.of(options)
+        source = _load(question, **{name: options.pop(name) for name in own})
+        _report(source, question)
         function(source, **options)
 
     return with_source
@@ -110,7 +142,7 @@ def _report_lookalikes(name: str, values: Iterable[str]) -> None:
 
 
 def _load(
-    asked: Sequence[str],
+    question: _Question,
     sources: tuple[Path, ...],
     pool: str | None,
     config: Path | None,
@@ -137,42 +169,61 @@ def _load(
         declared = files.read_metadata(metadata)
         with files.about(metadata):
             agents.insert(0, build_agent(declared, (), *ks).adjusted(split_words(variates, declared) or None))
-    expect = agents[0].variates if agents else split_words(variates, ())
+    expect = agents[0].variates if agents else split_words(variates, ()) or question.names(())
     tables = {path: files.read_rows(path, expect) for path in table_paths}
+    is_guessed = not (agents or variates)
     if not agents:
-        guess = guess_from_tables(tables, variates)
-        agents = [build_agent(guess if variates else _nominal(guess, sum(map(len, tables.values())), asked), (), *ks)]
+        agents = [build_agent(guess_from_tables(tables, variates) if variates else _asked(tables, question), (), *ks)]
     agent = reduce(Agent.merge, agents)
-    for path in table_paths:
+    # Each column gets an agent of its own, so one of them all would be built for nothing.
+    agent = agent if is_guessed and question.of_each_column else _with_tables(agent, tables)
+    weights = saved[0][1] if len(saved) == 1 and not tables else None
+    return Source(agent, (*table_paths, *filter(None, [metadata])), weights, tables if is_guessed else None)
+
+
+def _with_tables(agent: Agent, tables: dict[Path, Any]) -> Agent:
+    for path, table in tables.items():
         with files.about(path):
-            agent = agent.with_rows(tables[path])
-    lines = {line: entry for _, entries in saved for line, entry in entries.items()}
-    return Source(agent, lines, (*table_paths, *([metadata] if metadata else [])))
+            agent = agent.with_rows(table)
+    return agent
 
 
-def _nominal(guess: dict[str, list[str]], rows: int, asked: Sequence[str]) -> dict[str, list[str]]:
-    """Leaves out ids, times and amounts, unless the question names them: one such column flattens every answer."""
-    named = {*split_words(asked, guess), *(split_pair(word, guess)[0] for word in asked if "=" in word)}
+def _asked(tables: dict[Path, Any], question: _Question) -> dict[str, list[str]]:
+    """The variates that the question names. Any other would only strengthen the prior, and so flatten the answer."""
+    columns = next(iter(tables.values())).column_names
+    named = question.names(columns)
+    if "outcome" in named and "outcome" not in columns:
+        option = "--about" if question.of_each_column else "--predict"
+        raise InputError(f"name a variate with {option}{hint('', columns)}")
+    if question.cases:
+        offered = [name for name in files.read_rows(question.cases, columns).column_names if name in columns]
+    else:
+        offered = columns if question.of_each_column or not named else []
+    first = next(iter(tables.values()))
+    offered = [name for name in offered if first[name].null_count < len(first)]
+    wanted = [name for name in columns if name in (*named, *offered)] + [name for name in named if name not in columns]
+    guess, rows = guess_from_tables(tables, wanted), sum(map(len, tables.values()))
     kept = {name: values for name, values in guess.items() if name in named or looks_nominal(values, rows)}
     if kept and (others := [name for name in guess if name not in kept]):
         say(f"Left out as ids, times or amounts: {', '.join(others)}. To choose the variates, use --variates.")
     return kept or guess
 
 
-def _from_records(records: list[Any], pool: str | None) -> tuple[Agent, dict[str, dict[str, Any]]]:
+def _from_records(records: list[Any], pool: str | None) -> tuple[Agent, Weights | None]:
     record = agent_record(records, pool)
-    weights = latest(records, "weights").get(str(record.get("pool")), {})
-    try:
-        lines = {entry["id"]: entry for entry in weights.get("lines", ())}
-    except (TypeError, KeyError):
-        raise InputError("the weights record is damaged: each of its lines needs an id") from None
-    return Agent.from_snapshot(record), lines
+    weights = latest(records, "weights").get(str(record.get("pool")))
+    return Agent.from_snapshot(record), read_weights(weights) if weights else None
 
 
-def _report(agent: Agent) -> None:
+def _report(source: Source, question: _Question) -> None:
+    agent = source.agent
+    if source.tables and question.of_each_column:
+        return
     if agent.dropped:
         say(f"Dropped {agent.dropped:,} of {agent.rows + agent.dropped:,} rows for lacking a value.")
     pull = agent.prior_rows / (agent.prior_rows + agent.rows)
+    named = [name for name in question.names(agent.variates) if name in agent.variates]
+    is_narrow = named and not (question.cases or question.of_each_column)
     if not agent.rows:
         say("The agent has no rows yet, so every answer is uniform.")
     elif agent.cells > agent.rows and pull > _NOTABLE_PULL:
@@ -181,4 +232,9 @@ def _report(agent: Agent) -> None:
         say(
             f"There are more joint values than rows, so the prior pulls answers {pull:.0%} of the way to uniform. "
             f"Use fewer with --variates: {widest!r} alone has {sizes[widest]:,} values."
+        )
+    elif is_narrow and pull > _SLIGHT_PULL and agent.prior_rows > 10 * agent.adjusted(named).prior_rows:
+        say(
+            f"The agent's other variates pull this answer {pull:.1%} of the way to uniform, which overstates what is "
+            f"rare. To leave them out, add --variates {','.join(named)}"
         )
