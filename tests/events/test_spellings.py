@@ -1,7 +1,7 @@
 import pytest
 
 from stream_app.events.native import Unusable
-from stream_app.events.spellings import Numbers
+from stream_app.events.spellings import Numbers, read_lines
 from stream_app.times import iso_time, parse_time
 
 
@@ -15,6 +15,10 @@ from stream_app.times import iso_time, parse_time
         ("04-Mar-26 2:05 PM", None),
         ("March 4th, 2026 at 2:05\u202fp.m.", None),
         ("Wed, 04 Mar 2026 09:05:00 -0500", None),
+        ("2026-03-04 06:05:00.000 -0800", None),
+        ("2026-03-04 14:05:00.000 Z", None),
+        ("2026-03-04 15:05:00 +0100 CET", None),
+        ("Wed Mar 04 2026 15:05:00 GMT+0100 (Central European Standard Time)", None),
         ("04.03.2026 14:05", "dmy"),
         ("3/4/26 2:05:00 PM", "mdy"),
         ("4 March 2026, 14:05", "mdy"),
@@ -22,6 +26,7 @@ from stream_app.times import iso_time, parse_time
 )
 def test_spellings_of_one_moment(text, order):
     assert parse_time(iso_time(text, order)) == parse_time("2026-03-04T14:05Z")
+    assert order or parse_time(text) == parse_time("2026-03-04T14:05Z")
 
 
 def test_twelve_in_the_morning_is_midnight():
@@ -38,6 +43,20 @@ def test_day_and_month_are_never_guessed(text):
 def test_what_is_no_date_is_left_to_be_rejected(text):
     with pytest.raises(ValueError, match="not an ISO 8601 time"):
         parse_time(iso_time(text, "dmy"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["h1|p 7", '["h1","p 7"]', "['h1', 'p 7']", '{h1,"p 7"}', '{"h1","p 7",NULL}', "[h1, p 7]", '[\n "h1",\n "p 7"\n]'],
+)
+def test_spellings_of_one_page(text):
+    assert read_lines(text) == ["h1", "p 7"]
+
+
+@pytest.mark.parametrize("text", ['{"headline": "h1"}', "{h1", "{{a},{b}}", "[[1]]"])
+def test_what_is_no_page(text):
+    with pytest.raises(Unusable, match="neither like"):
+        read_lines(text)
 
 
 def read(text, *others):

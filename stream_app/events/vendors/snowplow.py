@@ -1,6 +1,8 @@
 """Snowplow's enriched events, as TSV or as the JSON that its analytics SDKs and Snowbridge make of that."""
 
+import csv
 import re
+from contextlib import suppress
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -95,7 +97,12 @@ def _is_json(record: bytes) -> bool:
 
 
 def _cells(record: bytes) -> list[str]:
-    cells = record.decode().rstrip("\r\n").split("\t")
+    text = record.decode().rstrip("\r\n")
+    cells = text.split("\t")
+    # Snowplow quotes nothing, but a spreadsheet or a data frame that saves the file again does.
+    if '\t"{""' in text:
+        with suppress(csv.Error):
+            cells = next(csv.reader([text], delimiter="\t"))
     if len(cells) == TSV_COLUMNS:
         return cells
     # An editor may have trimmed the tabs before the last columns, which are optional.
