@@ -175,7 +175,7 @@ class EventMapping:
                 for line in lines:
                     if type(line) is not str:
                         is_plain = False
-                if event.visitor is None and event.type:
+                if event.visitor is None and (event.type or lines):
                     event.visitor = event.user
                 if context_paths:
                     event.context = _context(properties, context_paths)

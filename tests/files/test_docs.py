@@ -25,6 +25,9 @@ def test_the_vendors_settings_load():
 
 
 def test_the_example_of_other_json(tmp_path):
-    settings, (events,) = blocks("vendors.md", "toml")[-1], blocks("vendors.md", "json")
+    settings, (events,) = (
+        next(each for each in blocks("vendors.md", "toml") if "[events.json]" in each),
+        blocks("vendors.md", "json"),
+    )
     (row,) = replay(tmp_path, "-", "--format", "json", settings=settings, stdin=events).observations
     assert (row["pool"], row["lines"], row["reward"]) == ("landing", ["h2"], 1)

@@ -17,8 +17,8 @@ _DEVICE = "$device:"
 _GENERATED = re.compile(r"\$device:.*|[0-9A-Fa-f]{8,}(-[0-9A-Fa-f]+){4}")
 _LINKS = {"$identify", "$create_alias", "$merge"}
 _IDS = ("distinct_id", "$distinct_id_before_identity", "$device_id", "$user_id", "$insert_id")
-# A group is a plain property, under a key that each project chooses. Mixpanel's docs suggest these.
-_GROUP_KEYS = ("company_id", "organization_id", "account_id")
+# A group is a plain property, under a key that each project chooses. Mixpanel's docs and SDKs use these.
+_GROUP_KEYS = ("$company_id", "company_id", "organization_id", "account_id")
 _PROPERTIES: dict[str, Any] = {
     **dict.fromkeys((*_IDS, "$anon_id", "$anon_distinct_id", "$identified_id"), Id | None),
     **dict.fromkeys(("alias", "$distinct_ids", *_GROUP_KEYS), Any),
