@@ -44,7 +44,7 @@ def test_a_vendors_experiment_finds_its_winner(tmp_path, monkeypatch, format, im
     monkeypatch.setattr(shapes, "properties_of", lambda event: dict(event.get("properties", {})))
     events = []
     for visitor in range(2_000):
-        who, line = {"visitor": f"v{visitor}", "time": f"2026-03-{1 + visitor % 9:02}T10:00:00Z"}, "ab"[visitor % 2]
+        who, line = {"visitor": f"v{visitor}", "time": f"2026-03-{1 + visitor % 9:02}T10:00:00.000Z"}, "ab"[visitor % 2]
         events.append({"type": "impression", "name": impression, "properties": {pool: "test", lines: line}, **who})
         if visitor % 20 in (0, 1, 3, 5):
             events.append({"type": "outcome", "name": "Report Saved", **who})
