@@ -11,10 +11,11 @@ WATCHED_METRICS = 8
 TEXT_BYTES_PER_POOL = 300_000
 # A window of a million such values, squared and summed over 2^64 observations, is still finite.
 VALUE = 1e15
-VISITORS_PER_USER = 50
-EVENTS_PER_VISITOR = 1_000_000
-# A visitor's outcomes times its pools, and a user's outcomes times its visitors.
-OUTCOME_COPIES = 2_000_000
+# A login that more devices than this use in one window, for as many outcomes, is shared by many people.
+DEVICES_PER_PERSON = 100
+ACCOUNTS_PER_USER = 50
+# One person's outcomes, times the windows that each lies in.
+OUTCOME_PAIRS = 2_000_000
 WAITING_OUTCOMES_PER_SHARD = 5_000_000
 # What we write stays under Kafka's default limit of 1 MB, with room for keys and headers.
 OUTPUT_BYTES = 900_000

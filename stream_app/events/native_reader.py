@@ -43,8 +43,7 @@ def native_decoder(settings: EventSettings, with_context: bool) -> Callable[[Seq
     def decode_with_values(records: Sequence[bytes]) -> list[Event]:
         events = decode(records)
         named = [at for at, event in enumerate(events) if values[event.name] and not event.valued]
-        pending = map(events.__getitem__, named)
-        valued = each_event(lambda record: _with_value(next(pending), record, values), map(records.__getitem__, named))
+        valued = each_event(lambda at: with_value(events[at], msgspec.json.decode(records[at]), values), named)
         for at, event in zip(named, valued, strict=True):
             events[at] = event
         return events
@@ -52,9 +51,9 @@ def native_decoder(settings: EventSettings, with_context: bool) -> Callable[[Seq
     return decode_with_values
 
 
-def _with_value(event: Event, record: bytes, values: Values) -> Event:
+def with_value(event: Event, fields: object, values: Values) -> Event:
     path, sign = values[event.name] or ("value", 1)
-    found = None if path == "value" else follow(path.removeprefix("$."), msgspec.json.decode(record))
+    found = None if path == "value" else follow(path.removeprefix("$."), fields)
     event.value, event.valued = signed(event.value if found is None else found, sign), True
     return event
 

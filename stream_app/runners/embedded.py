@@ -1,5 +1,6 @@
 """Every shard in one process, with calls in place of logs."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -7,10 +8,9 @@ import msgspec
 
 from stream_app.stages.account import Account
 from stream_app.stages.generations import Generation
-from stream_app.stages.join import Join
 from stream_app.stages.learn import KINDS, Learn, SnapshotKind
-from stream_app.stages.messages import Closed, Delivery, Envelope, Report, Tick, shard_count
-from stream_app.stages.shard import STAGES, Shard, announcements
+from stream_app.stages.messages import Delivery, Envelope, Report, Tick, Windows, shard_count, to_conductor
+from stream_app.stages.shard import STAGES, Shard
 from stream_app.stages.stage import Stage
 from stream_app.stages.table import Table
 
@@ -25,22 +25,29 @@ class Embedded:
             for stage in STAGES
             for number in range(shard_count(stage, shards))
         }
+        self._inboxes: dict[Shard, deque[Envelope]] = {}
+        """For each shard that is at work, what it must apply next."""
 
     def configure(self, generation: Generation) -> None:
-        for deliveries in announcements(generation, self.shard_count):
-            self.deliver(deliveries)
+        self.deliver([to_conductor(generation)])
+
+    def tick(self, tick: Tick) -> None:
+        self.deliver([to_conductor(tick)])
 
     def deliver(self, deliveries: Iterable[Delivery]) -> None:
         """Returns once everything that follows from them has been applied too."""
         for destination, number, envelope in deliveries:
-            if destination != "observations":
-                shard = self.shards[destination, number]
-                self.deliver(shard.apply(shard.offset, envelope))
-            elif self._on_observations and isinstance(envelope.message, Closed):
-                self._on_observations(envelope.message.observations)
-
-    def tick(self, tick: Tick) -> None:
-        self.deliver(Delivery("identity", number, Envelope(tick)) for number in range(self.shard_count))
+            if destination == "observations":
+                if self._on_observations and isinstance(envelope.message, Windows):
+                    self._on_observations(envelope.message.rows)
+            elif (shard := self.shards[destination, number]) in self._inboxes:
+                self._inboxes[shard].append(envelope)
+            else:
+                # Depth first, so that a step's output is used up as it is made.
+                inbox = self._inboxes[shard] = deque([envelope])
+                while inbox:
+                    self.deliver(shard.apply(shard.offset, inbox.popleft()))
+                del self._inboxes[shard]
 
     def pools(self) -> list[str]:
         return sorted(pool for learn in self._stages(Learn) for pool in learn.pools)
@@ -56,7 +63,10 @@ class Embedded:
         return record
 
     def surveys(self) -> list[dict[str, Any]]:
-        return [join.survey().record() for join in self._stages(Join)]
+        """Of the open windows, as the last round found them."""
+        pages = [page for learn in self._stages(Learn) for page in learn.survey_pages()]
+        surveys: list[dict[str, Any]] = msgspec.json.decode(msgspec.json.encode(pages))
+        return surveys
 
     def reports(self, now_ms: int, everything: bool = False) -> Iterator[Report]:
         for shard in self.shards.values():

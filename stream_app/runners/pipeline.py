@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -10,7 +11,9 @@ import msgspec
 import numpy as np
 
 from stream_app.errors import InputError, nearest
+from stream_app.events.mapping import Values
 from stream_app.events.native import Event, each_event
+from stream_app.events.native_reader import with_value
 from stream_app.runners.embedded import Embedded
 from stream_app.settings.load import Config, load_settings
 from stream_app.stages.generations import first_generation
@@ -59,6 +62,8 @@ class Pipeline:
         self.stages = Embedded(shards, on_observation and self._keep)
         self.stages.configure(self._generation)
         self._intake = Intake(self._generation, shards)
+        events = self._generation.rules.events
+        self._to_event = partial(_to_valued_event, Values(events)) if events.values else _to_event
         self._clock: int | None = None
         self._unchecked: list[Event] = []
         self._checked = 0
@@ -73,7 +78,7 @@ class Pipeline:
         errors: list[BaseException] = []
         remaining = _until_error([events] if isinstance(events, Mapping) else events, errors)
         while True:
-            self._unchecked += each_event(_to_event, islice(remaining, SLICE_EVENTS - len(self._unchecked)))
+            self._unchecked += each_event(self._to_event, islice(remaining, SLICE_EVENTS - len(self._unchecked)))
             if errors:
                 raise errors[0]
             if len(self._unchecked) < SLICE_EVENTS:
@@ -90,7 +95,7 @@ class Pipeline:
         clock = max(parse_time(time), self._clock or 0)
         self._flush()
         self._clock = clock
-        self.stages.tick(Tick(clock, self._generation.number, expiry="exact"))
+        self.stages.tick(Tick(clock, self._generation.number, pace="now"))
         # Only now, so that the caller's code never runs with a stage half way through a record.
         while self._on_observation and self._unreported:
             if row := next(self._unreported[0], None):
@@ -99,13 +104,13 @@ class Pipeline:
                 self._unreported.popleft()
 
     def pools(self) -> list[str]:
-        """Those that are declared, or have an observation."""
+        """Those that are declared, or have had a window."""
         return self.stages.pools()
 
     def snapshot(self, pool: str, kind: SnapshotKind = "weights") -> dict[str, Any]:
         record = self.stages.snapshot(normalize("NFC", pool), kind)
         if record is None:
-            hint = nearest(pool, self.pools()) or "; a pool has one once it is declared or a window has closed"
+            hint = nearest(pool, self.pools()) or "; a pool has one once it is declared or has had an impression"
             raise InputError(f"the pool {pool!r} has no snapshot{hint}")
         return record
 
@@ -149,6 +154,11 @@ def _to_event(event: object) -> Event:
         return msgspec.convert(event, Event)
     except msgspec.ValidationError:
         return msgspec.convert(msgspec.to_builtins(event, enc_hook=_plain), Event)
+
+
+def _to_valued_event(values: Values, fields: object) -> Event:
+    event = _to_event(fields)
+    return with_value(event, msgspec.to_builtins(fields, enc_hook=_plain), values) if values[event.name] else event
 
 
 def _plain(value: Any) -> object:

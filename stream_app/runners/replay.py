@@ -40,5 +40,5 @@ class Replay:
         """Closes the windows that end by `as_of`, and returns it. The default is None only if no event was usable."""
         self.stages.deliver(self._span.noting(self.intake.flush()))
         as_of = self._span.end(now_ms()) if as_of is None else as_of
-        self.stages.tick(Tick(as_of or 0, self._generation.number, expiry="final"))
+        self.stages.tick(Tick(as_of or 0, self._generation.number, pace="final"))
         return as_of

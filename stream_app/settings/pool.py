@@ -12,7 +12,7 @@ from stream_app import limits
 from stream_app.errors import nearest
 from stream_app.names import name_fault, repeated
 from stream_app.settings.section import Duration, Section
-from stream_app.times import DAY, HOUR, SECOND, format_duration
+from stream_app.times import DAY, SECOND, format_duration
 
 Reward = Literal["sum", "max", "count", "any", "active_days"]
 
@@ -62,7 +62,7 @@ class Watch(Section, frozen=True):
 
 class PoolSettings(Section, frozen=True):
     window: Duration = Duration(14 * DAY)
-    grace: Duration = Duration(HOUR)
+    grace: Duration = Duration(3 * DAY)
     revisit: Duration = Duration(180 * DAY)
     after: Duration = Duration(0)
     publish_every: Duration = Duration(10 * SECOND)

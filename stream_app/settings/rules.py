@@ -33,6 +33,7 @@ class Rules:
         self.every_pool = (self.defaults, *self.pools.values())
         self.wait_ms = max(DAY, *(pool.grace for pool in self.every_pool))
         """How long an outcome waits for a window or a link."""
+        self.counts_accounts = any(pool.unit == "account" for pool in self.every_pool)
 
     def pool(self, name: str) -> PoolSettings:
         return self.pools.get(name, self.defaults)

@@ -1,18 +1,18 @@
-"""The account: what became of every record read. It has one shard."""
+"""The account: what became of every record read. It has one shard, which also conducts the rounds."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import msgspec
 import numpy as np
 
-from stream_app.stages.fates import FATES, count_outcomes
-from stream_app.stages.messages import Events, Message, Output, Report, Tally, next_offsets
-from stream_app.stages.runs import distinct, run_starts
+from stream_app.stages.fates import FATES, OUTCOME_ENTRIES, OUTCOME_NEWS, WHOLE, OutcomeFate, by_outcome, counted
+from stream_app.stages.messages import Events, Fates, Message, Output, Report, next_offsets
+from stream_app.stages.rounds import Conductor
+from stream_app.stages.runs import distinct
 from stream_app.stages.stage import Parts, Stage
 from stream_app.stages.status import DELAY_BUCKETS_MS, AccountRecord, Day, Delays, Entry
-from stream_app.stages.store import Store
+from stream_app.stages.store import Store, StoreHead, key_ranges
 from stream_app.stages.table import Table, concat
 from stream_app.times import DAY, SECOND
 
@@ -20,105 +20,131 @@ _DAYS_KEPT = 15
 _PUBLISH_EVERY = SECOND
 
 
+class Head(msgspec.Struct):
+    version: int = 0
+    read: int = 0
+    counts: dict[str, int] = {}
+    days: dict[int, dict[str, int]] = {}
+    last_read: dict[str, int] = {}
+    delays: list[int] = msgspec.field(default_factory=lambda: [0] * (len(DELAY_BUCKETS_MS) + 2))
+    next_offsets: dict[str, int] = {}
+    lost_days: dict[int, int] = {}
+    """By the day of their time, when outcomes that had found no window were first let go."""
+    resent_days: dict[int, int] = {}
+    """By the day of their time, when backdated outcomes last arrived."""
+    conductor: Conductor = msgspec.field(default_factory=Conductor)
+    stores: dict[str, StoreHead] = {}
+
+
 class Account(Stage):
     def __init__(self, shard: int, shards: int) -> None:
         super().__init__(shard, shards)
-        self._counts: Counter[str] = Counter()
-        self._read = 0
-        self._days: dict[int, Counter[str]] = {}
-        self._last_read: dict[str, int] = {}
-        self._delays = [0] * (len(DELAY_BUCKETS_MS) + 2)
-        self._next_offsets: dict[str, int] = {}
-        self._copied = Store("copied", "origin")
-        """An outcome with a user may be in several join shards. It is counted once, when they have all reported."""
-        self._version = 0
+        self._head = Head()
+        self._news, self._unsettled = Store("outcome-news", OUTCOME_NEWS), Store("unsettled-outcomes", OUTCOME_NEWS)
         self._published = (-1, -_PUBLISH_EVERY)
 
-    def apply(self, message: Message, sender: str) -> Iterator[Output]:
+    def apply(self, message: Message) -> Iterator[Output]:
+        head, conductor = self._head, self._head.conductor
         match message:
             case Events("entries", rows, time):
                 self._enter(self._note_reading(rows, time))
-            case Tally(counts, copies, delays):
-                self._enter(Counter(counts) + self._settle(copies) if copies else Counter(counts))
-                if delays:
-                    self._delays = [total + more for total, more in zip(self._delays, delays, strict=True)]
-        self._version += 1
-        return iter(())
+                conductor.has_news = True
+            case Fates():
+                self._note_fates(message)
+            case _:
+                was_in_round = conductor.round is not None
+                yield from conductor.hear(message, self.generation, self.shards)
+                if not conductor.round:
+                    if was_in_round:
+                        self._settle_outcomes()
+                    yield from conductor.start(self.generation, self.shards, self._incomplete_days())
+                return
+        head.version += 1
 
     def record(self) -> AccountRecord:
-        entries = _entries(self._counts)
+        head = self._head
+        entries = _entries(head.counts)
         totals = {fate: sum(each.count for each in entries if each.fate == fate) for fate in FATES}
         # The join counted these as used before learn refused them.
         totals["used"] -= sum(each.count for each in entries if each.kind == "observation")
         return AccountRecord(
-            version=self._version,
-            read=self._read,
+            version=head.version,
+            read=head.read,
             **totals,
             late=sum(each.count for each in entries if each.reason == "late"),
-            pending=self._read - sum(totals.values()),
+            pending=head.read - sum(totals.values()),
             entries=entries,
-            days=[Day(day * DAY, _entries(counts)) for day, counts in sorted(self._days.items())],
-            last_read=dict(self._last_read),
-            delays=Delays(list(DELAY_BUCKETS_MS), self._delays[:-1], self._delays[-1]),
-            next_offsets=dict(self._next_offsets),
+            days=[Day(day * DAY, _entries(counts)) for day, counts in sorted(head.days.items())],
+            last_read=dict(head.last_read),
+            delays=Delays(list(DELAY_BUCKETS_MS), head.delays[:-1], head.delays[-1]),
+            next_offsets=dict(head.next_offsets),
         )
 
     def reports(self, now_ms: int, everything: bool) -> Iterator[Report]:
         version, published_ms = self._published
-        if everything or (version != self._version and now_ms >= published_ms + _PUBLISH_EVERY):
-            self._published = (self._version, now_ms)
+        if everything or (version != self._head.version and now_ms >= published_ms + _PUBLISH_EVERY):
+            self._published = (self._head.version, now_ms)
             yield Report("status", AccountRecord.KEY, msgspec.json.encode(self.record()))
 
-    def save(self, parts: Parts) -> dict[str, Any]:
-        return {
-            "counts": dict(self._counts),
-            "read": self._read,
-            "days": {day: dict(counts) for day, counts in self._days.items()},
-            "last_read": self._last_read,
-            "delays": self._delays,
-            "next_offsets": self._next_offsets,
-            "copied": self._copied.save(parts),
-            "version": self._version,
-        }
+    def save(self, parts: Parts) -> Head:
+        self._head.stores = {store.label: store.save(parts) for store in (self._news, self._unsettled)}
+        return self._head
 
-    def restore(self, head: dict[str, Any], part: Callable[[str], bytes]) -> None:
-        self._counts, self._read, self._version = Counter(head["counts"]), head["read"], head["version"]
-        self._days = {day: Counter(counts) for day, counts in head["days"].items()}
-        self._last_read, self._delays, self._next_offsets = head["last_read"], head["delays"], head["next_offsets"]
-        self._copied.restore(head["copied"], part)
+    def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
+        self._head = msgspec.convert(saved, Head)
+        for store in (self._news, self._unsettled):
+            store.restore(self._head.stores.get(store.label, StoreHead()), part)
 
     def _note_reading(self, rows: Table, time: int) -> Counter[str]:
-        self._read += len(rows)
-        self._next_offsets |= next_offsets(rows)
+        head = self._head
+        head.read += len(rows)
+        head.next_offsets |= next_offsets(rows)
         counts = +Counter(dict(zip(rows.names["entry"], np.bincount(rows["entry"]).tolist(), strict=False)))
         for kind in {name.partition("|")[0] for name in counts}:
-            self._last_read[kind] = max(self._last_read.get(kind, 0), time)
+            head.last_read[kind] = max(head.last_read.get(kind, 0), time)
         return counts
+
+    def _note_fates(self, fates: Fates) -> None:
+        head = self._head
+        self._enter(Counter(fates.counts))
+        if fates.outcomes:
+            self._news.add(fates.outcomes)
+        if fates.delays:
+            head.delays = [total + more for total, more in zip(head.delays, fates.delays, strict=True)]
+        head.conductor.backdated += fates.backdated
+        for day, arrival in fates.resent_days.items():
+            head.resent_days[day] = max(head.resent_days.get(day, 0), arrival)
 
     def _enter(self, counts: Counter[str]) -> None:
-        self._counts.update(counts)
-        today = max(self._last_read.values(), default=0) // DAY
-        self._days.setdefault(today, Counter()).update(counts)
-        self._days = {day: each for day, each in self._days.items() if day > today - _DAYS_KEPT}
+        head = self._head
+        today = max(head.last_read.values(), default=0) // DAY
+        for totals in (head.counts, head.days.setdefault(today, {})):
+            totals.update({name: totals.get(name, 0) + count for name, count in counts.items()})
+        head.days = {day: each for day, each in head.days.items() if day > today - _DAYS_KEPT}
 
-    def _settle(self, news: Table) -> Counter[str]:
-        known = self._copied.find(distinct(news["origin"]))
-        rows = concat([known.rows, news])
-        earlier_fate = np.where(np.arange(len(rows)) < len(known.rows), rows["fate"], 0)
-        order = rows["origin"].argsort()
-        starts = run_starts(rows["origin"][order]).nonzero()[0]
-        ways = {"fate": np.maximum, "copies": np.add, "complete": np.logical_or}
-        sums = {name: way.reduceat(rows[name][order], starts, dtype=rows[name].dtype) for name, way in ways.items()}
-        outcomes = Table({"origin": rows["origin"][order[starts]], **sums})
-        released = outcomes["complete"] & (outcomes["copies"] == 0)
-        counts: Counter[str] = Counter()
-        count_outcomes(counts, np.maximum.reduceat(earlier_fate[order], starts), outcomes["fate"], released)
-        known.drop()
-        self._copied.add(outcomes.take(~released))
-        self._copied.tidy()
-        return counts
+    def _settle_outcomes(self) -> None:
+        """Only at a round's end is all news of an outcome in. `used` is entered as soon as it is true."""
+        self._news.tidy()
+        for keys in key_ranges(len(self._news)):
+            news = self._news.between(keys).rows
+            earlier = self._unsettled.find(distinct(news["key"]))
+            outcomes = by_outcome(concat([earlier.rows, news]))
+            fate, is_final = outcomes["fate"], outcomes["share"] == WHOLE
+            self._enter(counted(fate[is_final | (fate == OutcomeFate.USED)], OUTCOME_ENTRIES))
+            for day in distinct(outcomes["day"][is_final & (fate <= OutcomeFate.LATE)]).tolist():
+                self._head.lost_days.setdefault(day, self._head.conductor.last_clock)
+            earlier.drop()
+            self._unsettled.add(outcomes.having(fate=fate + (fate == OutcomeFate.USED)).take(~is_final))
+            self._head.version += 1
+        self._news.clear()
+        self._unsettled.tidy()
+
+    def _incomplete_days(self) -> dict[int, int]:
+        """A day's outcomes are taken to be all there again for as long as some that were sent anew still wait."""
+        resent, wait_ms = self._head.resent_days, self.rules.wait_ms
+        return {day: max(since, resent.get(day, 0) + wait_ms) for day, since in self._head.lost_days.items()}
 
 
-def _entries(counts: Counter[str]) -> list[Entry]:
+def _entries(counts: dict[str, int]) -> list[Entry]:
     named = ((name.split("|", 2), count) for name, count in sorted(counts.items()))
     return [Entry(kind, fate, reason, count) for (kind, fate, reason), count in named]

@@ -17,8 +17,8 @@ from stream_app.errors import StateError
 from stream_app.stages import wire
 from stream_app.stages.stage import Parts
 
-LOGIC = 1
-"""Raised by any release that changes what a stage emits for a given log."""
+LOGIC = 2
+"""Raised by any release that changes what a stage emits for a given log, or what it stores: see `migration`."""
 _MANIFEST = "manifest"
 
 
@@ -33,7 +33,7 @@ class _Stored(msgspec.Struct, frozen=True, array_like=True):
 
 
 class _Index(msgspec.Struct, frozen=True):
-    head: dict[str, Any]
+    head: Any
     parts: dict[str, _Stored]
 
 
@@ -48,8 +48,9 @@ class _Manifest(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class Restored:
     offset: int
+    logic: int
     clean: bool
-    head: dict[str, Any]
+    head: Any
     part: Callable[[str], bytes]
 
 
@@ -65,7 +66,7 @@ class Checkpoints:
         self._stored: dict[str, _Stored] = {}
         self._keys: set[str] = set()
 
-    def steps(self, offset: int, head: dict[str, Any], parts: Parts, clean: bool) -> Iterator[Iterator[Write]]:
+    def steps(self, offset: int, head: object, parts: Parts, clean: bool) -> Iterator[Iterator[Write]]:
         """Parts, the manifest, then deletions. Each step must be durable before the next is begun."""
         self._stored = {name: stored for name, stored in self._stored.items() if name in parts}
         index = f"index.{offset}"
@@ -103,7 +104,11 @@ class Checkpoints:
                 "start that release again, stop it with SIGTERM, and then start this one"
             )
         self._stored = dict(index.parts)
-        return Restored(manifest.offset, manifest.clean, index.head, lambda name: self._read(index.parts[name], stored))
+
+        def part(name: str) -> bytes:
+            return self._read(index.parts[name], stored)
+
+        return Restored(manifest.offset, manifest.logic, manifest.clean, index.head, part)
 
     def _new_parts(self, offset: int, parts: Parts) -> Iterator[Write]:
         for name, encode in parts.items():

@@ -1,19 +1,21 @@
 """The words of the account, and how the stages report to it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
 from stream_app import limits
-from stream_app.settings.rules import Rules
-from stream_app.stages.messages import Output, Tally
+from stream_app.model.arrays import run_starts
+from stream_app.stages.messages import Fates, Output
+from stream_app.stages.runs import distinct
 from stream_app.stages.status import DELAY_BUCKETS_MS
-from stream_app.stages.table import Column, Table, concat
+from stream_app.stages.table import Column, Layout, Table, concat
+from stream_app.times import DAY
 
 FATES = ("used", "repeat", "duplicate", "unmatched", "excluded", "ignored", "rejected")
-CROWDED = "a visitor with too many pending events"
 
 
 def entry(kind: str, fate: str, reason: str = "") -> str:
@@ -26,60 +28,92 @@ class OutcomeFate(IntEnum):
 
     UNMATCHED = 0
     LATE = 1
-    SHARED = 2
-    CROWDED = 3
-    DUPLICATE = 4
-    USED = 5
+    CROWDED = 2
+    DUPLICATE = 3
+    USED = 4
+    COUNTED = 5
+    """Used, and entered in the account as such."""
 
 
-_ENTRIES = (
-    entry("outcome", "unmatched"),
-    entry("outcome", "unmatched", "late"),
-    entry("outcome", "excluded", "a shared account"),
-    entry("outcome", "rejected", CROWDED),
-    entry("outcome", "duplicate"),
-    entry("outcome", "used"),
-)
+OUTCOME_ENTRIES = {
+    OutcomeFate.UNMATCHED: entry("outcome", "unmatched"),
+    OutcomeFate.LATE: entry("outcome", "unmatched", "late"),
+    OutcomeFate.CROWDED: entry("outcome", "rejected", "too many outcomes for one person"),
+    OutcomeFate.DUPLICATE: entry("outcome", "duplicate"),
+    OutcomeFate.USED: entry("outcome", "used"),
+}
+
+WHOLE = 6
+"""An outcome is stored by up to three levels, each with an equal share of this. A level gives its share back when it
+lets the outcome go, and borrows one for each copy that it makes. Once the whole is back, the fate is final. A row
+with no share is of an outcome that the account has done with."""
+
+OUTCOME_NEWS = Layout(key=np.uint64, fate=np.int8, share=np.int32, day=np.int32)
+"""By an outcome's `origin`."""
+
+_NEWS_AT_ONCE = 1 << 16
 
 
-def first_fates(outcomes: Table, rules: Rules) -> Column:
-    """Closed windows are forgotten, so an outcome is called late if it may have missed one."""
-    late: Column = outcomes["arrival"] > outcomes["time"] + min(pool.grace for pool in rules.every_pool)
-    return late.astype(np.int8)
+def by_outcome(news: Table) -> Table:
+    """One row for each outcome, in the order of their keys."""
+    if not len(news):
+        return news
+    order = news["key"].argsort()
+    starts = run_starts(news["key"][order]).nonzero()[0]
+    ways = {"key": np.maximum, "fate": np.maximum, "share": np.add, "day": np.maximum}
+    return Table({name: way.reduceat(news[name][order], starts, dtype=news[name].dtype) for name, way in ways.items()})
 
 
-def count_outcomes(counts: Counter[str], before: Column, after: Column, released: Column) -> None:
-    """`used` is counted as soon as it is true; any other fate once no window can better it."""
-    settled = after[(before != OutcomeFate.USED) & (released | (after == OutcomeFate.USED))]
-    counts.update({_ENTRIES[fate]: count for fate, count in enumerate(np.bincount(settled).tolist()) if count})
+def counted(codes: Column, entries: Mapping[Any, str]) -> Counter[str]:
+    counts = np.bincount(codes, minlength=max(entries) + 1)
+    return +Counter({name: int(counts[code]) for code, name in entries.items()})
 
 
 class Tallying:
-    """Gathers what one tick settled."""
+    """Gathers what a shard has to tell the account."""
 
     def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self._copies: list[Table] = []
-        self._delays = np.zeros(len(DELAY_BUCKETS_MS) + 2, np.int64)
+        self._clear()
 
-    def copies(self, outcomes: Table, change: Column | int, last_word: bool = False) -> None:
-        """Copies were made or released. Identity has the last word on an outcome when it will make no more."""
-        columns = {"origin": outcomes["origin"], "fate": outcomes["fate"]}
-        columns["copies"] = np.full(len(outcomes), change, np.int32)
-        columns["complete"] = np.full(len(outcomes), last_word)
-        self._copies.append(Table(columns))
+    def count(self, codes: Column, entries: Mapping[Any, str]) -> None:
+        self.counts += counted(codes, entries)
+
+    def fates(self, outcomes: Table, rows: Column, fate: OutcomeFate) -> None:
+        if len(rows):
+            self.shares(Table({name: outcomes[name][rows] for name in ("origin", "time", "share")}), 0, fate)
+
+    def shares(self, outcomes: Table, share: Column | int, fate: Column | int = OutcomeFate.UNMATCHED) -> None:
+        fates, shares = np.empty(len(outcomes), np.int8), np.empty(len(outcomes), np.int32)
+        fates[:], shares[:] = fate, share
+        days = (outcomes["time"] // DAY).astype(np.int32)
+        news = Table({"key": outcomes["origin"], "fate": fates, "share": shares, "day": days})
+        self._news.append(news if outcomes["share"].all() else news.take(outcomes["share"] != 0))
 
     def delays(self, delays_ms: Column) -> None:
         self._delays[:-1] += np.bincount(np.searchsorted(DELAY_BUCKETS_MS, delays_ms), minlength=len(self._delays) - 1)
         self._delays[-1] += delays_ms.sum()
 
-    def outputs(self) -> Iterator[Output]:
+    def backdated(self, rows: Table, wait_ms: int, of_outcomes: bool) -> None:
+        """Notes the events that arrived longer after their time than anything waits."""
+        late = rows["arrival"] > rows["time"] + wait_ms
+        self._backdated += int(late.sum())
+        if of_outcomes and late.any():
+            days = distinct(rows["time"][late] // DAY).tolist()
+            self._resent_days |= dict.fromkeys(days, int(rows["arrival"][late].max()))
+
+    def outputs(self, only_if_large: bool = False) -> Iterator[Output]:
+        if only_if_large and sum(map(len, self._news)) < _NEWS_AT_ONCE:
+            return
         counts, delays = dict(+self.counts), self._delays.tolist() if self._delays.any() else []
-        copies = concat(self._copies)
-        if len(copies):
-            copies = copies.take(np.lexsort([copies[name] for name in ("fate", "copies", "complete", "origin")]))
-            for piece in copies.pieces(limits.OUTPUT_BYTES):
-                yield Output("account", 0, Tally(counts, piece, delays))
-                counts, delays = {}, []
-        if counts or delays:
-            yield Output("account", 0, Tally(counts, None, delays))
+        if counts or delays or self._backdated:
+            yield Output("account", 0, Fates(counts, None, delays, self._backdated, self._resent_days))
+        if len(news := by_outcome(concat(self._news))):
+            yield from (Output("account", 0, Fates(outcomes=piece)) for piece in news.pieces(limits.OUTPUT_BYTES))
+        self._clear()
+
+    def _clear(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._news: list[Table] = []
+        self._delays = np.zeros(len(DELAY_BUCKETS_MS) + 2, np.int64)
+        self._backdated = 0
+        self._resent_days: dict[int, int] = {}

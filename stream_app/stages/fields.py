@@ -1,7 +1,7 @@
 """One field of many events, as a column. Each loop over events here runs in C."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import compress, count
 from operator import iadd
@@ -82,6 +82,19 @@ def _spellings(values: set[Any], known: set[str]) -> dict[Any, str | None]:
     for each in () if values <= known else known:
         alike[loosely(each)] = None if loosely(each) in alike else each
     return {each: composed(each) if composed(each) in known else alike.get(loosely(each)) for each in values}
+
+
+def eligible_label(lines: Iterable[object]) -> str:
+    """A set of lines is named by its sorted JSON."""
+    return orjson.dumps(sorted({composed(str(line)).encode(errors="replace").decode() for line in lines})).decode()
+
+
+def eligible_column(sets: Sequence[Sequence[Any] | None]) -> tuple[Column, Names]:
+    if not any(sets):
+        return np.full(len(sets), ABSENT, np.int8), ()
+    codes, seen = factorise([tuple(each) if each else () for each in sets])
+    label_codes, names = name_column([eligible_label(each) if each else None for each in seen])
+    return label_codes.take(codes), names
 
 
 def time_column(times: Sequence[Any]) -> Column:

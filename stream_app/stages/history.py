@@ -21,8 +21,8 @@ class Span:
     def noting(self, deliveries: Iterable[Delivery]) -> Iterator[Delivery]:
         for delivery in deliveries:
             events = delivery.envelope.message
-            # Links go to two stages, and are noted once.
-            if isinstance(events, Events) and (delivery.destination == "join" or events.kind == "outcomes"):
+            # Links go to two stages, and are noted once. So are most outcomes.
+            if isinstance(events, Events) and (delivery.destination == "join" or events.kind.endswith("outcomes")):
                 time = events.rows["time"]
                 day = time // DAY
                 np.add.at(self._counts, day, 1)

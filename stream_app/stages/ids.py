@@ -14,6 +14,7 @@ _JUNK_WORDS = ("null", "undefined", "anonymous", "none", "nan")
 _JUNK = (
     *(spelling for word in _JUNK_WORDS for spelling in (word, word.title(), word.upper())),
     *("NaN", "", " ", "[object Object]", "00000000-0000-0000-0000-000000000000"),
+    *("\\N", "NA", "N/A", "#N/A", "<NA>"),
 )
 
 

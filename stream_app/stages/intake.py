@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +12,18 @@ from stream_app import limits
 from stream_app.events.formats import Decoder, decoder_for
 from stream_app.events.native import Event, Verdict, dismissed
 from stream_app.settings.events import FormatName
-from stream_app.stages.fates import entry
+from stream_app.stages.fates import WHOLE, entry
 from stream_app.stages.fields import factorise, name_column
 from stream_app.stages.generations import Generation
 from stream_app.stages.ids import origins, staff_of
-from stream_app.stages.messages import Delivery, Envelope, Events, StageName, shard_count, spread
+from stream_app.stages.messages import Delivery, Envelope, EventKind, Events, StageName, shard_count, spread
 from stream_app.stages.runs import among
-from stream_app.stages.table import Column, Table, concat
+from stream_app.stages.table import NAME, Column, Layout, Table, concat
 from stream_app.stages.validation import Checked, Validator
 
 SLICE_EVENTS = 4096
 """About as many events as stay in cache. Give intake this many at a time."""
 
-Kind = Literal["impressions", "outcomes", "links", "entries"]
 Rejections = list[tuple[int, Verdict]]
 """By index in the batch, rising."""
 
@@ -53,7 +52,7 @@ class Intake:
         self._rules, self._shards = generation.rules, shards
         self._validator = Validator(generation)
         self._decoders: dict[FormatName, Decoder] = {}
-        self._rows: dict[tuple[StageName, Kind], list[Table]] = defaultdict(list)
+        self._rows: dict[tuple[StageName, EventKind], list[Table]] = defaultdict(list)
         self._now = 0
         self.unflushed = 0
         """Records taken since the last flush."""
@@ -84,7 +83,7 @@ class Intake:
         entries = [entry("other", each.fate, each.reason) if isinstance(each, Verdict) else None for each in types]
         entry_codes = type_codes.astype(np.intp)
         rejections: Rejections = []
-        links: list[Table] = []
+        kept: list[Checked] = []
         for kind in sorted(set(kinds)):
             mask = kind_codes == kind
             rows = mask.nonzero()[0]
@@ -98,8 +97,10 @@ class Intake:
             entries += checked.entries
             rejections += [(int(rows[row]), verdict) for row, verdict in checked.rejections]
             if len(checked.rows):
-                links.append(self._keep(checked, _placed(checked.rows, batch, rows), batch.source))
-        self._keep_links(concat(links))
+                checked.rows = _sourced(_placed(checked.rows, batch, rows), batch.source)
+                self._keep(checked, batch.source)
+                kept.append(checked)
+        self._keep_links(kept)
         codes, names = name_column(entries)
         read = _sourced(Table({"offset": batch.offsets}), batch.source).naming("entry", codes.take(entry_codes), names)
         self._rows["account", "entries"].append(read)
@@ -113,33 +114,49 @@ class Intake:
         for (stage, kind), tables in rows.items():
             yield from sharded(stage, Events(kind, concat(tables), self._now), self._shards)
 
-    def _keep(self, checked: Checked, rows: Table, source: str) -> Table:
-        """Returns the links that these rows make."""
-        links = Table({name: rows[name] for name in ("visitor", "user", "time", "arrival", "offset")})
-        links = _sourced(links.take(checked.linking), source)
-        rows = _sourced(rows.take(checked.passed) if checked.entry.any() else rows, source)
+    def _keep(self, checked: Checked, source: str) -> None:
+        rows = checked.rows.take(checked.passed) if checked.entry.any() else checked.rows
         if checked.kind == "impression":
-            self._hold("join", "impressions", rows.without("user"))
+            self._hold("join", "impressions", rows.without("user", "account"))
         elif checked.kind == "outcome":
+            # Each level whose id it names gets it. An account does if some pool counts accounts, or nobody else would.
+            has_visitor, has_user, has_account = (rows[name] != 0 for name in ("visitor", "user", "account"))
+            has_account &= self._rules.counts_accounts | ~(has_visitor | has_user)
+            share = WHOLE // (has_visitor.astype(np.int8) + has_user + has_account)
             origin = origins(source, rows["offset"])
             rows = rows.having(origin=origin, id=np.where(rows["id"] == 0, origin, rows["id"]))
-            self._hold("join", "outcomes", rows.take(rows["user"] == 0))
-            self._hold("identity", "outcomes", rows.take(rows["user"] != 0))
-        return links
+            rows = rows.having(share=share, has_account=has_account)
+            self._hold("join", "outcomes", rows.without("user", "account").take(has_visitor))
+            self._hold("identity", "outcomes", rows.without("visitor", "account").take(has_user))
+            self._hold("identity", "account outcomes", rows.without("visitor", "user").take(has_account))
 
-    def _keep_links(self, links: Table) -> None:
+    def _keep_links(self, kept: list[Checked]) -> None:
+        links, memberships = _links(kept, "linking", "visitor"), _links(kept, "joining", "account")
         if len(links):
-            links = links.take(links["offset"].argsort())
             self._hold("join", "links", links)
             self._hold("identity", "links", links.take(~among(links["user"], staff_of(self._rules))))
+        if len(links := _links(kept, "either_way", "visitor")):
+            for stage in ("join", "identity"):
+                self._hold(stage, "reversed links", links.having(visitor=links["user"], user=links["visitor"]))
+        self._hold("identity", "memberships", memberships)
+        self._hold("identity", "members", memberships)
 
-    def _hold(self, stage: StageName, kind: Kind, rows: Table) -> None:
+    def _hold(self, stage: StageName, kind: EventKind, rows: Table) -> None:
         if len(rows):
             self._rows[stage, kind].append(rows)
 
 
+def _links(kept: list[Checked], mask: str, other: str) -> Table:
+    """Between users and their `other` ids, from the events of every kind, in the order read."""
+    columns = Layout(user=np.uint64, time=np.int64, arrival=np.int64, offset=np.int64, source=NAME)
+    chosen = [(each.rows, getattr(each, mask)) for each in kept if getattr(each, mask).any()]
+    links = concat([columns.plus(**{other: np.uint64}).of(rows).take(linking) for rows, linking in chosen])
+    return links.take(links["offset"].argsort()) if len(chosen) > 1 else links
+
+
 def sharded(stage: StageName, events: Events, shards: int) -> Iterator[Delivery]:
     key = {"identity": "user", "join": "visitor", "account": "offset"}[stage]
+    key = "account" if events.kind in ("account outcomes", "members") else key
     for shard, piece in spread(events.rows, events.rows[key], shard_count(stage, shards)):
         yield Delivery(stage, shard, Envelope(Events(events.kind, piece, events.time)))
 

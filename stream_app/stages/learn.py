@@ -3,24 +3,32 @@
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 import orjson
 
 from stream_app import limits
 from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
+from stream_app.settings.rules import Rules
+from stream_app.snapshots import SCHEMA as SCHEMA
+from stream_app.stages import wire
 from stream_app.stages.fates import entry
 from stream_app.stages.generations import Generation
-from stream_app.stages.messages import Closed, Message, Output, Report, Tally, shard_of
+from stream_app.stages.messages import Fates, Message, Outlook, Output, Report, Step, Windows, shard_of
 from stream_app.stages.observations import context_of, pool_hashes
 from stream_app.stages.pools import pools_of
-from stream_app.stages.stage import Parts, Stage
-from stream_app.stages.table import ABSENT, Table, codes_in
+from stream_app.stages.rounds import SteppedStage, Stepping
+from stream_app.stages.stage import Parts
+from stream_app.stages.status import SurveyPage
+from stream_app.stages.survey import Survey
+from stream_app.stages.table import Table
 from stream_app.times import DAY, format_time
 
-SCHEMA = 1
 SnapshotKind = Literal["weights", "agent"]
 KINDS: tuple[SnapshotKind, ...] = ("weights", "agent")
 
@@ -28,26 +36,42 @@ KINDS: tuple[SnapshotKind, ...] = ("weights", "agent")
 _PROBATION_OBSERVATIONS, _STALE_AFTER = 10, 90 * DAY
 
 
-@dataclass
-class _Pool:
-    model: PoolModel
+class _Standing(msgspec.Struct, array_like=True):
+    name: str
     measure: str
     reset: int
     version: int = 0
     time: int = 0
+    open_windows: int = 0
+
+
+@dataclass
+class _Pool:
+    model: PoolModel
+    standing: _Standing
     published_version: int = 0
     published_ms: int | None = None
 
 
-class Learn(Stage):
+class Head(msgspec.Struct):
+    changes: int = 0
+    """Counts every change to any pool here. It gives the versions, which so follow from the log alone."""
+    clock: int = 0
+    pools: list[_Standing] = []
+    gone: list[str] = []
+    stepping: Stepping = msgspec.field(default_factory=Stepping)
+    is_in_round: bool = False
+    survey_changes: int = 0
+
+
+class Learn(SteppedStage):
     def __init__(self, shard: int, shards: int) -> None:
         super().__init__(shard, shards)
+        self._head = Head()
         self._pools: dict[str, _Pool] = {}
-        self._resets: dict[str, int] = {}
-        self._changes = 0
-        """Counts every change to any pool here. It gives the versions, which so follow from the log alone."""
-        self._clock = 0
         self._gone: set[str] = set()
+        self._survey = Survey()
+        self._published_survey, self._published_pages = 0, 0
 
     @property
     def pools(self) -> list[str]:
@@ -55,12 +79,12 @@ class Learn(Stage):
 
     def configure(self, generation: Generation) -> None:
         super().configure(generation)
-        self._resets, self._clock = generation.resets, max(self._clock, generation.time)
+        self._head.clock = max(self._head.clock, generation.time)
         for name, pool in list(self._pools.items()):
             settings = self.rules.pool(name)
-            if (pool.measure, pool.reset) == (settings.measure, self._resets.get(name, 0)):
+            if (pool.standing.measure, pool.standing.reset) == (settings.measure, generation.resets.get(name, 0)):
                 pool.model.configure(settings)
-                self._touch(name)
+                self._touch(pool)
             else:
                 self._start(name)
         declared = tuple(self.rules.pools)
@@ -68,74 +92,100 @@ class Learn(Stage):
             if shard == self.shard and name not in self._pools:
                 self._start(name)
 
-    def apply(self, message: Message, sender: str) -> Iterator[Output]:
-        if not isinstance(message, Closed):
+    def run(self, step: Step, outlook: Outlook) -> Iterator[Output]:
+        """Each round brings all open windows anew. Nothing is published until it has, so none counts twice or never."""
+        self._head.is_in_round = step.name == "begin"
+        self._head.survey_changes += 1
+        if step.name == "begin":
+            self._head.clock, self._survey = max(self._head.clock, step.clock), Survey(step.clock)
+            for pool in self._pools.values():
+                if pool.standing.open_windows:
+                    pool.standing.open_windows = 0
+                    pool.model.clear_open(step.clock)
+                    self._touch(pool)
+        else:
+            # Every shard is told the same, and readers add the shards up.
+            self._survey.pending = self._survey.pending if self.shard else step.pending
+            for name, pool in list(self._pools.items()):
+                outlook.pools += bool(pool.standing.open_windows)
+                if not (pool.standing.open_windows or pool.model.observations or name in self.rules.pools):
+                    self._drop(name)
+        return iter(())
+
+    def receive(self, message: Message) -> Iterator[Output]:
+        if not isinstance(message, Windows):
             return
-        self._clock = max(self._clock, message.clock)
-        refused: Counter[str] = Counter()
-        rows = self._of_current_measure(message.observations)
-        refused[entry("observation", "excluded", "closed under earlier settings")] = len(message.observations) - len(
-            rows
-        )
-        names, contexts = rows.names["pool"], [context_of(label) for label in rows.names["context"]]
-        line_ids = rows.names["lines"]
+        rows, refused = message.rows, Counter[str]()
+        if not message.closed:
+            ends = rows["time"] + pools_of(rows, self.rules).setting("window", rows["pool"])
+            self._survey.add(rows, settling=ends <= self._survey.clock)
+            self._head.survey_changes += 1
+            # A sender's clock may be ahead, and a history may go on past the time that it is read for.
+            rows = rows.take(rows["time"] <= self._survey.clock)
         self._admit(rows)
-        for code, batch in rows.groups(rows["pool"]):
-            if pool := self._pools.get(names[code]):
-                time, reward, holdout, lines = batch["time"], batch["reward"], batch["holdout"], batch["lines"]
-                observations = Observations(time, reward, holdout, lines, line_ids, batch["context"], contexts)
-                reasons = pool.model.learn(observations)
-                self._touch(names[code])
+        for name, windows in _by_pool(rows, self.rules):
+            if not (pool := self._pools.get(name)):
+                refused[f"over {limits.POOLS:,} pools"] += len(windows.time) * message.closed
+                continue
+            if message.closed:
+                refused.update(pool.model.learn(windows))
             else:
-                reasons = {f"over {limits.POOLS:,} pools": len(batch)}
-            for reason, count in reasons.items():
-                refused[entry("observation", "rejected", reason)] += count
-        if counts := dict(+refused):
-            yield Output("account", 0, Tally(counts))
+                if not pool.standing.open_windows:
+                    pool.model.clear_open(self._survey.clock)
+                pool.standing.open_windows += len(windows.time)
+                pool.model.learn_open(windows)
+            self._touch(pool)
+        if counts := {entry("observation", "rejected", reason): count for reason, count in (+refused).items()}:
+            yield Output("account", 0, Fates(counts))
 
     def snapshot(self, name: str, kind: SnapshotKind) -> dict[str, Any] | None:
         if not (pool := self._pools.get(name)):
             return None
-        head = {"kind": kind, "schema": SCHEMA, "pool": name, "version": pool.version, "time": format_time(pool.time)}
-        return head | (pool.model.weights_record() if kind == "weights" else pool.model.agent_record())
+        version, time = pool.standing.version, format_time(pool.standing.time)
+        head = {"kind": kind, "schema": SCHEMA, "pool": name, "version": version, "time": time}
+        if kind == "agent":
+            return head | pool.model.agent_record()
+        return head | pool.model.weights_record() | {"salt": pool.standing.reset}
+
+    def survey_pages(self) -> list[SurveyPage]:
+        return self._survey.pages(self.shard)
 
     def reports(self, now_ms: int, everything: bool) -> Iterator[Report]:
+        if self._head.is_in_round:
+            return
         while self._gone:
             name = self._gone.pop()
             yield from (Report("snapshots", f"{name}/{kind}", None) for kind in KINDS)
         for name, pool in self._pools.items():
-            if not everything and pool.version == pool.published_version:
-                continue
-            if (
-                everything
-                or pool.published_ms is None
-                or now_ms >= pool.published_ms + self.rules.pool(name).publish_every
-            ):
-                pool.published_version, pool.published_ms = pool.version, now_ms
+            is_due = pool.published_ms is None or now_ms >= pool.published_ms + self.rules.pool(name).publish_every
+            if everything or (is_due and pool.standing.version != pool.published_version):
+                pool.published_version, pool.published_ms = pool.standing.version, now_ms
                 # The agent goes first, so that whoever sees the weights can count on an agent as new.
                 for kind in reversed(KINDS):
                     yield Report("snapshots", f"{name}/{kind}", orjson.dumps(self.snapshot(name, kind)))
+        if self._head.survey_changes and (everything or self._head.survey_changes != self._published_survey):
+            pages = [msgspec.json.encode(page) for page in self.survey_pages()]
+            for page, text in zip_longest(range(max(len(pages), self._published_pages)), pages):
+                yield Report("status", f"survey/{self.shard}/{page}", text)
+            self._published_survey, self._published_pages = self._head.survey_changes, len(pages)
 
-    def save(self, parts: Parts) -> dict[str, Any]:
-        parts.update({f"pool.{pool.version}": pool.model.save for pool in self._pools.values()})
-        pools = [(name, pool.measure, pool.reset, pool.version, pool.time) for name, pool in self._pools.items()]
-        return {"changes": self._changes, "clock": self._clock, "pools": pools, "gone": sorted(self._gone)}
+    def save(self, parts: Parts) -> Head:
+        head = self._head
+        parts.update({f"pool.{pool.standing.version}": pool.model.save for pool in self._pools.values()})
+        if head.survey_changes:
+            parts[f"survey.{head.survey_changes}"] = lambda: wire.encode(self._survey)
+        standings = [pool.standing for pool in self._pools.values()]
+        return msgspec.structs.replace(head, pools=standings, gone=sorted(self._gone), stepping=self.stepping)
 
-    def restore(self, head: dict[str, Any], part: Callable[[str], bytes]) -> None:
-        self._changes, self._clock, self._gone = head["changes"], head["clock"], set(head["gone"])
+    def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
+        head = self._head = msgspec.convert(saved, Head)
+        self._gone, self.stepping = set(head.gone), head.stepping
         self._pools = {
-            name: _Pool(
-                PoolModel.restore(self.rules.pool(name), part(f"pool.{version}")), measure, reset, version, time
-            )
-            for name, measure, reset, version, time in head["pools"]
+            each.name: _Pool(PoolModel.restore(self.rules.pool(each.name), part(f"pool.{each.version}")), each)
+            for each in head.pools
         }
-
-    def _of_current_measure(self, rows: Table) -> Table:
-        """A join shard may close a few windows before it hears of new settings."""
-        pools = pools_of(rows, self.rules)
-        wanted = codes_in([each.measure for each in pools.settings], rows.names["measure"], ABSENT)
-        current = rows["measure"] == wanted[pools.index].take(rows["pool"])
-        return rows if current.all() else rows.take(current)
+        if head.survey_changes:
+            self._survey = wire.decode(part(f"survey.{head.survey_changes}"), Survey)
 
     def _admit(self, rows: Table) -> None:
         """Starts the pools that are new, busiest first, as far as there is room or a junk name to displace."""
@@ -152,26 +202,52 @@ class Learn(Stage):
                 # Only a first newcomer may displace a larger pool, or a flood of junk would displace them all.
                 if not weak or (number and weak[-1][0] > arriving[name]):
                     return
-                *_, displaced = weak.pop()
-                del self._pools[displaced]
-                self._gone.add(displaced)
+                self._drop(weak.pop()[-1])
             self._start(name)
 
     def _weakest_last(self, arriving: Container[str]) -> list[tuple[int, int, str]]:
         """The discovered pools that may give way, each with its size. A stale one counts as empty."""
         weak = []
         for name, pool in self._pools.items():
-            size = 0 if pool.time < self._clock - _STALE_AFTER else pool.model.observations
+            is_stale = pool.standing.time < self._head.clock - _STALE_AFTER
+            size = 0 if is_stale else pool.model.observations + pool.standing.open_windows
             if size < _PROBATION_OBSERVATIONS and name not in self.rules.pools and name not in arriving:
-                weak.append((size, pool.version, name))
+                weak.append((size, pool.standing.version, name))
         return sorted(weak, reverse=True)
 
     def _start(self, name: str) -> None:
         settings = self.rules.pool(name)
-        self._pools[name] = _Pool(PoolModel(settings), settings.measure, self._resets.get(name, 0))
+        standing = _Standing(name, settings.measure, self.generation.resets.get(name, 0))
+        self._pools[name] = _Pool(PoolModel(settings), standing)
         self._gone.discard(name)
-        self._touch(name)
+        self._touch(self._pools[name])
 
-    def _touch(self, name: str) -> None:
-        self._changes += 1
-        self._pools[name].version, self._pools[name].time = self._changes, self._clock
+    def _drop(self, name: str) -> None:
+        del self._pools[name]
+        self._gone.add(name)
+
+    def _touch(self, pool: _Pool) -> None:
+        self._head.changes += 1
+        pool.standing.version, pool.standing.time = self._head.changes, self._head.clock
+
+
+def _by_pool(rows: Table, rules: Rules) -> Iterator[tuple[str, Observations]]:
+    names: dict[str, Any] = {
+        "line_ids": rows.names["lines"],
+        "contexts": [context_of(label) for label in rows.names["context"]],
+        "eligible_sets": [_eligible_of(label) for label in rows.names["eligible"]],
+    }
+    for code, batch in rows.groups(rows["pool"]):
+        name = rows.names["pool"][code]
+        # Windows that an earlier release closed lack some of these.
+        columns: dict[str, Any] = {
+            column: batch[column] for column in Observations.__annotations__ if column in batch.columns
+        }
+        if "watch" in columns:
+            columns["watch"] = columns["watch"][:, : len(rules.pool(name).watch)]
+        yield name, Observations(**columns, **names)
+
+
+@lru_cache(maxsize=4096)
+def _eligible_of(label: str) -> tuple[str, ...]:
+    return tuple(orjson.loads(label))

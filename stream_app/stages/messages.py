@@ -7,65 +7,130 @@ import msgspec
 import numpy as np
 
 from stream_app import limits
+from stream_app.model.arrays import run_starts
 from stream_app.stages.generations import Generation
-from stream_app.stages.runs import run_starts
+from stream_app.stages.runs import NEVER
+from stream_app.stages.status import Pending
 from stream_app.stages.table import Column, Table
 
 StageName = Literal["identity", "join", "learn", "account"]
 Destination = Literal[StageName, "observations"]
+EventKind = Literal[
+    "impressions", "outcomes", "account outcomes", "links", "reversed links", "memberships", "members", "entries"
+]
+StepName = Literal["begin", "visitor", "user", "account", "end"]
 
 
 class Tick(msgspec.Struct, tag=True, frozen=True):
-    """Every source of this generation has been read up to `time`."""
+    """A watermark: every source of this generation has been read up to `time`."""
 
     time: int
     generation: int
-    gate: int = 0
-    """On a tick sent straight to the join: a time after identity's last event. It waits for identity to pass that."""
-    expiry: Literal["lazy", "exact", "final"] = "lazy"
-    """Waiting outcomes are let go within minutes of their time, at once, or all of them because no event follows."""
+    pace: Literal["paced", "now", "final"] = "paced"
+    """Its round comes when one is worth its cost, or at once, or at once with no event to follow."""
 
 
 class Events(msgspec.Struct, tag=True, frozen=True):
     """From intake. Each row has its `source` and `offset`, in rising order for a source."""
 
-    kind: Literal["impressions", "outcomes", "links", "entries"]
+    kind: EventKind
     rows: Table
     time: int = 0
     """When they were read."""
 
 
-class Routed(msgspec.Struct, tag=True, frozen=True):
-    """From identity: outcomes, each addressed to one visitor. The last such record of a tick passes it on."""
+class Step(msgspec.Struct, tag=True, frozen=True):
+    """An order to do one step of a round."""
 
-    outcomes: Table
-    tick: Tick | None = None
-
-
-class Closed(msgspec.Struct, tag=True, frozen=True):
-    """From the join: observations."""
-
-    observations: Table
+    name: StepName
+    serial: int
+    awaits: int
+    """How many records of earlier steps must have come first."""
     clock: int
+    is_final: bool
+    is_new_day: bool
+    incomplete_days: dict[int, int]
+    """By day, the arrival from which on an impression would miss outcomes of that day."""
+    pending: Pending = Pending()
+    """As the steps so far have counted it."""
 
 
-class Tally(msgspec.Struct, tag=True, frozen=True):
+class Outlook(msgspec.Struct):
+    """What shards still hold after a step, by which the next round is timed."""
+
+    impressions: int = 0
+    outcomes: int = 0
+    links: int = 0
+    pools: int = 0
+    alarm: int = NEVER
+    """The first time at which a round would find something changed."""
+    bulk_alarm: int = NEVER
+    """The time by which a large part of the windows is due."""
+
+    @property
+    def rows(self) -> int:
+        return self.impressions + self.outcomes + self.links
+
+    @property
+    def pending(self) -> Pending:
+        return Pending(self.impressions, self.outcomes, self.links)
+
+    def note_alarms(self, clock: int, *times: Column) -> None:
+        self.alarm = min(int(each.min(initial=self.alarm, where=each > clock)) for each in times)
+
+    def add(self, other: "Outlook") -> None:
+        for name in ("impressions", "outcomes", "links", "pools"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.alarm, self.bulk_alarm = min(self.alarm, other.alarm), min(self.bulk_alarm, other.bulk_alarm)
+
+
+class Done(msgspec.Struct, tag=True, frozen=True):
+    """The answer to a step."""
+
+    sent: dict[str, int]
+    """By shard, how many records it was sent."""
+    outlook: Outlook
+
+
+class Rows(msgspec.Struct, tag=True, frozen=True):
+    """For one level of the join. A level closes `remembered` windows itself or hears of them from above; those that
+    closed before their visitor was known as its own are `inherited` from below."""
+
+    level: int
+    kind: Literal["impressions", "outcomes", "lent outcomes", "parents", "members", "remembered", "inherited"]
+    rows: Table
+    step: int = 0
+    """The serial of the step that sent it."""
+
+
+class Windows(msgspec.Struct, tag=True, frozen=True):
+    """From the join: windows that have just closed, or some of those that are open in this round."""
+
+    rows: Table
+    closed: bool
+    step: int = 0
+
+
+class Fates(msgspec.Struct, tag=True, frozen=True):
     """For the account: what became of records."""
 
-    counts: dict[str, int]
-    copies: Table | None = None
-    """News of the copies of outcomes that went through identity."""
+    counts: dict[str, int] = {}
+    outcomes: Table | None = None
+    """News of outcomes, which are counted once every level has let them go."""
     delays: list[int] = []
     """From impression to counted outcome: a count per bucket, then the sum in milliseconds."""
+    backdated: int = 0
+    resent_days: dict[int, int] = {}
+    """By the day of their time, when backdated outcomes arrived."""
 
 
-Message = Generation | Tick | Events | Routed | Closed | Tally
+Message = Generation | Tick | Events | Step | Done | Rows | Windows | Fates
 
 
 class Envelope(msgspec.Struct, frozen=True, array_like=True):
     message: Message
     sender: str = ""
-    """The shard that sent it. Intake's rows carry their own positions; ticks and generations need none."""
+    """The shard that sent it. Intake's rows carry their own positions, and a runner's ticks need none."""
     position: tuple[int, int] = (0, 0)
     """The sender's input offset, and the index of this among its outputs for that offset."""
 
@@ -91,11 +156,20 @@ class Report(NamedTuple):
     """JSON, or None once the key is gone."""
 
 
+def to_conductor(message: Generation | Tick) -> Delivery:
+    """Settings and time enter the stages at one place."""
+    return Delivery("account", 0, Envelope(message))
+
+
 def next_offsets(rows: Table) -> dict[str, int]:
     """For each source of these rows from intake, the offset after its last."""
     last = np.append(run_starts(rows["source"])[1:], True)
     ends = zip(rows["source"][last].tolist(), rows["offset"][last].tolist(), strict=True)
     return {rows.names["source"][code]: offset + 1 for code, offset in ends}
+
+
+def shard_name(stage: str, number: int) -> str:
+    return f"{stage}-{number}"
 
 
 def shard_count(stage: StageName, shards: int) -> int:

@@ -1,37 +1,67 @@
-"""Closed windows, on their way to learn and to the people who read them."""
+"""Windows on their way to learn, and closed ones on their way to the people who read them."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 import orjson
+from msgspec import Meta
 
 from stream_app import limits
 from stream_app.settings.rules import Rules
 from stream_app.stages.ids import hash_name
-from stream_app.stages.messages import Closed, Envelope, Output, spread
+from stream_app.stages.messages import Envelope, Output, Step, Windows, spread
 from stream_app.stages.pools import pools_of
-from stream_app.stages.table import ABSENT, Column, Names, Table, code_type, codes_in
+from stream_app.stages.table import ABSENT, NAME, NAMES, NUMBERS, Column, Layout, Names, Table, code_type, codes_in
 from stream_app.times import format_time
 
-SCHEMA = 1
+OBSERVATIONS = Layout(pool=NAME, time=np.int64, lines=NAMES, context=NAME, holdout=bool, reward=np.float64)
+WINDOWS = OBSERVATIONS.plus(
+    eligible=NAME,
+    watch=NUMBERS,
+    # A bit for each step of the window in which there was a sign of life.
+    activity=np.uint32,
+    signed_up=bool,
+    # The bucket of the delay to the first outcome that counted, if any did.
+    delay=np.int8,
+    due=np.int64,
+)
+
 # The most that JSON takes for a byte of a column: `false,` for one.
 _JSON_STRETCH = 6
 
 
-def observation_outputs(observations: Table, clock: int, rules: Rules, shards: int) -> Iterator[Output]:
-    if not len(observations):
-        return
-    observations = _in_declared_contexts(observations, rules)
-    pools, pool = pools_of(observations, rules), observations["pool"]
-    measures = tuple(sorted({each.measure for each in pools.settings}))
-    measure = pools.derived("measure", lambda each: measures.index(each.measure), pool).astype(code_type(len(measures)))
-    measured = observations.naming("measure", measure, measures)
-    for shard, piece in spread(measured, pool_hashes(observations.names["pool"]).take(pool), shards):
-        yield Output("learn", shard, Closed(piece, clock))
-    for piece in observations.pieces(limits.OUTPUT_BYTES, _JSON_STRETCH):
-        yield Output("observations", 0, Closed(piece, clock))
+class ObservationNames(msgspec.Struct):
+    pool: list[str]
+    lines: list[str]
+    context: list[dict[str, str]]
+
+
+class ObservationsRecord(msgspec.Struct, kw_only=True):
+    """Closed windows, as columns. `pool`, `lines` and `context` hold indexes into `names`."""
+
+    kind: Literal["observations"] = "observations"
+    schema: Literal[1] = 1
+    batch: Annotated[str, Meta(description="A record that is sent again after a crash has the same, and the same rows")]
+    names: ObservationNames
+    pool: list[int]
+    time: Annotated[list[int], Meta(description="The impression's, in epoch milliseconds")]
+    lines: Annotated[list[list[int]], Meta(description="Padded with -1")]
+    context: list[int]
+    holdout: list[bool]
+    reward: list[float]
+
+
+def window_outputs(windows: Windows, step: Step, rules: Rules, shards: int) -> Iterator[Output]:
+    rows = _in_declared_contexts(windows.rows, rules)
+    for shard, piece in spread(rows, pool_hashes(rows.names["pool"]).take(rows["pool"]), shards):
+        yield Output("learn", shard, Windows(piece, windows.closed, step.serial))
+    if windows.closed:
+        published = OBSERVATIONS.plus(delay=np.int8).of(rows)
+        for piece in published.pieces(limits.OUTPUT_BYTES, _JSON_STRETCH):
+            yield Output("observations", 0, Windows(piece, closed=True))
 
 
 @lru_cache(maxsize=16)
@@ -47,18 +77,18 @@ def context_of(label: str) -> Mapping[str, str]:
 
 
 def observations_record(envelope: Envelope) -> bytes:
-    """A batch, as published. A batch that is sent again after a crash has the same `batch` and the same rows."""
-    if not isinstance(envelope.message, Closed):
+    if not isinstance(envelope.message, Windows):
         raise TypeError("only closed windows are published as observations")
-    table = envelope.message.observations
-    record = {
-        "kind": "observations",
-        "schema": SCHEMA,
-        "batch": "/".join(map(str, (envelope.sender, *envelope.position))),
-        "names": {**table.names, "context": [context_of(label) for label in table.names["context"]]},
-        **{name: np.ascontiguousarray(column) for name, column in table.columns.items()},
-    }
-    return orjson.dumps(record, option=orjson.OPT_SERIALIZE_NUMPY)
+    table = OBSERVATIONS.of(envelope.message.rows)
+    contexts = [dict(context_of(label)) for label in table.names["context"]]
+    # Arrays stand in for the lists, since orjson writes them far faster.
+    columns: dict[str, Any] = {name: np.ascontiguousarray(column) for name, column in table.columns.items()}
+    record = ObservationsRecord(
+        batch="/".join(map(str, (envelope.sender, *envelope.position))),
+        names=ObservationNames(list(table.names["pool"]), list(table.names["lines"]), contexts),
+        **columns,
+    )
+    return orjson.dumps(record, default=msgspec.structs.asdict, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def observation_rows(table: Table) -> Iterator[dict[str, Any]]:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stream_app.model.arrays import run_starts
 from stream_app.stages.table import Column
 
 _TIME_BITS = 43
+NEVER = (1 << _TIME_BITS) - 1
 _PACKABLE_GROUPS = 1 << (63 - _TIME_BITS)
 _KEYS_PER_SLICE = 1 << 15
 
@@ -16,20 +18,6 @@ def timeline(group: Column, time: Column, groups: int) -> Column:
     # Complex numbers sort by their real part first: slower, but with room for any count.
     keys: Column = group.astype(np.int64) << _TIME_BITS | time if groups <= _PACKABLE_GROUPS else group + 1j * time
     return keys
-
-
-def run_starts(*columns: Column) -> Column:
-    """A mask of the rows that differ from the row before in any of these columns."""
-    starts = np.zeros(len(columns[0]), bool)
-    starts[:1] = True
-    for column in columns:
-        starts[1:] |= column[1:] != column[:-1]
-    return starts
-
-
-def run_heads(*columns: Column) -> Column:
-    """For each row, the index of the first row of its run."""
-    return np.maximum.accumulate(np.arange(len(columns[0])) * run_starts(*columns))
 
 
 def distinct(keys: Column) -> Column:
@@ -57,6 +45,14 @@ def spans(starts: Column, ends: Column) -> tuple[Column, Column]:
     sizes = ends - starts
     ranges = np.arange(len(sizes)).repeat(sizes)
     return ranges, np.arange(len(ranges)) + (ends - sizes.cumsum())[ranges]
+
+
+def covered(starts: Column, ends: Column, length: int) -> Column:
+    """A mask of the indexes that lie in any of these ranges."""
+    filled = starts < ends
+    edges = np.bincount(starts[filled], minlength=length + 1) - np.bincount(ends[filled], minlength=length + 1)
+    mask: Column = edges[:-1].cumsum() > 0
+    return mask
 
 
 def chain(heads: Column, keys: Column, reach: Column) -> Column:

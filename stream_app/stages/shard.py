@@ -1,35 +1,41 @@
 """One shard of a stage, made exact: delivery is at least once, and a record that comes twice changes nothing."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from stream_app.errors import StateError
-from stream_app.stages import wire
+from stream_app.stages import migration, wire
 from stream_app.stages.account import Account
 from stream_app.stages.checkpoints import Checkpoints, Write
 from stream_app.stages.generations import Generation
-from stream_app.stages.identity import Identity
-from stream_app.stages.join import Join
+from stream_app.stages.join.stage import Identity, Join
 from stream_app.stages.learn import Learn
-from stream_app.stages.messages import Delivery, Envelope, Events, Message, StageName, next_offsets, shard_count
+from stream_app.stages.messages import Delivery, Envelope, Events, Message, StageName, next_offsets, shard_name
 from stream_app.stages.observations import observations_record
 from stream_app.stages.stage import Parts, Stage
 
 STAGES: dict[StageName, type[Stage]] = {"learn": Learn, "account": Account, "join": Join, "identity": Identity}
-"""Downstream first, which is the order in which they must hear of a new generation."""
+
+
+class _Head(msgspec.Struct):
+    shards: int
+    generation: int
+    positions: dict[str, tuple[int, int]]
+    next_offsets: dict[str, dict[str, int]]
+    stage: Any
 
 
 class Shard:
     def __init__(self, stage: StageName, number: int, shards: int) -> None:
-        self.name = f"{stage}-{number}"
+        self.name, self._stage_name = shard_name(stage, number), stage
         self.stage = STAGES[stage](number, shards)
         self.offset = 0
         """The next input offset. No other position counts."""
         self.unsaved = False
         """Whether a checkpoint would differ from the last. If so after `restore`, make one before `apply`."""
-        self._generation: Generation | None = None
         self._positions: dict[str, tuple[int, int]] = {}
         self._next_offsets: dict[str, dict[str, int]] = {}
         self._checkpoints = Checkpoints(self.name)
@@ -44,7 +50,9 @@ class Shard:
                 "the rest were removed, so learn again from the events under a new `kafka.prefix`"
             )
         if message := self._unseen(envelope):
-            for index, (destination, shard, output) in enumerate(self.stage.apply(message, envelope.sender)):
+            messages = migration.upgraded(message, self._stage_name, self.stage.generation)
+            outputs = (output for each in messages for output in self.stage.apply(each))
+            for index, (destination, shard, output) in enumerate(outputs):
                 yield Delivery(destination, shard, Envelope(output, self.name, (offset, index)))
         self.offset, self.unsaved = offset + 1, True
 
@@ -52,16 +60,9 @@ class Shard:
         """Steps of writes, each to be durable before the next is begun, and all after every delivery so far is
         acknowledged. Apply nothing meanwhile, and after a failure use this shard no more. `clean` promises that
         nothing will be applied afterwards."""
-        parts: Parts = {}
-        if self._generation:
-            parts[f"generation.{self._generation.number}"] = lambda: wire.encode(self._generation)
-        head = {
-            "shards": self.stage.shards,
-            "generation": self.stage.generation,
-            "positions": self._positions,
-            "next_offsets": self._next_offsets,
-            "stage": self.stage.save(parts),
-        }
+        generation = self.stage.generation
+        parts: Parts = {f"generation.{generation.number}": lambda: wire.encode(generation)} if generation.number else {}
+        head = _Head(self.stage.shards, generation.number, self._positions, self._next_offsets, self.stage.save(parts))
         yield from self._checkpoints.steps(self.offset, head, parts, clean)
         self.unsaved = False
 
@@ -69,14 +70,13 @@ class Shard:
         """On a new shard, from every key that its checkpoints wrote and did not delete."""
         if not (restored := self._checkpoints.restore(stored)):
             return
-        head = restored.head
-        if head["shards"] != self.stage.shards:
-            raise StateError(f"kafka.shards was {head['shards']} at the first start, and cannot change; set it back")
-        if head["generation"]:
-            self._adopt(wire.decode(restored.part(f"generation.{head['generation']}"), Generation))
-        self.stage.restore(head["stage"], restored.part)
-        self._positions = {sender: tuple(position) for sender, position in head["positions"].items()}
-        self._next_offsets = head["next_offsets"]
+        head = msgspec.convert(restored.head, _Head)
+        if head.shards != self.stage.shards:
+            raise StateError(f"kafka.shards was {head.shards} at the first start, and cannot change; set it back")
+        if head.generation:
+            self.stage.configure(wire.decode(restored.part(f"generation.{head.generation}"), Generation))
+        migration.restore(self.stage, self._stage_name, restored.logic, head.stage, restored.part)
+        self._positions, self._next_offsets = head.positions, head.next_offsets
         self.offset, self.unsaved = restored.offset, restored.clean
 
     def rebase(self) -> None:
@@ -84,16 +84,13 @@ class Shard:
         self.offset, self.unsaved = 0, True
         self._positions, self._checkpoints = {}, Checkpoints(self.name)
 
-    def _adopt(self, generation: Generation) -> None:
-        self._generation = generation
-        self.stage.configure(generation)
-
     def _unseen(self, envelope: Envelope) -> Message | None:
         message = envelope.message
         if isinstance(message, Generation):
-            if message.number > self.stage.generation:
-                self._adopt(message)
-            return None
+            if message.number <= self.stage.generation.number:
+                return None
+            self.stage.configure(message)
+            return message
         if isinstance(message, Events):
             return self._unseen_events(message)
         if envelope.sender:
@@ -115,17 +112,7 @@ class Shard:
         )
 
 
-def announcements(generation: Generation, shards: int) -> Iterator[list[Delivery]]:
-    """Rounds of deliveries, each to be acknowledged before the next, and all before any event or tick."""
-    for stage in STAGES:
-        yield [Delivery(stage, shard, Envelope(generation)) for shard in range(shard_count(stage, shards))]
-
-
 def encode_delivery(delivery: Delivery) -> bytes:
     if delivery.destination == "observations":
         return observations_record(delivery.envelope)
     return wire.encode(delivery.envelope)
-
-
-def decode_envelope(data: bytes) -> Envelope:
-    return wire.decode(data, Envelope)

@@ -4,24 +4,40 @@ A row is found by binary search, and removed by a mask, so a checkpoint writes o
 """
 
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from stream_app.stages import wire
 from stream_app.stages.runs import among, distinct, spans
 from stream_app.stages.stage import Parts
-from stream_app.stages.table import Column, Table, concat
+from stream_app.stages.table import Column, Layout, Table, concat
 
 CHUNK_ROWS = 1 << 17
-NEVER = 1 << 62
-Alarm = Callable[[Table], Column]
-"""For each row, the time at which it needs looking at."""
+RANGE_ROWS = 1 << 16
 
-_NO_KEYS = np.empty(0, np.uint64)
+
+class KeyRange(NamedTuple):
+    first: np.uint64
+    last: np.uint64
+
+
+def key_ranges(rows: int) -> Iterator[KeyRange]:
+    """Keys are hashes, so each range holds about as many rows as stay in cache, however large the state."""
+    count = -(-rows // RANGE_ROWS)
+    for at in range(count):
+        yield KeyRange(np.uint64((at << 64) // count), np.uint64(((at + 1) << 64) // count - 1))
+
+
+class StoreHead(msgspec.Struct):
+    serial: int = 0
+    loose: int = 0
+    chunks: list[tuple[int, int]] = []
+    """Each one's serial, and how many of its rows were dropped."""
 
 
 @dataclass
@@ -30,8 +46,6 @@ class _Chunk:
     rows: Table
     alive: Column
     dead: int = 0
-    first_alarm: dict[Alarm, int] = field(default_factory=dict)
-    """Never after the true one, so a quiet chunk costs no scan."""
 
     def __len__(self) -> int:
         return len(self.alive) - self.dead
@@ -48,7 +62,7 @@ class Found:
     def drop(self, dropped: Column | None = None) -> None:
         """Removes from the store the rows that this mask picks, or all of them."""
         start = 0
-        for chunk, indexes in self.places:
+        for chunk, indexes in self.places if dropped is None or dropped.any() else ():
             gone = indexes if dropped is None else indexes[dropped[start : start + len(indexes)]]
             chunk.alive[gone] = False
             chunk.dead += len(gone)
@@ -56,8 +70,8 @@ class Found:
 
 
 class Store:
-    def __init__(self, label: str, key: str) -> None:
-        self._label, self._key = label, key
+    def __init__(self, label: str, layout: Layout, key: str = "key") -> None:
+        self.label, self._layout, self._key, self._empty = label, layout, key, layout.empty()
         self._chunks: list[_Chunk] = []
         self._loose: list[Table] = []
         self._loose_rows = 0
@@ -69,7 +83,7 @@ class Store:
     def add(self, rows: Table) -> None:
         """They can be found after the next `tidy`."""
         if len(rows):
-            self._loose.append(rows)
+            self._loose.append(self._layout.of(rows))
             self._loose_rows += len(rows)
             if self._loose_rows >= CHUNK_ROWS:
                 self._seal()
@@ -91,29 +105,34 @@ class Store:
             elif size:
                 self._chunks.append(run[0])
 
+    def clear(self) -> None:
+        # A part's name means one content, and that of the loose rows is made from the serial.
+        self._serial += bool(self._loose)
+        self._chunks, self._loose, self._loose_rows = [], [], 0
+
     def keys(self) -> Column:
-        return distinct(np.concatenate([_NO_KEYS, *(chunk.rows[self._key][chunk.alive] for chunk in self._chunks)]))
+        keys = (chunk.rows[self._key][chunk.alive] for chunk in self._chunks)
+        return distinct(np.concatenate([self._empty[self._key], *keys]))
 
-    def keys_due(self, alarm: Alarm, time: int) -> Column:
-        keys = [_NO_KEYS]
-        for chunk in self._chunks:
-            if chunk.first_alarm.get(alarm, 0) <= time:
-                alarms = np.where(chunk.alive, alarm(chunk.rows), NEVER)
-                chunk.first_alarm[alarm] = int(alarms.min())
-                keys.append(chunk.rows[self._key][alarms <= time])
-        return distinct(np.concatenate(keys))
-
-    def time_leaving(self, alarm: Alarm, most: int) -> int:
-        """The time after which at most so many rows have an alarm still to come."""
-        if len(self) <= most:
+    def nth_highest(self, column: str, n: int) -> int:
+        """0 if there are fewer rows."""
+        if len(self) < n:
             return 0
-        alarms = np.concatenate([alarm(chunk.rows)[chunk.alive] for chunk in self._chunks])
-        alarms = alarms[alarms < NEVER]
-        return int(np.partition(alarms, -most - 1)[-most - 1]) if len(alarms) > most else 0
+        values = np.concatenate([chunk.rows[column][chunk.alive] for chunk in self._chunks])
+        return int(np.partition(values, -n)[-n])
 
-    def forget_alarms(self) -> None:
+    def drop_where(self, mask_of: Callable[[Table], Column]) -> None:
         for chunk in self._chunks:
-            chunk.first_alarm.clear()
+            Found(chunk.rows, [(chunk, (mask_of(chunk.rows) & chunk.alive).nonzero()[0])]).drop()
+
+    def between(self, keys: KeyRange) -> Found:
+        places = []
+        for chunk in self._chunks:
+            column = chunk.rows[self._key]
+            start, end = column.searchsorted(keys.first), column.searchsorted(keys.last, "right")
+            if len(indexes := start + chunk.alive[start:end].nonzero()[0]):
+                places.append((chunk, indexes))
+        return self._found(places)
 
     def find(self, keys: Column) -> Found:
         """All rows of these keys, which are sorted and distinct."""
@@ -130,29 +149,24 @@ class Store:
                 _, indexes = spans(column.searchsorted(hits), column.searchsorted(hits, "right"))
             if len(indexes := indexes[chunk.alive[indexes]]):
                 places.append((chunk, indexes))
-        return Found(concat([chunk.rows.take(indexes) for chunk, indexes in places]), places)
+        return self._found(places)
 
-    def save(self, parts: Parts) -> dict[str, Any]:
+    def save(self, parts: Parts) -> StoreHead:
         for chunk in self._chunks:
-            parts[self._part(chunk.serial)] = partial(wire.encode, chunk.rows)
+            parts[_part(self.label, chunk.serial)] = partial(wire.encode, chunk.rows)
             if chunk.dead:
-                parts[self._part(chunk.serial, "dead", chunk.dead)] = partial(_pack_mask, chunk.alive)
+                parts[_part(self.label, chunk.serial, "dead", chunk.dead)] = partial(_pack_mask, chunk.alive)
         if self._loose:
-            parts[self._part(self._serial, "loose", self._loose_rows)] = lambda: wire.encode(concat(self._loose))
-        chunks = [(chunk.serial, chunk.dead) for chunk in self._chunks]
-        return {"serial": self._serial, "loose": self._loose_rows, "chunks": chunks}
+            parts[_part(self.label, self._serial, "loose", self._loose_rows)] = lambda: wire.encode(concat(self._loose))
+        return StoreHead(self._serial, self._loose_rows, [(chunk.serial, chunk.dead) for chunk in self._chunks])
 
-    def restore(self, head: dict[str, Any], part: Callable[[str], bytes]) -> None:
-        self._serial = head["serial"]
-        for serial, dead in head["chunks"]:
-            rows = wire.decode(part(self._part(serial)), Table)
-            alive = _unpack_mask(part(self._part(serial, "dead", dead)), len(rows)) if dead else _all(rows)
-            self._chunks.append(_Chunk(serial, rows, alive, dead))
-        if head["loose"]:
-            self.add(wire.decode(part(self._part(self._serial, "loose", head["loose"])), Table))
+    def restore(self, head: StoreHead, part: Callable[[str], bytes]) -> None:
+        self._serial, self._chunks = head.serial, list(_stored_chunks(self.label, head, part))
+        for rows in _stored_loose(self.label, head, part):
+            self.add(rows)
 
-    def _part(self, *words: object) -> str:
-        return ".".join(map(str, (self._label, *words)))
+    def _found(self, places: list[tuple[_Chunk, Column]]) -> Found:
+        return Found(concat([self._empty, *(chunk.rows.take(indexes) for chunk, indexes in places)]), places)
 
     def _seal(self) -> None:
         self._chunks.append(self._chunk(concat(self._loose)))
@@ -161,6 +175,27 @@ class Store:
     def _chunk(self, rows: Table) -> _Chunk:
         self._serial += 1
         return _Chunk(self._serial, rows.take(rows[self._key].argsort()).pruned(), _all(rows))
+
+
+def stored_tables(label: str, head: StoreHead, part: Callable[[str], bytes]) -> Iterator[Table]:
+    """The rows of a saved store, whatever their columns."""
+    yield from (chunk.living() for chunk in _stored_chunks(label, head, part))
+    yield from _stored_loose(label, head, part)
+
+
+def _stored_chunks(label: str, head: StoreHead, part: Callable[[str], bytes]) -> Iterator[_Chunk]:
+    for serial, dead in head.chunks:
+        rows = wire.decode(part(_part(label, serial)), Table)
+        alive = _unpack_mask(part(_part(label, serial, "dead", dead)), len(rows)) if dead else _all(rows)
+        yield _Chunk(serial, rows, alive, dead)
+
+
+def _stored_loose(label: str, head: StoreHead, part: Callable[[str], bytes]) -> list[Table]:
+    return [wire.decode(part(_part(label, head.serial, "loose", head.loose)), Table)] if head.loose else []
+
+
+def _part(*words: object) -> str:
+    return ".".join(map(str, words))
 
 
 def _all(rows: Table) -> Column:

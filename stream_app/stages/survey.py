@@ -1,117 +1,98 @@
-"""A provisional look at the open windows, for people to read. Nothing is ever learned from it."""
+"""A count of the open windows by pool and line, for people to read. Nothing is ever learned from it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 
 from stream_app import limits
-from stream_app.stages.messages import Report
-from stream_app.stages.rewards import Pairs
-from stream_app.stages.runs import run_starts
-from stream_app.stages.status import DELAY_BUCKETS_MS, SCHEMA
-from stream_app.stages.table import ABSENT, Column, Table, concat
-from stream_app.times import SECOND
+from stream_app.model.arrays import run_starts
+from stream_app.stages.status import DELAY_BUCKETS_MS, Pending, PoolSurvey, SurveyPage
+from stream_app.stages.table import ABSENT, NAME, Column, Layout, Table, concat
 
-# A survey costs under a microsecond a row, so at this pace it takes under 1% of a core however many shards share it.
-_PAUSE_MS, _PAUSE_MS_PER_ROW = 5 * SECOND, 0.5
+_COUNTS = ("open", "with_outcome", "holdout", "settling", "signed_up")
+TOTALS = Layout(pool=NAME, line=NAME, **dict.fromkeys((*_COUNTS, "first_due", "last_due"), np.int64))
+"""A row per pool and line, where no line stands for the whole pool."""
 
 
-@dataclass
-class Survey:
-    clock: int
-    impressions: int
-    outcomes: int
-    links: int
-    _totals: list[Table] = field(default_factory=list)
-    """A row per pool and line, where no line stands for the whole pool."""
-    _delays: Column = field(default_factory=lambda: np.zeros(len(DELAY_BUCKETS_MS) + 1, np.int64))
+class Survey(msgspec.Struct):
+    clock: int = 0
+    pending: Pending = Pending()
+    totals: Table = msgspec.field(default_factory=TOTALS.empty)
+    first_outcome_delays: list[int] = msgspec.field(default_factory=lambda: [0] * (len(DELAY_BUCKETS_MS) + 1))
 
-    def add(self, windows: Table, outcomes: Table, pairs: Pairs | None) -> None:
-        with_outcome = np.zeros(len(windows), np.int64)
-        if pairs:
-            window = pairs.window[pairs.counts]
-            with_outcome[window] = 1
-            first = run_starts(window)
-            delays = outcomes["time"][pairs.outcome[pairs.counts][first]] - windows["time"][window[first]]
-            self._delays += np.bincount(np.searchsorted(DELAY_BUCKETS_MS, delays), minlength=len(self._delays))
-        row, place = (windows["lines"] != ABSENT).nonzero()
-        line = np.concatenate([windows["lines"][row, place], np.full(len(windows), ABSENT, windows["lines"].dtype)])
-        row = np.concatenate([row, np.arange(len(windows))])
-        columns = {"pool": windows["pool"][row], "line": line, "open": np.ones(len(row), np.int64)}
-        columns |= {"with_outcome": with_outcome[row], "holdout": windows["holdout"][row].astype(np.int64)}
-        columns |= {"first_due": windows["due"][row], "last_due": windows["due"][row]}
-        self._totals.append(_summed(Table(columns, {"pool": windows.names["pool"], "line": windows.names["lines"]})))
+    def add(self, windows: Table, settling: Column) -> None:
+        with_outcome = windows["delay"] != ABSENT
+        delays = np.bincount(windows["delay"][with_outcome], minlength=len(self.first_outcome_delays))
+        self.first_outcome_delays = (delays + self.first_outcome_delays).tolist()
 
-    def record(self) -> dict[str, Any]:
-        """Times are epoch milliseconds. `first_outcome_delays` counts windows by the account's delay buckets."""
-        pools: dict[str, dict[str, Any]] = {}
-        totals = _summed(concat(self._totals))
-        for values in zip(*(column.tolist() for column in totals.columns.values()), strict=True):
-            row = dict(zip(totals.columns, values, strict=True))
-            pool, line = totals.names["pool"][row.pop("pool")], row.pop("line")
-            if line == ABSENT:
-                pools[pool] = {**row, "lines": {}}
-            elif len(pools[pool]["lines"]) < limits.LINES_PER_POOL:
-                pools[pool]["lines"][totals.names["line"][line]] = [row["open"], row["with_outcome"]]
-        return {
-            "kind": "survey",
-            "schema": SCHEMA,
-            "clock": self.clock,
-            "pending": {"impressions": self.impressions, "outcomes": self.outcomes, "links": self.links},
-            "first_outcome_delays": self._delays.tolist(),
-            "pools": pools,
-        }
+        by_pool = Table(
+            {
+                "pool": windows["pool"],
+                "line": np.full(len(windows), ABSENT, windows["lines"].dtype),
+                "open": np.ones(len(windows), bool),
+                "with_outcome": with_outcome,
+                "holdout": windows["holdout"],
+                "settling": settling,
+                "signed_up": windows["signed_up"],
+                "first_due": windows["due"],
+                "last_due": windows["due"],
+            },
+            {"pool": windows.names["pool"], "line": windows.names["lines"]},
+        )
+        self.totals = _summed(concat([self.totals, _summed(by_pool), _by_line(windows, with_outcome)]))
 
-
-def _summed(rows: Table) -> Table:
-    if not len(rows):
-        return rows
-    lines = len(rows.names["line"]) + 1
-    key = rows["pool"].astype(np.int64) * lines + rows["line"] + 1
-    narrow = len(rows.names["pool"]) * lines < 1 << 16
-    order = key.astype(np.uint16).argsort(kind="stable") if narrow else key.argsort()
-    starts = run_starts(key[order]).nonzero()[0]
-    ways = {"open": np.add, "with_outcome": np.add, "holdout": np.add, "first_due": np.minimum, "last_due": np.maximum}
-    return rows.take(order[starts]).having(
-        **{name: way.reduceat(rows[name][order], starts) for name, way in ways.items()}
-    )
-
-
-class Surveys:
-    """When one shard is surveyed, and its survey in pages that each fit a record."""
-
-    def __init__(self, shard: int) -> None:
-        self._shard = shard
-        self._surveyed: object = None
-        self._next_ms: float | None = None
-        self._pages = 0
-
-    def is_due(self, now_ms: int, state: object, everything: bool) -> bool:
-        if self._next_ms is not None and now_ms < self._next_ms:
-            return False
-        return everything or state != self._surveyed
-
-    def pages(self, survey: Survey, now_ms: int, state: object) -> Iterator[Report]:
-        """A reader takes as many pages as the first one counts."""
-        self._surveyed = state
-        self._next_ms = now_ms + _PAUSE_MS + _PAUSE_MS_PER_ROW * (survey.impressions + survey.outcomes)
-        record = survey.record()
-        pages: list[dict[str, orjson.Fragment]] = [{}]
+    def pages(self, shard: int) -> list[SurveyPage]:
+        """Each fits a record."""
+        pages: list[dict[str, PoolSurvey]] = [{}]
         room = limits.OUTPUT_BYTES
-        for name, pool in list(record["pools"].items())[: limits.POOLS]:
-            text = orjson.dumps(pool)
-            size = len(text) + 2 * limits.NAME_BYTES + 4
+        for _, (name, pool) in zip(range(limits.POOLS), self._pools(), strict=False):
+            size = len(msgspec.json.encode(pool)) + 2 * limits.NAME_BYTES + 4
             if size > room:
                 pages.append({})
                 room = limits.OUTPUT_BYTES
-            pages[-1][name] = orjson.Fragment(text)
+            pages[-1][name] = pool
             room -= size
-        for page, pools in enumerate(pages):
-            place = {"shard": self._shard, "page": page, "pages": len(pages), "version": survey.clock}
-            yield Report("status", f"survey/{self._shard}/{page}", orjson.dumps({**record, **place, "pools": pools}))
-        for page in range(len(pages), self._pages):
-            yield Report("status", f"survey/{self._shard}/{page}", None)
-        self._pages = len(pages)
+        return [
+            SurveyPage(
+                version=self.clock,
+                shard=shard,
+                page=page,
+                pages=len(pages),
+                clock=self.clock,
+                pending=self.pending,
+                first_outcome_delays=self.first_outcome_delays,
+                pools=pools,
+            )
+            for page, pools in enumerate(pages)
+        ]
+
+    def _pools(self) -> Iterator[tuple[str, PoolSurvey]]:
+        for pool, rows in self.totals.groups(self.totals["pool"]):
+            of_lines = rows.take(slice(1, limits.LINES_PER_POOL + 1))
+            columns = (of_lines[name].tolist() for name in ("line", "open", "with_outcome"))
+            lines = {rows.names["line"][line]: counts for line, *counts in zip(*columns, strict=True)}
+            whole = {name: int(rows[name][0]) for name in (*_COUNTS, "first_due", "last_due")}
+            yield rows.names["pool"][pool], PoolSurvey(**whole, lines=msgspec.Raw(msgspec.json.encode(lines)))
+
+
+def _by_line(windows: Table, with_outcome: Column) -> Table:
+    """Lines have only two of the counts, since there are several for each window."""
+    width = len(windows.names["lines"]) + 1
+    cells = windows["pool"][:, None].astype(np.int64) * width + windows["lines"] + 1
+    present, opened = np.unique(cells, return_counts=True)
+    rewarded = np.bincount(present.searchsorted(cells[with_outcome].ravel()), minlength=len(present))
+    pool, line = np.divmod(present, width)
+    columns = {name: np.zeros(len(present), np.int64) for name in TOTALS.columns}
+    columns |= {"pool": pool, "line": line - 1, "open": opened, "with_outcome": rewarded}
+    return Table(columns, {"pool": windows.names["pool"], "line": windows.names["lines"]}).take(line > 0)
+
+
+def _summed(rows: Table) -> Table:
+    key = rows["pool"].astype(np.int64) * (len(rows.names["line"]) + 1) + rows["line"] + 1
+    # On narrow integers a stable sort is a radix sort.
+    order = key.astype(np.min_scalar_type(key.max())).argsort(kind="stable")
+    starts = run_starts(key[order]).nonzero()[0]
+    ways = dict.fromkeys(_COUNTS, np.add) | {"first_due": np.minimum, "last_due": np.maximum}
+    sums = {name: way.reduceat(rows[name][order], starts, dtype=np.int64) for name, way in ways.items()}
+    return rows.take(order[starts]).having(**sums)

@@ -1,6 +1,7 @@
 """Rows as columns. Names are small codes into a sorted list, so comparing codes compares names."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -47,6 +48,10 @@ class Table:
             {name: names for name, names in self.names.items() if name not in dropped},
         )
 
+    def sorted(self) -> "Table":
+        """By every column in turn, so that the order in which the rows came leaves no trace."""
+        return self.take(np.lexsort(list(self.columns.values())[::-1]))
+
     def pruned(self) -> "Table":
         """The same rows without the names and padding that none of them needs."""
         table = self
@@ -91,11 +96,47 @@ class Table:
             yield from table.take(slice(start, start + step)).pieces(most_bytes, stretch)
 
 
+NAME, NAMES, NUMBERS = "a name", "a list of names", "a list of numbers"
+
+
+class Layout:
+    """The columns of a kind of table: each has a NumPy type, or holds a `NAME`, `NAMES` or `NUMBERS` for each row."""
+
+    def __init__(self, **columns: Any) -> None:
+        self.columns = columns
+
+    def plus(self, **columns: Any) -> "Layout":
+        return Layout(**self.columns, **columns)
+
+    def of(self, rows: Table) -> Table:
+        """Just these columns of a table that has them all."""
+        for name, kind in self.columns.items():
+            if not isinstance(kind, str) and rows[name].dtype != kind:
+                raise TypeError(f"the column {name} is {rows[name].dtype}, and not {np.dtype(kind)}")
+        return Table({name: rows[name] for name in self.columns}, {name: rows.names[name] for name in self._named})
+
+    def missing_from(self, rows: Table) -> dict[str, Any]:
+        return {name: kind for name, kind in self.columns.items() if name not in rows.columns}
+
+    def empty(self) -> Table:
+        lists: dict[str, Column] = {
+            NAME: np.zeros(0, np.int8),
+            NAMES: np.zeros((0, 1), np.int8),
+            NUMBERS: np.zeros((0, 0)),
+        }
+        columns = {name: lists[kind] if kind in lists else np.zeros(0, kind) for name, kind in self.columns.items()}
+        return Table(columns, dict.fromkeys(self._named, ()))
+
+    @cached_property
+    def _named(self) -> list[str]:
+        return [name for name, kind in self.columns.items() if kind in (NAME, NAMES)]
+
+
 def concat(tables: Sequence[Table]) -> Table:
-    """The tables have the same columns. With no rows at all, the result may have no columns."""
+    """The tables have the same columns."""
     filled = [table for table in tables if len(table)]
     if len(filled) <= 1:
-        return filled[0] if filled else Table({})
+        return next(iter((*filled, *tables)), Table({}))
     columns, names = {}, {}
     for name in filled[0].columns:
         parts = [table[name] for table in filled]
@@ -103,7 +144,7 @@ def concat(tables: Sequence[Table]) -> Table:
             names[name], parts = _unite([table.names[name] for table in filled], parts)
         if parts[0].ndim == 2:
             width = max(part.shape[1] for part in parts)
-            parts = [_widen(part, width) for part in parts]
+            parts = [widen(part, width) for part in parts]
         columns[name] = np.concatenate(parts)
     return Table(columns, names)
 
@@ -134,7 +175,7 @@ def _unite(lists: list[Names], parts: list[Column]) -> tuple[Names, list[Column]
     ]
 
 
-def _widen(part: Column, width: int) -> Column:
+def widen(part: Column, width: int) -> Column:
     if part.shape[1] == width:
         return part
     wide = np.full((len(part), width), ABSENT, part.dtype)

@@ -12,7 +12,15 @@ from stream_app.events.bots import is_bot
 from stream_app.events.native import Event, Verdict
 from stream_app.names import name_fault
 from stream_app.stages.fates import entry
-from stream_app.stages.fields import NO_TIME, context_column, factorise, lines_column, name_column, time_column
+from stream_app.stages.fields import (
+    NO_TIME,
+    context_column,
+    eligible_column,
+    factorise,
+    lines_column,
+    name_column,
+    time_column,
+)
 from stream_app.stages.generations import Generation
 from stream_app.stages.ids import hash_ids, staff_of
 from stream_app.stages.runs import among, distinct
@@ -20,6 +28,7 @@ from stream_app.stages.table import ABSENT, Column, Names, Table
 from stream_app.times import DAY, format_time, parse_time
 
 _name_fault = lru_cache(maxsize=1 << 15)(name_fault)
+_ELIGIBLE_BYTES = limits.LINES_PER_POOL * (limits.NAME_BYTES + 3)
 
 
 class Checked:
@@ -31,7 +40,8 @@ class Checked:
         self.entry = np.zeros(len(events), np.int8)
         self.rejections: list[tuple[int, Verdict]] = []
         self.rows = Table({})
-        self.linking = np.zeros(len(events), bool)
+        self.linking, self.either_way, self.joining = np.zeros((3, len(events)), bool)
+        """Which link a visitor to a user, and the other way round too, and which make a user a member."""
 
     @property
     def passed(self) -> Column:
@@ -48,15 +58,17 @@ class Checked:
     def _judge(self, mask: Column, fate: str, reason: str) -> list[int]:
         if not mask.any():
             return []
-        rows = (mask & self.passed).nonzero()[0]
-        self.entry[rows] = len(self.entries)
-        self.entries.append(entry(self.kind, fate, reason))
+        rows, name = (mask & self.passed).nonzero()[0], entry(self.kind, fate, reason)
+        if name not in self.entries:
+            self.entries.append(name)
+        self.entry[rows] = self.entries.index(name)
         return list(rows.tolist())
 
 
 class Validator:
     def __init__(self, generation: Generation) -> None:
         self._rules, self._former_lines = generation.rules, generation.former_lines
+        self._closed_pools = generation.closed_pools
         self._declares_lines = any(pool.declared_lines for pool in self._rules.every_pool)
         self._lines_of = lru_cache(maxsize=limits.POOLS)(self._accepted_lines)
         self._contexts: dict[str, set[str]] = {}
@@ -70,44 +82,54 @@ class Validator:
         if kind == "other":
             self._check_other(checked, now)
             return checked
-        visitor, user = self._check_common(checked, now)
+        self._check_common(checked, now)
+        has_visitor, has_user, has_account = (checked.rows[name] != 0 for name in ("visitor", "user", "account"))
         if kind == "impression":
-            checked.reject(visitor == 0, "no visitor, or a junk id")
-        elif kind == "outcome":
-            checked.reject((visitor == 0) & (user == 0), "no visitor or user, or only junk ids")
-        else:
-            checked.reject((visitor == 0) | (user == 0), "a link needs a visitor and a user that are not junk ids")
-        if kind == "impression":
+            checked.reject(~has_visitor, "no visitor, or a junk id")
             self._check_impressions(checked)
         elif kind == "outcome":
+            checked.reject(~(has_visitor | has_user | has_account), "no visitor or user, or only junk ids")
             self._check_outcomes(checked)
+        else:
+            is_link = has_user & (has_visitor | has_account)
+            checked.reject(~is_link, "a link needs a visitor and a user that are not junk ids")
         # Staff still link, so that the join knows their anonymous visits too.
-        checked.linking = checked.passed & (visitor != 0) & (user != 0)
+        checked.linking = checked.passed & has_visitor & has_user
         if checked.linking.any():
             checked.linking &= np.array([event.links for event in events])
-        checked.exclude(among(user, staff_of(self._rules)), "staff")
+            if kind == "link":
+                checked.either_way = checked.linking & np.array([event.either_way for event in events])
+        checked.exclude(among(checked.rows["user"], staff_of(self._rules)), "staff")
+        checked.joining = checked.passed & has_user & has_account
+        if kind == "impression" and self._closed_pools:
+            for code, pool in enumerate(checked.rows.names["pool"]):
+                if pool in self._closed_pools:
+                    checked.exclude(checked.rows["pool"] == code, self._closed_pools[pool])
         return checked
 
     def _check_other(self, checked: Checked, now: int | None) -> None:
-        both = [event.user is not None and event.visitor is not None and event.links for event in checked.events]
-        if any(both):
-            links = self.check("link", list(compress(checked.events, both)), now)
-            rows = np.array(both)
-            checked.linking[rows] = links.linking
+        telling = [
+            event.user is not None and (event.account is not None or (event.visitor is not None and event.links))
+            for event in checked.events
+        ]
+        if any(telling):
+            links, rows = self.check("link", list(compress(checked.events, telling)), now), np.array(telling)
+            checked.linking[rows], checked.either_way[rows] = links.linking, links.either_way
+            checked.joining[rows] = links.joining
             checked.rows = links.rows.take(np.maximum(rows.cumsum() - 1, 0))
 
-    def _check_common(self, checked: Checked, now: int | None) -> tuple[Column, Column]:
+    def _check_common(self, checked: Checked, now: int | None) -> None:
         events = checked.events
         if any(agents := [event.user_agent for event in events]):
-            codes, seen = factorise(agents)
-            checked.exclude(np.array([bool(agent and is_bot(agent)) for agent in seen])[codes], "bot")
+            (codes, seen), is_page = factorise(agents), checked.kind == "impression"
+            checked.exclude(np.array([bool(agent and is_bot(agent, is_page)) for agent in seen])[codes], "bot")
         time = time_column([event.time for event in events])
         checked.reject(time == NO_TIME, "no valid time", lambda row: _time_fault(events[row]))
         if now is not None:
             checked.reject(time > now + DAY, "dated over a day ahead", lambda row: format_time(int(time[row])))
         visitor, user = hash_ids([event.visitor for event in events]), hash_ids([event.user for event in events])
-        checked.rows = Table({"visitor": visitor, "user": user, "time": time})
-        return visitor, user
+        account = hash_ids([event.account for event in events])
+        checked.rows = Table({"visitor": visitor, "user": user, "account": account, "time": time})
 
     def _check_impressions(self, checked: Checked) -> None:
         events, size = checked.events, len(checked.events)
@@ -128,7 +150,12 @@ class Validator:
         else:
             context = np.zeros(size, np.int8), ("{}",)
         holdout = np.frombuffer(bytes([event.holdout is True for event in events]), bool)
-        checked.rows = checked.rows.naming("context", *context).having(holdout=holdout)
+        eligible, labels = eligible_column([event.eligible for event in events])
+        if labels:
+            too_long = np.array([*(len(label.encode()) > _ELIGIBLE_BYTES for label in labels), False])
+            checked.reject(too_long[eligible], "more `eligible` lines than a pool can have")
+        checked.rows = checked.rows.naming("context", *context).naming("eligible", eligible, labels)
+        checked.rows = checked.rows.having(holdout=holdout)
 
     def _check_declared(self, checked: Checked) -> None:
         rows = checked.rows

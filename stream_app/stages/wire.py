@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from stream_app.errors import StateError
+from stream_app.errors import StateError, require_format
 from stream_app.stages.table import Table
 
-FORMAT = 1
+FORMAT = 2
 T = TypeVar("T")
 
 
@@ -19,8 +19,7 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes, kind: type[T], what: str = "an internal record") -> T:
-    if data and data[0] > FORMAT:
-        raise StateError(f"{what} has format {data[0]}, and this release reads up to {FORMAT}; run a newer release")
+    require_format(what, data[0] if data else 0, FORMAT)
     try:
         return msgspec.msgpack.decode(memoryview(data)[1:], type=kind, dec_hook=_unpack)
     except msgspec.DecodeError as error:

@@ -1,142 +1,251 @@
 """The join rules, one event at a time, written to be read. It shares no code with the product."""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from math import inf
+
+from xxhash import xxh3_64_intdigest
 
 DAY = 86_400_000
+LEVELS = ("visitor", "user", "account")
+REFUND = "refunded"
+
+
+@dataclass(eq=False)
+class Shown:
+    """An impression, and whose it is. `known` is when its visitor became theirs, and `since` when that took hold."""
+
+    event: dict
+    settings: dict
+    lines: list
+    parts: list = field(default_factory=list)
+    ids: dict = field(default_factory=dict)
+    known: dict = field(default_factory=dict)
+    since: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        self.time, self.pool = self.event["time"], self.event["pool"]
+        self.end = self.time + self.settings["window"]
+        self.due = max(self.end, self.event["arrival"]) + self.settings["grace"]
+        self.free_from = self.end + self.settings["revisit"]
+        self.ids["visitor"], self.known["visitor"], self.since["visitor"] = self.event["visitor"], 0, 0
+
+    @property
+    def owners(self):
+        """Those whose outcomes count for it."""
+        return {(level, self.ids[level]) for level in self.ids if self.since[level] < self.end}
+
+    @property
+    def claims(self):
+        """Those whose later impressions it stands in the way of, and from when."""
+        return {(level, self.ids[level], self.known[level]) for level in self.ids if self.known[level] < inf}
+
+    def contains(self, holder, outcome):
+        return holder in self.owners and max(self.time, self.since[holder[0]]) <= outcome["time"] < self.end
 
 
 class Oracle:
     def __init__(self, pools, link_ttl=90 * DAY, staff=()):
-        """`pools` maps a name to window, grace, after (all in ms), reward, cap, outcomes, audience and context."""
-        self.pools, self.link_ttl, self.staff = pools, link_ttl, set(staff)
+        """`pools` maps a name to its settings, with durations in ms."""
+        self.pools, self.staff = pools, set(staff)
+        account_windows = [pool["window"] for pool in pools.values() if pool["unit"] == "account"]
+        self.counts_accounts = bool(account_windows)
+        self.ttl = {"user": link_ttl, "account": link_ttl + max(account_windows, default=0)}
         self.wait = max(DAY, *(pool["grace"] for pool in pools.values()))
         self.clock = None
-        self.impressions, self.outcomes, self.links = [], [], defaultdict(list)
-        self.observations, self.account = [], Counter()
+        self.impressions, self.outcomes, self.closed = [], [], []
+        self.links = {"user": defaultdict(list), "account": defaultdict(list)}
+        self.lost_days, self.resent_days = {}, {}
+        self.observations, self.open, self.watched, self.account = [], [], [], Counter()
 
     def feed(self, event):
         if self.clock is not None and event["time"] > self.clock + DAY:
             self.account["rejected"] += 1
             return
         event = {**event, "arrival": event["time"] if self.clock is None else self.clock}
-        if event.get("visitor") and event.get("user"):
-            self.links[event["visitor"]].append((event["time"], event["user"]))
-        if event.get("user") in self.staff:
+        visitor, user, account = map(event.get, LEVELS)
+        if visitor and user:
+            self.links["user"][visitor].append((event["time"], user))
+        if user in self.staff:
             self.account["excluded"] += 1
-        elif event["type"] == "link":
+            return
+        if user and account:
+            self.links["account"][user].append((event["time"], account))
+        if event["type"] == "link":
             self.account["used"] += 1
         elif event["type"] == "impression":
             self.impressions.append(event)
         else:
-            self.outcomes.append({**event, "fate": "unmatched", "spent": set(), "reach": {event.get("visitor")}})
+            event["value"] *= -1 if event.get("name") == REFUND else 1
+            holders = {(level, event[level]) for level in LEVELS if level in event}
+            self.outcomes.append({**event, "fate": "unmatched", "holders": holders})
+            if event["arrival"] > event["time"] + self.wait:
+                self.resent_days[event["time"] // DAY] = event["arrival"]
 
     def advance(self, clock):
         self.clock = clock
+        for window, claims in self.closed:
+            claims.update(self._attribute(Shown(window.event, window.settings, window.lines)).claims)
+            if window.settings["unit"] == "account":
+                for _, user, known in [claim for claim in claims if claim[0] == "user"]:
+                    account, joined, _ = self._owner("account", user, window.time)
+                    claims.add(("account", account, max(known, joined)))
         for outcome in self.outcomes:
-            if not outcome.get("waited"):
-                linked = (
-                    visitor for visitor, links in self.links.items() for _, user in links if user == outcome.get("user")
-                )
-                outcome["reach"].update(linked)
-        windows = self._windows()
-        for opener, repeats in windows:
-            if self._due(opener) <= clock:
-                self._close(opener, repeats)
-        still_open = [opener for opener, _ in windows if self._due(opener) > clock]
-        for outcome in list(self.outcomes):
-            if outcome["arrival"] + self.wait <= clock:
-                outcome["waited"] = True
-                outcome["reach"] = {each["visitor"] for each in still_open if self._contains(each, outcome)}
-                if not outcome["reach"]:
-                    self.outcomes = [each for each in self.outcomes if each is not outcome]
-                    self.account[outcome["fate"]] += outcome["fate"] != "used"
+            if (
+                self.counts_accounts
+                and ("user", outcome.get("user")) in outcome["holders"]
+                and "account" not in outcome
+            ):
+                for first, last, account in self._spans("account", outcome["user"]):
+                    if first - DAY <= outcome["time"] < last + self.ttl["account"]:
+                        outcome["holders"].add(("account", account))
 
-    def _windows(self):
-        windows, current = [], {}
-        for impression in sorted(self.impressions, key=self._precedence):
-            key = impression["visitor"], impression["pool"]
-            if key in current and impression["time"] < self._end(current[key][0]):
-                current[key][1].append(impression)
-            elif not self._excluded(impression):
-                current[key] = impression, []
-                windows.append(current[key])
-            elif self._due(impression) <= self.clock:
-                self._forget([impression])
-                self.account["excluded"] += 1
-        return windows
+        self._drop_repeats_of_own_closed_windows()
+        pages, trials = [self._attribute(page) for page in self._pages()], []
+        for page in pages:
+            rivals = [*self.closed, *((trial, trial.claims) for trial in trials)]
+            fate = "repeat" if any(self._repeats(page, *rival) for rival in rivals) else self._bar(page) or "used"
+            trials += [page] * (fate == "used")
+            if page.due <= clock:
+                self.account.update({fate: 1})
+                self.account.update(repeat=len(page.parts))
+                self._forget([page.event, *page.parts])
+        self.open = [self._row(trial, self._reward(trial, trial.settings)) for trial in trials if trial.due > clock]
+        for trial in trials:
+            if trial.due <= clock:
+                self._close(trial)
+        self._let_outcomes_go([page for page in pages if page.due > clock])
+        self._drop_repeats_of_own_closed_windows()
 
-    def _precedence(self, impression):
-        return impression["time"], sorted(impression["lines"]), impression["arrival"], impression["lines"]
+    def _pages(self):
+        pages, first = [], {}
+        for event in sorted(self.impressions, key=self._precedence):
+            settings, page = self.pools[event["pool"]], first.get((event["visitor"], event["pool"]))
+            slots = [set(slot["lines"]) for slot in settings.get("slots", {}).values()]
+            if slots and page and event["time"] <= page.time + 5000:
+                page.parts.append(event)
+                if not any(slot & set(page.lines) and slot & set(event["lines"]) for slot in slots):
+                    page.lines += event["lines"]
+            else:
+                pages.append(Shown(event, settings, list(event["lines"])))
+                first[event["visitor"], event["pool"]] = pages[-1]
+        return pages
 
-    def _close(self, opener, repeats):
-        pool, seen, counted = self.pools[opener["pool"]], set(), []
-        fitting = [each for each in self.outcomes if self._contains(opener, each) and self._fits(opener, each)]
+    def _precedence(self, event):
+        visitor = xxh3_64_intdigest(event["visitor"].encode())
+        return event["time"], visitor, sorted(event["lines"]), event["arrival"], event["lines"]
+
+    def _attribute(self, page):
+        below = "visitor"
+        for level in LEVELS[1:] if page.settings["unit"] == "account" else ["user"]:
+            owner, known, since = self._owner(level, page.ids[below], page.time)
+            if owner is None:
+                break
+            page.ids[level] = owner
+            page.known[level], page.since[level] = max(known, page.known[below]), max(since, page.since[below])
+            below = level
+        return page
+
+    def _repeats(self, page, window, claims):
+        if page.pool != window.pool:
+            return False
+        if window.time <= page.time:
+            blocked = {(level, who) for level, who, known in claims if known <= page.time}
+            return page.time < window.free_from and bool(blocked & page.owners)
+        blocking = {(level, who) for level, who, known in page.claims if known <= window.time}
+        return window.time < page.free_from and bool(blocking & {(level, who) for level, who, _ in claims})
+
+    def _drop_repeats_of_own_closed_windows(self):
+        for event in list(self.impressions):
+            page = Shown(event, self.pools[event["pool"]], event["lines"])
+            if any(self._repeats(page, *closed) for closed in self.closed):
+                self.account["repeat"] += 1
+                self._forget([event])
+
+    def _bar(self, page):
+        is_staff = any(level == "user" and who in self.staff for level, who in page.owners)
+        was_known = any(
+            who == owner and seen <= page.time < seen + self.ttl[level] and seen <= self.clock
+            for level, owner in page.owners - {("visitor", page.ids["visitor"])}
+            for links in self.links[level].values()
+            for seen, who in links
+        )
+        arrival, days = (
+            page.event["arrival"],
+            range((page.time + page.settings["after"]) // DAY, (page.end - 1) // DAY + 1),
+        )
+        missed_outcomes = arrival > page.time + self.wait and any(
+            arrival >= max(self.lost_days.get(day, inf), self.resent_days.get(day, 0) + self.wait) for day in days
+        )
+        return "excluded" if is_staff or missed_outcomes or (was_known and page.settings["audience"] == "new") else None
+
+    def _close(self, trial):
+        self.observations.append(self._row(trial, self._reward(trial, trial.settings, closing=True)))
+        for name, metric in trial.settings.get("watch", {}).items():
+            self.watched.append((name, *self._row(trial, self._reward(trial, metric, closing=True))))
+        self.closed.append((trial, trial.claims))
+
+    def _row(self, trial, reward):
+        return trial.pool, trial.time, tuple(trial.lines), float(reward)
+
+    def _reward(self, trial, metric, closing=False):
+        fitting = [
+            outcome
+            for outcome in self.outcomes
+            if any(trial.contains(holder, outcome) for holder in outcome["holders"])
+            and trial.time + metric["after"] <= outcome["time"] <= self.clock
+            and outcome.get("pool") in (None, trial.pool)
+            and outcome.get("name") in metric.get("outcomes", [outcome.get("name")])
+        ]
+        seen, counted = set(), []
         for outcome in sorted(fitting, key=lambda each: (each["time"], -each["value"])):
-            outcome["spent"].add((opener["visitor"], opener["pool"]))
-            if outcome.get("id") and outcome["id"] in seen:
-                outcome["fate"] = "used" if outcome["fate"] == "used" else "duplicate"
-                continue
-            seen.add(outcome.get("id"))
-            counted.append(outcome)
-            self.account["used"] += outcome["fate"] != "used"
-            outcome["fate"] = "used"
-        values = [each["value"] for each in counted]
+            identity = outcome.get("id", id(outcome)), outcome.get("name") == REFUND
+            if closing and outcome["fate"] != "used":
+                outcome["fate"] = "duplicate" if identity in seen else "used"
+                self.account["used"] += outcome["fate"] == "used"
+            counted += [outcome] * (identity not in seen)
+            seen.add(identity)
+        values, orders = [each["value"] for each in counted], [each for each in counted if each.get("name") != REFUND]
         reward = {
             "sum": sum(values),
             "max": max(values, default=0),
-            "count": len(values),
-            "any": int(bool(values)),
-            "active_days": len({each["time"] // DAY for each in counted}),
-        }[pool["reward"]]
-        reward = min(reward, pool.get("cap", reward))
-        self.observations.append((opener["pool"], opener["time"], tuple(opener["lines"]), float(reward)))
-        self.account.update(used=1, repeat=len(repeats))
-        self._forget([opener, *repeats])
+            "count": 2 * len(orders) - len(counted),
+            "any": bool(counted) and (orders == counted or sum(values) > 0),
+            "active_days": len({each["time"] // DAY for each in orders}),
+        }[metric["reward"]]
+        return min(reward, metric.get("cap", reward))
 
-    def _contains(self, opener, outcome):
-        return (
-            opener["visitor"] in outcome["reach"]
-            and outcome.get("pool") in (None, opener["pool"])
-            and opener["time"] <= outcome["time"] < self._end(opener)
-            and (opener["visitor"], opener["pool"]) not in outcome["spent"]
-        )
+    def _let_outcomes_go(self, pending):
+        for outcome in list(self.outcomes):
+            if outcome["arrival"] + self.wait <= self.clock:
+                holders = outcome["holders"]
+                outcome["holders"] = {each for each in holders if any(page.contains(each, outcome) for page in pending)}
+            if not outcome["holders"]:
+                self.outcomes = [each for each in self.outcomes if each is not outcome]
+                self.account[outcome["fate"]] += outcome["fate"] != "used"
+                if outcome["fate"] == "unmatched":
+                    self.lost_days.setdefault(outcome["time"] // DAY, self.clock)
 
-    def _fits(self, opener, outcome):
-        pool, visitor = self.pools[opener["pool"]], opener["visitor"]
-        return (
-            outcome["time"] >= opener["time"] + pool["after"]
-            and outcome.get("name") in pool.get("outcomes", [outcome.get("name")])
-            and (outcome.get("visitor") == visitor or self._owner(visitor, outcome["time"])[0] == outcome["user"])
-        )
-
-    def _excluded(self, impression):
-        user, since = self._owner(impression["visitor"], impression["time"])
-        known = user is not None and since <= impression["time"]
-        staff = {user, self._owner(impression["visitor"], self._end(impression) - 1)[0]} & self.staff
-        return staff or (known and self.pools[impression["pool"]]["audience"] == "new")
-
-    def _owner(self, visitor, time):
-        """The user, and the time of the link."""
+    def _spans(self, level, key):
+        """[first, last, owner] for each pair, for as long as it was seen again in time."""
         spans = []
-        for seen, user in sorted(self.links[visitor]):
-            span = next((each for each in spans if each[2] == user and seen < each[1] + self.link_ttl), None)
+        for seen, owner in sorted(link for link in self.links[level][key] if link[0] <= self.clock):
+            span = next((each for each in spans if each[2] == owner and seen < each[1] + self.ttl[level]), None)
             if span:
                 span[1] = seen
             else:
-                spans.append([seen, seen, user])
+                spans.append([seen, seen, owner])
+        return spans
+
+    def _owner(self, level, key, time):
+        """The owner at that time or else the next one, with when it was first seen and when it began to hold."""
         free_from = 0
-        for first, last, user in spans:
+        for first, last, owner in self._spans(level, key):
             if last >= free_from:
-                if max(first - DAY, free_from) <= time < last + self.link_ttl:
-                    return user, first
-                free_from = last + self.link_ttl
-        return None, None
-
-    def _end(self, impression):
-        return impression["time"] + self.pools[impression["pool"]]["window"]
-
-    def _due(self, impression):
-        return max(self._end(impression), impression["arrival"]) + self.pools[impression["pool"]]["grace"]
+                if time < last + self.ttl[level]:
+                    return owner, first, max(first - DAY, free_from)
+                free_from = last + self.ttl[level]
+        return None, inf, inf
 
     def _forget(self, gone):
         self.impressions = [each for each in self.impressions if not any(each is other for other in gone)]

@@ -11,8 +11,10 @@ import numpy as np
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Batch, Intake
-from stream_app.stages.messages import Delivery, Envelope, Tick, shard_count
-from stream_app.stages.shard import STAGES, Shard, announcements, decode_envelope, encode_delivery
+from stream_app.stages.messages import Tick, shard_count, to_conductor
+from stream_app.stages.migration import decode_envelope
+from stream_app.stages.shard import STAGES, Shard, encode_delivery
+from stream_app.times import DAY
 
 IDLE = "idle"
 
@@ -30,10 +32,8 @@ class Simulation:
         self.jobs += [(self._shard, stage, n) for stage in STAGES for n in range(shard_count(stage, shards))]
         self.owners = {job: self._start(job) for job in self.jobs}
         self.stale = []
-        self.latest = {}
-        for deliveries in announcements(self.generation, shards):
-            for delivery in deliveries:
-                self._send(delivery)
+        self.latest, self.reports = {}, []
+        self._send(to_conductor(self.generation))
 
     def produce(self, time, record):
         self.now = max(self.now, time)
@@ -55,10 +55,11 @@ class Simulation:
         for owner in self.stale:
             for _ in range(30):
                 next(owner)
-        self.ticked = 0
-        for job in sorted(self.jobs, key=self._flow_order):
-            owner = self._start(job)
-            while next(owner) != IDLE:
+        self.owners = {job: self._start(job) for job in self.jobs}
+        # The second round lets go of what the first one's repeats had held.
+        for _ in range(2):
+            self.now += DAY
+            while any([next(owner) != IDLE for owner in self.owners.values()]):  # noqa: C419
                 pass
 
     def observations(self):
@@ -75,10 +76,6 @@ class Simulation:
 
     def stages(self, name):
         return [shard.stage for (stage, _), shard in self.latest.items() if stage == name]
-
-    def _flow_order(self, job):
-        order = ["_intake", "_clock", "identity", "join", "learn", "account"]
-        return order.index(job[1] if job[0] == self._shard else job[0].__name__)
 
     def _start(self, job):
         return job[0](*job[1:])
@@ -104,7 +101,6 @@ class Simulation:
                 self.committed[partition] = max(self.committed[partition], position)
 
     def _clock(self):
-        gate, identity_ends, sent_at = 0, None, 0
         while True:
             time, ends = self.now, [len(source) for source in self.sources]
             while any(done < end for done, end in zip(self.committed, ends, strict=True)):
@@ -112,16 +108,8 @@ class Simulation:
             if time == self.ticked:
                 yield IDLE
                 continue
-            lengths = [len(self.logs["identity", shard]) for shard in range(self.shards)]
-            is_quiet = lengths == identity_ends
-            stage = "join" if gate and is_quiet and self.rng.random() < 0.8 else "identity"
-            for shard in range(self.shards):
-                lengths[shard] = len(self.logs["identity", shard])
-                self._send(Delivery(stage, shard, Envelope(Tick(time, self.generation.number, gate))))
-                yield
-            if stage == "identity":
-                gate = time if lengths == identity_ends and time > sent_at else 0
-                identity_ends, sent_at = [length + 1 for length in lengths], self.now
+            self._send(to_conductor(Tick(time, self.generation.number)))
+            yield
             self.ticked = time
 
     def _shard(self, stage, number):
@@ -139,9 +127,10 @@ class Simulation:
             for delivery in shard.apply(shard.offset, decode_envelope(log[shard.offset])):
                 self._send(delivery)
                 yield
+            yield
             if self.rng.random() < 0.1:
-                list(shard.stage.reports(self.now, everything=True))
-            if self.rng.random() < 0.25:
+                self.reports += shard.stage.reports(self.now, everything=True)
+            if self.rng.random() < 0.15:
                 for step in shard.checkpoint():
                     writes = list(step)
                     for key, value in self.rng.sample(writes, len(writes)):

@@ -1,58 +1,76 @@
-"""Seeded events that collide on purpose: few visitors, coarse times, shared devices, repeated ids."""
+"""Seeded events that collide on purpose: few visitors, coarse times, shared devices, teams, repeated ids."""
 
-from tests.stages.oracle import DAY
+from tests.stages.oracle import DAY, REFUND
 
 HOUR = DAY // 24
 START = 1_767_225_600_000
 REWARDS = ["sum", "max", "count", "any", "active_days"]
+SLOTS = {"headline": {"lines": ["a", "b"]}, "proof": {"lines": ["c", "d"]}, "button": {"lines": ["e"]}}
+_DURATIONS = ("window", "grace", "after", "revisit")
 
 
 def random_pools(rng):
+    def metric(window):
+        settings = {"after": rng.choice([0, 0, window // 2]), "reward": rng.choice(REWARDS)}
+        return settings | rng.choice([{}, {}, {"cap": 3}, {"outcomes": ["saved"]}])
+
     pools = {}
     for name in ["landing", "pricing", "docs"][: rng.randint(1, 3)]:
         window = rng.choice([6 * HOUR, 2 * DAY, 5 * DAY])
         pools[name] = {
             "window": window,
             "grace": rng.choice([0, HOUR, 2 * DAY]),
-            "after": rng.choice([0, 0, window // 2]),
-            "reward": rng.choice(REWARDS),
+            "revisit": rng.choice([0, 0, 2 * DAY, 180 * DAY]),
             "audience": rng.choice(["all", "all", "new"]),
-            **rng.choice([{}, {}, {"cap": 3}, {"outcomes": ["saved"]}]),
+            "unit": rng.choice(["person", "person", "account"]),
+            **metric(window),
+            **rng.choice([{}, {"slots": SLOTS}]),
+            **rng.choice([{}, {"watch": {f"metric-{n}": metric(window) for n in range(rng.randint(1, 2))}}]),
         }
     return pools
 
 
 def config_of(pools, link_ttl=90 * DAY, staff=(), **defaults):
-    def written(pool):
-        return pool | {key: f"{pool[key] // 1000}s" for key in ("window", "grace", "after")}
+    def written(table):
+        table = table | {key: f"{table[key] // 1000}s" for key in _DURATIONS if key in table}
+        return table | ({"watch": {n: written(each) for n, each in table["watch"].items()}} if "watch" in table else {})
 
     return {
-        "events": {"link_ttl": f"{link_ttl // 1000}s", "ignore_users": list(staff)},
+        "events": {"link_ttl": f"{link_ttl // 1000}s", "ignore_users": list(staff), "values": {REFUND: "-value"}},
         "defaults": {"grace": "0s", **defaults},
         "pools": {name: written(pool) for name, pool in pools.items()},
     }
 
 
-def random_events(rng, pools, count, visitors=8, days=20):
-    events = []
+def random_events(rng, pools, count, days=20, sharing=True):
+    """Without `sharing`, a device has one user at most, and a user one account."""
+    events, visitors = [], rng.choice([8, 24])
     for _ in range(count):
-        visitor, user = f"v{rng.randrange(visitors)}", rng.randrange(visitors // 2)
-        # Users' links fall on different milliseconds, since the rules leave a tie between users open.
-        linked_time = START + rng.randrange(days * 4) * 6 * HOUR + user
-        time, user = linked_time - linked_time % HOUR, f"u{user}"
-        kind = rng.choices(["impression", "outcome", "link"], [5, 5, 1])[0]
+        number = rng.randrange(visitors)
+        user = rng.randrange(visitors // 2) if sharing else number // 2
+        team = rng.randrange(3) if sharing else user // 2
+        # Links fall on different milliseconds, since the rules leave a tie between owners open.
+        linked_time = START + rng.randrange(days * 4) * 6 * HOUR + 20 * team + user
+        time, visitor, user, account = linked_time - linked_time % HOUR, f"v{number}", f"u{user}", f"t{team}"
+        both, member = (
+            {"user": user, "time": linked_time, **id} for id in ({"visitor": visitor}, {"account": account})
+        )
+        kind = rng.choices(["impression", "outcome", "link"], [5, 5, 2])[0]
         if kind == "link":
-            event = {"time": linked_time, "visitor": visitor, "user": user}
+            event = rng.choice([both, both, member, both | member])
         elif kind == "impression":
             event = {"time": time, "visitor": visitor, "pool": rng.choice(list(pools))}
+            event |= both if rng.random() < 0.05 else {}
             event["lines"] = rng.sample("abcde", rng.randint(1, 3))
-            event |= {"user": user, "time": linked_time} if rng.random() < 0.05 else {}
+            for _ in range(rng.choice([0, 0, 0, 2])):
+                part = {"time": event["time"] + rng.choice([0, 900, 5000, 5001]), "lines": [rng.choice("abcde")]}
+                events.append({"type": kind, **event, **part})
         else:
-            who = [{"visitor": visitor}, {"user": user}, {"visitor": visitor, "user": user, "time": linked_time}]
+            who = [{"visitor": visitor}, {"user": user}, both, member, both | member, {"account": account}]
             # Values differ, so that which of two copies counted shows in the account as well as in the reward.
-            event = {"time": time, "value": rng.randint(-2000, 4000) / 1024, **rng.choices(who, [5, 4, 1])[0]}
+            event = {"time": time, "value": rng.randint(-2000, 4000) / 1024, **rng.choices(who, [10, 8, 2, 1, 1, 1])[0]}
             event |= rng.choice([{}, {"id": f"o{rng.randrange(count // 8 + 1)}"}])
-            event |= rng.choice([{}, {"name": "saved"}, {"name": "shared"}])
+            event |= rng.choice([{}, {"name": "saved"}, {"name": "shared"}, {"name": REFUND}])
             event |= rng.choice([{}, {}, {"pool": rng.choice([*pools, "elsewhere"])}])
         events += [{"type": kind, **event}] * rng.choices([1, 2], [9, 1])[0]
     return events

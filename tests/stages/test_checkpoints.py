@@ -5,7 +5,8 @@ from stream_app.settings.load import load_settings
 from stream_app.stages import checkpoints
 from stream_app.stages.generations import first_generation
 from stream_app.stages.messages import Envelope, Tick
-from stream_app.stages.shard import Shard, decode_envelope
+from stream_app.stages.migration import decode_envelope
+from stream_app.stages.shard import Shard
 
 GENERATION = first_generation(load_settings({"pools": {"landing": {}}}).rules, 0)
 
@@ -58,11 +59,11 @@ def test_any_missing_or_altered_part_stops_the_restore():
 
 
 def test_a_newer_format_is_refused():
-    stored = {key: b"\x02" + value[1:] for key, value in save(started(), {}).items()}
-    with pytest.raises(StateError, match="run a newer release"):
+    stored = {key: b"\x03" + value[1:] for key, value in save(started(), {}).items()}
+    with pytest.raises(StateError, match="upgrade stream-app"):
         restored(stored)
-    with pytest.raises(StateError, match="run a newer release"):
-        decode_envelope(b"\x02")
+    with pytest.raises(StateError, match="upgrade stream-app"):
+        decode_envelope(b"\x03")
 
 
 def test_a_log_with_a_hole_is_refused():

@@ -1,51 +1,15 @@
-"""One rule a test, with the answer written out."""
+"""One rule a test, with the answer written out. Those on who counts are in `test_one_trial_a_person.py`."""
 
 import pytest
 
-from stream_app import Pipeline, limits
-from stream_app.stages import store
-from stream_app.times import DAY, HOUR, MINUTE
-
-T0 = 1_772_618_400_000
-
-
-def impression(at=0, visitor="v1", lines=("a",), pool="landing", **more):
-    return {"type": "impression", "time": T0 + at, "pool": pool, "visitor": visitor, "lines": lines, **more}
-
-
-def outcome(at, **more):
-    return {"type": "outcome", "time": T0 + at, **({} if "user" in more else {"visitor": "v1"}), **more}
-
-
-def link(at, visitor="v1", user="u1"):
-    return {"type": "link", "time": T0 + at, "visitor": visitor, "user": user}
-
-
-class Job:
-    def __init__(self, history=(), shards=3, **config):
-        self.observed = []
-        self.pipeline = Pipeline(config, on_observation=self.observed.append, shards=shards)
-        self.pipeline.feed(history)
-
-    def feed(self, *events):
-        self.pipeline.feed(events)
-        return self
-
-    def until(self, at):
-        self.pipeline.advance(T0 + at)
-        return self
-
-    def rewards(self, at=400 * DAY):
-        self.until(at)
-        return [row["reward"] for row in sorted(self.observed, key=lambda row: (row["time"], row["pool"]))]
-
-    def entries(self):
-        entries = self.pipeline.account()["entries"]
-        return {(each["kind"], each["fate"], each["reason"]): each["count"] for each in entries}
+from stream_app import limits
+from stream_app.times import DAY, HOUR
+from tests.stages.job import T0, Job, impression, link, outcome
 
 
 def test_a_window_is_half_open_and_repeats_do_not_extend_it():
-    job = Job([impression(), impression(13 * DAY), impression(14 * DAY), outcome(0), outcome(14 * DAY, value=5)])
+    events = [impression(), impression(13 * DAY), impression(14 * DAY), outcome(0), outcome(14 * DAY, value=5)]
+    job = Job(events, defaults={"revisit": "0s"})
     assert job.rewards() == [1, 5]
     assert job.pipeline.account()["repeat"] == 1
 
@@ -81,6 +45,17 @@ def test_rewards(settings, expected):
     assert Job([impression(), impression(1, "v2"), *outcomes], defaults=settings).rewards() == [expected, 0]
 
 
+@pytest.mark.parametrize(
+    ("reward", "expected"),
+    [("sum", [0, 80, -5]), ("count", [0, 0, -1]), ("any", [0, 1, 0]), ("active_days", [1, 1, 0])],
+)
+def test_a_refund_takes_back_its_order_even_under_the_same_id(reward, expected):
+    events = [impression(n, n) for n in range(3)] + [outcome(9, visitor=n, id=n, value=100) for n in range(2)]
+    events += [outcome(2 * DAY, visitor=n, id=n, name="refund", total=back) for n, back in enumerate([100, 20, 5])]
+    job = Job(events, defaults={"reward": reward}, events={"values": {"refund": "-total"}})
+    assert job.rewards() == expected
+
+
 def test_an_outcome_counts_in_its_own_pool_or_else_in_all():
     events = [impression(), impression(pool="pricing"), outcome(1), outcome(2, pool="pricing", value=10)]
     assert Job(events).rewards() == [1, 11]
@@ -88,29 +63,8 @@ def test_an_outcome_counts_in_its_own_pool_or_else_in_all():
 
 def test_a_window_is_due_after_grace():
     job = Job([impression()])
-    assert job.rewards(14 * DAY + HOUR - 1) == []
-    assert job.rewards(14 * DAY + HOUR) == [0]
-
-
-def test_history_loaded_into_a_running_job_is_learned_from():
-    job = Job().until(100 * DAY).feed(impression()).until(100 * DAY + 59 * MINUTE).feed(outcome(DAY))
-    assert job.rewards(100 * DAY + HOUR) == [1]
-
-
-@pytest.mark.parametrize(("gap", "expected"), [(DAY - 1, 1), (DAY, 0)])
-def test_an_outcome_waits_a_day_for_its_impression(gap, expected):
-    assert Job().until(HOUR).feed(outcome(HOUR)).until(HOUR + gap).feed(impression()).rewards() == [expected]
-
-
-def test_a_closed_window_is_forgotten_but_its_outcome_still_waits_for_other_pools():
-    job = Job([impression(), outcome(1)], defaults={"window": "1h", "grace": "0s"}).until(HOUR)
-    assert job.feed(impression(), impression(pool="pricing")).rewards() == [1, 0, 1]
-
-
-def test_an_outcome_after_its_window_has_closed_is_late():
-    job = Job([impression()]).until(15 * DAY).feed(outcome(DAY), outcome(15 * DAY))
-    assert job.rewards() == [0]
-    assert (job.pipeline.account()["unmatched"], job.pipeline.account()["late"]) == (2, 1)
+    assert job.rewards(17 * DAY - 1) == []
+    assert job.rewards(17 * DAY) == [0]
 
 
 def test_no_event_moves_the_clock():
@@ -131,15 +85,19 @@ def test_a_shared_device_stays_with_its_earliest_user():
     assert Job([impression(), link(2, user="u2"), link(1), *outcomes]).rewards() == [1]
 
 
-@pytest.mark.parametrize(("linked_at", "expected"), [(2 * DAY, 1), (2 * DAY + 1, 0), (1 - 89 * DAY, 1), (-89 * DAY, 0)])
-def test_a_link_holds_from_a_day_before_until_its_ttl(linked_at, expected):
+@pytest.mark.parametrize(("linked_at", "expected"), [(2 * DAY, 1), (2 * DAY + 1, 0), (1 - 90 * DAY, 1), (-90 * DAY, 0)])
+def test_a_link_holds_from_a_day_before_it_and_for_any_window_that_opens_within_its_ttl(linked_at, expected):
     assert Job([impression(), outcome(DAY, user="u1"), link(linked_at)]).rewards() == [expected]
 
 
 def test_a_lapsed_link_is_forgotten():
     job = Job([link(0)])
-    assert sum(each["pending"]["links"] for each in job.until(90 * DAY).pipeline.stages.surveys()) == 1
-    assert sum(each["pending"]["links"] for each in job.until(91 * DAY).pipeline.stages.surveys()) == 0
+    assert (job.until(92 * DAY).pending("links"), job.until(93 * DAY).pending("links")) == (1, 0)
+
+
+def test_a_link_without_a_direction_joins_either_way_round():
+    alias = {**link(1, "u1", "v1"), "$either_way": True}
+    assert Job([impression(), alias, outcome(2, visitor="u1", user="u1", **{"$links": False})]).rewards() == [1]
 
 
 def test_an_event_that_is_not_ours_still_links():
@@ -173,21 +131,6 @@ def test_staff_are_left_out_even_before_they_sign_in():
     assert job.pipeline.account()["excluded"] == 3
 
 
-@pytest.mark.parametrize(("devices", "expected"), [(limits.VISITORS_PER_USER, 1), (limits.VISITORS_PER_USER + 1, 0)])
-def test_a_shared_account_rewards_nobody(devices, expected):
-    job = Job([each for n in range(devices) for each in (impression(0, n), link(1, n))] + [outcome(2, user="u1")])
-    assert job.rewards() == [expected] * devices
-    assert job.pipeline.account()["excluded"] == 1 - expected
-
-
-def test_a_visitor_past_the_limit_loses_only_its_latest_events(monkeypatch):
-    monkeypatch.setattr(limits, "EVENTS_PER_VISITOR", 5)
-    events = [*map(impression, range(8)), *map(outcome, range(9)), impression(1, "v2"), outcome(2, visitor="v2")]
-    job = Job(events, shards=1)
-    assert job.rewards() == [5, 1]
-    assert (job.pipeline.account()["rejected"], job.pipeline.account()["pending"]) == (7, 0)
-
-
 @pytest.mark.parametrize("who", ["visitor", "user"])
 def test_a_flood_of_unmatched_outcomes_is_let_go_early_but_matched_ones_stay(who, monkeypatch):
     monkeypatch.setattr(limits, "WAITING_OUTCOMES_PER_SHARD", 100)
@@ -213,58 +156,45 @@ def test_each_pool_sees_its_own_context():
     }
 
 
-def test_the_survey_counts_open_windows_and_learns_nothing():
+def test_the_survey_counts_open_windows():
     job = Job([impression(lines=["a", "b"]), impression(5), impression(HOUR, "v2"), outcome(2 * HOUR)], shards=1)
     (survey,) = job.until(DAY).pipeline.stages.surveys()
     assert survey["pools"]["landing"] == {
         "open": 2,
         "with_outcome": 1,
         "holdout": 0,
-        "first_due": T0 + 14 * DAY + HOUR,
-        "last_due": T0 + 14 * DAY + 2 * HOUR,
+        "settling": 0,
+        "signed_up": 0,
+        "first_due": T0 + 17 * DAY,
+        "last_due": T0 + 17 * DAY + HOUR,
         "lines": {"a": [2, 1], "b": [1, 1]},
     }
-    assert job.pipeline.pools() == []
+    assert job.pipeline.snapshot("landing")["observations"] == 0
 
 
-def test_outcomes_times_pools_are_bounded_for_one_visitor_alone(monkeypatch):
-    monkeypatch.setattr(limits, "OUTCOME_COPIES", 12)
-    events = [impression(n, n, pool=pool) for n in range(3) for pool in "abcd"]
-    job = Job(
-        events + [outcome(9 + at, visitor=n) for n, count in enumerate([3, 9, 2]) for at in range(count)], shards=1
-    )
-    assert job.until(DAY).pipeline.stages.surveys()[0]["pools"]["a"]["with_outcome"] == 3
+@pytest.mark.parametrize("who", ["visitor", "user"])
+def test_outcomes_times_windows_are_bounded_for_one_person_alone(who, monkeypatch):
+    monkeypatch.setattr(limits, "OUTCOME_PAIRS", 12)
+    events = [impression(n, n, pool=pool, **{"user": n} if who == "user" else {}) for n in range(3) for pool in "abcd"]
+    events += [outcome(9 + at, **{who: n}) for n, count in enumerate([3, 9, 2]) for at in range(count)]
+    job = Job(events, shards=1)
     assert job.rewards() == [3] * 8 + [2] * 4
     assert (job.pipeline.account()["rejected"], job.pipeline.account()["pending"]) == (6, 0)
 
 
-def test_outcomes_times_visitors_are_bounded_for_one_user_alone(monkeypatch):
-    monkeypatch.setattr(limits, "OUTCOME_COPIES", 12)
-    events = [impression(n, n, user=f"u{n // 3}") for n in range(6)]
-    job = Job(events + [outcome(9 + at, user=f"u{n}") for n, count in enumerate([4, 5]) for at in range(count)])
-    assert job.rewards() == [4] * 3 + [0] * 3
-    assert job.entries()["outcome", "excluded", "a shared account"] == 5
-
-
-def test_many_outcomes_of_one_user_are_copied_once(monkeypatch):
-    monkeypatch.setattr(limits, "EVENTS_PER_VISITOR", 6)
-    monkeypatch.setattr(store, "CHUNK_ROWS", 4)
-    assert Job([impression(), link(1), *(outcome(2 + at, user="u1") for at in range(6))]).rewards() == [6]
-
-
 def test_a_flood_of_junk_pools_displaces_no_larger_one(monkeypatch):
     monkeypatch.setattr(limits, "POOLS", 3)
-    job = Job([impression(0, n, pool="small") for n in range(2)], shards=1).until(15 * DAY)
-    for day in (15, 30):
-        job.feed(*(impression(day * DAY, pool=f"{day}-{n}") for n in range(5))).until((day + 15) * DAY)
-    assert job.pipeline.pools() == ["30-0", "30-1", "small"]
+    job = Job([impression(0, n, pool="small") for n in range(2)], shards=1).until(20 * DAY)
+    for day in (20, 40):
+        job.feed(*(impression(day * DAY, pool=f"{day}-{n}") for n in range(5))).until((day + 20) * DAY)
+    assert job.pipeline.pools() == ["40-0", "40-1", "small"]
 
 
 def test_junk_pools_give_way_and_established_ones_do_not(monkeypatch):
     monkeypatch.setattr(limits, "POOLS", 3)
     job = Job([impression(0, n, pool="old") for n in range(10)] + [impression(pool=n) for n in range(5)], shards=1)
-    assert job.until(15 * DAY).entries()["observation", "rejected", "over 3 pools"] == 3
-    job.feed(impression(15 * DAY, pool="real")).until(30 * DAY)
+    assert job.until(20 * DAY).entries()["observation", "rejected", "over 3 pools"] == 3
+    job.feed(impression(20 * DAY, pool="real")).until(40 * DAY)
     assert job.pipeline.pools() == ["1", "old", "real"]
     account = job.pipeline.account()
     assert (account["used"], account["rejected"], account["pending"]) == (13, 3, 0)

@@ -5,11 +5,14 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from stream_app import limits
 from stream_app.errors import StateError
 from stream_app.stages import checkpoints, store
-from stream_app.stages.join import Join
+from stream_app.stages.learn import Learn
+from stream_app.stages.messages import Step
+from stream_app.stages.rounds import SteppedStage
 from stream_app.stages.shard import Shard
 from tests.stages.oracle import DAY, Oracle
 from tests.stages.simulation import Simulation
@@ -37,6 +40,7 @@ def simulate(seed, monkeypatch):
     cluster.run(300, fault_rate=0.015)
     cluster.finish()
     oracle.advance(cluster.now)
+    oracle.advance(cluster.now + DAY)
 
     assert Counter(cluster.observations()) == Counter(oracle.observations), f"seed {seed}"
     for pool in pools:
@@ -47,10 +51,19 @@ def simulate(seed, monkeypatch):
         assert +shown == Counter(line for each in mine for line in each[2]), f"seed {seed}"
         if mine and config["defaults"]["model"] == "plain":
             assert weights["mean_reward"] == pytest.approx(sum(each[3] for each in mine) / len(mine), abs=1e-9)
+    check_that_only_whole_rounds_were_published(cluster, seed)
     account = cluster.stages("account")[0].record()
     assert {fate: getattr(account, fate) for fate in oracle.account} == oracle.account, f"seed {seed}"
     assert account.pending == 0, f"seed {seed}"
     return cluster.faults
+
+
+def check_that_only_whole_rounds_were_published(cluster, seed):
+    published = {}
+    for _, key, value in cluster.reports:
+        if key.endswith("/weights"):
+            record = json.loads(value)
+            assert published.setdefault((key, record["time"]), record["observations"]) == record["observations"], seed
 
 
 @pytest.mark.parametrize(
@@ -74,20 +87,41 @@ def delete_any_unused_key(monkeypatch):
     monkeypatch.setattr(checkpoints, "_is_unused", lambda key, offset, in_use: key.split("/")[1] not in in_use)
 
 
-def ignore_the_gate(monkeypatch):
-    advance = Join._advance
+def step_without_waiting(monkeypatch):
+    apply = SteppedStage.apply
 
-    def ungated(join, tick, passed_now):
-        join._gated = (0, join._gated[1])
-        return advance(join, tick, passed_now)
+    def hasty(stage, message):
+        return apply(stage, replace(message, awaits=0) if isinstance(message, Step) else message)
 
-    monkeypatch.setattr(Join, "_advance", ungated)
+    monkeypatch.setattr(SteppedStage, "apply", hasty)
+
+
+def publish_in_mid_round(monkeypatch):
+    run = Learn.run
+
+    def unguarded(learn, step, outlook):
+        yield from run(learn, step, outlook)
+        learn._head.is_in_round = False
+
+    monkeypatch.setattr(Learn, "run", unguarded)
 
 
 @pytest.mark.parametrize(
     "weaken",
-    [forget_marks("_positions"), forget_marks("_next_offsets"), delete_any_unused_key, ignore_the_gate],
-    ids=["marks of stages", "marks of intake", "the rule for deleting", "the gate"],
+    [
+        forget_marks("_positions"),
+        forget_marks("_next_offsets"),
+        delete_any_unused_key,
+        step_without_waiting,
+        publish_in_mid_round,
+    ],
+    ids=[
+        "marks of stages",
+        "marks of intake",
+        "the rule for deleting",
+        "waiting for a step's input",
+        "holding snapshots",
+    ],
 )
 def test_the_simulation_fails_without(weaken, monkeypatch):
     weaken(monkeypatch)

@@ -14,12 +14,9 @@ import msgspec
 
 from stream_app.kafka.cluster import Partition
 from stream_app.runners.kafka.context import Context
-from stream_app.runners.kafka.layout import log_topic
 from stream_app.runners.kafka.reports import CLOCK_KEY, ClockStatus
-from stream_app.stages import wire
 from stream_app.stages.generations import Generation
-from stream_app.stages.messages import Delivery, Envelope, Report, Tick
-from stream_app.times import MINUTE
+from stream_app.stages.messages import Report, Tick, to_conductor
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +33,8 @@ class _Mark:
 class Clock:
     def __init__(self, context: Context, is_ours: Callable[[], bool]) -> None:
         self._context, self._is_ours = context, is_ours
-        self._identity = [Partition(log_topic(context.kafka, "identity"), at) for at in range(context.kafka.shards)]
         self._missing: list[str] = []
-        self._time = self._noted = self._noted_by_last_tick = 0
+        self._time = 0
         self._begin(context.generation, {})
 
     async def run(self) -> None:
@@ -57,8 +53,6 @@ class Clock:
     def _begin(self, generation: Generation, notes: dict[str, str]) -> None:
         self._generation, self._notes = generation, notes
         self._marks: list[_Mark] = []
-        self._gate = 0
-        self._identity_ends: dict[Partition, int] = {}
 
     async def _round(self, deadline: float) -> None:
         mark = await self._note()
@@ -77,7 +71,7 @@ class Clock:
 
     async def _note(self) -> _Mark:
         context, generation = self._context, self._context.generation
-        now = self._noted = await context.time.ask()
+        now = await context.time.ask()
         names = [source.topic for source in generation.rules.sources]
         topics = await context.cluster.topics(names)
         partitions = [Partition(name, at) for name, topic in topics.items() for at in topic.leaders]
@@ -105,22 +99,7 @@ class Clock:
         return {at: offset for at, (offset, note) in committed.items() if note == self._notes.get(at.topic)}
 
     async def _tick(self, now: int) -> None:
-        """A tick through identity costs shards squared in records, so it goes that way only behind new events."""
-        context, number = self._context, self._generation.number
-        shards = range(context.kafka.shards)
-        if now < self._gate + MINUTE and await context.cluster.ends(self._identity) == self._identity_ends:
-            await context.outbox.deliver_now(
-                Delivery("join", at, Envelope(Tick(now, number, self._gate))) for at in shards
-            )
-        else:
-            record = wire.encode(Envelope(Tick(now, number)))
-            stored = await asyncio.gather(*(context.outbox.writer.store(at, record) for at in self._identity))
-            offsets = {at: tick.offset for at, tick in zip(self._identity, stored, strict=True)}
-            # The join takes anyone's tick of this time or later for ours, so all of those must lie behind the events.
-            # They do if the events all precede our previous tick, and this time was noted after that was stored.
-            self._gate = now if offsets == self._identity_ends and now > self._noted_by_last_tick else 0
-            self._noted_by_last_tick = self._noted
-            self._identity_ends = {at: offset + 1 for at, offset in offsets.items()}
+        await self._context.outbox.deliver_now([to_conductor(Tick(now, self._generation.number))])
         self._time = now
 
     async def _publish(self, mark: _Mark, read: dict[Partition, int]) -> None:

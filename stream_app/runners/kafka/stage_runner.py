@@ -15,7 +15,8 @@ from stream_app.kafka.reading import catch_up
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, state_topic
 from stream_app.stages.messages import Report, StageName
-from stream_app.stages.shard import STAGES, Shard, decode_envelope
+from stream_app.stages.migration import decode_envelope
+from stream_app.stages.shard import STAGES, Shard
 from stream_app.times import steady_ms
 
 log = logging.getLogger(__name__)

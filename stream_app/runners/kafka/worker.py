@@ -26,8 +26,7 @@ from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake import Rejections
-from stream_app.stages.messages import Report
-from stream_app.stages.shard import announcements
+from stream_app.stages.messages import Report, to_conductor
 from stream_app.times import now_ms
 from stream_app.web.board import Board
 from stream_app.web.service import Health
@@ -164,8 +163,7 @@ class Worker:
                 await asyncio.wait_for(self._changed.wait(), _FOLLOW_SECONDS)
 
     async def _adopt(self, context: Context, generation: Generation) -> None:
-        for deliveries in announcements(generation, context.kafka.shards):
-            await context.outbox.deliver_now(deliveries)
+        await context.outbox.deliver_now([to_conductor(generation)])
         context.generation = generation
         sources = ", ".join(source.topic for source in generation.rules.sources)
         log.info("Reading %s under generation %d of the settings", sources, generation.number)

@@ -41,7 +41,7 @@ class State:
         self._unwritten: dict[tuple[str, str], bytes | None] = {}
         for shard in self.stages.shards.values():
             shard.restore(folder.stored(shard.name))
-            if self.mark.generation and shard.stage.generation != self.mark.generation.number:
+            if self.mark.generation and shard.stage.generation.number != self.mark.generation.number:
                 raise StateError(f"the checkpoint of {shard.name} is missing from {folder.path}; restore a backup")
         self.apply(decode_entry(*row) for row in folder.log())
 
@@ -88,10 +88,11 @@ class State:
 
 
 def _spread(commits: Iterable[Arrivals], shards: int) -> Iterator[Delivery]:
-    alike: dict[tuple[StageName, str], list[Events]] = defaultdict(list)
+    # By columns too, since a log may begin with an earlier release's rows.
+    alike: dict[tuple[StageName, str, frozenset[str]], list[Events]] = defaultdict(list)
     for commit in commits:
         for stage, events in commit.rows:
-            alike[stage, events.kind].append(events)
-    for (stage, _), batches in alike.items():
+            alike[stage, events.kind, frozenset(events.rows.columns)].append(events)
+    for (stage, *_), batches in alike.items():
         rows = concat([events.rows for events in batches])
         yield from sharded(stage, msgspec.structs.replace(batches[-1], rows=rows), shards)

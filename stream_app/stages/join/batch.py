@@ -1,0 +1,136 @@
+"""One round's work on a range of one level's ids. All of an id's rows are joined at once, so order cannot matter."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.stages.fates import OutcomeFate, Tallying, entry
+from stream_app.stages.generations import Generation
+from stream_app.stages.join import audience, memory
+from stream_app.stages.join.layouts import LENT_IMPRESSIONS, LENT_OUTCOMES, LEVELS, VISITOR, Barred
+from stream_app.stages.join.outcomes import Outcomes
+from stream_app.stages.join.pages import assemble_pages
+from stream_app.stages.join.rewards import measure
+from stream_app.stages.join.shown import Shown, precedence
+from stream_app.stages.join.trials import Repeat, choose_trials, repeats_of_closed
+from stream_app.stages.messages import Rows, Step, Windows
+from stream_app.stages.table import Column, Table, concat
+
+_REPEATS = {
+    Repeat.LATE: entry("impression", "repeat", "late"),
+    Repeat.RETURNING: entry("impression", "repeat", "returning"),
+    Repeat.IN_WINDOW: entry("impression", "repeat"),
+}
+_PAGE_PART = entry("impression", "repeat", "part of a page")
+_BARS = {
+    Barred.STAFF: entry("impression", "excluded", "staff"),
+    Barred.NOT_NEW: entry("impression", "excluded", "not new"),
+    Barred.LATE: entry("impression", "excluded", "late"),
+}
+
+
+class Held(NamedTuple):
+    """What a level has for the ids of one range."""
+
+    impressions: Table
+    outcomes: Table
+    lent_outcomes: Table
+    remembered: Table
+    parents: Table
+    members: Table
+
+
+class BatchJoin:
+    """Run `settle` to its end. Then `leaving` and `needed` say what the level must keep."""
+
+    def __init__(self, level: int, held: Held, step: Step, generation: Generation, tallying: Tallying) -> None:
+        self._level, self._held, self._step, self._generation, self._tallying = level, held, step, generation, tallying
+        own = held.outcomes.having(owner=held.outcomes["key"], level=np.full(len(held.outcomes), level, np.int8))
+        self._outcomes = Outcomes(concat([own, held.lent_outcomes]))
+        self._shown = in_order(held.impressions, level, generation)
+        self.leaving = np.zeros(len(held.impressions), bool)
+        """The impressions that have met their fate, here or in a later level."""
+
+    def settle(self) -> Iterator[Rows | Windows]:
+        shown = self._shown
+        if self._level == VISITOR:
+            shown = audience.as_arrived(shown, self._step.incomplete_days)
+        shown = self._without_repeats(shown, repeats_of_closed(shown, self._held.remembered), final=True)
+        if self._level != VISITOR:
+            yield from self._lend_or_decide(audience.with_members(shown, self._held.members))
+            return
+        pages = assemble_pages(shown)
+        yield from self._lend_or_decide(pages.firsts)
+        leaving = self.leaving[pages.followers] = self.leaving[pages.heads]
+        self._tallying.count(pages.is_part[leaving], {1: _PAGE_PART, 0: _REPEATS[Repeat.IN_WINDOW]})
+
+    @property
+    def staying(self) -> Shown:
+        return self._shown.take(~self.leaving[self._shown.rows["row"]])
+
+    def needed(self) -> Column:
+        """A mask of the level's own outcomes that lie in a window that is still open, or may yet be."""
+        within = np.zeros(len(self._outcomes.rows), bool)
+        within[self._outcomes.order] = self._outcomes.within(self.staying)
+        return within[: len(self._held.outcomes)]
+
+    def _lend_or_decide(self, shown: Shown) -> Iterator[Rows | Windows]:
+        self._shown, lending = shown, audience.may_have_parent(shown, self._held.parents)
+        if lending.any():
+            yield from self._lend(audience.with_parents(shown.take(lending), self._held.parents))
+        if not lending.all():
+            yield from self._decide(shown.take(~lending))
+
+    def _without_repeats(self, shown: Shown, repeat: Column, final: bool = False) -> Shown:
+        """A repeat meets its fate when it is due, or sooner if that is `final` and it is stored here."""
+        if not repeat.any():
+            return shown
+        leaving = (repeat != Repeat.NO) & (self._is_due(shown) | (final and self._level == VISITOR))
+        self.leaving[shown.rows["row"][leaving]] = True
+        count_repeats(self._tallying, repeat[leaving])
+        return shown.take(repeat == Repeat.NO)
+
+    def _lend(self, shown: Shown) -> Iterator[Rows]:
+        shown, above = self._without_repeats(shown, audience.repeats_across_parents(shown)), self._level + 1
+        self.leaving[shown.rows["row"][self._is_due(shown)]] = True
+        yield Rows(above, "impressions", LENT_IMPRESSIONS.of(shown.rows))
+        outcome, parent = self._outcomes.reaching(shown, shown.rows[LEVELS[above]])
+        yield Rows(above, "lent outcomes", LENT_OUTCOMES.of(self._outcomes.rows.take(outcome).having(key=parent)))
+
+    def _decide(self, shown: Shown) -> Iterator[Rows | Windows]:
+        due, barred, clock = self._is_due(shown), shown.rows["barred"], self._step.clock
+        trials, repeat = choose_trials(shown, barred == Barred.NO)
+        self._without_repeats(shown, repeat)
+        self._tallying.count(barred[due & (repeat == Repeat.NO)], _BARS)
+        self.leaving[shown.rows["row"][due]] = True
+        if not trials.any():
+            return
+        windows = measure(shown.take(trials), self._outcomes, clock, self._tallying)
+        closing = due[trials]
+        yield Windows(windows.take(~closing), closed=False)
+        if closing.any():
+            yield Windows(windows if closing.all() else windows.take(closing), closed=True)
+            self._tallying.counts[entry("impression", "used")] += int(closing.sum())
+            self._tallying.fates(self._outcomes.rows, self._outcomes.crowded.nonzero()[0], OutcomeFate.CROWDED)
+            closed = shown.take(trials & due)
+            for level in range(self._level + 1):
+                remembered = memory.to_remember(closed, level, clock, self._generation)
+                yield Rows(level, "remembered", remembered)
+            if self._level == VISITOR:
+                later = shown.take(~due & (repeat != Repeat.NO))
+                self._without_repeats(later, repeats_of_closed(later, remembered), final=True)
+
+    def _is_due(self, shown: Shown) -> Column:
+        due: Column = shown.rows["due"] <= self._step.clock
+        return due
+
+
+def in_order(impressions: Table, level: int, generation: Generation) -> Shown:
+    """Each has the `row` that it was."""
+    order = precedence(impressions, level) if len(impressions) else np.zeros(0, np.intp)
+    return Shown(impressions.take(order).having(row=order), level, generation.rules)
+
+
+def count_repeats(tallying: Tallying, repeat: Column) -> None:
+    tallying.count(repeat, _REPEATS)

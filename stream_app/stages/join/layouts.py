@@ -1,0 +1,72 @@
+"""The columns of everything that the join stores or sends. Ids are 64-bit hashes, and 0 is nobody."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from stream_app.stages.table import NAME, NAMES, Layout
+
+LEVELS = ("visitor", "user", "account")
+VISITOR, USER, ACCOUNT = range(3)
+NOBODY = np.uint64(0)
+
+
+class Barred(IntEnum):
+    """Why an impression may open no window."""
+
+    NO = 0
+    STAFF = 1
+    NOT_NEW = 2
+    LATE = 3
+
+
+_PAGE = Layout(time=np.int64, pool=NAME, lines=NAMES, context=NAME, eligible=NAME, holdout=bool)
+
+IMPRESSIONS = _PAGE.plus(visitor=np.uint64, arrival=np.int64)
+"""As they wait with their visitor."""
+
+LENT_IMPRESSIONS = _PAGE.plus(
+    visitor=np.uint64,
+    user=np.uint64,
+    account=np.uint64,
+    due=np.int64,
+    barred=np.int8,
+    # When the visitor was first linked to the user, or to the account.
+    user_known=np.int64,
+    account_known=np.int64,
+    # From when that one's outcomes count. An impression belongs to it only if this is before the window's end.
+    user_since=np.int64,
+    account_since=np.int64,
+    # How many of the user's visitors were seen during the window.
+    devices=np.int32,
+)
+
+OUTCOMES = Layout(
+    key=np.uint64,
+    time=np.int64,
+    arrival=np.int64,
+    pool=NAME,
+    name=NAME,
+    value=np.float64,
+    id=np.uint64,
+    # Where it was read, which is the same in every level that holds it.
+    origin=np.uint64,
+    # This row's part in the outcome: see `fates.WHOLE`.
+    share=np.int8,
+    # Whether the event named an account itself, and so is not passed to its user's others.
+    has_account=bool,
+)
+
+LENT_OUTCOMES = OUTCOMES.plus(owner=np.uint64, level=np.int8)
+"""Outcomes that travel with lent impressions. They count only for windows of the `owner` that they came from."""
+
+LINKS = Layout(key=np.uint64, other=np.uint64, first=np.int64, last=np.int64, arrival=np.int64)
+"""A pair of ids, with the span from when it was first seen to when it was last seen."""
+
+REMEMBERED = Layout(key=np.uint64, time=np.int64, pool=NAME, closed_day=np.uint16, reset=np.uint16)
+"""Closed windows. `reset` holds the low bits of the pool's last reset at the time, so a later one forgets them."""
+
+REMEMBERED_ABOVE = REMEMBERED.plus(known=np.int64)
+"""The same for a user or an account, with when the window's visitor became known as theirs."""
+
+KEYS = Layout(key=np.uint64)

@@ -1,0 +1,167 @@
+"""What windows have earned: their reward, the metrics watched beside it, and their signs of life."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app import limits
+from stream_app.events.mapping import only_watched
+from stream_app.model.arrays import run_starts
+from stream_app.model.early import step_edges
+from stream_app.settings.pool import PoolSettings, Reward, Watch
+from stream_app.stages.fates import OutcomeFate, Tallying
+from stream_app.stages.join.layouts import USER, VISITOR
+from stream_app.stages.join.outcomes import Outcomes, Pairs
+from stream_app.stages.join.shown import Shown
+from stream_app.stages.observations import WINDOWS
+from stream_app.stages.pools import pools_of
+from stream_app.stages.runs import paired
+from stream_app.stages.status import DELAY_BUCKETS_MS
+from stream_app.stages.table import ABSENT, Column, Table
+from stream_app.times import DAY
+
+
+class Counted(NamedTuple):
+    """The outcomes that count, by window and then by time."""
+
+    time: Column
+    value: Column
+    is_refund: Column
+    starts: Column
+    """The row at which each window's begin."""
+
+    def total(self, column: Column) -> Column:
+        return np.add.reduceat(column, self.starts, dtype=float)
+
+
+def _any(counted: Counted) -> Column:
+    """An order that is refunded in part still counts."""
+    earned: Column = (counted.total(counted.is_refund) == 0) | (counted.total(counted.value) > 0)
+    return earned
+
+
+def _active_days(counted: Counted) -> Column:
+    new_day = run_starts(counted.time // DAY)
+    new_day[counted.starts] = True
+    active = np.zeros(len(new_day), bool)
+    active[new_day] = np.logical_or.reduceat(~counted.is_refund, new_day.nonzero()[0])
+    return counted.total(active)
+
+
+REWARDS: dict[Reward, Callable[[Counted], Column]] = {
+    "sum": lambda counted: counted.total(counted.value),
+    "max": lambda counted: np.maximum.reduceat(counted.value, counted.starts),
+    "count": lambda counted: counted.total(1 - 2 * counted.is_refund),
+    "any": _any,
+    "active_days": _active_days,
+}
+"""Each gives a number for every window that has a counted outcome."""
+_ADDITIVE = ("sum", "count")
+
+
+def measure(windows: Shown, outcomes: Outcomes, clock: int, tallying: Tallying) -> Table:
+    """The windows with what they have earned by `clock`. Those that are due settle the fates of their outcomes."""
+    rows, pools = windows.rows, pools_of(windows.rows, windows.rules)
+    metrics = np.zeros((1 + max(len(pool.watch) for pool in pools.settings), len(windows)))
+    activity, delay = np.zeros(len(windows), np.uint32), np.full(len(windows), ABSENT, np.int8)
+    closing = rows["due"] <= clock
+    for pairs in outcomes.pairs(windows, clock):
+        age = outcomes.rows["time"][pairs.outcome] - windows.time[pairs.window]
+        np.bitwise_or.at(activity, pairs.window, _step_bits(windows, pairs.window, age))
+        for number, earned in enumerate(metrics):
+            counts, duplicate = _Metric(windows, number).add_up(pairs, age, outcomes.rows, earned)
+            settled = closing[pairs.window]
+            tallying.fates(outcomes.rows, pairs.outcome[settled & duplicate], OutcomeFate.DUPLICATE)
+            tallying.fates(outcomes.rows, pairs.outcome[settled & counts], OutcomeFate.USED)
+            if number == 0:
+                tallying.delays(age[settled & counts])
+                first = counts.nonzero()[0][run_starts(pairs.window[counts])]
+                delay[pairs.window[first]] = np.searchsorted(DELAY_BUCKETS_MS, age[first])
+    for number, earned in enumerate(metrics):
+        np.minimum(earned, _Metric(windows, number).setting("cap", np.inf, rows["pool"]), out=earned)
+
+    signed_up = np.zeros(len(windows), bool)
+    if windows.level > VISITOR:
+        age = windows.known(USER) - windows.time
+        linking = ((age >= 0) & (windows.known(USER) < windows.end)).nonzero()[0]
+        activity[linking] |= _step_bits(windows, linking, age[linking])
+        # Someone whose link came with the impression was signed in already.
+        signed_up[linking] = age[linking] > 0
+    earnings = {"reward": metrics[0], "watch": metrics[1:].T, "activity": activity, "signed_up": signed_up}
+    return WINDOWS.of(rows.having(**earnings, delay=delay))
+
+
+class _Metric:
+    """The goal of each window's pool, which is number 0, or one of the metrics that it watches."""
+
+    def __init__(self, windows: Shown, number: int) -> None:
+        self._windows, self._number, self._pools = windows, number, pools_of(windows.rows, windows.rules)
+
+    def setting(self, name: str, default: object, pool: Column) -> Column:
+        def read(settings: PoolSettings) -> object:
+            value = getattr(self._of(settings), name, None)
+            return default if value is None else value
+
+        return self._pools.derived((self._number, name), read, pool)
+
+    def add_up(self, pairs: Pairs, age: Column, outcomes: Table, earned: Column) -> tuple[Column, Column]:
+        """Fills in `earned`, and returns masks of the pairs that count and of those that are duplicates."""
+        pool, name = self._windows.rows["pool"][pairs.window], outcomes["name"][pairs.outcome]
+        names, events = outcomes.names["name"], self._windows.rules.events
+        fits = (age >= self.setting("after", 0, pool)) & self._listed(names)[self._pools.index[pool], name]
+        is_refund = np.array([*map(events.is_refund, names), False])[name]
+        duplicate = np.zeros(len(fits), bool)
+        duplicate[fits] = _duplicates(2 * pairs.window[fits] + is_refund[fits], outcomes, pairs.outcome[fits])
+        if (counts := fits & ~duplicate).any():
+            window, outcome = pairs.window[counts], pairs.outcome[counts]
+            starts = run_starts(window).nonzero()[0]
+            counted = Counted(outcomes["time"][outcome], outcomes["value"][outcome], is_refund[counts], starts)
+            window, kinds = window[starts], self.setting("reward", "", pool[counts][starts])
+            for kind in {metric.reward for metric in map(self._of, self._pools.settings) if metric}:
+                rewards = REWARDS[kind](counted) / (self._sharers(window, counted) if kind in _ADDITIVE else 1)
+                earned[window[kinds == kind]] = rewards[kinds == kind]
+        return counts, duplicate
+
+    def _of(self, pool: PoolSettings) -> PoolSettings | Watch | None:
+        metrics: list[PoolSettings | Watch] = [pool, *pool.watch.values()]
+        return metrics[self._number] if self._number < len(metrics) else None
+
+    def _listed(self, names: tuple[str, ...]) -> Column:
+        """By pool and name, whether the outcome counts. The last column is for outcomes without a name."""
+        listed = np.zeros((len(self._pools.settings), len(names) + 1), bool)
+        watched = only_watched(self._windows.rules)
+        unlisted = [name not in watched for name in (*names, None)]
+        for row, metric in zip(listed, map(self._of, self._pools.settings), strict=True):
+            if metric:
+                row[:] = [name in metric.outcomes for name in (*names, None)] if metric.outcomes else unlisted
+        return listed
+
+    def _sharers(self, window: Column, counted: Counted) -> Column | int:
+        """A login that many devices use is many people, so its window earns the mean of what they do."""
+        if self._windows.level == VISITOR:
+            return 1
+        sharers = np.minimum(self._windows.rows["devices"][window], np.diff(counted.starts, append=len(counted.time)))
+        return np.where(sharers > limits.DEVICES_PER_PERSON, sharers, 1)
+
+
+def _duplicates(group: Column, outcomes: Table, outcome: Column) -> Column:
+    """Of a group's outcomes with one id, all but the earliest, and of tied ones all but the largest."""
+    pair = paired(group, outcomes["id"][outcome])
+    order = pair.argsort()
+    first = run_starts(pair[order])
+    rivals = order[~(first & np.append(first[1:], True))]
+    time, value, origin = (outcomes[name][outcome[rivals]] for name in ("time", "value", "origin"))
+    rivals = rivals[np.lexsort((rivals, origin, -value, time, pair[rivals]))]
+    duplicate = np.zeros(len(group), bool)
+    duplicate[rivals] = ~run_starts(pair[rivals])
+    return duplicate
+
+
+def _step_bits(windows: Shown, window: Column, age: Column) -> Column:
+    """The bit of the step of its window that each age falls in."""
+    length, step = windows.end[window] - windows.time[window], np.zeros(len(age), np.uint32)
+    for each in {pool.window for pool in pools_of(windows.rows, windows.rules).settings}:
+        step[length == each] = np.searchsorted(step_edges(each), age[length == each], "right") - 1
+    bits: Column = np.uint32(1) << step
+    return bits

@@ -1,0 +1,87 @@
+"""A batch of impressions, in the order in which they take precedence."""
+
+from functools import cached_property
+
+import numpy as np
+
+from stream_app.model.arrays import run_starts
+from stream_app.settings.rules import Rules
+from stream_app.stages.join.layouts import LEVELS, VISITOR
+from stream_app.stages.pools import pools_of
+from stream_app.stages.runs import timeline
+from stream_app.stages.table import ABSENT, Column, Table
+
+
+class Shown:
+    """Impressions by the level's id, then by pool, then by time. A group is one id in one pool."""
+
+    def __init__(self, rows: Table, level: int, rules: Rules) -> None:
+        """`rows` are in that order: see `precedence`."""
+        self.rows, self.level, self.rules = rows, level, rules
+        self.key, self.time = rows[LEVELS[level]], rows["time"]
+        self.end = self.time + self.setting("window")
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    def take(self, mask: Column) -> "Shown":
+        return self if mask.all() else Shown(self.rows.take(mask), self.level, self.rules)
+
+    def having(self, **columns: Column) -> "Shown":
+        return Shown(self.rows.having(**columns), self.level, self.rules)
+
+    def setting(self, name: str) -> Column:
+        return pools_of(self.rows, self.rules).setting(name, self.rows["pool"])
+
+    @cached_property
+    def begins_group(self) -> Column:
+        return run_starts(self.key, self.rows["pool"])
+
+    @cached_property
+    def group(self) -> Column:
+        numbers: Column = self.begins_group.cumsum() - 1
+        return numbers
+
+    @cached_property
+    def has_company(self) -> Column:
+        """Whether the group has other impressions. Most have none, and need no comparing."""
+        mask: Column = ~(self.begins_group & np.append(self.begins_group[1:], True))
+        return mask
+
+    def known(self, level: int) -> Column:
+        """From when each impression's window stands in the way of others of its user or account."""
+        return np.zeros(len(self), np.int64) if level == VISITOR else self.rows[f"{LEVELS[level]}_known"]
+
+    def since(self, level: int) -> Column:
+        """From when the outcomes of its visitor, user or account count for each impression."""
+        return self.time if level == VISITOR else np.maximum(self.time, self.rows[f"{LEVELS[level]}_since"])
+
+    def belongs(self, level: int) -> Column:
+        mask: Column = self.since(level) < self.end
+        return mask
+
+
+def precedence(rows: Table, level: int) -> Column:
+    """The order of `Shown`. Every column has a say in a tie, so that the order of arrival has none."""
+    by_key = rows[LEVELS[level]].argsort()
+    key = run_starts(rows[LEVELS[level]][by_key]).cumsum() - 1
+    if key[-1] == len(key) - 1:
+        return by_key
+    pools = len(rows.names["pool"])
+    moments = timeline(key * pools + rows["pool"][by_key], rows["time"][by_key], len(key) * pools)
+    by_moment = moments.argsort(kind="stable")
+    order, begins = by_key[by_moment], run_starts(moments[by_moment])
+    tied = (~(begins & np.append(begins[1:], True))).nonzero()[0]
+    if len(tied):
+        order[tied] = order[tied[np.lexsort([*_tie_breaks(rows.take(order[tied]))[::-1], begins.cumsum()[tied]])]]
+    return order
+
+
+def _tie_breaks(rows: Table) -> list[Column]:
+    """Between visitors a hash decides, which favours no line. Then the least sorted lines come first."""
+    # Padding must sort after a page's lines, yet compare below another page's.
+    padding = np.iinfo(np.int32).max
+    lines = np.sort(np.where(rows["lines"] == ABSENT, np.int32(padding), rows["lines"]))
+    lines[lines == padding] = ABSENT
+    waited = rows["arrival" if "arrival" in rows.columns else "due"]
+    return [rows["visitor"], *lines.T, rows["context"], rows["holdout"], rows["eligible"], waited, *rows["lines"].T]

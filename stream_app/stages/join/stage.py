@@ -1,0 +1,121 @@
+"""The two stages that hold the join's levels: `join` is sharded by visitor, and `identity` by user and by account."""
+
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+import msgspec
+import numpy as np
+
+from stream_app.stages.fates import Tallying
+from stream_app.stages.join import layouts
+from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
+from stream_app.stages.join.level import Level
+from stream_app.stages.messages import Events, Message, Outlook, Output, Rows, Step, Tick, Windows, spread
+from stream_app.stages.observations import window_outputs
+from stream_app.stages.rounds import SteppedStage, Stepping
+from stream_app.stages.stage import Parts
+from stream_app.stages.store import Store, StoreHead
+from stream_app.stages.table import Table
+
+
+class Head(msgspec.Struct):
+    clock: int
+    stepping: Stepping
+    stores: dict[str, StoreHead]
+
+
+class _Levels(SteppedStage):
+    _LEVELS: ClassVar[tuple[int, ...]]
+
+    def __init__(self, shard: int, shards: int) -> None:
+        super().__init__(shard, shards)
+        self._clock = 0
+        self._levels = {level: Level(level) for level in self._LEVELS}
+        self._misplaced = Store("misplaced", layouts.OUTCOMES)
+        """Outcomes that an upgrade found here and that belong in the other stage."""
+        self._stores = [self._misplaced, *(store for level in self._levels.values() for store in level.stores)]
+
+    def receive(self, message: Message) -> Iterator[Output]:
+        tallying = Tallying()
+        match message:
+            case Tick(time):
+                self._clock = max(self._clock, time)
+            case Events():
+                rows = self._arrived(message)
+                if rows.kind in ("impressions", "outcomes"):
+                    tallying.backdated(rows.rows, self.rules.wait_ms, of_outcomes=rows.kind == "outcomes")
+                self._levels[rows.level].add(rows, self.generation, tallying)
+            case Rows(level) if level in self._levels:
+                self._levels[level].add(message, self.generation, tallying)
+            case Rows():
+                self._misplaced.add(message.rows)
+        yield from tallying.outputs()
+
+    def run(self, step: Step, outlook: Outlook) -> Iterator[Output]:
+        tallying = Tallying()
+        if step.name == "begin":
+            yield from self._addressed(self._take_misplaced(), step)
+            return
+        for message in self._levels[LEVELS.index(step.name)].run(step, self.generation, tallying, outlook):
+            yield from self._addressed(message, step)
+            yield from tallying.outputs(only_if_large=True)
+        yield from tallying.outputs()
+
+    def save(self, parts: Parts) -> Head:
+        stores = {store.label: store.save(parts) for store in self._stores}
+        return Head(self._clock, self.stepping, stores)
+
+    def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
+        head = msgspec.convert(saved, Head)
+        self._clock, self.stepping = head.clock, head.stepping
+        for store in self._stores:
+            store.restore(head.stores[store.label], part)
+
+    def _arrived(self, events: Events) -> Rows:
+        """Nothing arrives before the clock, whatever its timestamp says."""
+        rows, first = events.rows.having(arrival=np.maximum(events.rows["arrival"], self._clock)), self._LEVELS[0]
+        match events.kind:
+            case "impressions":
+                return Rows(VISITOR, "impressions", rows)
+            case "outcomes" | "account outcomes":
+                level = first if events.kind == "outcomes" else ACCOUNT
+                return Rows(level, "outcomes", rows.having(key=rows[LEVELS[level]]))
+            case "links" | "reversed links":
+                return link_rows(rows, first, USER - first)
+            case "memberships":
+                return link_rows(rows, USER, ACCOUNT)
+            case _:
+                return link_rows(rows, ACCOUNT, USER)
+
+    def _addressed(self, message: Rows | Windows, step: Step) -> Iterator[Output]:
+        if not len(rows := message.rows):
+            return
+        if isinstance(message, Windows):
+            yield from window_outputs(message, step, self.rules, self.shards)
+            return
+        keys = rows[LEVELS[message.level] if message.kind == "impressions" else "key"]
+        for shard, piece in spread(rows, keys, self.shards):
+            addressed = msgspec.structs.replace(message, rows=piece, step=step.serial)
+            yield Output("join" if message.level == VISITOR else "identity", shard, addressed)
+
+    def _take_misplaced(self) -> Rows:
+        self._misplaced.tidy()
+        rows = self._misplaced.find(self._misplaced.keys()).rows.sorted()
+        self._misplaced.clear()
+        return Rows(USER - self._LEVELS[0], "outcomes", rows)
+
+
+class Join(_Levels):
+    _LEVELS = (VISITOR,)
+
+
+class Identity(_Levels):
+    _LEVELS = (USER, ACCOUNT)
+
+
+def link_rows(links: Table, level: int, other: int) -> Rows:
+    """Links as one of their two levels stores them. Each was seen at a `time`, or from `first` to `last`."""
+    if "time" in links.columns:
+        links = links.having(first=links["time"], last=links["time"])
+    rows = links.having(key=links[LEVELS[level]], other=links[LEVELS[other]])
+    return Rows(level, "parents" if other > level else "members", rows)
