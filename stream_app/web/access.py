@@ -90,6 +90,13 @@ class Access:
         in_address = request.query.get("key", "").encode(errors="replace")
         return right in _OF_WRITE_KEY and self._opens(in_address, right) and not self._opens(in_address, Right.CHANGE)
 
+    def author(self, request: web.Request) -> str:
+        """The user name that a person gave with the admin key. It is shown to readers, so it must not be a key."""
+        match list(_keys_in_header(request)):
+            case [user, password] if self._opens(password, Right.CHANGE):
+                return "" if any(key in user for key, _ in self._keys) else user.decode(errors="replace")
+        return ""
+
     def _opens(self, offered: bytes, right: Right) -> bool:
         return any(right in rights and compare_digest(offered, key) for key, rights in self._keys)
 
@@ -115,7 +122,7 @@ def _key_needed(name: str, challenge: str) -> Refusal:
 
 
 def _browser_challenge(name: str) -> str:
-    return f'Basic realm="stream-app: any user name, and the {name} key as the password"'
+    return f'Basic realm="stream-app: your name, and the {name} key as the password"'
 
 
 def _keys_in_header(request: web.Request) -> Iterator[bytes]:

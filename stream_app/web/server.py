@@ -106,7 +106,7 @@ def _application(service: Service, access: Access, runner: str) -> web.Applicati
             *metrics.routes(service),
             *settings.reading_routes(service, access),
         ],
-        Right.CHANGE: [*settings.changing_routes(service), *editor.routes(service)],
+        Right.CHANGE: [*settings.changing_routes(service), *editor.routes(service, access)],
     }
     application = web.Application(middlewares=[deadlines])
     for right, routes in by_right.items():

@@ -1,5 +1,6 @@
 """The routes that read and change the settings in force."""
 
+import asyncio
 from typing import Any, TypeVar
 
 import msgspec
@@ -7,6 +8,7 @@ from aiohttp import web
 
 from stream_app.changes.proposal import Change, Outcome, Patch, Refused
 from stream_app.errors import InputError, StreamAppError, nearest
+from stream_app.stages.generations import Generation
 from stream_app.web.access import Access, Right
 from stream_app.web.replies import Refusal, json_reply, read_body
 from stream_app.web.service import Service
@@ -23,7 +25,8 @@ def reading_routes(service: Service, access: Access) -> list[web.RouteDef]:
         return _settings_reply(service, with_ids=access.allows(request, Right.CHANGE))
 
     async def history(_: web.Request) -> web.Response:
-        return json_reply({"changes": msgspec.to_builtins(service.history.entries())})
+        entries = await asyncio.to_thread(service.history.entries, service.health().now)
+        return json_reply({"changes": msgspec.to_builtins(entries)})
 
     return [web.get("/settings", settings), web.get("/settings/history", history)]
 
@@ -42,13 +45,19 @@ def changing_routes(service: Service) -> list[web.RouteDef]:
     return [web.patch("/settings", patch), web.post("/settings/changes", changes)]
 
 
-def _settings_reply(service: Service, with_ids: bool) -> web.Response:
+def latest_generation(service: Service) -> Generation:
+    """The rules and their version as one, so that a change cannot fall between reading the two."""
     if not service.history.version:
-        raise Refusal(503, "the settings in force have not been read yet", _RETRY)
-    document = dict(service.rules.document)
+        raise Refusal(503, "the settings in force have not been read yet; try again in a moment", _RETRY)
+    return service.history.latest
+
+
+def _settings_reply(service: Service, with_ids: bool) -> web.Response:
+    generation = latest_generation(service)
+    document = dict(generation.in_force.document)
     if "events" in document and not with_ids:
         document["events"] = {key: value for key, value in document["events"].items() if key != "ignore_users"}
-    return json_reply(document, headers={"ETag": f'"{service.history.version}"'})
+    return json_reply(document, headers={"ETag": f'"{generation.number}"'})
 
 
 async def _propose(service: Service, change: Change) -> Outcome:

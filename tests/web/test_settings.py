@@ -136,3 +136,16 @@ def test_with_no_keys_a_proxy_that_adds_no_header_is_known_by_its_protocol(keyle
     with socket.create_connection(("127.0.0.1", urlsplit(keyless).port)) as connection:
         connection.sendall(f"GET {path} HTTP/1.0\r\nHost: {urlsplit(keyless).netloc}\r\n\r\n".encode())
         assert status in connection.recv(100)
+
+
+@pytest.mark.parametrize(
+    ("user", "password", "author"),
+    [("Zoë", ADMIN_KEY, "Zoë"), (ADMIN_KEY, "", ""), (ADMIN_KEY, ADMIN_KEY, ""), (f"{READ_KEY} ", ADMIN_KEY, "")],
+)
+def test_the_history_names_an_author_and_never_a_key(keyed, user, password, author):
+    credential = b64encode(f"{user}:{password}".encode()).decode()
+    action = "reopen" if call(f"{keyed}/settings", key=READ_KEY).json["pools"]["landing"].get("archived") else "archive"
+    sent = call(
+        f"{keyed}/edit/pool?name=landing", f"action={action}".encode(), {"Authorization": f"Basic {credential}"}
+    )
+    assert sent.status == 303 and call(f"{keyed}/settings/history", key=READ_KEY).json["changes"][0]["author"] == author

@@ -9,16 +9,18 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
+from stream_app.web.access import Access
 from stream_app.web.editor.forms import Form
 from stream_app.web.editor.saving import save
 from stream_app.web.replies import read_body
 from stream_app.web.service import Service
+from stream_app.web.settings import latest_generation
 
 _PATH = "/edit/{page:new|pool|ship|history}"
 _CATCH_UP_TRIES, _CATCH_UP_SECONDS = 30, 0.1
 
 
-def routes(service: Service) -> list[web.RouteDef]:
+def routes(service: Service, access: Access) -> list[web.RouteDef]:
     async def show(request: web.Request) -> web.Response:
         saved = request.query.get("saved", "")[:18]
         # A load balancer may send the page after a change to a worker that has not heard of it yet.
@@ -31,7 +33,7 @@ def routes(service: Service) -> list[web.RouteDef]:
     async def submit(request: web.Request) -> web.Response:
         form, page = Form.parse(await read_body(request)), request.match_info["page"]
         pool = form.text("name") if form.action == "create" else request.query.get("name", "")
-        version = await save(service, pool, form)
+        version = await save(service, pool, form, access.author(request))
         if form.errors:
             return await _page(service, request, form)
         is_gone = pool not in service.rules.pools and (form.action == "remove" or not service.board.snapshot(pool))
@@ -48,6 +50,6 @@ async def _page(service: Service, request: web.Request, form: Form) -> web.Respo
     from stream_app.web.editor.pages import Request, render
 
     asked = Request(request.match_info["page"], dict(request.query), form)
-    seen = service.rules, service.board.copy(), service.history.entries(), service.health().now
+    seen = latest_generation(service), service.history, service.board.copy(), service.health().now
     status, html = await asyncio.to_thread(render, asked, *seen)
     return web.Response(status=status, body=html, content_type="text/html", charset="utf-8")

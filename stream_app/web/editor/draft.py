@@ -20,6 +20,7 @@ class Line:
     retired: bool
     pinned: bool
     has_results_for_its_text: bool
+    chance_best: float | None
 
     def __str__(self) -> str:
         return self.text or self.id
@@ -69,8 +70,11 @@ class Draft:
             is_seen = each in in_open_windows or bool(learned and learned.shown)
             has_text = bool(stated.text or (learned and learned.text_digest))
             is_retired = stated.retired or bool(declared and each not in declared)
+            chance = (learned.p_picked or learned.p_best) if learned and learned.tried and learned.interval else None
             if slot in self.slots:
-                self.lines[each] = Line(each, slot, stated.text, is_retired, stated.pinned, is_seen and has_text)
+                self.lines[each] = Line(
+                    each, slot, stated.text, is_retired, stated.pinned, is_seen and has_text, chance
+                )
                 self.slots[slot].lines.append(self.lines[each])
 
     @property

@@ -6,15 +6,16 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from stream_app.changes.proposal import Entry
+from stream_app.changes.history import History
 from stream_app.names import composed
 from stream_app.settings.pool import PoolSettings
-from stream_app.settings.rules import Rules
+from stream_app.stages.generations import Generation
 from stream_app.web.board import Board
 from stream_app.web.dashboard.templating import STYLE, asset, environment
 from stream_app.web.editor.draft import Draft
 from stream_app.web.editor.edits import REWARDS, UNITS, fingerprint
 from stream_app.web.editor.forms import Form
+from stream_app.web.editor.saving import changes_of
 from stream_app.web.verdicts import slot_sentence
 
 _CHANGES_A_PAGE = 50
@@ -26,11 +27,11 @@ class Request(NamedTuple):
     form: Form
 
 
-def render(request: Request, rules: Rules, board: Board, entries: list[Entry], now: int) -> tuple[int, bytes]:
+def render(request: Request, generation: Generation, history: History, board: Board, now: int) -> tuple[int, bytes]:
     """Its HTTP status, and its HTML."""
     page, query, form = request
     name = composed(query.get("name", "")) if page != "new" else ""
-    pool = Draft(name, rules, board)
+    pool, entries = Draft(name, generation.in_force, board), history.entries(now)
     is_missing = page in ("pool", "ship") and not pool.exists
     listed = [entry for entry in entries if not name or entry.touches(name)]
     template = environment(__package__).get_template("missing.html" if is_missing else f"edit-{page}.html")
@@ -48,7 +49,8 @@ def render(request: Request, rules: Rules, board: Board, entries: list[Entry], n
         slot_sentence=partial(slot_sentence, pool.weights) if pool.weights else None,
         entries=listed if "all" in query else listed[:_CHANGES_A_PAGE],
         entry_count=len(listed),
-        version=entries[0].version if entries else 0,
+        version=generation.number,
+        changes_of=partial(changes_of, pool=name),
         saved=next((entry for entry in entries if str(entry.version) == query.get("saved")), None),
         now=now,
     )

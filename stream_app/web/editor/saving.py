@@ -1,27 +1,40 @@
 """Turns a form into a change, proposes it, and puts any refusal back on the form."""
 
 import asyncio
+import re
 
 from msgspec.structs import replace
 
-from stream_app.changes.proposal import NOTE_CHARACTERS, Change, Patch, Problem, Refused, Remove, Reset, Undo
+from stream_app.changes.proposal import (
+    AUTHOR_CHARACTERS,
+    NOTE_CHARACTERS,
+    Change,
+    Entry,
+    Patch,
+    Problem,
+    Refused,
+    Remove,
+    Reset,
+    Undo,
+)
 from stream_app.errors import InputError, StreamAppError
-from stream_app.names import composed
+from stream_app.names import composed, printable
 from stream_app.web.editor.draft import Draft
 from stream_app.web.editor.edits import EDITS, fingerprint
 from stream_app.web.editor.forms import FieldError, Form
 from stream_app.web.formatting import sentence
 from stream_app.web.service import Service
+from stream_app.web.settings import latest_generation
 
 _TRIES = 5
 _FIELDS_OF_KEYS = ("window", "reward", "outcomes", "holdout", "text")
 _CONSENT = "Nothing has changed yet. If you go on:"
 
 
-async def save(service: Service, pool: str, form: Form) -> int:
+async def save(service: Service, pool: str, form: Form, author: str) -> int:
     """The version that the change made, or 0 if it changed nothing. A refusal goes into `form.errors`."""
     try:
-        return await _save(service, composed(pool), form)
+        return await _save(service, composed(pool), form, printable(author)[:AUTHOR_CHARACTERS])
     except FieldError as error:
         form.errors[error.field] = error.message
     except Refused as refusal:
@@ -29,7 +42,7 @@ async def save(service: Service, pool: str, form: Form) -> int:
             _ask_consent(form, [problem.message for problem in refusal.problems])
         else:
             for problem in refusal.problems:
-                form.errors.setdefault(_field_of(problem, form), sentence(problem.message))
+                form.errors.setdefault(_field_of(problem, form), _plain(problem.message))
     except InputError:
         raise
     except StreamAppError as error:
@@ -37,12 +50,14 @@ async def save(service: Service, pool: str, form: Form) -> int:
     return 0
 
 
-async def _save(service: Service, pool: str, form: Form) -> int:
+async def _save(service: Service, pool: str, form: Form, author: str) -> int:
     for tries_left in reversed(range(_TRIES)):
-        change = await _change(service, pool, form)
+        change = replace(await _change(service, pool, form), author=author)
         if not isinstance(change.action, Patch) and not change.confirmed:
             losses = (await service.propose(replace(change, dry_run=True))).losses
             if losses or not isinstance(change.action, Undo):
+                # The page already says which pool, and a dotted key means nothing to its reader.
+                losses = [re.sub(rf"^pools\.{re.escape(pool)}(\.\w+)?: ", "", loss) for loss in losses]
                 _ask_consent(form, losses or ["It has no results yet, so none are lost."])
                 return 0
         try:
@@ -68,29 +83,42 @@ async def _change(service: Service, pool: str, form: Form) -> Change:
             return replace(change, action=Remove(pool))
         case action if action not in EDITS:
             raise InputError("this is not a form from one of the editor's pages")
-    version = service.history.version
-    draft = await asyncio.to_thread(Draft, pool, service.rules, service.board.copy())
+    generation = latest_generation(service)
+    draft = await asyncio.to_thread(Draft, pool, generation.in_force, service.board.copy())
     if not draft.exists and form.action != "create":
         raise FieldError("", "This pool is no longer there, so nothing was saved.")
     if form.one("seen") != fingerprint(draft, form.action, form.subject):
         form.details = _changes_since(service, pool, form.one("version"))
         raise FieldError("", "Not saved: someone else changed this while you had it open. Check, and send it again.")
     EDITS[form.action].apply(draft, form)
-    for key in draft.stuck_defaults:
-        raise FieldError("", f"`{key}` is set for every pool, in the settings' [defaults], so one pool cannot drop it.")
-    return replace(change, action=Patch(draft.patch()), if_version=version)
+    if key := next(iter(draft.stuck_defaults), None):
+        raise FieldError("", f"The settings file gives every pool its {key}, so this one cannot go without.")
+    return replace(change, action=Patch(draft.patch()), if_version=generation.number)
+
+
+def changes_of(entry: Entry, pool: str) -> list[str]:
+    """As a page about that pool says them."""
+    own = f"{pool}: "
+    return [
+        f"{each[len(own)].upper()}{each[len(own) + 1 :]}" if each.startswith(own) else each for each in entry.changes
+    ]
 
 
 def _changes_since(service: Service, pool: str, version: str) -> list[str]:
     since = int(version[:18]) if version.isdecimal() else service.history.version
     entries = [entry for entry in service.history.entries() if entry.version > since and entry.touches(pool)]
-    return [change for entry in reversed(entries) for change in entry.changes]
+    return [change for entry in reversed(entries) for change in changes_of(entry, pool)]
 
 
 def _ask_consent(form: Form, losses: list[str]) -> None:
-    form.errors[""], form.details, form.needs_consent = _CONSENT, list(map(sentence, losses)), True
+    form.errors[""], form.details, form.needs_consent = _CONSENT, [_plain(loss) for loss in losses], True
 
 
 def _field_of(problem: Problem, form: Form) -> str:
     key = problem.key[-1] if problem.key else ""
     return key if key in _FIELDS_OF_KEYS and key in form.values else ""
+
+
+def _plain(message: str) -> str:
+    """The service sets the names of keys and commands in backticks, for a terminal."""
+    return sentence(re.sub(r"`([\w.]+)`", r"\1", message))
