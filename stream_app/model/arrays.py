@@ -61,3 +61,10 @@ def count(codes: Ints, bound: int) -> tuple[Ints, Ints]:
     counts = np.bincount(codes)
     distinct = (counts > 0).nonzero()[0]
     return distinct, counts[distinct]
+
+
+def rounded(values: Floats) -> list[Any]:
+    """As lists, to five figures of the largest. That is plenty where there may be thousands of them."""
+    digits = 4 - int(np.floor(np.log10(abs(values).max(initial=0) or 1)))
+    lists: list[Any] = values.round(min(digits, 300)).tolist()
+    return lists

@@ -15,7 +15,7 @@ _DEPARTURES = PRIORS.departures.variances
 _MOST_LINES, _MOST_WEIGHTS = 128, 8_192
 
 
-class Segments(NamedTuple):
+class Division(NamedTuple):
     """Groups of contexts, and the posterior of some lines in each."""
 
     chance: float
@@ -27,9 +27,15 @@ class Segments(NamedTuple):
     mean: Floats
     covariance: Floats
     precision: Floats
+    group: Ints
+    """That of each of the likelihood's contexts."""
+
+    @property
+    def matters(self) -> bool:
+        return self.chance >= PRIORS.least_context_chance[len(self.values) > PRIORS.few_groups]
 
 
-def segments_of(likelihood: Likelihood, memory: Floats, shared: Posterior, sizes: list[int]) -> Segments | None:
+def division_of(likelihood: Likelihood, memory: Floats, shared: Posterior, sizes: list[int]) -> Division | None:
     """Divides the contexts by one variate or by all, whichever the evidence favours. `sizes` count their values."""
     if len(likelihood.contexts) < 2:
         return None
@@ -42,27 +48,27 @@ def segments_of(likelihood: Likelihood, memory: Floats, shared: Posterior, sizes
         for each in choices
     ]
     ridge = float(np.exp(np.log(shared.ridge).mean()))
-    support = [log_support(_sum(residuals, by), _sum(precisions, by), shared.mean, ridge, _DEPARTURES) for by in groups]
+    support = [
+        log_support(sum_groups(residuals, by), sum_groups(precisions, by), shared.mean, ridge, _DEPARTURES)
+        for by in groups
+    ]
     chance = chances(np.array(support) + np.log(np.array(PRIORS.departures.chances) / len(choices)))
     # Two variates may divide the pages alike, and then rounding must not choose between them.
     best = int(chance.sum(axis=1).round(6).argmax())
     by = groups[best]
-    if not by.any() or chance.sum() < PRIORS.least_context_chance[int(by.max() >= PRIORS.few_groups)]:
+    if not by.any():
         return None
-    variance = chance[best] @ _DEPARTURES / chance[best].sum() * chance.sum()
+    variance = chance[best] @ _DEPARTURES / max(chance[best].sum(), 1e-300) * chance.sum()
 
     most = max(2, min(_MOST_LINES, _MOST_WEIGHTS // (by.max() + 1)))
     lines = np.sort(np.argsort(-precisions.sum(axis=0).astype(np.float32), kind="stable")[:most])
-    precisions = _sum(precisions[:, lines], by)
-    xx = np.einsum("e,ecij->cij", memory, likelihood.xx[:, :, lines[:, None], lines])
-    if len(xx) == len(by):
-        xx = _sum(xx, by)
-    else:
-        share = np.sqrt(ratio(precisions, precisions.sum(axis=0)))
-        xx = xx * share[:, :, None] * share[:, None, :]
-    mean, covariance = _posteriors(xx, _sum(residuals[:, lines], by), shared.mean[lines], shared.ridge[lines], variance)
+    precisions = sum_groups(precisions[:, lines], by)
+    xx = xx_by_group(likelihood, memory, by, lines)
+    mean, covariance = _posteriors(
+        xx, sum_groups(residuals[:, lines], by), shared.mean[lines], shared.ridge[lines], variance
+    )
     named = values[np.unique(by, return_index=True)[1]][:, choices[best]]
-    return Segments(
+    return Division(
         min(float(chance.sum()), 1.0),
         choices[best],
         named,
@@ -70,7 +76,18 @@ def segments_of(likelihood: Likelihood, memory: Floats, shared: Posterior, sizes
         mean,
         covariance,
         precisions + 1 / (variance + 1 / shared.ridge[lines]),
+        by,
     )
+
+
+def xx_by_group(likelihood: Likelihood, memory: Floats, group: Ints, lines: Ints) -> Floats:
+    """Where contexts share their counts of pairs, each group gets a part of them, by how often it has the lines."""
+    xx: Floats = np.einsum("e,ecij->cij", memory, likelihood.xx[:, :, lines[:, None], lines])
+    if len(xx) == len(group):
+        return sum_groups(xx, group)
+    precisions = sum_groups(np.einsum("e,ecl->cl", memory, likelihood.diagonal[:, :, lines]), group)
+    share = np.sqrt(ratio(precisions, precisions.sum(axis=0)))
+    return xx * share[:, :, None] * share[:, None, :]
 
 
 def _posteriors(
@@ -91,6 +108,6 @@ def _posteriors(
     return weights - alike + damping @ correction + variance * damped, variance * damping + damping @ shared @ damping
 
 
-def _sum(values: Floats, groups: Ints) -> Floats:
+def sum_groups(values: Floats, groups: Ints) -> Floats:
     order = groups.argsort(kind="stable")
     return np.add.reduceat(values[order], groups[order].searchsorted(np.arange(groups.max() + 1)))

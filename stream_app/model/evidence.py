@@ -21,7 +21,9 @@ class Evidence:
 
     def __init__(self, ledger: Ledger, lines: Ints, exclude: Ints, tame: bool = True, compared: bool = False) -> None:
         self._ledger, self._lines, self.dim = ledger, lines, len(lines)
-        self.pairs_by_context = ledger.pairs_by_context
+        self.pairs_by_context, self.variates = ledger.pairs_by_context, ledger.variates
+        self.has_pairs = bool(len(ledger.pairs.keys))
+        self._options = exclude, compared
         calendar, keys = ledger.calendar, ledger.totals.keys
         begins = run_starts(keys >> CELL_BITS)
         self._strata = keys[begins] >> CELL_BITS << CELL_BITS
@@ -55,7 +57,12 @@ class Evidence:
         origins = np.array([self._ledger.origins[each] for each in present.tolist()])
         counts = sum_by(at, pages)
         means = origins + sum_by(at, distances) / counts
-        most = ceiling(means, counts) if tame else np.inf
+
+        def periods_with(size: float) -> int:
+            return len(np.unique(self.day[self.cell_row[abs(means[at]) >= size]]))
+
+        most = ceiling(means, counts, periods_with) if tame else np.inf
+        self.ceiling = most
         ordinary = abs(means) <= most
         self.outliers = int(counts[~ordinary].sum())
         means = means.clip(-most, most)
@@ -68,9 +75,24 @@ class Evidence:
         self.cell_pages, self.cell_sums = pages, pages * base + slope * distances
         self.cell_squares = pages * base**2 + slope * (2 * base * distances + squares)
 
+    def uncut(self) -> "Evidence":
+        """The same rows, with outliers at their full size."""
+        exclude, compared = self._options
+        return Evidence(self._ledger, self._lines, exclude, False, compared) if self.outliers else self
+
     def totals(self, weights: Floats) -> tuple[float, float, float]:
         """Pages, rewards and their squares, with each row weighed."""
         return float(weights @ self.pages), float(weights @ self.sums), float(weights @ self.squares)
+
+    def mean(self, fade: Floats) -> float:
+        """`fade` is by day."""
+        pages, sums, _ = self.totals(fade[self.day])
+        return self.centre + (sums / pages if pages else 0)
+
+    @property
+    def block(self) -> Ints:
+        """Numbers the days in the shortest runs that keep the counts of pairs whole."""
+        return number_runs(run_starts(self._ledger.calendar.blocks[self._kept_days]))
 
     @cached_property
     def span(self) -> Ints:
@@ -113,6 +135,13 @@ class Evidence:
         classes = self._line_cells[2]
         sums = pages * self._base.take(classes) + distances * self._slope.take(classes)
         return self._by_line(groups, count, weights, [pages, sums])
+
+    def line_pages_and_rewards(self, groups: Ints, count: int) -> list[Floats]:
+        """With rewards measured from zero, and outliers in full, so that whole numbers add up exactly."""
+        pages, distances = self._ledger.lines.values
+        origins = np.zeros(CLASSES)
+        origins[list(self._ledger.origins)] = list(self._ledger.origins.values())
+        return self._by_line(groups, count, None, [pages, pages * origins.take(self._line_cells[2]) + distances])
 
     def line_conversions(self, groups: Ints, count: int, weights: Floats) -> Floats:
         """As `line_pages`, for the pages whose reward was not zero."""

@@ -64,6 +64,12 @@ def days_of(time: Ints) -> tuple[Ints, Ints]:
     return days + first, at
 
 
+def context_named(variates: Variates, chosen: Sequence[int], values: Ints) -> dict[str, str]:
+    """`chosen` are places among the variates, and `values` a place among the values of each."""
+    named = list(variates.items())
+    return {named[at][0]: named[at][1][value] for at, value in zip(chosen, values.tolist(), strict=True)}
+
+
 def class_in(keys: Ints) -> Ints:
     return keys >> LINE_BITS & CLASSES - 1
 

@@ -1,12 +1,15 @@
 """How much better the sampled pages did than the holdout's, compared within periods."""
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, run_starts, sum_by
+from stream_app.model.arrays import Floats, starts_of, sum_by
 from stream_app.model.evidence import Evidence
-from stream_app.model.priors import Z_90
+from stream_app.model.likelihood import scale_of
+from stream_app.model.priors import PRIORS, Z_90
+from stream_app.model.sequential import Looks
+from stream_app.snapshots import Lift
 
 # Periods run on until the holdout has about this many observations in them.
 _RUN_HOLDOUT = 5
@@ -15,48 +18,65 @@ _FEWEST_OBSERVATIONS = 30
 _FEWEST_CONVERSIONS = 8
 
 
-def measure_lift(evidence: Evidence, since_day: int) -> dict[str, Any]:
-    """The snapshot's `lift`, less the name of its baseline. Nothing fades: it is the gain since `since_day`."""
-    day = evidence.day[evidence.cell_row]
-    counted = evidence.days[day] >= since_day
-    cell = (2 * day + evidence.cell_holdout)[counted]
-    by_day = np.array(
-        [
-            sum_by(cell, each[counted], 2 * len(evidence.days)).reshape(-1, 2)
-            for each in (evidence.cell_pages, evidence.cell_sums, evidence.cell_squares)
-        ],
-        float,
-    )
+def measure_lift(evidence: Evidence, since_day: int, baseline: Literal["control", "uniform"]) -> Lift:
+    """Nothing fades: it is the gain since `since_day`, as the mean of each period's difference, by its pages."""
+    by_day = _by_day(evidence, since_day)
     others, held = by_day[0].sum(axis=0)
-    lift: dict[str, Any] = {"status": "too_early", "observations": int(others), "holdout_observations": int(held)}
-    # A period with one group alone, such as the history from before there was a holdout, says nothing of the gap.
-    by_day = by_day[:, (by_day[0].min(axis=1) > 0) | (by_day[0].sum(axis=1) < _run_length(by_day[0]))]
-    if not by_day.size:
-        return lift
-    before = by_day[0].sum(axis=1).cumsum() - by_day[0].sum(axis=1)
-    runs = np.add.reduceat(by_day, run_starts((before // _run_length(by_day[0])).astype(np.intp)).nonzero()[0], axis=1)
-    pages, sums, squares = runs[:, runs[0].min(axis=1) > 0]
+    lift = Lift(
+        baseline=baseline, status="too_early", observations=int(others), holdout_observations=int(held), verdict=None
+    )
+    pages, sums, squares = _runs(by_day)
     fewest = pages.sum(axis=0).min()
     if fewest < _FEWEST_OBSERVATIONS or fewest * _telling_share(evidence) < _FEWEST_CONVERSIONS:
         return lift
 
     share = pages.sum(axis=1) / pages.sum()
-    sampled, baseline = (share @ (sums / pages) + evidence.centre).tolist()
+    sampled, held_out = (share @ (sums / pages) + evidence.centre).tolist()
     variation = (squares - sums**2 / pages).clip(0)
     # With few conversions, a group that did badly by chance also seems to vary little. The pooled variance does not.
     pooled = (squares.sum(axis=1) - sums.sum(axis=1) ** 2 / pages.sum(axis=1)).clip(0) / (pages.sum(axis=1) - 1)
     reach = share[:, None] ** 2 / pages
     own = (reach * variation / (pages - 1).clip(1)).sum(axis=0)
-    sampled_variance, baseline_variance = np.maximum(own, pooled @ reach).tolist()
-    margin = Z_90 * (sampled_variance + baseline_variance) ** 0.5
-    difference = sampled - baseline
-    return lift | {
-        "status": "measured",
-        "baseline_reward": baseline,
-        "difference": difference,
-        "interval": [difference - margin, difference + margin],
-        **_relative(sampled, baseline, sampled_variance, baseline_variance),
-    }
+    variances = np.maximum(own, pooled @ reach)
+    difference, sd = sampled - held_out, float(variances.sum()) ** 0.5
+    lift.status, lift.baseline_reward, lift.difference = "measured", held_out, difference
+    lift.interval = [difference - Z_90 * sd, difference + Z_90 * sd]
+    lift.relative, lift.relative_interval = relative(sampled, held_out, np.diag(variances))
+
+    sign, scale = np.sign(difference), scale_of(evidence, np.ones(len(evidence.day)))
+    if scale > 0 and abs(difference) > PRIORS.hold * sd and sign == np.sign(_uncut(evidence, since_day, difference)):
+        means, sizes = sign * sums / pages / scale, pages.T[:, :, None]
+        gaps = means[:, :1] - means[:, 1:]
+        looks = Looks.of(sizes[0], sizes[1], gaps, pooled / scale / scale, np.arange(len(pages)), len(pages))
+        if looks.first_proof(PRIORS.proof)[0] < len(pages):
+            lift.verdict = "gain" if sign > 0 else "loss"
+    return lift
+
+
+def _by_day(evidence: Evidence, since_day: int) -> Floats:
+    """Pages, sums and squares, by day, outside the holdout and in it."""
+    day = evidence.day[evidence.cell_row]
+    counted = evidence.days[day] >= since_day
+    cell = (2 * day + evidence.cell_holdout)[counted]
+    columns = evidence.cell_pages, evidence.cell_sums, evidence.cell_squares
+    return np.array([sum_by(cell, each[counted], 2 * len(evidence.days)).reshape(-1, 2) for each in columns], float)
+
+
+def _runs(by_day: Floats) -> Floats:
+    """The same by run of days that has both groups."""
+    # A period with one group alone, such as the history from before there was a holdout, says nothing of the gap.
+    by_day = by_day[:, (by_day[0].min(axis=1) > 0) | (by_day[0].sum(axis=1) < _run_length(by_day[0]))]
+    before = by_day[0].sum(axis=1).cumsum() - by_day[0].sum(axis=1)
+    runs = np.add.reduceat(by_day, starts_of((before // _run_length(by_day[0])).astype(np.intp)), axis=1)
+    return runs[:, runs[0].min(axis=1) > 0]
+
+
+def _uncut(evidence: Evidence, since_day: int, difference: float) -> float:
+    """The difference with outliers at their full size."""
+    if not evidence.outliers:
+        return difference
+    pages, sums, _ = _runs(_by_day(evidence.uncut(), since_day))
+    return float(pages.sum(axis=1) @ (sums / pages) @ [1, -1])
 
 
 def _telling_share(evidence: Evidence) -> float:
@@ -70,11 +90,12 @@ def _run_length(pages: Floats) -> float:
     return float(_RUN_HOLDOUT * max(pages.sum(), 1) / max(pages.sum(axis=0).min(), 1))
 
 
-def _relative(sampled: float, baseline: float, sampled_variance: float, baseline_variance: float) -> dict[str, Any]:
+def relative(mean: float, baseline: float, covariance: Floats) -> tuple[float | None, list[float] | None]:
     """The ratio less 1, with Fieller's interval. It has a meaning only if the baseline is surely above zero."""
-    sure = baseline**2 - Z_90**2 * baseline_variance
+    (own, both), (_, of_baseline) = (Z_90**2 * covariance).tolist()
+    sure = baseline**2 - of_baseline
     if baseline <= 0 or sure <= 0:
-        return {"relative": None, "relative_interval": None}
-    middle = sampled * baseline / sure
-    margin = Z_90 * (sampled**2 * baseline_variance + sure * sampled_variance) ** 0.5 / sure
-    return {"relative": sampled / baseline - 1, "relative_interval": [middle - margin - 1, middle + margin - 1]}
+        return None, None
+    middle = (mean * baseline - both) / sure
+    margin = max(middle**2 - (mean**2 - own) / sure, 0) ** 0.5
+    return mean / baseline - 1, [middle - margin - 1, middle + margin - 1]

@@ -40,6 +40,8 @@ class Likelihood:
 
     scale: float
     contexts: Ints
+    epoch: Ints
+    """By day of the evidence."""
     pages: Floats
     """By epoch, faded."""
     fade: Floats
@@ -50,8 +52,20 @@ class Likelihood:
     """By epoch, context and line."""
     diagonal: Floats
     """That of `xx`, but always by context."""
+    level: Floats
+    """By epoch and context, as `xx`: how large effects are there, against the usual."""
     conversion: Conversion | None
     """None unless both parts of the reward vary."""
+
+    def parts(self) -> list[tuple[Floats, float, float]]:
+        """For each part of the reward: its `xr` by epoch, its share of the noise, and the size of its effects.
+
+        Whether a visitor converts is far less noisy than by how much, so the two are fitted apart.
+        """
+        xr = self.xr.sum(axis=1)
+        if not (part := self.conversion):
+            return [(xr, 1.0, 1.0)]
+        return [(part.xr, part.noise, 1.0), (xr - part.xr, 1 - part.noise, PRIORS.amount_size)]
 
     def residuals(self, weights: Floats) -> Floats:
         """What `weights` leave unexplained of `xr`."""
@@ -117,19 +131,21 @@ class LineSums(NamedTuple):
     """The centred sum of its products with the reward."""
 
 
-def likelihood_of(evidence: Evidence, fade: Floats) -> Likelihood | None:
-    """`fade` is each day's weight. None until rewards have varied within a run."""
+def likelihood_of(evidence: Evidence, fade: Floats, by_day: Ints | None = None) -> Likelihood | None:
+    """`fade` is each day's weight, and `by_day` its epoch if not the usual. None until rewards have varied in a run."""
     dim, weights = evidence.dim, fade[evidence.day]
     contexts, context = np.unique(evidence.context, return_inverse=True)
     kept_apart = len(contexts) if evidence.pairs_by_context else 1
-    epoch = _epochs(evidence, max(2, _TABLE_CELLS // (dim * max(dim * kept_apart, len(contexts)))))[evidence.day]
+    if by_day is None:
+        by_day = _epochs(evidence, most_epochs(evidence))
+    epoch = by_day[evidence.day]
     epochs = int(epoch.max()) + 1
     # There is a table for each epoch and context. Where contexts share their counts of pairs, so many share a square.
     table, tables, sharing = epoch * len(contexts) + context, epochs * len(contexts), len(contexts) // kept_apart
     runs = Runs(evidence, table, weights)
     if not runs.vary:
         return None
-    scale = float(_scales(evidence, weights, np.zeros_like(table), 1)[0])
+    scale = scale_of(evidence, weights)
     precision = scale**2 * runs.freedom.sum() / runs.variation.sum()
 
     level = _levels(evidence, weights, runs, table // sharing, tables // sharing, precision)
@@ -142,13 +158,25 @@ def likelihood_of(evidence: Evidence, fade: Floats) -> Likelihood | None:
     return Likelihood(
         scale,
         contexts,
+        by_day,
         faded,
         sum_by(epoch, weights**2 * evidence.pages) / faded,
         xx.reshape(epochs, kept_apart, dim, dim),
         xr.reshape(epochs, -1, dim),
         diagonal.reshape(epochs, -1, dim),
+        level.reshape(epochs, -1),
         _conversion(evidence, weights, runs, runs.table // len(contexts), precision, scale),
     )
+
+
+def most_epochs(evidence: Evidence) -> int:
+    """As many as the tables have room for."""
+    dim, contexts = evidence.dim, len(np.unique(evidence.context))
+    return max(2, _TABLE_CELLS // (dim * max(dim * (contexts if evidence.pairs_by_context else 1), contexts)))
+
+
+def scale_of(evidence: Evidence, weights: Floats) -> float:
+    return float(_scales(evidence, weights, np.zeros_like(evidence.day), 1)[0])
 
 
 def _centred_pairs(pairs: Floats, lines: LineSums, square: Ints) -> Floats:

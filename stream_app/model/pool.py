@@ -134,6 +134,9 @@ class PoolModel:
     def agent_record(self) -> dict[str, Any]:
         return records.agent_record(_read(self, self._revision))
 
+    def history_record(self) -> dict[str, Any]:
+        return records.history_record(_read(self, self._revision))
+
     def save(self) -> bytes:
         self._fold()
         return saved.encode(self._state)

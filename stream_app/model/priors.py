@@ -81,10 +81,36 @@ class Priors:
     # Outliers (rewards.py).
     leap: float = 30
     """A reward this many times the largest ordinary one needs company to be believed."""
+    leap_of_two_days: float = 1_000
+    """Up to this leap, one more such reward on another day is company enough."""
     ordinary_share: float = 0.9
     """At least this share of the rewards that are not zero are ordinary."""
 
-    # Sampling (adaptive.py).
+    # Verdicts (sequential.py, verdicts.py).
+    proof: float = 20
+    """The likelihood ratio that proves a difference. By chance alone it is reached in at most 1 of this many tests."""
+    same_day_proof: float = 2
+    """The latest day is not over, so its look needs this many times as much. A verdict then outlasts that day."""
+    hold: float = 0.84
+    """A proved lead stands while it is this many standard deviations, which is a chance of 0.8."""
+    leaning: float = 0.8
+    tried_windows: int = 20
+    alike: float = 0.05
+    """Lines are equal once every interval lies within this part of the mean reward."""
+
+    # Least shares (floors.py).
+    proof_share: float = 0.2
+    """The most of a slot's traffic that goes to rivals so that a verdict comes."""
+    proof_days: float = 20
+    """It aims to gather what is missing within this long, or sooner in a young pool."""
+    reach_days: float = 150
+    """Less is spent on a verdict that would take longer than this."""
+    comeback_share: float = 0.05
+    """What a slot's rivals get together, so that one that improves is noticed."""
+    comeback_days: float = 90
+    """A rival gets all of its part once its evidence is this old on average."""
+
+    # Sampling (scores.py).
     exploration: float = 0.4
     """The part of the posterior's spread that draws use. All of it explores more than pays within a few months."""
 

@@ -6,13 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from stream_app.model import plain
+from stream_app.model.adaptive import Estimate, estimate
 from stream_app.model.arrays import Ints
 from stream_app.model.evidence import Evidence
 from stream_app.model.ledger import Ledger, Variates, merged
+from stream_app.model.lift import measure_lift
+from stream_app.model.lineup import Lineup
 from stream_app.model.moments import Moments
 from stream_app.model.saved import State
 from stream_app.model.tally import UNCOMPARED
+from stream_app.model.traffic import Shares, measure_traffic
 from stream_app.settings.pool import SIGN_UP, PoolSettings
+from stream_app.snapshots import Lift
+from stream_app.times import DAY
 
 # Past this many lines squared times contexts, pairs of lines are counted for all contexts together.
 _PAIRS_BY_CONTEXT = 600_000
@@ -27,19 +33,73 @@ def measures_of(settings: PoolSettings) -> dict[str, str]:
     return {SIGN_UP: SIGN_UP} | {name: metric.measure for name, metric in settings.watch.items()}
 
 
+class Measured:
+    """The reward, or one watched metric. Both go through the same model."""
+
+    def __init__(self, reading: "Reading", ledger: Ledger, cap: float | None) -> None:
+        self._reading, self.ledger, self._tame = reading, ledger, cap is None
+        self.evidence = Evidence(ledger, reading.indexes, reading.exclude, self._tame)
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        reading, evidence = self._reading, self.evidence
+        if reading.settings.model == "plain":
+            return None
+        if (evidence.eligible == UNCOMPARED).any():
+            evidence = Evidence(self.ledger, reading.indexes, reading.exclude, self._tame, compared=True)
+        return estimate(evidence, reading.half_life_days, reading.lineup)
+
+    def lift(self) -> Lift:
+        reading = self._reading
+        return measure_lift(
+            self.evidence, reading.state.lift_since_day, "control" if reading.settings.control else "uniform"
+        )
+
+
 class Reading:
     def __init__(self, state: State, settings: PoolSettings, exclude: Ints) -> None:
         self.state, self.settings, self.exclude = state, settings, exclude
+        self.half_life_days = settings.half_life / DAY
         self.entries = state.roster.in_order(settings)
         self.indexes = np.array([entry.index for entry in self.entries.values()], np.intp)
-        self.ledger = self._merged([*state.closed, *state.settling])
-        self.evidence = Evidence(self.ledger, self.indexes, exclude)
+        self._ledgers = [*state.closed, *state.settling]
+        self.goal = Measured(self, self._merged(self._ledgers), settings.cap)
 
     @cached_property
-    def compared(self) -> Evidence:
-        if (self.evidence.eligible != UNCOMPARED).all():
-            return self.evidence
-        return Evidence(self.ledger, self.indexes, self.exclude, compared=True)
+    def traffic(self) -> Shares:
+        return measure_traffic(self.goal.evidence)
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        settings, ids = self.settings, list(self.entries)
+        numbers, declared = {name: number for number, name in enumerate(settings.slots)}, set(settings.declared_lines)
+        slot = np.array([numbers.get(entry.slot or "", len(numbers)) for entry in self.entries.values()], np.intp)
+        live = np.array([not settings.line(name).retired and (name in declared or not declared) for name in ids], bool)
+        pinned = np.array([settings.line(name).pinned for name in ids], bool)
+        control = np.array([name in (settings.control or ()) for name in ids], bool)
+        usual = round(float(self.traffic.share.sum()) + 1e-9) or len(settings.control or ())
+        picks = [each.pick for each in settings.slots.values()] or [settings.pick or max(usual, int(pinned.sum()), 1)]
+        return Lineup(ids, slot, picks, live, pinned, control)
+
+    @cached_property
+    def slot_names(self) -> list[str | None]:
+        return [*self.settings.slots] or [None]
+
+    def slot_name(self, line: int) -> str | None:
+        slot = int(self.lineup.slot[line])
+        return self.slot_names[slot] if slot < len(self.slot_names) else None
+
+    @cached_property
+    def metrics(self) -> dict[str, Measured]:
+        """Each from the ledgers that have it. Sign-up is left out until someone has signed up."""
+        metrics = {}
+        for name, measure in measures_of(self.settings).items():
+            ledgers = [each for each in self._ledgers if measure in each.watched]
+            if name != SIGN_UP or any(len(each.watched[measure].totals.keys) for each in ledgers):
+                ledger = self.goal.ledger if len(ledgers) == len(self._ledgers) else self._merged(ledgers)
+                cap = None if name == SIGN_UP else self.settings.watch[name].cap
+                metrics[name] = Measured(self, ledger.of_metric(measure) if ledgers else ledger, cap)
+        return metrics
 
     def moments(self) -> Moments | None:
         """The plain model's table."""

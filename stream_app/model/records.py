@@ -1,21 +1,42 @@
-"""A pool's two snapshots. docs/snapshots.md describes them."""
+"""A pool's snapshots. docs/snapshots.md describes them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from stream_app import limits
 from stream_app.agent import Agent
 from stream_app.model import plain
-from stream_app.model.adaptive import Estimate, estimate
-from stream_app.model.arrays import Floats, Ints
+from stream_app.model.adaptive import Estimate
+from stream_app.model.arrays import Floats
+from stream_app.model.contests import Trial
 from stream_app.model.evidence import Evidence
-from stream_app.model.lift import measure_lift
-from stream_app.model.reading import Reading
-from stream_app.model.roster import Entry
-from stream_app.model.traffic import format_day, measure_traffic, no_history
-from stream_app.settings.pool import PoolSettings, json_bytes
+from stream_app.model.gains import Gains
+from stream_app.model.history import history_of
+from stream_app.model.measures import measure_of, measure_of_sign_up
+from stream_app.model.moments import Moments
+from stream_app.model.priors import PRIORS
+from stream_app.model.reading import Reading, measures_of
+from stream_app.model.scores import scores_of
+from stream_app.model.tally import UNCOMPARED
+from stream_app.model.traffic import dates_of, no_history
+from stream_app.model.verdicts import Guardrail, judge, lean_on_early_signs
+from stream_app.settings.pool import json_bytes
+from stream_app.snapshots import (
+    SCHEMA,
+    Effect,
+    Envelope,
+    History,
+    Holdout,
+    Lift,
+    Line,
+    Metric,
+    Slot,
+    Verdict,
+    Weights,
+)
 from stream_app.times import DAY
 
 Record = dict[str, Any]
@@ -23,56 +44,31 @@ Record = dict[str, Any]
 # Both outcomes of every line in every declared context, and in `other`.
 _AGENT_CELLS = 2 * (limits.LINES_TIMES_COMBINATIONS + limits.LINES_PER_POOL)
 _HEAD_BYTES = 2_000
+# The stage that publishes a record fills these in.
+_HEAD: dict[str, Any] = {"schema": SCHEMA, "pool": "", "version": 0, "time": ""}
 
 
 def weights_record(reading: Reading) -> Record:
-    state, settings, exclude = reading.state, reading.settings, reading.exclude
-    entries, indexes, evidence, moments = reading.entries, reading.indexes, reading.evidence, reading.moments()
-    traffic = measure_traffic(evidence)
-    lines = _lines(entries, settings)
-    if moments is None:
-        figures = _adaptive(reading.compared, lines, settings)
-        _set(lines, "share", traffic.share)
+    record = _whatever_the_model(reading)
+    if (moments := reading.moments()) is not None:
+        _add_plain(record, reading, moments)
     else:
-        rank, weights = plain.solve(moments, indexes)
-        figures = _figures(rank, moments.weight, moments.mean_r, moments.sd_r)
-        _set(lines, "weight", weights)
-        _set(lines, "share", moments.rate[indexes])
-    calendar = reading.ledger.calendar
-    left_out = calendar.left_out(exclude)
-    too_old = calendar.days[np.isin(calendar.days, exclude) & ~left_out] if len(exclude) else exclude
-    record = {
-        "model": settings.model,
-        "observations": state.observations,
-        **({"settling": state.settling_windows} if state.settling_windows else {}),
-        **figures,
-        "lines": lines,
-        "slots": _slots(lines, settings, traffic.share),
-        "context": {name: list(values) for name, values in settings.variates.items()},
-        "holdout": {
-            "share": settings.holdout,
-            "control": settings.control and list(settings.control),
-            "observed": traffic.holdout_share,
-            "observed_of": traffic.recent,
-        },
-        "lift": {"baseline": "control" if settings.control else "uniform"}
-        | measure_lift(evidence, state.lift_since_day),
-        "excluded": list(map(format_day, calendar.days[left_out].tolist())),
-        "too_old_to_exclude": list(map(format_day, too_old.tolist())),
-        "history": traffic.history,
-    }
-    # Only a pool at several limits at once has to do without these.
-    for key, less in (("history", no_history(len(lines))), ("segments", None)):
+        _add_adaptive(record, reading)
+    _add_metrics(record, reading)
+    for _ in _without_details(record):
         if json_bytes(record) <= limits.OUTPUT_BYTES - _HEAD_BYTES:
             break
-        record[key] = less
-    return record
+    return _body(record)
+
+
+def history_record(reading: Reading) -> Record:
+    return _body(History(kind="history", **_HEAD, **history_of(reading)))
 
 
 def agent_record(reading: Reading) -> Record:
     state, settings, exclude = reading.state, reading.settings, reading.exclude
     entries = dict(sorted(state.roster.entries.items()))
-    evidence = Evidence(reading.ledger, _indexes(entries), exclude)
+    evidence = Evidence(reading.goal.ledger, np.array([entry.index for entry in entries.values()], np.intp), exclude)
     variates = settings.variates
     sizes = [len(values) for values in variates.values()]
     contexts, context = np.unique(evidence.context, return_inverse=True)
@@ -88,80 +84,184 @@ def agent_record(reading: Reading) -> Record:
     return Agent.from_counts(domains, cells, counts[context, line, outcome]).to_snapshot()
 
 
-def _indexes(entries: Mapping[str, Entry]) -> Ints:
-    return np.array([entry.index for entry in entries.values()], np.intp)
+def _body(record: Envelope) -> Record:
+    return {key: value for key, value in msgspec.to_builtins(record).items() if key not in Envelope.__struct_fields__}
 
 
-def _lines(entries: Mapping[str, Entry], settings: PoolSettings) -> list[Record]:
-    declared, lines = set(settings.declared_lines), []
-    for name, entry in entries.items():
-        line = settings.line(name)
-        record = {
-            "id": name,
-            "slot": entry.slot if entry.slot in settings.slots else None,
-            "weight": 0.0,
-            "share": 0.0,
-            "shown": entry.shown,
-            "text": line.text,
-            "retired": line.retired or bool(declared and name not in declared),
-            "pinned": line.pinned,
-        }
-        if line.text is None and entry.text_digest:
-            record["text_digest"] = entry.text_digest
-        lines.append(record)
+def _whatever_the_model(reading: Reading) -> Weights:
+    state, settings, traffic, evidence = reading.state, reading.settings, reading.traffic, reading.goal.evidence
+    calendar = reading.goal.ledger.calendar
+    left_out = calendar.left_out(reading.exclude)
+    return Weights(
+        kind="weights",
+        **_HEAD,
+        model=settings.model,
+        observations=state.observations,
+        settling=state.settling_windows,
+        effective_observations=0.0,
+        rank=0,
+        mean_reward=0.0,
+        sd_reward=0.0,
+        measure=measure_of(settings, settings),
+        window_ms=int(settings.window),
+        unit=settings.unit,
+        audience=settings.audience,
+        ship=list(settings.ship) if settings.ship else None,
+        lines=_lines(reading),
+        slots=[*map(Slot, reading.slot_names, reading.lineup.picks)],
+        context={name: list(values) for name, values in settings.variates.items()},
+        holdout=Holdout(
+            settings.holdout,
+            list(settings.control) if settings.control else None,
+            traffic.holdout_share,
+            traffic.recent,
+        ),
+        lift=reading.goal.lift(),
+        excluded=dates_of(calendar.days[left_out]),
+        too_old_to_exclude=dates_of(np.intersect1d(calendar.days[~left_out], reading.exclude)),
+        history=traffic.history,
+        uncompared=int(evidence.pages[evidence.eligible == UNCOMPARED].sum()) if state.moments is None else 0,
+    )
+
+
+def _lines(reading: Reading) -> list[Line]:
+    lineup, evidence, lines = reading.lineup, reading.goal.evidence, []
+    tried = evidence.line_pages(np.zeros_like(evidence.day), 1, 1.0 * (evidence.eligible != UNCOMPARED))[0]
+    for at, (name, entry) in enumerate(reading.entries.items()):
+        text = reading.settings.line(name).text
+        lines.append(
+            Line(
+                id=name,
+                slot=reading.slot_name(at),
+                weight=0.0,
+                share=float(reading.traffic.share[at]),
+                shown=entry.shown,
+                text=text,
+                retired=not lineup.live[at],
+                pinned=bool(lineup.pinned[at]),
+                text_digest=entry.text_digest if text is None else None,
+                tried=bool(tried[at] >= PRIORS.tried_windows),
+            )
+        )
     return lines
 
 
-def _set(lines: list[Record], key: str, values: Floats | None) -> None:
-    for line, value in zip(lines, [None] * len(lines) if values is None else values.tolist(), strict=True):
-        line[key] = value
+def _set(lines: list[Line], **columns: Floats) -> None:
+    for key, values in columns.items():
+        for line, value in zip(lines, values.tolist(), strict=True):
+            setattr(line, key, value)
 
 
-def _figures(rank: int, weight: float, mean: float, sd: float) -> Record:
-    return {"effective_observations": weight, "rank": rank, "mean_reward": mean, "sd_reward": sd}
+def _add_plain(record: Weights, reading: Reading, moments: Moments) -> None:
+    record.rank, weights = plain.solve(moments, reading.indexes)
+    record.effective_observations, record.mean_reward, record.sd_reward = moments.weight, moments.mean_r, moments.sd_r
+    _set(record.lines, weight=weights, share=moments.rate[reading.indexes])
+    record.verdicts = _no_verdicts(record, reading)
+    for verdict in record.verdicts:
+        verdict.reason = verdict.reason or "plain"
 
 
-def _adaptive(evidence: Evidence, lines: list[Record], settings: PoolSettings) -> Record:
-    numbers = {name: number for number, name in enumerate(settings.slots)}
-    slot = np.array([numbers.get(line["slot"], len(numbers)) for line in lines], np.intp)
-    live = np.array([not line["retired"] for line in lines], bool)
-    fade = evidence.fade(settings.half_life / DAY)
-    found = estimate(evidence, fade, slot, live, [len(values) for values in settings.variates.values()])
-    for key, values in (("weight", found.weight), ("interval", found.interval), ("p_best", found.p_best)):
-        _set(lines, key, values)
-    _set(lines, "score", found.scores.score)
-    _set(lines, "spread", found.scores.spread)
+def _add_adaptive(record: Weights, reading: Reading) -> None:
+    evidence, lineup, lines = reading.goal.evidence, reading.lineup, record.lines
+    fade = evidence.fade(reading.half_life_days)
     pages, sums, squares = evidence.totals(fade[evidence.day])
-    mean, variance = (sums / pages, max(squares / pages - (sums / pages) ** 2, 0)) if pages else (0, 0)
-    figures = _figures(found.rank, pages, evidence.centre + mean, variance**0.5)
-    return figures | {"outliers": evidence.outliers, "segments": _segments(found, settings)}
+    record.effective_observations, record.mean_reward = pages, evidence.mean(fade)
+    record.sd_reward = max(squares / pages - (sums / pages) ** 2, 0) ** 0.5 if pages else 0.0
+    scores = scores_of(reading)
+    record.outliers, record.segments = evidence.outliers, scores.segments
+    _set(lines, score=scores.score, spread=scores.spread)
+    if found := reading.goal.estimate:
+        _add_estimate(record, reading, found)
+    else:
+        even = lineup.live / (lineup.same_slot & lineup.live[:, None]).sum(axis=0).clip(1)[lineup.slot]
+        _set(lines, p_best=even, interval=np.full(len(lines), None))
+        record.verdicts = _no_verdicts(record, reading)
+    if steering := scores.steering:
+        record.early = steering.pool
+        for line, early in zip(lines, steering.lines, strict=True):
+            line.early = early
+        lean_on_early_signs(record.verdicts, lineup, steering.lines)
 
 
-def _segments(found: Estimate, settings: PoolSettings) -> Record | None:
-    if found.segments is None or found.segment_scores is None:
-        return None
-    variates = [list(settings.variates.items())[at] for at in found.segments.variates]
-    # Four figures are plenty for a sampler, and there may be thousands of these.
-    score, spread = (_rounded(each) for each in found.segment_scores)
-    return {
-        "chance": found.segments.chance,
-        "variates": [name for name, _ in variates],
-        "lines": found.segments.lines.tolist(),
-        "groups": [
-            {"values": [values[at] for (_, values), at in zip(variates, row, strict=True)], "score": a, "spread": b}
-            for row, a, b in zip(found.segments.values.tolist(), score, spread, strict=True)
-        ],
+def _add_estimate(record: Weights, reading: Reading, found: Estimate) -> None:
+    lineup, lines, record.rank = reading.lineup, record.lines, found.rank
+    p_best, p_picked = found.chances()
+    _set(lines, weight=found.weight, interval=found.interval, p_best=p_best)
+    _set(lines, p_picked=np.where(np.append(lineup.picks, 0)[lineup.slot] > 1, p_picked, np.array(None)))
+    guardrails = {
+        name: Guardrail(Trial(watched), metric.better == "higher")
+        for name, metric in reading.settings.watch.items()
+        if metric.better and (watched := reading.metrics[name].estimate)
     }
+    record.verdicts, least_share = judge(found, reading.slot_names, guardrails, reading.settings.window / DAY)
+    _set(lines, least_share=least_share.round(4))
+
+    gains = Gains(found, (0, 1) if reading.settings.reward == "any" else (-np.inf, np.inf))
+    for line, mean, interval in zip(lines, *(each.tolist() for each in gains.of_lines()), strict=True):
+        if line.tried:
+            line.mean, line.mean_interval = mean, interval
+    if leaders := [name for verdict in record.verdicts for name in verdict.lines]:
+        record.best_page = gains.of_page(np.flatnonzero(np.isin(lineup.ids, leaders)))
+    if division := found.division:
+        record.by_context = gains.by_context(division)
 
 
-def _rounded(values: Floats) -> list[list[float]]:
-    digits = 4 - int(np.floor(np.log10(abs(values).max() or 1)))
-    rounded: list[list[float]] = values.round(min(digits, 300)).tolist()
-    return rounded
+def _no_verdicts(record: Weights, reading: Reading) -> list[Verdict]:
+    """Where nothing can be proved. The leaders are the tried lines that have the highest weights, if any has one."""
+    verdicts = []
+    for at, slot in enumerate(record.slots):
+        lines = [record.lines[line] for line in reading.lineup.rivals(at).tolist()]
+        tried = sorted((line for line in lines if line.tried), key=lambda line: -line.weight)
+        leaders = [line.id for line in tried[: slot.pick]] if any(line.weight for line in tried) else []
+        verdict = Verdict(slot=slot.name, status="too_early", lines=leaders)
+        verdict.untried = [line.id for line in lines if not line.tried]
+        verdict.reason = "no_rival" if 0 < len(lines) <= slot.pick else None
+        verdicts.append(verdict)
+    return verdicts
 
 
-def _slots(lines: list[Record], settings: PoolSettings, share: Floats) -> list[Record]:
-    if settings.slots:
-        return [{"name": name, "pick": slot.pick} for name, slot in settings.slots.items()]
-    usual = round(float(share.sum()) + 1e-9) or len(settings.control or ())
-    return [{"name": None, "pick": settings.pick or max(usual, sum(line["pinned"] for line in lines), 1)}]
+def _add_metrics(record: Weights, reading: Reading) -> None:
+    settings = reading.settings
+    nothing = Lift(
+        baseline=record.lift.baseline, status="too_early", observations=0, holdout_observations=0, verdict=None
+    )
+    for name in measures_of(settings):
+        watch = settings.watch.get(name)
+        measure, better = (measure_of(settings, watch), watch.better) if watch else (measure_of_sign_up(settings), None)
+        metric = record.watch[name] = Metric(
+            measure=measure, better=better, since=None, windows=0, mean=0.0, lift=nothing
+        )
+        if not (measured := reading.metrics.get(name)) or not len((evidence := measured.evidence).days):
+            continue
+        metric.since, metric.windows = dates_of(evidence.days[:1])[0], int(evidence.pages.sum())
+        metric.mean, metric.lift = evidence.mean(evidence.fade(reading.half_life_days)), measured.lift()
+        if found := measured.estimate:
+            for line, weight, interval in zip(
+                record.lines, found.weight.tolist(), found.interval.tolist(), strict=True
+            ):
+                line.watch[name] = Effect(weight, interval)
+        elif settings.model == "plain":
+            weights = plain.solve(plain.rebuild(evidence.uncut(), settings.bleed), np.arange(evidence.dim))[1]
+            for line, weight in zip(record.lines, weights.tolist(), strict=True):
+                line.watch[name] = Effect(weight, None)
+
+
+def _without_details(record: Weights) -> Iterator[None]:
+    """Takes away one kind of detail at a time, the least missed first. Only a pool near its limits needs that."""
+    yield
+    record.history = no_history(len(record.lines))
+    yield
+    # The lines say themselves whether they are tried.
+    for verdict in record.verdicts:
+        verdict.untried = verdict.untried[: limits.LINES_PER_PAGE]
+        verdict.challengers = verdict.challengers[: limits.LINES_PER_PAGE]
+    leaders = {name for verdict in record.verdicts for name in verdict.lines}
+    ranked = sorted(record.lines, key=lambda line: (line.id not in leaders, line.retired, -line.weight))
+    for kept in (256, 64, 0):
+        for line in ranked[kept:]:
+            line.watch, line.early, line.mean, line.mean_interval, line.p_picked = {}, None, None, None, None
+        yield
+    record.by_context = None
+    yield
+    record.segments = None
+    yield

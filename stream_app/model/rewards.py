@@ -1,5 +1,7 @@
 """Rewards in classes by sign and size. Sums are kept by class, so an outlier can be tamed long after it arrived."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from stream_app.model.arrays import Floats, Ints
@@ -15,18 +17,20 @@ def class_of(rewards: Floats) -> Ints:
     return classes
 
 
-def ceiling(means: Floats, counts: Floats) -> float:
+def ceiling(means: Floats, counts: Floats, days_with: Callable[[float], int]) -> float:
     """The size that outliers count as, given each class's mean and count. Infinite if there are none.
 
-    A tail that thins out step by step is honest, however long. Outliers are a few rewards beyond a leap,
-    where the larger the leap, the more of them it takes to be believed: 10 at 100 times, 100 at 10,000.
+    A tail that thins out step by step is honest, however long. Rewards beyond a leap need company to be believed, and
+    more for a larger leap: on 2 days up to 1,000 times and on 20 at 100,000, or else 10 at 100 times and 100 at 10,000.
+    `days_with` says how many days had a reward of at least some size.
     """
     classes = sorted((abs(mean), count) for mean, count in zip(means.tolist(), counts.tolist(), strict=True) if mean)
     total = sum(count for _, count in classes)
     below, previous = 0.0, 0.0
     for size, count in classes:
-        in_tail = below > PRIORS.ordinary_share * (total - 1)
-        if in_tail and size > PRIORS.leap * previous and total - below < (size / previous) ** 0.5:
-            return float(previous)
+        if below > PRIORS.ordinary_share * (total - 1) and size > PRIORS.leap * previous:
+            leap = size / previous
+            if total - below < leap**0.5 and days_with(size) < 2 * max(1, leap / PRIORS.leap_of_two_days) ** 0.5:
+                return float(previous)
         below, previous = below + count, size
     return np.inf

@@ -23,7 +23,7 @@ def test_a_page_shows_what_its_examples_print(page):
     assert attempted and not failed
 
 
-@pytest.mark.parametrize("module", ["model.moments", "model.latent", "client.sampler"])
+@pytest.mark.parametrize("module", ["model.moments", "model.latent", "model.measures", "client.sampler"])
 def test_a_docstring_shows_what_its_examples_print(module):
     failed, attempted = doctest.testmod(import_module(f"stream_app.{module}"))
     assert attempted and not failed
@@ -36,7 +36,7 @@ def test_the_settings_on_the_models_page_are_taken(tmp_path):
 
 
 @pytest.mark.parametrize("model", ["adaptive", "plain"])
-def test_records_fit_the_schema_and_the_page_names_every_key(model):
+def test_records_fit_the_schema(model):
     table = {"model": model, "context": DEVICES, "exclude": [date_of(3)]}
     pool = learned(lines={"old": {"text": "Old"}}, **table)
     jsonschema.validate(snapshot_of(pool), SCHEMA)
@@ -45,12 +45,12 @@ def test_records_fit_the_schema_and_the_page_names_every_key(model):
     record = json.loads(json.dumps(snapshot_of(pool), allow_nan=False))
     jsonschema.validate(record, SCHEMA)
     assert record["lift"]["status"] == "measured" and (model == "plain" or record["segments"])
-    described = [
-        SCHEMA,
-        *(SCHEMA["$defs"][name] for name in ("Line", "Lift", "Holdout", "Traffic")),
-    ]
-    parts = [record, record["lines"][-1], record["lift"], record["holdout"], record["history"]]
-    page = (DOCS / "snapshots.md").read_text(encoding="utf-8")
-    for part, schema in zip(parts, described, strict=True):
-        assert part.keys() <= schema["properties"].keys()
-        assert [key for key in part if f"`{key}`" not in page and key != "kind"] == []
+    history = record | pool.history_record() | {"kind": "history"}
+    jsonschema.validate(history, json.loads((DOCS / "schemas/history.schema.json").read_text()))
+
+
+@pytest.mark.parametrize("kind", ["weights", "history"])
+def test_the_page_names_every_key(kind):
+    schema, page = json.loads((DOCS / f"schemas/{kind}.schema.json").read_text()), (DOCS / "snapshots.md").read_text()
+    keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
+    assert sorted(key for key in keys if f"`{key}`" not in page) == []

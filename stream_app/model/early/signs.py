@@ -170,7 +170,11 @@ def _taming(totals: Tally, columns: int, kept: Flags) -> Floats:
     classes = CLASS.of(totals.keys)
     windows, rewards = (sum_by(classes, totals.values[row] * kept, 1 << CLASS.bits) for row in (0, columns))
     means = abs(ratio(rewards, windows))
-    return ratio(np.minimum(means, ceiling(means[windows > 0], windows[windows > 0])), means)
+
+    def periods_with(size: float) -> int:
+        return len(np.unique(PERIOD.of(totals.keys[kept & (means[classes] >= size)])))
+
+    return ratio(np.minimum(means, ceiling(means[windows > 0], windows[windows > 0], periods_with)), means)
 
 
 def _pair_pages(sums: EarlySums, weighing: Weighing, ages: int) -> Floats:

@@ -1,0 +1,121 @@
+"""What there is to gain: the mean reward of each line and of the best page, overall and by context.
+
+A page x earns the mean reward, plus the weights times x less the average page. So a line that ran on good days, or
+beside a good line, or in a good context, gets no credit for that, as it would in its raw mean.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from stream_app.model.adaptive import Estimate
+from stream_app.model.arrays import Flags, Floats, Ints, ratio, rounded, sum_by
+from stream_app.model.contexts import Division, sum_groups
+from stream_app.model.lift import relative
+from stream_app.model.lineup import contrast_variance
+from stream_app.model.priors import Z_90
+from stream_app.snapshots import BestPage, ByContext, ContextFigures
+
+_MOST_GROUPS, _MOST_FIGURES = 32, 768
+
+
+class Gains:
+    def __init__(self, found: Estimate, bounds: tuple[float, float]) -> None:
+        """No mean reward can lie outside `bounds`."""
+        self._found, self._bounds = found, bounds
+        evidence = found.evidence
+        self._weights = weights = found.day_weights[evidence.day]
+        pages, sums, squares = evidence.totals(weights)
+        self._mean = evidence.centre + sums / pages
+        self._variance = max(squares / pages - (sums / pages) ** 2, 0) * (weights**2 @ evidence.pages) / pages**2
+        self._average_page = evidence.line_pages(np.zeros_like(evidence.day), 1, weights)[0] / pages
+
+    def of_lines(self) -> tuple[Floats, Floats]:
+        """Each line's mean and its interval, in the place of a line of its slot on the average page."""
+        found, lineup = self._found, self._found.lineup
+        average = _slot_averages(self._average_page, lineup.same_slot)
+        mean = self._mean + found.weight - (found.weight @ average)[lineup.slot]
+        variance = found.scale**2 * contrast_variance(found.belief.covariance, average, lineup.slot) + self._variance
+        return mean.clip(*self._bounds), _around(mean, variance).clip(*self._bounds)
+
+    def of_page(self, lines: Ints) -> BestPage:
+        found, lineup = self._found, self._found.lineup
+        pages = np.zeros((2, len(lineup.ids)))
+        pages[0, lines] = 1
+        baseline: Literal["control", "uniform"] = "control" if lineup.control.any() else "uniform"
+        if baseline == "control":
+            pages[1] = lineup.control
+        else:
+            for slot, pick in enumerate(lineup.picks):
+                pages[1, lineup.rivals(slot)] = min(1, pick / max(len(lineup.rivals(slot)), 1))
+        # The evidence says nothing of leaving a slot empty, so each slot is filled as far as the average page's.
+        for members in lineup.same_slot.T:
+            count, usual = pages[:, members].sum(axis=1, keepdims=True), self._average_page[members]
+            pages[:, members] -= ratio(count * usual, usual.sum()) if usual.any() else ratio(count, members.sum())
+        mean = self._mean + found.scale * pages @ found.belief.mean
+        covariance = found.scale**2 * pages @ found.belief.covariance @ pages.T
+        gap = pages[0] - pages[1]
+        difference, variance = mean[0] - mean[1], found.scale**2 * gap @ found.belief.covariance @ gap
+        best, other = mean.clip(*self._bounds).tolist()
+        return BestPage(
+            lineup.names(lines),
+            baseline,
+            best,
+            _around(mean[0], covariance[0, 0] + self._variance).clip(*self._bounds).tolist(),
+            other,
+            float(difference),
+            _around(difference, variance).tolist(),
+            *(
+                relative(float(mean[0]), float(mean[1]), covariance + self._variance)
+                if gap.any()
+                else (0.0, [0.0, 0.0])
+            ),
+        )
+
+    def by_context(self, division: Division) -> ByContext:
+        """The busiest groups, and the lines that rank highest in any of them."""
+        found, evidence, lines = self._found, self._found.evidence, division.lines
+        row_group, count = found.group_of_rows(division), len(division.values)
+        windows, pages = sum_by(row_group, evidence.pages), sum_by(row_group, self._weights * evidence.pages)
+        mean_reward = evidence.centre + ratio(sum_by(row_group, self._weights * evidence.sums), pages)
+
+        # The model has a context's effects grow with its base rate, and these figures are in its own units.
+        known = found.memory[:, None] * found.likelihood.diagonal.sum(axis=2)
+        levelled, unlevelled = (
+            sum_groups(x.sum(axis=0), division.group) for x in (known, known / found.likelihood.level)
+        )
+        unit = found.scale * np.where(unlevelled > 0, ratio(levelled, unlevelled), 1)[:, None]
+        slot, same_slot = found.lineup.slot[lines], found.lineup.same_slot[lines]
+        average = _slot_averages(found.lineup.average[lines].sum(axis=1), same_slot)
+        weight = unit * (division.mean - (division.mean @ average)[:, slot])
+        interval = _around(weight, unit**2 * contrast_variance(division.covariance, average, slot))
+        usual = _slot_averages(evidence.line_pages(row_group, count, self._weights)[:, lines], same_slot)
+        mean = (mean_reward[:, None] + weight - np.einsum("gl,gls->gs", weight, usual)[:, slot]).clip(*self._bounds)
+
+        groups = np.sort((-windows).argsort(kind="stable")[:_MOST_GROUPS])
+        live = found.lineup.live[lines]
+        ranked = np.where(live, division.mean[groups].round(9), -np.inf)
+        above = ((ranked[:, None, :] > ranked[:, :, None]) & (slot[:, None] == slot)).sum(axis=2).min(axis=0)
+        winners = int((above < np.append(found.lineup.picks, 0)[slot]).sum())
+        kept = np.sort(above.argsort(kind="stable")[: max(winners, _MOST_FIGURES // len(groups))])
+        figures = (rounded(each[groups][:, kept]) for each in (weight, interval, mean))
+        return ByContext(
+            division.chance,
+            list(found.context_of(0)),
+            lines[kept].tolist(),
+            [
+                ContextFigures(found.context_of(group), int(windows[group]), float(mean_reward[group]), *own)
+                for group, *own in zip(groups.tolist(), *figures, strict=True)
+            ],
+        )
+
+
+def _slot_averages(shares: Floats, same_slot: Flags) -> Floats:
+    """A row per line and a column per slot, which adds up to 1. A slot with no share at all is averaged evenly."""
+    weights = (shares[..., None] + 1e-12) * same_slot
+    return ratio(weights, weights.sum(axis=-2, keepdims=True))
+
+
+def _around(mean: Floats, variance: Floats) -> Floats:
+    margin = Z_90 * np.sqrt(np.maximum(variance, 0))
+    return np.stack([mean - margin, mean + margin], axis=-1)
