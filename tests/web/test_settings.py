@@ -1,9 +1,12 @@
+import json
+import re
 import socket
 from base64 import b64encode
 from urllib.parse import urlsplit
 
 import pytest
 
+from tests.manual import blocks, page_text
 from tests.web.serving import ADMIN_KEY, KEYS, READ_KEY, WRITE_KEY, call, serving_folder
 
 STAFF = "u-staff-7f3"
@@ -149,3 +152,13 @@ def test_the_history_names_an_author_and_never_a_key(keyed, user, password, auth
         f"{keyed}/edit/pool?name=landing", f"action={action}".encode(), {"Authorization": f"Basic {credential}"}
     )
     assert sent.status == 303 and call(f"{keyed}/settings/history", key=READ_KEY).json["changes"][0]["author"] == author
+
+
+def test_the_manuals_patch_and_actions_work(tmp_path):
+    head, body = blocks("serve.md", "http")[0].replace("ADMIN_KEY", ADMIN_KEY).split("\n\n")
+    (method, path), headers = head.split()[:2], dict(line.split(": ") for line in head.splitlines()[1:])
+    actions = re.findall(r'^\| `(\{"type".*?)` \|', page_text("serve.md").replace("{...}", json.dumps(CONFIG)), re.M)
+    with serving_folder(tmp_path, CONFIG, admin_key=ADMIN_KEY) as (url, _):
+        assert call(url + path, body.encode(), headers, method).json["pools"]["landing"]["holdout"] == 0.1
+        answers = [call(f"{url}/settings/changes", {"action": json.loads(each)}, key=ADMIN_KEY) for each in actions]
+    assert [answer.json["applied"] for answer in answers] == [False, True, True, True]
