@@ -39,8 +39,8 @@ def shown(key: Key, value: Any) -> str:
     if value is None:
         return "nothing"
     # The history is open to readers, and these are people's ids.
-    if key[0] == "events" and key[1:] in ((), ("ignore_users",)):
-        return f"a list of {len(value):,}" if key[1:] else "a table"
+    if key in (("events",), ("events", "ignore_users")):
+        return f"a list of {len(value):,}" if isinstance(value, list) else "a table"
     text = orjson.dumps(value).decode()
     return text if len(text) <= _VALUE_CHARACTERS else f"{text[:_VALUE_CHARACTERS]}..."
 
@@ -64,37 +64,49 @@ def _of_pool(
 
 
 def _edits(old: Document, new: Document) -> Iterator[str]:
+    def named(*lines: str) -> str:
+        texts = [_text(new, line) or _text(old, line) for line in lines]
+        return ", ".join(
+            f"{shown((), text)} ({line})" if text else line for line, text in zip(lines, texts, strict=True)
+        )
+
     had, has = _slots_by_line(old), _slots_by_line(new)
     for line, slot in has.items():
         if line not in had:
-            text = new.get("lines", {}).get(line, {}).get("text")
-            yield f"adds the line {line}{f' to {slot}' if slot else ''}{f', {shown((line,), text)}' if text else ''}"
+            yield f"adds the line {named(line)}{f' to {slot}' if slot else ''}"
         elif had[line] != slot:
-            yield f"moves the line {line} {f'to {slot}' if slot else 'out of its slot'}"
-    yield from (f"drops the line {line}" for line in had if line not in has)
+            yield f"moves the line {named(line)} {f'to {slot}' if slot else 'out of its slot'}"
+    yield from (f"drops the line {named(line)}" for line in had if line not in has)
     for key, was, now in _differences(("pools",), old, new):
         match key[1:]:
             case ("slots", _, "lines"):
                 continue
             case ("lines", line, setting) if line not in has or (line not in had and setting == "text"):
                 continue
+            case ("lines", line, "keep_evidence") if _text(old, line) != _text(new, line):
+                continue
             case ("lines", _, "retired" | "pinned") | ("archived",) if not was and not now:
                 continue
             case ("lines", line, "retired" | "pinned" as switch):
-                yield f"{_SWITCHES[switch][not now]} the line {line}"
+                yield f"{_SWITCHES[switch][not now]} the line {named(line)}"
             case ("archived",):
                 yield "goes into the archive" if now else "comes out of the archive"
             case ("lines", line, "text"):
                 yield f"the text of {line} {_transition(key, was, now)}"
             case ("ship",):
-                yield f"ships {', '.join(now)} to everyone" if now else "stops shipping, and tests again"
+                yield f"ships {named(*now)} to everyone" if now else "stops shipping, and tests again"
             case ("control",):
-                yield f"the control page is now {', '.join(now)}" if now else "no longer has a control page"
+                yield f"the control page is now {named(*now)}" if now else "no longer has a control page"
             case ("exclude",):
                 yield from (f"leaves out {day}" for day in now or () if day not in (was or ()))
                 yield from (f"counts {day} again" for day in was or () if day not in (now or ()))
             case inner:
                 yield f"{'.'.join(inner)} {_transition(key, was, now)}"
+
+
+def _text(pool: Document, line: str) -> str | None:
+    text: str | None = pool.get("lines", {}).get(line, {}).get("text")
+    return text
 
 
 def _slots_by_line(pool: Document) -> dict[str, str | None]:

@@ -140,9 +140,8 @@ def _files(generation: Generation) -> object:
     return generation.applied_file, generation.start_file, generation.start_path
 
 
-def _next_generation(draft: Draft, rules: Rules, change: Change, now: int) -> Generation:
-    latest, number, time = draft.latest, draft.latest.number + 1, max(now, draft.latest.time)
-    before = latest.in_force
+def _next_generation(draft: Draft, rules: Rules, change: Change, time: int) -> Generation:
+    latest, number, before = draft.latest, draft.latest.number + 1, draft.latest.in_force
     created = rules.pools.keys() - before.pools.keys()
     # A new pool of an old name may mean something else by its lines.
     resets = draft.resets | dict.fromkeys(sorted(created & latest.removed.keys() - draft.restoring.keys()), number)
