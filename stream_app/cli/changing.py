@@ -22,7 +22,8 @@ from stream_app.errors import InputError
 from stream_app.names import printable
 from stream_app.remote import Remote
 from stream_app.runners.local.address import address_of
-from stream_app.runners.local.folder import DATABASE, Folder, FolderInUse
+from stream_app.runners.local.database import DATABASE
+from stream_app.runners.local.folder import Folder, FolderInUse
 from stream_app.settings.load import Settings
 from stream_app.times import now_ms
 

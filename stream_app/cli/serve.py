@@ -26,8 +26,9 @@ log = logging.getLogger(__name__)
 @click.command()
 @config_option
 @data_option
+@click.option("--trust-clock", is_flag=True, help="After a long stop, close the windows that fell due at once.")
 @log_options
-def command(config: Path | None, data: Path, log_format: str, log_level: str) -> None:
+def command(config: Path | None, data: Path, trust_clock: bool, log_format: str, log_level: str) -> None:
     """Run the live service on one machine, with no broker.
 
     It takes events at POST /events, draws pages at /pools/POOL/draw, and shows a dashboard at /. It listens on
@@ -40,7 +41,7 @@ def command(config: Path | None, data: Path, log_format: str, log_level: str) ->
         from stream_app.runners.local.service import LocalService
 
         with Folder(data, create=True) as folder, asyncio.Runner(loop_factory=new_loop) as runner:
-            runner.run(_serve(LocalService(folder, settings), settings, data))
+            runner.run(_serve(LocalService(folder, settings, trust_clock), settings, data))
 
 
 async def _serve(service: "LocalService", settings: Settings, data: Path) -> None:

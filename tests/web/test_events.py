@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from stream_app import limits
-from stream_app.runners.local.folder import DiskError
+from stream_app.runners.local.database import DiskError
 from tests.waiting import eventually
 from tests.web.serving import call, serving_folder
 

@@ -1,11 +1,9 @@
 """Copies a data folder as of one moment, whether or not it is being served."""
 
-import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from stream_app.errors import InputError
-from stream_app.runners.local.folder import DATABASE, explained, visiting
+from stream_app.errors import InputError, StateError
+from stream_app.runners.local.database import DATABASE, appearing_whole, explained, require_sound, visiting
 
 
 def back_up(path: Path, destination: Path) -> int:
@@ -15,20 +13,14 @@ def back_up(path: Path, destination: Path) -> int:
         # A write-ahead log left from another database would be applied to the copy.
         if any(destination.glob(f"{DATABASE}*")):
             raise InputError(f"{destination} already holds a data folder; name a new one, so that neither is lost")
-        with TemporaryDirectory(prefix="unfinished-", dir=destination) as scratch:
-            copy = Path(scratch, DATABASE)
-            database.execute("VACUUM INTO ?", (str(copy.absolute()),))
-            with copy.open("rb+") as file:
-                os.fsync(file.fileno())
-            size = copy.rename(destination / DATABASE).stat().st_size
-        _sync_names(destination)
-    return size
-
-
-def _sync_names(folder: Path) -> None:
-    if os.name == "posix":
-        handle = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
+            with appearing_whole(destination) as scratch:
+                with explained(destination):
+                    database.execute("VACUUM INTO ?", (str((scratch / DATABASE).absolute()),))
+                require_sound(scratch)
+        except StateError:
+            raise StateError(
+                f"{path / DATABASE} is damaged, so no backup was made. If `serve` is running, do not kill it: "
+                "it writes the folder anew from memory when it notices, or when it is stopped"
+            ) from None
+        return (destination / DATABASE).stat().st_size

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from stream_app.times import MINUTE, format_time, now_ms, steady_ms
+from stream_app.times import DAY, MINUTE, format_duration, format_time, now_ms, steady_ms
 
 _DRIFT = MINUTE
 DOUBT = 15 * MINUTE
-"""How long a leap forward must last to be believed."""
+"""How long a leap forward must last to be believed, at the least."""
+_DOUBT_PER_LEAP, _LONGEST_DOUBT = 1 / 50, 7 * DAY
 
 
 class Clock:
@@ -25,7 +26,9 @@ class Clock:
         self._lead = (ticked or wall()) - started
         """The most by which the machine's clock is trusted to be ahead of the steady one."""
         self._retry_time, self._paused_until = min(grace, DOUBT), started
-        self._doubted_until = started + self._retry_time if wall() - started > self._lead + _DRIFT else None
+        stop = wall() - started - self._lead
+        self._doubted_until = started + min(grace, _doubt(stop)) if stop > _DRIFT else None
+        self._doubted_leap = stop
 
     def pause(self) -> None:
         """Events were refused. Their windows would close as zeros before the senders could try again."""
@@ -41,11 +44,15 @@ class Clock:
         if steady < self._paused_until and self.ticked:
             self.holding = "events that the disk refused: their senders get up to 15 minutes to send them again"
             return self.ticked
-        if wall - steady > self._lead + _DRIFT:
-            if self._doubted_until is None:
-                self._doubted_until = steady + DOUBT
+        if (leap := wall - steady - self._lead) > _DRIFT:
+            if self._doubted_until is None or leap > self._doubted_leap + _DRIFT:
+                self._doubted_until, self._doubted_leap = steady + _doubt(leap), leap
             if steady < self._doubted_until:
-                self.holding = "a stop, or a leap of the machine's clock: what fell due in it waits up to 15 minutes"
+                wait = format_duration(_doubt(self._doubted_leap) // MINUTE * MINUTE)
+                self.holding = (
+                    f"a stop, or a leap of the machine's clock: what fell due in it waits up to {wait}. "
+                    "If the time is right and nothing is still to be sent, restart with `serve --trust-clock`"
+                )
                 return max(steady + self._lead, self.ticked)
         self._lead, self._doubted_until = max(self._lead, wall - steady), None
         self.holding = ""
@@ -54,3 +61,8 @@ class Clock:
                 f"the machine's clock, which was set back: no window closes before {format_time(self.ticked)}"
             )
         return max(wall, self.ticked)
+
+
+def _doubt(leap: int) -> int:
+    """The further a leap, the more windows it would close as zeros, and the likelier it is to be a mistake."""
+    return min(max(DOUBT, int(leap * _DOUBT_PER_LEAP)), _LONGEST_DOUBT)

@@ -2,41 +2,35 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
-from stream_app.errors import InputError, StateError, StreamAppError
+from stream_app.errors import StateError, StreamAppError
+from stream_app.runners.local.database import (
+    BUSY_MS,
+    DATABASE,
+    connect,
+    create_database,
+    explained,
+    insertion,
+    is_sound,
+    pragma,
+    require_folder,
+    require_sound_rows,
+    upgrade,
+    visiting,
+)
 from stream_app.times import DAY
 
-FORMAT = 1
-DATABASE = "stream-app.sqlite"
 MOVED = "moved"
-_APPLICATION_ID = int.from_bytes(b"stap")
-_SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
-    CREATE TABLE log (position INTEGER PRIMARY KEY, entry BLOB NOT NULL);
-    CREATE TABLE checkpoints (shard TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (shard, key));
-    CREATE TABLE rejected (
-        number INTEGER PRIMARY KEY, time INTEGER, format TEXT, reason TEXT, detail TEXT, size INTEGER, record BLOB
-    );
-    CREATE INDEX rejected_by_time ON rejected (time);
-    PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT};
-    COMMIT;
-"""
 REJECTED_KEPT, REJECTED_BYTES_EACH, REJECTED_FOR = 10_000, 2_048, 7 * DAY
-_BUSY_MS = 10_000
 _SPARE_PAGES = 64
 
 Facts = Sequence[tuple[str, bytes]]
 Writes = Mapping[tuple[str, str], bytes | None]
 """By shard and key. None deletes."""
-
-
-class DiskError(StreamAppError):
-    """The folder could not be read or written, and is as it was. Worth trying again."""
 
 
 class FolderInUse(StreamAppError):
@@ -64,8 +58,13 @@ class Folder:
             else:
                 require_folder(path)
             stack.enter_context(closing(_lock(path)))
-            self.database = stack.enter_context(closing(connect(path, create)))
-            self.database.execute("PRAGMA journal_mode = WAL")
+            if not any(path.glob(f"{DATABASE}*")):
+                create_database(path)
+            self._connect()
+            stack.callback(lambda: self.database.close())
+            upgrade(self.database)
+            # Checkpoints check themselves as they are restored.
+            require_sound_rows(self.database, path, ("facts", "log"))
             self._held = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -98,7 +97,7 @@ class Folder:
 
     def append(self, position: int, entry: bytes, rejected: Sequence[Rejected] = (), facts: Facts = ()) -> None:
         with self.transaction() as database:
-            database.execute("INSERT INTO log VALUES (?, ?)", (position, entry))
+            database.execute(insertion("log"), (position, entry))
             for fact in facts:
                 self._note(*fact)
             if rejected:
@@ -121,28 +120,57 @@ class Folder:
             gone = (place for place, value in writes.items() if value is None)
             database.executemany("DELETE FROM checkpoints WHERE shard = ? AND key = ?", gone)
             new = ((*place, value) for place, value in writes.items() if value is not None)
-            database.executemany("INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?)", new)
+            database.executemany(insertion("checkpoints"), new)
             self._note("checkpoint", mark)
+
+    @contextmanager
+    def rewriting(self) -> Iterator["Folder"]:
+        """Yields a folder with only the facts of this one that can still be read. It then replaces all of this one."""
+        with explained(self.path), ExitStack() as stack:
+            scratch = stack.enter_context(TemporaryDirectory(prefix="unfinished-", dir=self.path))
+            fresh = stack.enter_context(Folder(Path(scratch), create=True))
+            with suppress(sqlite3.Error, UnicodeError):
+                for fact in self.database.execute(f"SELECT name, value FROM facts WHERE {is_sound('facts')}"):
+                    fresh.note(*fact)
+            yield fresh
+            if not (file := self.path / DATABASE).exists() or not file.stat().st_size:
+                self.database.close()
+                for leftover in self.path.glob(f"{DATABASE}*"):
+                    leftover.unlink()
+                create_database(self.path)
+                self._connect()
+            fresh.database.backup(self.database)
 
     def tidy(self, now: int) -> None:
         """Forgets old rejected records, and gives unused space back to the disk."""
         with self.transaction() as database:
             self._erase_rejected("time < ?", now - REJECTED_FOR)
         with explained(self.path):
-            if _pragma(database, "freelist_count") > _SPARE_PAGES + _pragma(database, "page_count") // 8:
+            if pragma(database, "freelist_count") > _SPARE_PAGES + pragma(database, "page_count") // 8:
                 database.executescript("PRAGMA incremental_vacuum")
             # A backup may be reading. Then this gives up at once, rather than keep events waiting.
             database.execute("PRAGMA busy_timeout = 0")
             try:
                 database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             finally:
-                database.execute(f"PRAGMA busy_timeout = {_BUSY_MS}")
+                database.execute(f"PRAGMA busy_timeout = {BUSY_MS}")
+            if self.is_alone:
+                database.close()
+                self._connect()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         with explained(self.path), self.database:
             self.database.execute("BEGIN IMMEDIATE")
             yield self.database
+
+    def _connect(self) -> None:
+        """On a full disk there is no room to share the database with a backup, but it can still be read."""
+        try:
+            self.database, self.is_alone = connect(self.path), False
+        except sqlite3.OperationalError:
+            self.database, self.is_alone = connect(self.path, alone=True), True
+        self.database.execute("PRAGMA journal_mode = WAL")
 
     def _erase_rejected(self, condition: str, bound: int) -> None:
         """They hold people's ids, so they are overwritten. To do that to the log as well would double the writing."""
@@ -151,16 +179,7 @@ class Folder:
         self.database.execute("PRAGMA secure_delete = FAST")
 
     def _note(self, name: str, value: bytes) -> None:
-        self.database.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
-
-
-@contextmanager
-def visiting(path: Path) -> Iterator[sqlite3.Connection]:
-    """A connection to a folder that a `serve` may be holding."""
-    with explained(path):
-        require_folder(path)
-        with closing(connect(path)) as database:
-            yield database
+        self.database.execute(insertion("facts"), (name, value))
 
 
 def rejected_records(path: Path, since: int, most: int) -> list[Rejected]:
@@ -168,43 +187,6 @@ def rejected_records(path: Path, since: int, most: int) -> list[Rejected]:
     with visiting(path) as database:
         query = f"SELECT {', '.join(Rejected._fields)} FROM rejected WHERE time >= ? ORDER BY number DESC LIMIT ?"
         return list(map(Rejected._make, database.execute(query, (since, most))))
-
-
-def require_folder(path: Path) -> None:
-    if not (path / DATABASE).is_file():
-        raise InputError(f"{path} is not a data folder of `stream-app serve`; name one with --data")
-
-
-def connect(path: Path, create: bool = False) -> sqlite3.Connection:
-    database = sqlite3.connect(path / DATABASE, timeout=_BUSY_MS / 1_000, isolation_level=None, check_same_thread=False)
-    try:
-        # Without fullfsync, macOS reports a sync while the drive still holds the data in its cache.
-        database.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST")
-        if create and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-            database.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; {_SCHEMA}")
-        if _pragma(database, "application_id") != _APPLICATION_ID:
-            raise StateError(f"{path / DATABASE} was not written by stream-app; choose another folder with --data")
-        if (found := _pragma(database, "user_version")) > FORMAT:
-            raise StateError(f"{path} has format {found}, and this release reads up to {FORMAT}; run a newer release")
-    except BaseException:
-        database.close()
-        raise
-    return database
-
-
-@contextmanager
-def explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise DiskError(f"cannot use the folder {path}: {cause}") from None
-    except sqlite3.OperationalError as error:
-        raise DiskError(f"cannot use the folder {path}: {error}") from None
-    except sqlite3.DatabaseError as error:
-        if type(error) is not sqlite3.DatabaseError:
-            raise
-        raise StateError(f"{path / DATABASE} is damaged ({error}); restore a backup") from None
 
 
 def _lock(path: Path) -> sqlite3.Connection:
@@ -218,7 +200,3 @@ def _lock(path: Path) -> sqlite3.Connection:
             raise
         raise FolderInUse(f"{path} is in use by another stream-app process; stop that one first") from None
     return lock
-
-
-def _pragma(database: sqlite3.Connection, name: str) -> int:
-    return int(database.execute(f"PRAGMA {name}").fetchone()[0])

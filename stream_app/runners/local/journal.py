@@ -9,10 +9,12 @@ import msgspec
 import numpy as np
 
 from stream_app.changes.history import History
+from stream_app.errors import StateError
 from stream_app.events.native import Event
 from stream_app.runners.local.clock import Clock
+from stream_app.runners.local.database import DiskError
 from stream_app.runners.local.entries import SOURCE, Arrivals, Entry, Logged
-from stream_app.runners.local.folder import REJECTED_BYTES_EACH, REJECTED_KEPT, DiskError, Facts, Folder, Rejected
+from stream_app.runners.local.folder import REJECTED_BYTES_EACH, REJECTED_KEPT, Facts, Folder, Rejected, Writes
 from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
 from stream_app.stages import wire
@@ -55,10 +57,18 @@ class Journal:
 
     def announce(self, generation: Generation | None) -> None:
         if generation:
-            newest = [*self.history.generations[-1:], generation]
-            self._append(generation, facts=[(f"{_HISTORY}{each.number:010}", wire.encode(each)) for each in newest])
+            self._append(generation, facts=_as_facts([*self.history.generations[-1:], generation]))
             self.history.add(generation)
             self._renew_intake()
+
+    def rewrite(self, position: int, mark: bytes, writes: Writes) -> None:
+        """Replaces a damaged folder with a whole checkpoint, and what is in memory beside it."""
+        with self._folder.rewriting() as fresh:
+            for fact in _as_facts(self.history.generations):
+                fresh.note(*fact)
+            fresh.checkpoint(position, mark, writes)
+            for logged in self.unapplied:
+                fresh.append(logged.position, wire.encode(logged.entry))
 
     def tick(self, clock: Clock) -> None:
         time = clock.trusted()
@@ -81,7 +91,7 @@ class Journal:
         rejected = list(islice(_rejected(posts, answers, trusted), REJECTED_KEPT)) if rejections else []
         try:
             self._append(Arrivals(rows), rejected)
-        except DiskError:
+        except (DiskError, StateError):
             clock.pause()
             raise
         return answers
@@ -110,6 +120,10 @@ class Journal:
         self._position += 1
         self.logged_bytes += len(data)
         self.unapplied.append(Logged(self._position, entry, len(data)))
+
+
+def _as_facts(generations: Sequence[Generation]) -> Facts:
+    return [(f"{_HISTORY}{each.number:010}", wire.encode(each)) for each in generations]
 
 
 def _by_post(rejections: Rejections, posts: Sequence[Posted]) -> list[Rejections]:

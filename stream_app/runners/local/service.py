@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from stream_app.changes.history import Decision
 from stream_app.changes.proposal import Change, Outcome
-from stream_app.errors import StreamAppError
+from stream_app.errors import InputError, StateError, StreamAppError
 from stream_app.runners.local.clock import Clock
-from stream_app.runners.local.folder import DiskError, Folder
+from stream_app.runners.local.database import DiskError, require_sound
+from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.journal import Journal, Posted, Unreadable
 from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
@@ -28,11 +29,12 @@ from stream_app.web.service import Health
 T = TypeVar("T")
 
 _IDLE_ROUND_SECONDS, _BUSY_ROUND_SECONDS = 1.0, 0.1
-_TICK_EVERY = (SECOND, 10 * SECOND)
+_TICK_EVERY = (SECOND, 3 * SECOND)
 _CHECKPOINT_LOG_BYTES = 32 << 20
 _UNAPPLIED_BYTES = 128 << 20
 _STUCK_AFTER = 10 * MINUTE
 _REPORTS_AT_ONCE = 50
+_CHECK_EVERY, _CHECK_PAUSE_RATIO = 10 * SECOND, 100
 
 log = logging.getLogger(__name__)
 
@@ -40,19 +42,16 @@ log = logging.getLogger(__name__)
 class LocalService:
     is_leader = True
 
-    def __init__(self, folder: Folder, settings: Settings) -> None:
+    def __init__(self, folder: Folder, settings: Settings, trust_clock: bool = False) -> None:
         """Returns with the folder recovered, and every snapshot on the board."""
         folder.require_unmoved()
         self._folder, self._checkpoint_every = folder, settings.kafka.checkpoint_every
         self._state = State(folder, settings.kafka.shards)
         self._journal = Journal(folder, self._state)
         self.history = self._journal.history
-        if change := self.history.at_start(settings):
-            generation, _, outcome = self._decide(change)
-            self._journal.announce(generation)
-            self._state.apply(self._journal.take())
-            outcome.log_to(log)
-        self._clock = Clock(self._state.mark.clock, max(pool.grace for pool in self.rules.every_pool))
+        self._start_with(settings)
+        ticked = max(self._state.mark.clock, now_ms()) if trust_clock else self._state.mark.clock
+        self._clock = Clock(ticked, max(pool.grace for pool in self.rules.every_pool))
         self.board = Board()
         # The join's surveys can take long, and may come later.
         for (stage, _), shard in self._state.stages.shards.items():
@@ -63,7 +62,7 @@ class LocalService:
         self._posts: list[tuple[Posted, asyncio.Future[Rejections]]] = []
         self._proposals: deque[tuple[Change, asyncio.Future[Outcome]]] = deque()
         self._posted, self._logged = asyncio.Event(), asyncio.Event()
-        self._stopping = False
+        self._stopping = self._is_damaged = False
         self._faults: dict[str, str] = {}
         """By task, why the disk refused it last time."""
         self._holding = ""
@@ -80,6 +79,7 @@ class LocalService:
             *(["the stages or the disk have made no progress for 10 minutes"] if stuck else []),
             *(["the service is stopping"] if self._stopping else []),
             *self._faults.values(),
+            *(["the data folder is damaged, and is being written anew"] if self._is_damaged else []),
             *(["events arrive faster than they can be applied"] if self._is_overloaded() else []),
         ]
         return Health(
@@ -119,13 +119,15 @@ class LocalService:
     async def run(self) -> None:
         """Until `stop`. It raises only if going on could give wrong results."""
         tasks = [asyncio.create_task(self._keep_committing()), asyncio.create_task(self._keep_applying())]
+        checking = asyncio.create_task(self._keep_checking())
         try:
             await asyncio.gather(*tasks)
             await self._apply()
+            await self._check()
             await self._checkpoint()
         finally:
             self._stopping = True
-            for task in tasks:
+            for task in (*tasks, checking):
                 task.cancel()
             for _, answer in self._posts:
                 answer.cancel()
@@ -138,6 +140,42 @@ class LocalService:
         self._stopping = True
         self._posted.set()
         self._logged.set()
+
+    def _start_with(self, settings: Settings) -> None:
+        if change := self.history.at_start(settings):
+            generation, _, outcome = self._decide(change)
+            try:
+                self._journal.announce(generation)
+            except DiskError as error:
+                if not self.history.version:
+                    raise
+                log.error("%s. The settings stay as they were: once there is room, send SIGHUP.", error)
+                return
+            self._state.apply(self._journal.take())
+            outcome.log_to(log)
+
+    async def _keep_checking(self) -> None:
+        """While the process lives, memory holds a sound copy of whatever the disk damages."""
+        pause = _CHECK_EVERY
+        while True:
+            await asyncio.sleep(pause / SECOND)
+            began = steady_ms()
+            await self._check()
+            pause = max(_CHECK_EVERY, _CHECK_PAUSE_RATIO * (steady_ms() - began))
+
+    async def _check(self) -> None:
+        try:
+            if not self._folder.is_alone:
+                await asyncio.to_thread(require_sound, self._folder.path)
+        except (StateError, InputError) as error:
+            self._note_damage(error)
+        except DiskError as error:
+            log.warning("The data folder could not be checked: %s", error)
+
+    def _note_damage(self, error: Exception) -> None:
+        if not self._is_damaged:
+            log.error("%s. Writing it anew from memory; check this disk.", str(error).partition("; ")[0])
+        self._is_damaged = True
 
     def _is_overloaded(self) -> bool:
         return self._journal.logged_bytes - self._applied_bytes > _UNAPPLIED_BYTES
@@ -189,7 +227,8 @@ class LocalService:
             await self._answer(*self._proposals[0])
             self._proposals.popleft()
         waited = steady_ms() - self._last_checkpoint
-        if waited >= (SECOND if self._state.log_bytes > _CHECKPOINT_LOG_BYTES else self._checkpoint_every):
+        is_urgent = self._is_damaged or self._state.log_bytes > _CHECKPOINT_LOG_BYTES
+        if waited >= (SECOND if is_urgent else self._checkpoint_every):
             await self._checkpoint()
 
     async def _answer(self, change: Change, answer: asyncio.Future[Outcome]) -> None:
@@ -228,10 +267,14 @@ class LocalService:
         return list(self._state.stages.reports(steady_ms(), self._state.mark.generation is not generation)), cost
 
     async def _checkpoint(self) -> None:
-        checkpoint = await asyncio.get_running_loop().run_in_executor(self._stages, self._state.checkpoint)
-        await self._write("checkpoint", self._folder.checkpoint, *checkpoint)
+        whole = self._is_damaged
+        checkpoint = await asyncio.get_running_loop().run_in_executor(self._stages, self._state.checkpoint, whole)
+        await self._write("checkpoint", self._journal.rewrite if whole else self._folder.checkpoint, *checkpoint)
         if "checkpoint" not in self._faults:
             self._state.saved()
+            if whole:
+                self._is_damaged = False
+                log.info("The data folder is sound again, but for the rejected records, which were dropped.")
             await self._write("checkpoint", self._folder.tidy, self._clock.ticked)
         self._last_checkpoint = steady_ms()
 
@@ -239,8 +282,10 @@ class LocalService:
         """None if the disk refused."""
         try:
             result = await asyncio.get_running_loop().run_in_executor(self._disk, work, *arguments)
-        except DiskError as error:
-            if not self._faults:
+        except (DiskError, StateError) as error:
+            if isinstance(error, StateError):
+                self._note_damage(error)
+            elif not self._faults:
                 log.error("%s. Events that cannot be stored get 503, and pages are still drawn.", error)
             self._faults[task] = str(error)
             return None
@@ -255,6 +300,6 @@ class LocalService:
 
 
 def _tick_every(rules: Rules) -> int:
-    """Soon enough that no window is late by much of its grace."""
+    """Soon enough that no window is late by much of its length or its grace."""
     shortest, longest = _TICK_EVERY
-    return min(max(shortest, min(pool.grace for pool in rules.every_pool) // 10), longest)
+    return min(max(shortest, min(min(pool.grace, pool.window) for pool in rules.every_pool) // 10), longest)

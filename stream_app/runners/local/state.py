@@ -67,8 +67,15 @@ class State:
                     self.stages.configure(entry)
                     self.mark.generation = entry
 
-    def checkpoint(self) -> tuple[int, bytes, Writes]:
-        """The arguments of `Folder.checkpoint`. Until `saved`, later checkpoints include these writes too."""
+    def checkpoint(self, whole: bool = False) -> tuple[int, bytes, Writes]:
+        """The arguments of `Folder.checkpoint`. Until `saved`, later checkpoints include these writes too.
+
+        One that is `whole` builds on nothing that was stored before.
+        """
+        if whole:
+            self._unwritten = {}
+            for shard in self.stages.shards.values():
+                shard.rebase()
         for shard in self.stages.shards.values():
             if shard.unsaved:
                 # Always clean: the shards fall back together, so none has seen what another would now emit anew.

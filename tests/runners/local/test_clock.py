@@ -32,7 +32,18 @@ def test_a_leap_that_is_taken_back_leaves_no_trace():
 def test_a_leap_that_lasts_is_believed_and_rejects_no_event_meanwhile():
     machine = Machine()
     assert machine.tick(leap=30 * DAY) == START and machine.clock.now() == machine.wall
+    assert machine.tick(14 * HOUR) == START + 14 * HOUR
+    assert machine.tick(HOUR) == machine.wall
+    assert machine.tick(leap=HOUR) == machine.wall - HOUR
     assert machine.tick(DOUBT) == machine.wall
+
+
+def test_a_clock_that_is_a_year_ahead_for_days_closes_nothing_early_and_nothing_late():
+    for machine in (Machine(START, 3 * DAY), Machine(START - 365 * DAY, 3 * DAY)):
+        true_time, leap = machine.clock.ticked, 365 * DAY - (START - machine.clock.ticked)
+        assert machine.tick(leap=leap) == true_time
+        assert machine.tick(2 * DAY) == true_time + 2 * DAY and "--trust-clock" in machine.clock.holding
+        assert machine.tick(SECOND, leap=-365 * DAY) == machine.wall and not machine.clock.holding
 
 
 def test_it_never_goes_back_and_resumes_when_the_clock_is_put_right():
@@ -43,7 +54,7 @@ def test_it_never_goes_back_and_resumes_when_the_clock_is_put_right():
 
 
 def test_after_a_long_stop_senders_get_time_to_retry():
-    for grace, wait in [(HOUR, DOUBT), (2 * SECOND, 2 * SECOND)]:
+    for grace, wait in [(HOUR, HOUR), (3 * DAY, 20 * DAY // 50), (2 * SECOND, 2 * SECOND)]:
         machine = Machine(START - 20 * DAY, grace)
         assert machine.tick(wait - 1) < START - 19 * DAY
         assert machine.tick(1) == machine.wall

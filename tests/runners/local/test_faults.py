@@ -1,11 +1,14 @@
 """Real processes, killed and starved."""
 
+import os
 import random
+import sqlite3
 import sys
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from http.client import HTTPException
 from itertools import count
 
@@ -13,6 +16,8 @@ import psutil
 import pytest
 
 from stream_app.runners.local import service as service_module
+from stream_app.runners.local.backup import back_up
+from stream_app.runners.local.database import DATABASE
 from stream_app.runners.local.state import State
 from stream_app.stages.intake import Intake
 from tests.commands import run_process
@@ -127,3 +132,35 @@ def test_a_post_that_breaks_intake_fails_alone(tmp_path, monkeypatch):
         call(f"{url}/events", b"1")
         eventually(lambda: service.board.account()["rejected"])
         assert service.board.account()["read"] == 311
+
+
+@pytest.mark.parametrize("harm", ["zeroed", "emptied", "deleted"])
+def test_a_running_service_mends_a_damaged_folder(harm, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(service_module, "_CHECK_EVERY", 50)
+    monkeypatch.setattr(service_module, "_CHECK_PAUSE_RATIO", 0)
+    caplog.set_level("INFO")
+    with serving_folder(tmp_path) as (url, _):
+        call(f"{url}/events", pages(1, 100))
+    with serving_folder(tmp_path) as (url, _):
+        if harm == "zeroed":
+            with closing(sqlite3.connect(tmp_path / DATABASE, isolation_level=None)) as database:
+                database.execute("UPDATE checkpoints SET value = zeroblob(length(value))")
+        else:
+            os.truncate(tmp_path / DATABASE, 0) if harm == "emptied" else (tmp_path / DATABASE).unlink()
+        eventually(lambda: "sound again" in caplog.text)
+        call(f"{url}/events", pages(2, 50))
+    with serving_folder(tmp_path) as (url, _):
+        assert call(f"{url}/account").json["read"] == 150
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
+def test_it_starts_on_a_full_disk_to_draw_pages_and_takes_events_once_there_is_room(tmp_path):
+    with Server(tmp_path, settings("0s", ALWAYS_SAVING)) as server:
+        server.stop()
+    with Server(tmp_path, before=["prlimit", "--fsize=4000:unlimited"]) as server:
+        assert server.get(DRAW)["lines"]
+        assert call(f"{server.url}/events", pages(1, 10)).status == 503
+        psutil.Process(server.process.pid).rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
+        eventually(lambda: call(f"{server.url}/health/ready").status == 200)
+        assert server.post(pages(1, 10))["accepted"] == 10
+        back_up(server.data, tmp_path / "copy")

@@ -1,6 +1,7 @@
 """The log and the checkpoints, with no server and on a clock that the test moves."""
 
 import json
+import os
 import random
 import sqlite3
 from contextlib import closing
@@ -12,7 +13,8 @@ from stream_app.errors import InputError, StateError
 from stream_app.runners.local import folder as folder_module
 from stream_app.runners.local.backup import back_up
 from stream_app.runners.local.clock import Clock
-from stream_app.runners.local.folder import DATABASE, DiskError, Folder, FolderInUse, rejected_records
+from stream_app.runners.local.database import DATABASE, DiskError, require_sound
+from stream_app.runners.local.folder import Folder, FolderInUse, rejected_records
 from stream_app.runners.local.journal import Journal, Posted
 from stream_app.runners.local.state import State
 from stream_app.settings.load import load_settings
@@ -146,11 +148,12 @@ def test_a_folder_has_one_holder_and_is_private(tmp_path):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        ("PRAGMA user_version = 2", "newer release"),
+        ("PRAGMA user_version = 3", "newer release"),
         ("PRAGMA application_id = 1", "not written by stream-app"),
         ("DELETE FROM log WHERE position = (SELECT min(position) FROM log)", "lacks entry"),
         ("DELETE FROM checkpoints WHERE shard = 'join-1'", "join-1 is missing"),
         ("UPDATE checkpoints SET value = zeroblob(9) WHERE key LIKE '%impressions%'", "damaged"),
+        ("UPDATE log SET entry = substr(entry, 2)", "does not match its checksum"),
         ("DELETE FROM facts", "restore a backup"),
         (None, "damaged"),
     ],
@@ -168,3 +171,43 @@ def test_a_folder_that_would_give_wrong_results_is_refused(tmp_path, harm, messa
         (tmp_path / DATABASE).write_bytes(b"something else" * 1_000)
     with pytest.raises(StateError, match=message), Folder(tmp_path, create=True) as folder:
         State(folder, 3)
+
+
+def test_a_database_that_was_cut_to_nothing_does_not_start_afresh(tmp_path):
+    with Run(tmp_path):
+        pass
+    (tmp_path / DATABASE).write_bytes(b"")
+    with pytest.raises(StateError, match="is empty; restore a backup"):
+        Folder(tmp_path, create=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_flipped_bit_is_noticed_or_harmless_and_memory_mends_it(tmp_path, seed):
+    def rows(path):
+        with closing(sqlite3.connect(path / DATABASE)) as database:
+            return [database.execute(f"SELECT * FROM {table}").fetchall() for table in ("facts", "log", "checkpoints")]
+
+    rng, noticed = random.Random(seed), 0
+    with Run(live := tmp_path / "live", shards=1) as run:
+        run.post(events := history(seed, 400))
+        for number in range(12):
+            run.checkpoint()
+            before = rows(live)
+            with (live / DATABASE).open("rb+") as file:
+                at = rng.randrange(100, file.seek(0, 2))
+                os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, at)[0] ^ 1 << rng.randrange(8)]), at)
+            try:
+                require_sound(live)
+            except StateError:
+                noticed += 1
+                with pytest.raises(StateError, match="damaged"):
+                    back_up(live, tmp_path / f"copy-{number}")
+                checkpoint = run.state.checkpoint(whole=True)
+                run.post(events[:1])
+                run.journal.rewrite(*checkpoint)
+                run.state.saved()
+                require_sound(live)
+            else:
+                assert rows(live) == before
+    with Run(live) as run:
+        assert noticed and run.state.stages.account()["read"] == len(events) + noticed

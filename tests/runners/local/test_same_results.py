@@ -6,7 +6,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from stream_app.runners.local.folder import DiskError, Folder
+from stream_app.runners.local.database import DiskError
+from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.move import move_to_kafka
 from stream_app.settings.load import load_settings
 from tests.commands import run_process
