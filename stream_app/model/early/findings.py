@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_app.model.arrays import Flags, Floats, ratio
 from stream_app.model.early.effects import Effects, Slots
-from stream_app.model.early.ladder import Belief, Rung, first_sign, reward_rung, unit_of
+from stream_app.model.early.ladder import Belief, Part, Rung, no_evidence, reward_rung, rung_of, start, unit_of
 from stream_app.model.early.signs import Signs
 from stream_app.model.early.steps import span_steps, step_edges
 from stream_app.model.priors import PRIORS, Z_90
@@ -17,17 +17,17 @@ Trust = Literal["unknown", "foretells", "unrelated", "misleads"]
 # In standard deviations. A finding is put in words only when it is this clear.
 _CLEAR = 2.5
 # Signs foretell where over this share of a line's gain in them shows in the reward.
-_CARRIED = 0.4
+_KEPT, _LEAST_DUE = 0.4, 0.05
+_NEARLY_ALL = 0.9
 _FEWEST_FOR_A_SHARE = 20
 
 
-def describe(
-    signs: Signs, first: Belief, effects: Effects, slots: Slots, window_ms: int
-) -> tuple[list[LineEarly], PoolEarly]:
-    """`first` has the effects on the first sign, and `effects` those on the reward."""
-    sign, reward = first_sign(signs), np.eye(signs.sums.shape[1])[-1]
-    if not unit_of(signs, slice(None), sign):
-        first = first._replace(mean=0 * first.mean)
+def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> tuple[list[LineEarly], PoolEarly]:
+    """`effects` are on the reward."""
+    sign_ups, first_steps = signs.sums[:, :2].sum(axis=0)
+    by_sign_up = sign_ups > 0 and (2 * sign_ups >= first_steps or first_steps > _NEARLY_ALL * signs.windows.sum())
+    sign, reward = np.eye(signs.sums.shape[1])[[0 if by_sign_up else 1, -1]]
+    first = start(rung_of(signs, [Part(slice(None), sign, 0 * sign)]) or no_evidence(signs))[0]
     gains, finished = slots.contrasts(first), reward_rung(signs, sign)
     stands_out = abs(gains.mean) > _CLEAR * np.sqrt(gains.variance)
     trust: Trust = "unknown"
@@ -45,12 +45,10 @@ def describe(
             figures.T.tolist(), bait.tolist(), _active(signs, window_ms), strict=True
         )
     ]
-    sign_ups, first_steps = signs.sums[:, :2].sum(axis=0)
-    everyone = first_steps > 0.9 * signs.windows.sum()
     edges = step_edges(window_ms)
     return lines, PoolEarly(
         open=signs.running,
-        first_sign="sign_up" if sign_ups and (everyone or 2 * sign_ups >= first_steps) else "activity",
+        first_sign="sign_up" if by_sign_up else "activity",
         trust=trust,
         step_ms=int(edges[1]),
         ages_ms=edges[list(span_steps(window_ms))].tolist(),
@@ -63,26 +61,33 @@ def _of_the_mean(signs: Signs, ages: slice, y: Floats) -> float:
     return float(unit * signs.windows[ages].sum() / (signs.sizes[ages].sum(axis=0) @ y)) if unit else 1.0
 
 
+def _due(finished: Rung) -> float:
+    """What a gain of 1 in first signs would add to the reward, were those who gave them like any others who do."""
+    return max(finished.slope, _LEAST_DUE)
+
+
 def _trust(first: Belief, finished: Rung) -> Trust:
-    """From the regression, over the lines, of their effects on the reward on their effects on the first sign."""
+    """From the regression, over the lines, of their effects on the reward on what their first signs made due."""
     known = float(np.einsum("bi,bij,bj->", first.mean, finished.precision, first.mean))
     if known < 1:
         return "unknown"
-    carried, margin = finished.slope + (first.mean * finished.shift).sum() / known, _CLEAR / known**0.5
-    if carried + margin < 0:
+    kept = (finished.slope + (first.mean * finished.shift).sum() / known) / _due(finished)
+    margin = _CLEAR / known**0.5 / _due(finished)
+    if kept > _KEPT:
+        return "foretells" if kept - margin > _KEPT / 2 else "unknown"
+    if kept + margin < -_KEPT / 4:
         return "misleads"
-    if carried > _CARRIED:
-        return "foretells" if carried - margin > _CARRIED / 2 else "unknown"
-    return "unrelated" if carried + margin < 2 * _CARRIED and carried > -_CARRIED else "unknown"
+    return "unrelated" if kept + margin < 1.5 * _KEPT else "unknown"
 
 
 def _falls_short(first: Belief, finished: Rung, slots: Slots) -> Flags:
-    """The lines whose gain in first signs is clearly not kept, though the prior is that it is."""
-    expected = ((1 - finished.slope) * first.mean)[..., None]
-    covariance = np.linalg.inv(finished.precision + np.eye(first.mean.shape[1]) / PRIORS.usual_size**2)
+    """The lines that clearly do not get the reward that their first signs made due, though the prior is that they do."""
+    expected = (_due(finished) - finished.slope) * first.mean[..., None]
+    covariance = np.linalg.inv(finished.precision + np.eye(first.mean.shape[1]) * PRIORS.usual_precision)
     surprise = covariance @ (finished.shift[..., None] - finished.precision @ expected)
-    gain, (extra, variance) = slots.contrasts(first).mean, slots.contrasts(Belief(surprise[..., 0], covariance))
-    return (gain > 0) & (-extra > _CLEAR * np.sqrt(variance)) & (gain + extra < _CARRIED * gain)
+    due = _due(finished) * slots.contrasts(first).mean
+    extra, variance = slots.contrasts(Belief(surprise[..., 0], covariance))
+    return (due > 0) & (-extra > _CLEAR * np.sqrt(variance)) & (due + extra < _KEPT * due)
 
 
 def _active(signs: Signs, window_ms: int) -> list[list[float | None]]:

@@ -55,11 +55,6 @@ class Part(NamedTuple):
     """How far its effects may lie from the rung's, as a standard deviation."""
 
 
-class Climb(NamedTuple):
-    first: Belief
-    last: Belief
-
-
 def direction(signs: Signs) -> int:
     """-1 where rewards are costs, so that signs of life are for the worse."""
     return -1 if signs.sums[:, -1].sum() < 0 and signs.yy[:, -1, :-1].sum() < 0 else 1
@@ -85,7 +80,7 @@ def rung_of(signs: Signs, parts: list[Part]) -> Rung | None:
         return None
     pooled = np.sum([signs.freedom[ages].sum() * moments / moments[0, 0] for ages, _, moments, _ in scaled], axis=0)
     slope = float(pooled[0, 1] / pooled[1, 1]) if pooled[1, 1] else 0.0
-    precision, shift = np.zeros_like(signs.xx[0]), np.zeros_like(signs.xy[0, 0])
+    precision, shift, _ = no_evidence(signs)
     for ages, pair, moments, stray in scaled:
         # Without its y', a part measures t and not z.
         if slope and not moments[1, 1]:
@@ -99,9 +94,8 @@ def rung_of(signs: Signs, parts: list[Part]) -> Rung | None:
     return Rung(precision, shift, slope)
 
 
-def first_sign(signs: Signs) -> Floats:
-    """The columns of a sign-up and of the first step. A sign-up still tells where every visitor has an outcome."""
-    return 1.0 * (np.arange(signs.sums.shape[1]) < 2)
+def no_evidence(signs: Signs) -> Rung:
+    return Rung(np.zeros_like(signs.xx[0]), np.zeros_like(signs.xy[0, 0]))
 
 
 def reward_rung(signs: Signs, before: Floats | None = None) -> Rung | None:
@@ -115,7 +109,8 @@ def rungs_of(signs: Signs) -> Iterator[Rung | None]:
     columns, spans = np.eye(signs.sums.shape[1]), len(signs.windows) - 1
     before = 0 * columns[0]
     for span in range(spans):
-        y = columns[span + 1] if span else first_sign(signs)
+        # A sign-up counts beside the first step, and so still tells where every visitor has an outcome at once.
+        y = columns[span + 1] + columns[0] * (span == 0)
         rung = rung_of(signs, [Part(slice(span, span + 1), y, before), Part(slice(span + 1, None), y, before)])
         before = before if rung is None else y
         yield rung
@@ -135,8 +130,8 @@ def start(rung: Rung, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[
     return Belief((axes @ (variance * shifts)[..., None])[..., 0], axes * variance[:, None] @ axes.mT), odds
 
 
-def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Climb | None:
-    """None until some sign or reward has varied."""
+def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Belief | None:
+    """The effects on the reward. None until some sign or reward has varied."""
     rungs = list(rungs_of(signs))
     reached = [(at, rung) for at, rung in enumerate(rungs) if rung is not None]
     if not reached:
@@ -145,13 +140,13 @@ def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Clim
     first, odds = start(lowest, sizes, odds)
     size = max(float(np.exp(_chances(odds) @ np.log(sizes))), _LEAST_SIZE)
     if rungs[-1] is None:
-        higher.append((len(rungs) - 1, Rung(0 * lowest.precision, 0 * lowest.shift)))
+        higher.append((len(rungs) - 1, no_evidence(signs)))
     belief, turn = first, 0.0
     for at, rung in higher:
         share = (at - top) / (len(rungs) - 1)
         belief, turn = step(belief, rung, first.mean, size, share, _MOMENTUM * turn)
         top = at
-    return Climb(first, belief)
+    return belief
 
 
 def step(before: Belief, rung: Rung, first: Floats, size: float, share: float, expected: float) -> tuple[Belief, float]:

@@ -15,9 +15,9 @@ from stream_app.model.early.ladder import (
     SIZE_ODDS,
     SIZES,
     Belief,
-    Rung,
     climb,
     direction,
+    no_evidence,
     reward_rung,
     rungs_of,
     start,
@@ -79,7 +79,7 @@ def steer(sums: EarlySums, weighing: Weighing, known: Standing | None, slots: Sl
     pages = signs.pages_by_context.sum(axis=(0, 1))
     # A line that has hardly been shown has little say in its slot's level.
     pages = pages + 0.05 * slots.mean(pages, slots.members) + 1
-    shared = slots.independent(ladder.last, pages)
+    shared = slots.independent(ladder, pages)
     if known:
         centred = known.shared._replace(mean=known.shared.mean - slots.mean(known.shared.mean, pages))
         shared = _combine(centred, slots.independent(_rewards_alone(signs), pages), shared)
@@ -87,11 +87,11 @@ def steer(sums: EarlySums, weighing: Weighing, known: Standing | None, slots: Sl
     sizes = [len(values) for values in sums.variates.values()]
     groups = _by_context(signs, shared, known and known.groups, slots.slot, sizes)
     standing = Standing(unit, shared, groups).in_units(abs(unit))
-    return Steering(standing, *findings.describe(signs, ladder.first, standing.shared, slots, window_ms))
+    return Steering(standing, *findings.describe(signs, standing.shared, slots, window_ms))
 
 
 def _rewards_alone(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Belief:
-    return start(reward_rung(signs) or Rung(0 * signs.xx[0], 0 * signs.xy[0, 0]), sizes, odds)[0]
+    return start(reward_rung(signs) or no_evidence(signs), sizes, odds)[0]
 
 
 def _combine(known: Effects, alone: Effects, with_signs: Effects) -> Effects:
@@ -119,7 +119,7 @@ def _by_context(signs: Signs, shared: Effects, known: Groups | None, slot: Ints,
     def by_group(belief: Belief) -> Effects:
         return Effects(*(each.reshape(len(members), -1) for each in belief))
 
-    found = by_group(ladder.last)
+    found = by_group(ladder)
     variance = shared.variance[groups.lines] + found.variance
     if known:
         alone = by_group(_rewards_alone(departures, _DEPARTURES[1:], _DEPARTURE_ODDS[1:]))

@@ -1,0 +1,51 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from stream_app.times import DAY
+from tests.model.early.stories import early, record_on, stories
+
+SIGNING_UP = np.array([0.08, 0.1, 0.13, 0.2])
+
+
+@pytest.mark.parametrize(
+    "signing_up, staying, trust, bait",
+    [
+        (SIGNING_UP, 0.4, "foretells", []),
+        (4 * SIGNING_UP, 0.1, "foretells", []),
+        (SIGNING_UP, 0.04 / SIGNING_UP, "unrelated", [3]),
+        (SIGNING_UP, 0.004 / SIGNING_UP**2, "misleads", [3]),
+        ([0.1] * 4, [0.2, 0.3, 0.4, 0.5], "unknown", []),
+    ],
+)
+def test_finished_windows_tell_how_far_sign_ups_can_be_trusted(signing_up, staying, trust, bait):
+    batch = stories(np.random.default_rng(1), signing_up, staying, 40_000, days=10)
+    record = record_on(24, batch)
+    assert (record["early"]["trust"], np.flatnonzero(early(record, "bait")).tolist()) == (trust, bait)
+    before = record_on(13, batch)
+    assert (before["early"]["trust"], early(before, "bait").any()) == ("unknown", False)
+
+
+def test_honest_lines_are_seldom_called_bait():
+    batches = (stories(np.random.default_rng(seed), SIGNING_UP, 0.4, 3_000, days=3) for seed in range(30))
+    records = [record_on(24, batch) for batch in batches]
+    assert (
+        sum(early(each, "bait").any() or each["early"]["trust"] in ("unrelated", "misleads") for each in records) <= 1
+    )
+
+
+def test_each_lines_share_still_active_is_given_as_far_as_its_visitors_have_come():
+    batch = stories(np.random.default_rng(1), [0.1, 0.3], [1, 0], 40_000, days=2)
+    record = record_on(5, batch)
+    assert record["early"]["ages_ms"] == [day * DAY for day in (0, 1, 3, 7, 14)]
+    assert record["lines"][0]["early"]["active"][2:] == [None, None]
+    stays, leaves = early(record_on(20, batch), "active")
+    assert stays == pytest.approx([0.1, 0.05, 0.05, 0.05], abs=0.005)
+    assert leaves[[0, 3]] == pytest.approx([0.3, 0], abs=0.008)
+
+
+def test_the_first_sign_is_named_for_what_it_is():
+    batch = stories(np.random.default_rng(1), SIGNING_UP, 0.4, 1_000, days=1)
+    assert record_on(1, batch)["early"]["first_sign"] == "sign_up"
+    assert record_on(1, replace(batch, signed_up=None))["early"]["first_sign"] == "activity"
