@@ -1,0 +1,127 @@
+"""What early signs gain and what they cost, through `Pipeline` and `Sampler` with default settings but no holdout.
+
+    python -m tests.benchmarks.early [--seeds 24] [--first-seed 10000] [--late] [--keep FILE] [--seconds N] [JOURNEY...]
+
+`--late` sets `learn_early = false`. With `--keep`, finished runs are noted in FILE and not run again, so that a long
+measurement can be made in pieces of `--seconds` each. Seeds below 10,000 were used for tuning.
+
+Regret is a share of uniform sampling's. The snapshot is read every day, and these are shares of the runs:
+"winner", some slot was ever called `best`; "foretells" and "warns", the last word on the signs; "bait", a line was ever
+called bait.
+"""
+
+import argparse
+import json
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from stream_app import Pipeline
+from stream_app.client import Sampler
+from stream_app.times import DAY, SECOND
+from tests.benchmarks.journeys import HONEST, JOURNEYS, MISLEADING, Journey
+
+FIGURES = ["regret", "winner", "foretells", "warns", "bait"]
+START = 20_454 * DAY
+# A day's visitors cycle through this many draws, as drawing is the dearest part of a run.
+PAGES_A_DAY = 500
+
+
+class ClosedLoop:
+    def __init__(self, world, learn_early):
+        spec, self.world = world.spec, world
+        self.ids = np.array([f"line-{line}" for line in range(world.lines)])
+        pool = {
+            "slots": {f"slot-{at}": {"lines": ids} for at, ids in enumerate(self.ids.reshape(spec.slots, -1).tolist())},
+            "window": f"{spec.window}d",
+            "after": f"{spec.after}d",
+            "reward": spec.reward,
+            "holdout": 0,
+            "learn_early": learn_early,
+        }
+        self.pipeline, self.outcomes, self.snapshots = Pipeline({"pools": {"pool": pool}}), defaultdict(list), []
+
+    def scores(self, day, live):
+        self.pipeline.advance(START + day * DAY)
+        self.snapshots.append(self.pipeline.snapshot("pool"))
+        sampler, eligible = Sampler(self.snapshots[-1]), None if live.all() else self.ids[live].tolist()
+        daily = self.world.spec.daily
+        count = min(daily, PAGES_A_DAY)
+        self.pages = [sampler.draw(f"{self.world.seed}-{day}-{at}", eligible=eligible) for at in range(count)]
+        scores = np.zeros((count, len(live)))
+        np.put_along_axis(scores, np.array([[int(line[5:]) for line in page.lines] for page in self.pages]), 1, axis=1)
+        return scores[np.arange(daily) % count]
+
+    def meet(self, cohort):
+        """A day's events all happen in its first seconds, and the next morning's snapshot has them."""
+        now, first = START + cohort.day * DAY, 1 + cohort.day * len(cohort.x)
+        shown = [{"type": "impression", "time": now, **page.properties} for page in self.pages]
+        self.pipeline.feed(shown[at % len(shown)] | {"visitor": first + at} for at in range(len(cohort.x)))
+        self.pipeline.feed(
+            {"type": "link", "time": now + SECOND, "visitor": first + at, "user": f"u{first + at}"}
+            for at in np.flatnonzero(cohort.signed_up).tolist()
+        )
+        rows, ages = cohort.values.nonzero()
+        for at, age, value in zip(rows.tolist(), ages.tolist(), cohort.values[rows, ages].tolist(), strict=True):
+            who = {"user": f"u{first + at}"} if cohort.signed_up[at] else {"visitor": first + at}
+            outcome = {"type": "outcome", "time": now + age * DAY + 2 * SECOND, "value": value}
+            self.outcomes[cohort.day + age].append(outcome | who)
+        self.pipeline.feed(self.outcomes.pop(cohort.day, []))
+
+
+def measure(name, seed, learn_early):
+    """The `FIGURES` of one run."""
+    world = Journey(JOURNEYS[name], seed)
+    loop = ClosedLoop(world, learn_early)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        regret = world.regret(loop)
+    trust = (loop.snapshots[-1].get("early") or {}).get("trust")
+    return [
+        np.nan if name == "mirage" else regret,
+        any(verdict["status"] == "best" for each in loop.snapshots for verdict in each["verdicts"]),
+        trust == "foretells",
+        trust in ("unrelated", "misleads"),
+        any(line.get("early", {}).get("bait") for each in loop.snapshots for line in each["lines"]),
+    ]
+
+
+def report(runs):
+    print(f"{'':12}{'runs':>5}" + "".join(f"{name:>11}" for name in [*FIGURES, "se regret"]))
+    regrets = {}
+    for name, rows in runs.items():
+        figures = np.array(rows, float)
+        regrets[name] = figures[:, 0].mean(), figures[:, 0].std() / len(rows) ** 0.5
+        print(f"{name:12}{len(rows):>5}" + "".join(f"{each:>11.3f}" for each in [*figures.mean(0), regrets[name][1]]))
+    for title, names in (("honest", HONEST), ("misleading", MISLEADING)):
+        if regrets.keys() >= set(names):
+            means, errors = np.array([regrets[name] for name in names]).T
+            print(f"{title:17}{means.mean():>11.3f}{np.linalg.norm(errors) / len(names):>55.3f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("journeys", nargs="*", default=list(JOURNEYS))
+    parser.add_argument("--seeds", type=int, default=24)
+    parser.add_argument("--first-seed", type=int, default=10_000)
+    parser.add_argument("--late", action="store_true")
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--seconds", type=float, default=np.inf)
+    args = parser.parse_args()
+    kept = json.loads(args.keep.read_text()) if args.keep and args.keep.exists() else {}
+    runs, deadline = defaultdict(list), time.monotonic() + args.seconds
+    for seed in range(args.first_seed, args.first_seed + args.seeds):
+        for name in args.journeys:
+            key = f"{name} {seed} {'late' if args.late else 'early'}"
+            if key not in kept and time.monotonic() < deadline:
+                kept[key] = measure(name, seed, not args.late)
+                if args.keep:
+                    args.keep.write_text(json.dumps(kept))
+            if key in kept:
+                runs[name].append(kept[key])
+    report(runs)
+
+
+if __name__ == "__main__":
+    main()
