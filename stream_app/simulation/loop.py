@@ -1,14 +1,15 @@
 """The closed loop: pages are drawn from the latest snapshot, and what comes of them makes the next."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from stream_app.client import Sampler
 from stream_app.runners.pipeline import Pipeline
-from stream_app.simulation.visitors import POOL, WINDOW_DAYS, Visitors, settings
-from stream_app.times import DAY, MINUTE, parse_time
+from stream_app.simulation.crowd import Crowd
+from stream_app.simulation.site import POOL, WINDOW_DAYS, settings
+from stream_app.times import DAY, MINUTE
 
 
 class Round(NamedTuple):
@@ -26,33 +27,21 @@ class Simulation:
         self.settings = settings()
         self.pipeline = Pipeline(self.settings)
         self.pipeline.advance(start_ms)
-        self._start, self._per_day, self._visitors = start_ms, visitors_per_day, Visitors(seed)
+        self._start, self._per_day, self._crowd = start_ms, visitors_per_day, Crowd(WINDOW_DAYS * DAY, seed)
 
     def rounds(self) -> Iterator[Round]:
         """A day at a time, without end."""
         sampler = Sampler(self.pipeline.snapshot(POOL))
-        events_by_day: dict[int, list[dict[str, Any]]] = defaultdict(list)
-        for day in count():
-            shown: Counter[str] = Counter()
-            for arrival in range(self._per_day):
-                now = self._start + day * DAY + arrival * DAY // self._per_day
-                impression = sampler.draw(*self._visitors.arrive()).impression(now)
-                shown.update(impression["lines"])
-                events_by_day[day].append(impression)
-                for outcome in self._visitors.outcomes(impression, now, WINDOW_DAYS * DAY):
-                    events_by_day[(outcome["time"] - self._start) // DAY].append(outcome)
-            end = self._start + (day + 1) * DAY
-            self._deliver(events_by_day.pop(day), end)
-            weights = self.pipeline.snapshot(POOL)
+        for day in count(1):
+            end = self._start + day * DAY
+            self._crowd.invite(self._per_day, end - DAY, end)
+            pages = []
+            # Events arrive at the clock, so if all were fed at once, none would seem to have come since the morning.
+            for until in (end - 50 * MINUTE, end):
+                events = list(self._crowd.events(sampler, until))
+                pages += [event["lines"] for event in events if event["type"] == "impression"]
+                self.pipeline.feed(events)
+                self.pipeline.advance(until)
+            weights, shown = self.pipeline.snapshot(POOL), Counter(chain.from_iterable(pages))
             sampler.update(weights)
-            shares = {line["id"]: shown[line["id"]] / self._per_day for line in weights["lines"]}
-            yield Round(day + 1, end, shares, weights)
-
-    def _deliver(self, events: list[dict[str, Any]], end: int) -> None:
-        """Events arrive at the clock, so if all were fed at once, none would seem to have come since the morning."""
-        late = end - 50 * MINUTE
-        times = [parse_time(event["time"]) for event in events]
-        self.pipeline.feed(event for event, time in zip(events, times, strict=True) if time < late)
-        self.pipeline.advance(late)
-        self.pipeline.feed(event for event, time in zip(events, times, strict=True) if time >= late)
-        self.pipeline.advance(end)
+            yield Round(day, end, {line["id"]: shown[line["id"]] / len(pages) for line in weights["lines"]}, weights)

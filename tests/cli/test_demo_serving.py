@@ -15,15 +15,16 @@ from tests.web.serving import call, serving
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_demo_serves_while_it_learns_and_afterwards(tmp_path, stop):
     log, variables = tmp_path / "demo.log", environment(STREAM_APP_HTTP_BIND="127.0.0.1:0")
-    days = 9 if stop == signal.SIGINT else 3_000
-    command = [Path(sys.executable).with_name("stream-app"), "demo", "--days", str(days)]
+    days = 17 if stop == signal.SIGINT else 3_000
+    command = [Path(sys.executable).with_name("stream-app"), "demo", "--days", str(days), "--visitors", "500"]
     # A shell's background jobs inherit an ignored Ctrl-C.
     with process(command, log, env=variables, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as demo:
         url = eventually(lambda: re.search(r"http://[\d.:]+", log.read_text()), "the address")[0]
         eventually(lambda: b"Finish Friday" in call(url + "/").body, "the pool")
         if stop == signal.SIGINT:
             eventually(lambda: "until you press Ctrl-C" in log.read_text(), "the result")
-            page = eventually(lambda: b"Chance best" in (body := call(url + "/").body) and body, "the last day")
+            page = eventually(lambda: b"The run is over" in (body := call(url + "/").body) and body, "the last day")
+            assert b"These visitors are simulated" in page
             assert b"No warnings" in page
             assert "Best page found" in log.read_text()
             assert call(f"{url}/events", {"type": "outcome"}).status == 403

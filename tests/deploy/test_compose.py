@@ -10,7 +10,7 @@ import yaml
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from stream_app.settings.load import load_settings
-from stream_app.simulation.visitors import POOL, settings
+from stream_app.simulation.site import POOL, settings
 from tests.deploy.containers import PATIENCE_SECONDS, container, process, replaced, until
 from tests.deploy.files import ROOT, alerts, compose, grafana, grafana_queries, output_of
 from tests.deploy.tools import missing, tool
@@ -53,7 +53,7 @@ def test_the_workers_find_the_broker_and_their_topics(project):
 
 def test_the_trials_pool_is_the_demos(project):
     (path,) = mounts(project["services"]["worker-1"]).values()
-    trial, demo = (load_settings(each).rules.document["pools"][POOL] for each in (path, settings("30s")))
+    trial, demo = (load_settings(each).rules.document["pools"][POOL] for each in (path, settings(30_000)))
     assert trial.items() >= demo.items()
 
 
@@ -78,7 +78,7 @@ class Trial:
         ((target, path),) = mounts(self.services["worker-1"]).items()
         self._changes = {f"{name}:6066": self.addresses[name] for name in WORKERS} | {target: folder / path.name}
         text = re.sub(r'^(window|grace|publish_every) = "\d+s"', r'\1 = "2s"', path.read_text(), flags=re.M)
-        self._changes[target].write_text(self._with_our_broker(text))
+        self._changes[target].write_text(self._with_our_broker(text.replace('after = "15s"', 'after = "1s"')))
 
     def start_kafka(self):
         """The image turns each KAFKA_SOME_KEY into the setting some.key."""

@@ -9,11 +9,11 @@ from stream_app.cli.messages import say
 from stream_app.client import Sampler
 from stream_app.errors import InputError, StreamAppError
 from stream_app.remote import Remote
-from stream_app.simulation.visitors import POOL, Visitors, settings
+from stream_app.simulation.crowd import Crowd, Event
+from stream_app.simulation.site import POOL, settings
 from stream_app.times import SECOND, now_ms
 
 VISITORS_A_SECOND = 200
-_OUTCOMES_WITHIN = 20 * SECOND
 _PATIENCE_SECONDS = 120
 # A worker that has only just started lists no pool.
 _STARTING_SECONDS = 30
@@ -21,19 +21,18 @@ _STARTING_SECONDS = 30
 
 def visit(remote: Remote) -> None:
     """Runs until it is interrupted."""
-    # Never seeded: after a restart, the same visitors would all be repeats.
-    visitors, unsent = Visitors(), list[dict[str, Any]]()
     sampler, answered = Sampler(_weights(remote)), time.monotonic()
+    # Never seeded: after a restart, the same visitors would all be repeats.
+    crowd, unsent = Crowd(sampler.snapshot["window_ms"]), list[Event]()
     say(f"Sending {VISITORS_A_SECOND} visitors a second to {remote.url}. Ctrl-C stops them.")
     while True:
         now, is_well = now_ms(), time.monotonic() < answered + 3
-        for _ in range(VISITORS_A_SECOND if is_well else 0):
-            impression = sampler.draw(*visitors.arrive()).impression() | {"time": now}
-            unsent += [impression, *visitors.outcomes(impression, now, _OUTCOMES_WITHIN)]
+        crowd.invite(VISITORS_A_SECOND if is_well else 0, now - SECOND, now)
+        unsent += crowd.events(sampler, now)
         try:
-            if due := [event for event in unsent if event["time"] <= now]:
-                remote.call("/events", b"\n".join(map(orjson.dumps, due)))
-                unsent = [event for event in unsent if event["time"] > now]
+            if unsent:
+                remote.call("/events", b"\n".join(map(orjson.dumps, unsent)))
+                unsent = []
             sampler.update(_weights(remote))
             answered = time.monotonic()
         except InputError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from stream_app.cli.demo_output import print_result
+from stream_app.cli.demo.output import print_result
 from stream_app.cli.messages import say
 from stream_app.cli.options import config_option
 from stream_app.settings.load import load_settings
@@ -32,7 +32,7 @@ def command(no_serve: bool, days: int, visitors: int, seed: int, url: str | None
     """
     if url:
         _refuse_simulation_options()
-        from stream_app.cli.demo_traffic import visit
+        from stream_app.cli.demo.traffic import visit
         from stream_app.cli.live import remote_at
 
         with _until_stopped():
@@ -45,7 +45,7 @@ def command(no_serve: bool, days: int, visitors: int, seed: int, url: str | None
         return
     import asyncio
 
-    from stream_app.cli.demo_dashboard import exhibit
+    from stream_app.cli.demo.exhibit import exhibit
 
     with _until_stopped():
         asyncio.run(exhibit(simulation, days, load_settings(config).http))

@@ -8,20 +8,21 @@ from rich.table import Table
 
 from stream_app.cli.terminal_report import print_pool
 from stream_app.simulation.loop import Round
-from stream_app.simulation.visitors import CONTROL, WINDOW_DAYS, best_page, chance_of_use, true_weights
+from stream_app.simulation.site import BAIT, CONTROL, WINDOW_DAYS, best_page, chance_of_use, true_weights
 
-_COLUMNS = 5
+# The days whose traffic is shown, beside the last.
+_DAYS = (1, 2, 7, WINDOW_DAYS)
 
 
 def print_result(rounds: Sequence[Round]) -> None:
     console, weights = Console(highlight=False), rounds[-1].weights
-    if not weights["observations"]:
-        console.print(f"No window has closed yet: each stays open for {WINDOW_DAYS} days. Try more --days.")
+    if not weights["observations"] + weights["settling"]:
+        console.print(f"No window has run its length yet: each lasts {WINDOW_DAYS} days. Try more --days.")
         return
     print_pool(weights)
     lines = sorted(weights["lines"], key=lambda line: -line["weight"])
     truth = true_weights({line["id"]: line["shown"] for line in lines})
-    days = [rounds[at] for at in sorted({step * (len(rounds) - 1) // (_COLUMNS - 1) for step in range(_COLUMNS)})]
+    days = [*(each for each in rounds[:-1] if each.day in _DAYS), rounds[-1]]
 
     table = Table("line", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in ("learned", "true", *(f"day {each.day}" for each in days)):
@@ -39,4 +40,11 @@ def print_result(rounds: Sequence[Round]) -> None:
     verdict = "which is truly the best" if found == best_page() else f"though the best is {', '.join(best_page())}"
     console.print(f"\nBest page found: {', '.join(found)}, {verdict}.")
     rate, control_rate = chance_of_use(found), chance_of_use(CONTROL)
-    console.print(f"{rate:.1%} of its visitors go on to use the product; of the control page's, {control_rate:.1%}.")
+    console.print(f"{rate:.1%} of its visitors use the product in week two; of the control page's, {control_rate:.1%}.")
+    day = next((each.day for each in rounds if BAIT in _called_bait(each)), None)
+    outcome = f"It was found out on day {day}" if day else "It has not been found out yet"
+    console.print(f"The line {BAIT!r} is bait: it wins the most sign-ups, and they do not stay.\n{outcome}.")
+
+
+def _called_bait(today: Round) -> list[str]:
+    return [line["id"] for line in today.weights["lines"] if line.get("early", {}).get("bait")]

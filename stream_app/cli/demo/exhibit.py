@@ -9,7 +9,7 @@ import click
 
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
-from stream_app.cli.demo_output import print_result
+from stream_app.cli.demo.output import print_result
 from stream_app.cli.messages import say
 from stream_app.settings.events import FormatName
 from stream_app.settings.http import HttpSettings
@@ -31,17 +31,21 @@ class _Exhibit:
 
     is_leader = False
 
-    def __init__(self, simulation: Simulation) -> None:
-        self.rules, self.board, self._now = Rules(simulation.settings), Board(), 0
+    def __init__(self, simulation: Simulation, days: int) -> None:
+        self.rules, self.board = Rules(simulation.settings), Board()
         self.history = History([first_generation(self.rules, 0)])
+        self._now, self._day, self._days = 0, 0, days
 
-    def show(self, now: int, reports: list[Report]) -> None:
-        self._now = now
+    def show(self, today: Round, reports: list[Report]) -> None:
+        self._now, self._day = today.time, today.day
         for report in reports:
             self.board.post(report)
 
     def health(self) -> Health:
-        return Health(now=self._now, clock=self._now)
+        progress = f"Day {self._day:,} of {self._days:,}."
+        if self._day == self._days:
+            progress = f"The run is over, and this is how it stood after day {self._days:,}."
+        return Health(now=self._now, clock=self._now, banner=f"These visitors are simulated. {progress}")
 
     async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
         raise Refusal(403, "the demo has visitors of its own; `stream-app serve` takes events")
@@ -58,14 +62,14 @@ class _Exhibit:
 
 async def exhibit(simulation: Simulation, days: int, http: HttpSettings) -> None:
     """Runs until it is cancelled."""
-    service, rounds = _Exhibit(simulation), []
+    service, rounds = _Exhibit(simulation, days), []
     coming = _with_reports(simulation, days)
     async with http_server(service, http, "demo") as url:
         click.echo(f"Watch it learn at {click.style(url, bold=True)}", err=True)
         start, pace = time.monotonic(), min(_SECONDS_A_DAY, _LONGEST_SECONDS / days)
         while step := await asyncio.to_thread(next, coming, None):
             today, reports = step
-            service.show(today.time, reports)
+            service.show(today, reports)
             rounds.append(today)
             await asyncio.sleep(start + today.day * pace - time.monotonic())
         print_result(rounds)
