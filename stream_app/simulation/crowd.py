@@ -1,4 +1,4 @@
-"""The people who come to the site. They sign up or come back later, use the product or drift away, and change device."""
+"""The people who come to the site. They sign up or come back, use the product or drift away, and change device."""
 
 import heapq
 import random

@@ -81,7 +81,7 @@ def _trust(first: Belief, finished: Rung) -> Trust:
 
 
 def _falls_short(first: Belief, finished: Rung, slots: Slots) -> Flags:
-    """The lines that clearly do not get the reward that their first signs made due, though the prior is that they do."""
+    """The lines that clearly miss the reward that their first signs made due, though the prior is that they get it."""
     expected = (_due(finished) - finished.slope) * first.mean[..., None]
     covariance = np.linalg.inv(finished.precision + np.eye(first.mean.shape[1]) * PRIORS.usual_precision)
     surprise = covariance @ (finished.shift[..., None] - finished.precision @ expected)
