@@ -1,8 +1,24 @@
 import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("tests.kafka.judge", "tests.kafka.rig")
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """The tree of release 0.1.0, from the repository's history."""
+    tree = tmp_path_factory.mktemp("release")
+    try:
+        command = ["git", "archive", "--output", tree / "tree.tar", "e2851b2", "stream_app", "tests/stages"]
+        subprocess.run(command, cwd=Path(__file__).parents[1], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs git, and a clone with its history")
+    shutil.unpack_archive(tree / "tree.tar", tree, "tar")
+    return tree
 
 
 @pytest.fixture(scope="session")

@@ -28,14 +28,14 @@ from stream_app.stages.messages import (
 from stream_app.stages.stage import Stage
 from stream_app.times import DAY, HOUR, SECOND
 
-_STEPS: dict[StepName, StageName] = {
-    "begin": "learn",
-    "visitor": "join",
-    "user": "identity",
-    "account": "identity",
-    "end": "learn",
-}
 _STAGES: tuple[StageName, ...] = ("learn", "join", "identity")
+_STEPS: dict[StepName, tuple[StageName, ...]] = {
+    "begin": _STAGES,
+    "visitor": ("join",),
+    "user": ("identity",),
+    "account": ("identity",),
+    "end": ("learn",),
+}
 
 # A round reads every pending row and solves every pool. At this pace it takes 1 to 2% of a core.
 _PAUSE_MS_PER_ROW, _PAUSE_MS_PER_POOL = 0.1, 100
@@ -136,8 +136,7 @@ class Conductor(msgspec.Struct):
             step = Step("begin", 0, 0, self.clock, tick.pace == "final", is_new_day, incomplete_days)
             self.round, self.last_clock = Round(step), self.clock
             self.has_news, self.has_new_settings, self.backdated = False, False, 0
-            # In the first round the join's shards, too, have something to begin with: what an upgrade left them.
-            yield from self._order(self.round, step, ("learn",) if self.serial else _STAGES, shards)
+            yield from self._order(self.round, step, shards)
 
     def _is_time(self, tick: Tick, generation: Generation) -> bool:
         outlook, waited = self.outlook, self.clock - self.last_clock
@@ -163,13 +162,13 @@ class Conductor(msgspec.Struct):
             return
         name = names[names.index(current.step.name) + 1]
         step = msgspec.structs.replace(current.step, name=name, pending=current.outlook.pending)
-        yield from self._order(current, step, (_STEPS[name],), shards)
+        yield from self._order(current, step, shards)
 
-    def _order(self, current: Round, step: Step, stages: tuple[StageName, ...], shards: int) -> Iterator[Output]:
+    def _order(self, current: Round, step: Step, shards: int) -> Iterator[Output]:
         self.serial += 1
-        current.step, current.unanswered = step, len(stages) * shards
+        current.step, current.unanswered = step, len(_STEPS[step.name]) * shards
         days = step.incomplete_days if step.name == "visitor" else {}
-        for stage in stages:
+        for stage in _STEPS[step.name]:
             for at in range(shards):
                 awaits = self.unawaited.pop(shard_name(stage, at), 0)
                 order = msgspec.structs.replace(step, serial=self.serial, awaits=awaits, incomplete_days=days)

@@ -88,7 +88,7 @@ def test_open_windows_are_reported_and_are_not_zeros(tmp_path):
 def test_a_stray_time_does_not_close_every_window(tmp_path):
     events = [*(page(f"v{at}", 0) for at in range(200)), use("stray", 3_000)]
     result = run("replay", write(tmp_path / "events.jsonl", as_lines(events)), "--json")
-    assert (result.exit_code, result.stdout) == (0, "")
+    assert (result.exit_code, json.loads(result.stdout.splitlines()[0])["observations"]) == (0, 0)
     assert "200 windows" in result.stderr
 
 

@@ -120,22 +120,30 @@ class Simulation:
         )
         shard.restore(dict(changelog))
         self.latest[stage, number] = shard
+        if shard.unsaved:
+            yield from self._save(shard, changelog)
         while True:
             if shard.offset == len(log):
                 yield IDLE
                 continue
-            for delivery in shard.apply(shard.offset, decode_envelope(log[shard.offset])):
+            # Records keep their order only within a partition, and any partition may be slow.
+            deliveries = list(shard.apply(shard.offset, decode_envelope(log[shard.offset])))
+            turns = {delivery[:2]: self.rng.random() for delivery in deliveries}
+            for delivery in sorted(deliveries, key=lambda delivery: turns[delivery[:2]]):
                 self._send(delivery)
                 yield
             yield
             if self.rng.random() < 0.1:
                 self.reports += shard.stage.reports(self.now, everything=True)
             if self.rng.random() < 0.15:
-                for step in shard.checkpoint():
-                    writes = list(step)
-                    for key, value in self.rng.sample(writes, len(writes)):
-                        if value is None:
-                            changelog.pop(key, None)
-                        else:
-                            changelog[key] = value
-                        yield
+                yield from self._save(shard, changelog)
+
+    def _save(self, shard, changelog):
+        for step in shard.checkpoint():
+            writes = list(step)
+            for key, value in self.rng.sample(writes, len(writes)):
+                if value is None:
+                    changelog.pop(key, None)
+                else:
+                    changelog[key] = value
+                yield

@@ -19,7 +19,7 @@ from stream_app.runners.local.journal import Journal, Posted
 from stream_app.runners.local.state import State
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
-from stream_app.times import DAY, HOUR, now_ms
+from stream_app.times import DAY, now_ms
 from tests.runners.local.stories import assert_alike, history
 
 
@@ -87,7 +87,7 @@ def test_crashes_and_a_full_disk_change_no_result(tmp_path, seed):
         run.limit_pages(1 << 30)
         run.checkpoint()
     with Run(tmp_path, run.time) as run:
-        run.tick(2 * DAY)
+        run.tick(4 * DAY)
     expected = Pipeline()
     expected.feed(events)
     expected.advance(run.time)
@@ -96,16 +96,17 @@ def test_crashes_and_a_full_disk_change_no_result(tmp_path, seed):
     assert_alike(run.state.stages.snapshots(), expected.stages.snapshots())
 
 
-def test_the_size_follows_the_open_windows_and_not_the_history(tmp_path):
+def test_the_size_follows_the_open_and_remembered_windows_and_not_the_history(tmp_path):
     page = {"type": "impression", "time": "2025-01-01", "pool": "landing", "lines": ["h1"]}
     sizes = []
     with Run(tmp_path) as run:
-        for day in range(3):
-            run.post(page | {"visitor": f"{day}-{number}"} for number in range(40_000))
+        for year in range(3):
+            run.post(page | {"visitor": f"{year}-{number}"} for number in range(40_000))
             run.checkpoint()
             sizes.append(size_of(tmp_path))
-            run.tick(2 * HOUR)
-            run.checkpoint()
+            for days in (4, 361):
+                run.tick(days * DAY)
+                run.checkpoint()
             assert size_of(tmp_path) < sizes[0] / 3
         assert run.state.stages.snapshot("landing", "weights")["observations"] == 120_000
     assert max(sizes) < 1.2 * sizes[0]
