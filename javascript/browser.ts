@@ -47,7 +47,7 @@ export function start(options: StartOptions): Client {
       return options.visitor ?? ownVisitor;
     },
 
-    async draw(pool, { context = {}, eligible, timeout = 400 } = {}) {
+    async draw(pool, { context = {}, eligible, timeout = 350 } = {}) {
       const preview = previewIn(location.search, pool);
       const query: Query = {
         visitor: client.visitor,

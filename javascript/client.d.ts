@@ -156,7 +156,7 @@ export interface StartOptions extends Service, RequestOptions {
 export interface Client {
   /** This browser's id, for your server to link or to credit. */
   readonly visitor: string;
-  /** Asks the service for this visitor's page. Null if none comes within `timeout` milliseconds, 400 by default. */
+  /** Asks the service for this visitor's page. Null if none comes within `timeout` milliseconds, 350 by default. */
   draw(pool: string, options?: RequestOptions & { timeout?: number }): Promise<Page | null>;
   /**
    * Once an element with one of the page's slots as its `data-copy-slot` is in view, logs the impression and keeps

@@ -2,6 +2,9 @@
 
 import type { Page } from "./client.d.ts";
 
+// Two pools may both claim an element by mistake. The first keeps it, or they would overwrite each other for ever.
+const filledFrom = new WeakMap<Element, Page>();
+
 /** Each element that stands for one of the page's lines, with that line. */
 export function elementsOf(page: Page) {
   const found = new Map<Element, string>();
@@ -9,8 +12,9 @@ export function elementsOf(page: Page) {
     let count = 0;
     for (const element of document.querySelectorAll(`[data-copy-slot="${CSS.escape(slot)}"]`)) {
       const pool = element.closest("[data-copy-pool]")?.getAttribute("data-copy-pool") ?? page.pool;
+      if (pool !== page.pool || (filledFrom.get(element) ?? page) !== page) continue;
       // A slot may be on the page twice, as for two widths of screen.
-      if (pool === page.pool && lines.length) found.set(element, lines[count++ % lines.length]);
+      if (lines.length) found.set(element, lines[count++ % lines.length]);
     }
   }
   return found;
@@ -22,7 +26,10 @@ export function fill(page: Page) {
   watch(() => {
     for (const [element, line] of elementsOf(page)) {
       const text = page.text[line];
-      if (text !== null && !finished.has(element) && element.textContent !== text) element.textContent = text;
+      if (text === null || finished.has(element)) continue;
+      filledFrom.set(element, page);
+      if (element instanceof HTMLInputElement) element.value = text;
+      else if (element.textContent !== text) element.textContent = text;
       // Until now the parser could add more of the page's own text. From now on, changes are the site's own.
       if (document.readyState !== "loading") finished.add(element);
     }

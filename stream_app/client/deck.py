@@ -6,12 +6,13 @@ javascript/client.d.ts declares its fields.
 """
 
 from collections.abc import Set
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.client.plan import Odds, Plan, fixed_page
+from stream_app.client.plan import Odds, Plan, bits_of, fixed_page
 
 SCHEMA = 1
 MADE_UP_VISITORS = 20_000
@@ -65,7 +66,12 @@ def _keys(plan: Plan, hands: int, eligible: Set[str] | None) -> NDArray[np.uint6
     places = min(max(affordable, _FEWEST_PLACES), MADE_UP_VISITORS)
     # A short hand may lack a line, so each snapshot deals it other visitors, and over time every line gets its share.
     first = 0 if places == MADE_UP_VISITORS else plan.version * places
-    bits = (plan.bits(made_up_visitor(number)) % 2**64 for number in range(first, first + places))
+    return _made_up_keys(plan.seed, first, places)
+
+
+@lru_cache(maxsize=32)
+def _made_up_keys(seed: int, first: int, places: int) -> NDArray[np.uint64]:
+    bits = (bits_of(made_up_visitor(number), seed) % 2**64 for number in range(first, first + places))
     return np.fromiter(bits, np.uint64, places)
 
 

@@ -95,10 +95,6 @@ class Plan:
     def line_of(self) -> dict[str, str]:
         return {code: line for line, code in self.code_of.items()}
 
-    def bits(self, visitor: str) -> int:
-        """128 random bits. The lowest 64 are the visitor's key."""
-        return xxh3_128_intdigest(visitor.encode(errors="surrogatepass"), self.seed)
-
     def odds(self, context: Mapping[str, Any]) -> Odds:
         if not self.segments:
             return self.shared
@@ -158,6 +154,11 @@ class Plan:
         shares = np.array([0 if line.pinned else line.least_share for line in live], float)
         below = np.concatenate([[-np.inf], self._noise])
         return below[len(self._noise) - np.ceil(shares * len(self._noise)).astype(np.intp)] if shares.any() else None
+
+
+def bits_of(visitor: str, seed: int) -> int:
+    """128 random bits. The lowest 64 are the visitor's key."""
+    return xxh3_128_intdigest(visitor.encode(errors="surrogatepass"), seed)
 
 
 def fixed_page(odds: Odds, eligible: Set[str] | None) -> list[str] | None:

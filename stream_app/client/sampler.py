@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from stream_app.client.deck import MADE_UP_VISITORS, deck_of, made_up_visitor
 from stream_app.client.page import Page
-from stream_app.client.plan import Plan, as_name
+from stream_app.client.plan import Plan, as_name, bits_of
 from stream_app.client.tokens import read_token
 from stream_app.errors import InputError, nearest
 from stream_app.snapshots import read_weights
@@ -175,7 +175,7 @@ def _draw(
     plan: Plan, visitor: str, context: Mapping[str, Any], eligible: set[str] | None, holdout: bool | None
 ) -> tuple[list[str], bool]:
     """The lines, and whether the visitor is held out, which `holdout` may decide."""
-    bits = plan.bits(visitor)
+    bits = bits_of(visitor, plan.seed)
     if holdout is None or plan.is_shipped:
         holdout = bits >> 96 < plan.holdout * 2**32
     if holdout:

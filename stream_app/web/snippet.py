@@ -12,18 +12,20 @@ from stream_app.web.replies import Document
 SLOT_ATTRIBUTE = "data-copy-slot"
 
 # A module runs after the first paint, so the slots are hidden, and shown again, by the page itself.
+# The first `streamApp` is the one that stays in a browser too old for the lines after it.
 _SNIPPET = """\
 <script>
 {
   const options = { url: %s, pool: %s, key: %s };
+  window.streamApp = () => {};
   const veil = new CSSStyleSheet();
   veil.replaceSync("[data-copy-slot], [data-copy-slot] * { visibility: hidden !important }");
   document.adoptedStyleSheets.push(veil);
   const unveil = () => { veil.disabled = true; };
-  setTimeout(unveil, 400);
+  setTimeout(unveil, 350);
   const client = import(`${options.url}/client.js`).then(({ start }) => start({ ...options, veil }));
   client.catch(unveil);
-  window.streamApp = (call, ...values) => { client.then((ready) => ready[call](...values)); };
+  window.streamApp = (call, ...values) => { client.then((ready) => ready[call].apply(ready, values)); };
 }
 </script>"""
 

@@ -147,3 +147,11 @@ def test_a_preview_names_a_line_that_it_cannot_show(in_javascript, lines, cause)
 def test_a_control_page_that_the_pool_has_not_seen_yet_is_kept(draw):
     record = record_of(slots={}, control=["a", "b"], holdout=1)
     assert draw(record, keep=draw(record)["token"])["lines"] == ["a", "b"]
+
+
+def test_until_a_reset_the_pages_are_those_that_the_first_release_drew():
+    record = record_of(holdout=0.3)
+    even = changed(record, **{line["id"]: {"score": 0, "spread": 1, "least_share": 0} for line in record["lines"]})
+    pages = list(map(Sampler(even | {"uniform_share": 0.005}).draw, range(6)))
+    assert ["".join(page.lines) for page in pages] == ["h1p1p3", "h1p1p3", "h1p2p3", "h3p3p4", "h1p1p2", "h2p1p4"]
+    assert [page.visitor for page in pages if page.holdout] == ["3"]

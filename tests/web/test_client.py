@@ -14,6 +14,7 @@ from tests.web.sites import EYES, PERSON, TEXTS, hosting, patient, replaced, wat
 
 BODY = '<h1 data-copy-slot="headline">Own <b>copy</b></h1><button data-copy-slot="button">Own button</button>'
 ODD = {"</script>é": {"lines": {"only": {"text": "Odd"}}}, "textless": {"slots": {"headline": {"lines": ["t1"]}}}}
+ODD["rival"] = {"slots": {"headline": {"lines": ["r1"]}}, "lines": {"r1": {"text": "Rival"}}}
 
 
 @pytest.fixture(scope="module")
@@ -173,6 +174,45 @@ def test_two_pools_share_a_page_and_a_visitor_with_storage_blocked(tab):
     assert [each.get("lines") for each in events] == [["h1", "b1"], ["only"], None, None]
     assert (events[2]["user"], events[2]["account"], events[3]["name"], events[3]["value"]) == ("u9", "acme", "paid", 3)
     assert len({each["visitor"] for each in events}) == 1 and not tab.errors
+
+
+def test_two_pools_that_claim_one_element_by_mistake_do_not_fight_or_both_log(tab):
+    loading = threading.Event()
+    tab.open(tab.tag(), tab.tag("rival"), BODY, loading)
+    (seen,) = tab.seen()
+    loading.set()
+    tab.page.wait_for_load_state()
+    assert [line for each in tab.logged() for line in each["lines"] if line != "b1"] == [
+        {"One": "h1", "Rival": "r1"}[seen]
+    ]
+
+
+def test_it_works_under_a_strict_policy_and_labels_an_input(tab, service):
+    policy = f"default-src 'none'; script-src 'nonce-n' {service.url}; connect-src {service.url}"
+    tag = replaced(tab.tag(), {"<script>": '<script nonce="n">'})
+    body = '<h1 data-copy-slot="headline">Own</h1><input type="submit" data-copy-slot="button">'
+    tab.open(f'<meta http-equiv="Content-Security-Policy" content="{policy}">', tag, body)
+    assert (len(eventually(lambda: service.events)), tab.page.evaluate("seen")) == (1, ["One"])
+    assert tab.page.input_value("input") == "Start"
+
+
+def test_a_browser_that_is_too_old_keeps_a_working_page(tab):
+    tab.open("<script>CSSStyleSheet = undefined</script>", tab.tag(), BODY)
+    assert tab.seen() == ["Own copy"]
+    tab.page.evaluate("streamApp('link', 'u9')")
+    assert tab.logged() == []
+
+
+def test_a_browser_may_ask_for_flags_as_openfeatures_provider_does(tab, service):
+    ask = """async ([url, key]) => {
+      const ask = (known) => fetch(`${url}/ofrep/v1/evaluate/flags`, {
+        method: "POST", body: JSON.stringify({ context: { targetingKey: "v1" } }),
+        headers: { "Content-Type": "application/json", "X-API-Key": key, "If-None-Match": known },
+      });
+      return (await ask((await ask('"none"')).headers.get("ETag"))).status;
+    }"""
+    tab.open("<p>")
+    assert tab.page.evaluate(ask, [service.url, WRITE_KEY]) == 304
 
 
 def test_nothing_is_stored_or_logged_without_consent(tab, person):

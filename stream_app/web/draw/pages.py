@@ -15,7 +15,7 @@ from stream_app.web.service import Service
 
 _SEPARATOR = re.compile("[,|]")
 _PARAMETERS = ("key", "visitor", "keep", "preview")
-_DECKS_KEPT = 256
+_DECKS_KEPT, _DECK_BYTES_KEPT = 1_024, 64 << 20
 
 
 def routes(service: Service, samplers: Samplers) -> list[web.RouteDef]:
@@ -67,7 +67,7 @@ class _Decks:
         async with self._dealing:
             if (found := dealt.pop(key, None)) is None or found.ready is not ready:
                 found = _Dealt(ready, await asyncio.to_thread(_deal, ready, eligible))
-            if len(dealt) >= _DECKS_KEPT:
+            while len(dealt) >= _DECKS_KEPT or sum(each.document.size for each in dealt.values()) > _DECK_BYTES_KEPT:
                 del dealt[next(iter(dealt))]
             dealt[key] = found
             return found.document
