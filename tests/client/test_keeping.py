@@ -4,11 +4,12 @@ import random
 
 import pytest
 
+from stream_app import Pipeline
 from stream_app.client import Sampler
 from stream_app.errors import InputError
 from stream_app.times import DAY
 from tests.client.node import Node
-from tests.client.records import changed, favouring, record_of
+from tests.client.records import SLOTS, changed, favouring, record_of
 
 NOW = 1_800_000_000_000
 RECORD = record_of(holdout=0)
@@ -101,6 +102,15 @@ def test_a_kept_page_stays_on_its_side_of_the_holdout_until_a_page_is_shipped(dr
     for options in ({}, {"keep": held["token"]}):
         shipped = draw(everyone | {"ship": ["h3", "p1", "p4"]}, **options)
         assert (shipped["holdout"], shipped["lines"]) == (False, ["h3", "p1", "p4"])
+
+
+def test_the_settings_reach_the_page(draw):
+    pool = {"slots": SLOTS, "window": "1d", "holdout": 1, "ship": ["h2", "p3", "p4"]}
+    page = draw(Pipeline({"pools": {"landing": pool}}).snapshot("landing"))
+    assert (page["lines"], page["holdout"]) == (pool["ship"], False)
+    record = Pipeline({"pools": {"landing": {"slots": SLOTS, "window": "1d"}}}).snapshot("landing")
+    kept = [draw(record, keep=page["token"], time=NOW + age)["token"] == page["token"] for age in (DAY - 1, DAY)]
+    assert kept == [True, False]
 
 
 def test_a_shipped_line_that_is_not_eligible_is_replaced(draw):

@@ -18,6 +18,8 @@ window.seen = [];
 (function look() {
   const headline = document.querySelector("h1");
   if (headline?.checkVisibility({ visibilityProperty: true }) && seen.at(-1) !== headline.textContent) {
+    // The parser may be part of the way through it.
+    if (headline.textContent.startsWith(seen.at(-1))) seen.pop();
     seen.push(headline.textContent);
     window.seenAt ??= performance.now();
   }

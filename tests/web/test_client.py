@@ -47,7 +47,10 @@ class Tab:
         self.page.goto(f"{self.url}/?{query}", wait_until="commit")
 
     def seen(self):
-        self.page.wait_for_function("seen.length")
+        is_whole = all(isinstance(part, str) for part in self.parts)
+        self.page.wait_for_function(
+            "(whole) => seen.length && !(whole && document.readyState === 'loading')", arg=is_whole
+        )
         self.frames()
         return self.page.evaluate("seen")
 
