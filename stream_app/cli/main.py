@@ -14,6 +14,7 @@ from stream_app.names import printable
 # Each is the `command` of the module of that name, which is imported only when it is run.
 COMMANDS = {
     "demo": "Watch the whole loop on simulated visitors.",
+    "plan": "Say how long a pool will take at your traffic.",
     "replay": "Learn from files of events.",
     "check": "Try the settings on a sample of events, and change nothing.",
     "serve": "Run the live service on one machine, with no broker.",

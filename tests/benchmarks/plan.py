@@ -1,0 +1,70 @@
+"""The forecasts of `stream-app plan`, beside closed loops through `Pipeline` and `Sampler` with default settings.
+
+    python -m tests.benchmarks.plan [--seeds 60] [--first-seed 10000] [SCENARIO...]
+
+Visitors convert within a day, and the snapshot is read every day. The loops run side by side until half have a verdict.
+"""
+
+import argparse
+import time
+from itertools import count
+
+import numpy as np
+
+from stream_app import Pipeline
+from stream_app.client import Sampler
+from stream_app.simulation.planning import Scenario, forecast
+from stream_app.times import DAY, HOUR
+
+START = 20_454 * DAY
+SCENARIOS = {
+    "two": Scenario(visitors=300, rate=0.1, lines=2, effect=0.2, window_ms=14 * DAY, holdout=0.05),
+    "four": Scenario(visitors=1_000, rate=0.03, lines=4, effect=0.4, window_ms=7 * DAY, holdout=0.05),
+    "eight": Scenario(visitors=1_000, rate=0.15, lines=8, effect=0.25, window_ms=3 * DAY, holdout=0.05),
+}
+
+
+def closed_loop(scenario, seed):
+    """Each day, whether there is a verdict, and the best line's share."""
+    rng, lines = np.random.default_rng(seed), [f"line-{line}" for line in range(scenario.lines)]
+    pool = {"slots": {"copy": {"lines": lines}}, "window": f"{scenario.window_ms // DAY}d", "reward": "any"}
+    pipeline = Pipeline({"pools": {"pool": pool}})
+    for day in count():
+        pipeline.advance(now := START + day * DAY)
+        sampler = Sampler(pipeline.snapshot("pool"))
+        pages = [sampler.draw(f"{seed}-{day}-{at}") for at in range(scenario.visitors)]
+        best = np.array([page.lines == lines[:1] for page in pages])
+        yield sampler.snapshot["verdicts"][0]["status"] in ("best", "equal"), best.mean()
+        pipeline.feed({"type": "impression", "time": now, "visitor": page.visitor, **page.properties} for page in pages)
+        converted = np.flatnonzero(rng.random(len(pages)) < scenario.rate * (1 + scenario.effect * best))
+        pipeline.feed({"type": "outcome", "time": now + HOUR // 60, "visitor": pages[at].visitor} for at in converted)
+
+
+def median_day(scenario, seeds):
+    loops = {seed: closed_loop(scenario, seed) for seed in seeds}
+    shares, mean_shares = {}, []
+    while 2 * len(loops) > len(seeds):
+        for seed, loop in list(loops.items()):
+            decided, shares[seed] = next(loop)
+            if decided:
+                del loops[seed]
+        mean_shares.append(np.mean(list(shares.values())))
+    return len(mean_shares) - 1, np.mean(mean_shares)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
+    parser.add_argument("--seeds", type=int, default=60)
+    parser.add_argument("--first-seed", type=int, default=10_000)
+    args = parser.parse_args()
+    for name in args.scenarios:
+        began = time.process_time()
+        planned = forecast(SCENARIOS[name])
+        seconds = time.process_time() - began
+        day, share = median_day(SCENARIOS[name], range(args.first_seed, args.first_seed + args.seeds))
+        print(
+            f"{name}: planned day {planned.median:.0f} and share {planned.best_share:.2f} in {seconds:.1f} s; "
+            f"closed loops, day {day} and share {share:.2f}",
+            flush=True,
+        )

@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from stream_app.simulation import planning
+from tests.commands import run
+
+
+@pytest.fixture(autouse=True)
+def few_runs(monkeypatch):
+    monkeypatch.setattr(planning, "_MOST_RUNS", 16)
+
+
+def plan(options):
+    return run("plan", *options.split())
+
+
+def median(options):
+    return json.loads(plan(options + " --json").stdout)["days"]["median"]
+
+
+def test_it_says_when_a_verdict_comes_and_what_is_gained_meanwhile():
+    said = plan("--visitors 300 --rate 10% --effect 0.2").stdout
+    assert "one converts 12% and the rest 10%" in said
+    assert 50 < int(said.split("Expect a verdict after about ")[1].split()[0]) < 110
+    assert "more than with an even split" in said
+
+
+def test_a_rarer_outcome_takes_as_many_more_visitors_and_a_flood_still_waits_a_window():
+    assert median("--visitors 10000 --rate 0.1% --effect 50%") == pytest.approx(
+        median("--visitors 90 --rate 10% --effect 50%"), rel=0.25
+    )
+    assert 7 <= median("--visitors 1000000000 --rate 10% --effect 50% --window 7d") < 7.1
+
+
+def test_it_says_when_there_is_too_little_traffic():
+    assert "Expect no verdict within two years" in plan("--visitors 1 --rate 1%").stdout
+
+
+@pytest.mark.parametrize(
+    "options, complaint",
+    [
+        ("--rate 3", "3 is unclear; write 3% or 300%"),
+        ("--rate 3,5%", "write it like 3% or 0.03"),
+        ("--rate nan", "it must be from"),
+        ("--rate 3% --effect -5%", "from 0% to 1000%"),
+        ("--rate 90%", "the best line would convert 108%"),
+        ("--rate 3% --window 14", "is not a duration"),
+        ("--rate 3% --window 0s", "longer than 0s"),
+    ],
+)
+def test_a_slip_is_named(options, complaint):
+    result = plan("--visitors 100 " + options)
+    assert result.exit_code == 2
+    assert complaint in result.stderr
