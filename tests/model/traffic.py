@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
 from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
@@ -97,3 +98,26 @@ def assert_same(one, other, tolerance=1e-9, path="record"):
         assert one == pytest.approx(other, rel=tolerance, abs=tolerance / 100), path
     else:
         assert one == other, path
+
+
+def sampled_values(rng, record, count, group=None):
+    """What the sampler ranks lines by, for many visitors outside the holdout. `group` is each one's first variate."""
+    score, spread, least = (
+        np.tile([line.get(key, 0.0) for line in record["lines"]], (count, 1))
+        for key in ("score", "spread", "least_share")
+    )
+    for each in record["segments"]["groups"] if record["segments"] and group is not None else ():
+        at = np.ix_(group == each["values"][0], record["segments"]["lines"])
+        score[at], spread[at] = each["score"], each["spread"]
+    noise = rng.standard_normal(score.shape)
+    values = np.where(ndtr(-noise) < least, 1e6 + noise, score + spread * noise)
+    return np.where(rng.random((count, 1)) < record["uniform_share"], noise, values)
+
+
+def drawn(rng, record, count):
+    """Pages as the sampler would draw them from slots of one size, and which are the holdout's control page."""
+    values, held = sampled_values(rng, record, count), rng.random(count) < record["holdout"]["share"]
+    values[held] = np.isin(column(record, "id"), record["holdout"]["control"])
+    values = values.reshape(count, len(record["slots"]), -1)
+    top = (-values).argsort(axis=2)[:, :, : record["slots"][0]["pick"]]
+    return (top + values.shape[2] * np.arange(values.shape[1])[:, None]).reshape(count, -1), held
