@@ -29,8 +29,10 @@ from stream_app.stages.survey import Survey
 from stream_app.stages.table import Table
 from stream_app.times import DAY, format_time
 
-SnapshotKind = Literal["weights", "agent"]
+SnapshotKind = Literal["weights", "agent", "history"]
+# What a pool's snapshots are printed as. Its history is published beside them, and given only on request.
 KINDS: tuple[SnapshotKind, ...] = ("weights", "agent")
+_PUBLISHED: tuple[SnapshotKind, ...] = (*KINDS, "history")
 
 # When the limit of pools is reached, a discovered pool that is this small or this stale gives way to a new one.
 _PROBATION_OBSERVATIONS, _STALE_AFTER = 10, 90 * DAY
@@ -145,6 +147,8 @@ class Learn(SteppedStage):
         head = {"kind": kind, "schema": SCHEMA, "pool": name, "version": version, "time": time}
         if kind == "agent":
             return head | pool.model.agent_record()
+        if kind == "history":
+            return head | pool.model.history_record()
         return head | pool.model.weights_record() | {"salt": pool.standing.reset}
 
     def survey_pages(self) -> list[SurveyPage]:
@@ -155,13 +159,13 @@ class Learn(SteppedStage):
             return
         while self._gone:
             name = self._gone.pop()
-            yield from (Report("snapshots", f"{name}/{kind}", None) for kind in KINDS)
+            yield from (Report("snapshots", f"{name}/{kind}", None) for kind in _PUBLISHED)
         for name, pool in self._pools.items():
             is_due = pool.published_ms is None or now_ms >= pool.published_ms + self.rules.pool(name).publish_every
             if everything or (is_due and pool.standing.version != pool.published_version):
                 pool.published_version, pool.published_ms = pool.standing.version, now_ms
-                # The agent goes first, so that whoever sees the weights can count on an agent as new.
-                for kind in reversed(KINDS):
+                # The weights go last, so that whoever sees them can count on the other records being as new.
+                for kind in reversed(_PUBLISHED):
                     yield Report("snapshots", f"{name}/{kind}", orjson.dumps(self.snapshot(name, kind)))
         if self._head.survey_changes and (everything or self._head.survey_changes != self._published_survey):
             pages = [msgspec.json.encode(page) for page in self.survey_pages()]

@@ -24,6 +24,9 @@ def routes(service: Service) -> list[web.RouteDef]:
     async def agent(request: web.Request) -> web.Response:
         return _record_reply(request, snapshot_of(service.board, pool_of(request), "agent"))
 
+    async def history(request: web.Request) -> web.Response:
+        return _record_reply(request, snapshot_of(service.board, pool_of(request), "history"))
+
     async def snapshots(request: web.Request) -> web.Response:
         board = service.board
         if "pool" in request.query:
@@ -43,6 +46,7 @@ def routes(service: Service) -> list[web.RouteDef]:
         web.get("/pools", pools),
         web.get(POOL_PATH, weights),
         web.get(f"{POOL_PATH}/agent", agent),
+        web.get(f"{POOL_PATH}/history", history),
         web.get("/snapshots", snapshots),
         web.get("/account", account),
     ]
