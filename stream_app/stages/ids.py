@@ -11,7 +11,7 @@ from stream_app.settings.rules import Rules
 from stream_app.stages.table import Column
 
 _JUNK_WORDS = ("null", "undefined", "anonymous", "none", "nan")
-_JUNK = (
+JUNK_IDS = (
     *(spelling for word in _JUNK_WORDS for spelling in (word, word.title(), word.upper())),
     *("NaN", "", " ", "[object Object]", "00000000-0000-0000-0000-000000000000"),
     *("\\N", "NA", "N/A", "#N/A", "<NA>"),
@@ -50,7 +50,7 @@ def staff_of(rules: Rules) -> Column:
 
 
 # The least table in which no two junk ids share a slot, so that one look-up finds them.
-_JUNK_HASHES = np.array([hash_name(each) for each in _JUNK], np.uint64)
-_SLOTS = next(size for size in map(np.uint64, range(64, 4096)) if len(set(_JUNK_HASHES % size)) == len(_JUNK))
+_JUNK_HASHES = np.array([hash_name(each) for each in JUNK_IDS], np.uint64)
+_SLOTS = next(size for size in map(np.uint64, range(64, 4096)) if len(set(_JUNK_HASHES % size)) == len(JUNK_IDS))
 _JUNK_BY_SLOT = np.zeros(_SLOTS, np.uint64)
 _JUNK_BY_SLOT[_JUNK_HASHES % _SLOTS] = _JUNK_HASHES

@@ -9,7 +9,7 @@ import orjson
 from stream_app.client import Sampler
 from stream_app.errors import InputError, nearest
 from stream_app.names import composed
-from stream_app.stages.ids import hash_ids
+from stream_app.stages.ids import JUNK_IDS
 from stream_app.web.pools import snapshot_of
 from stream_app.web.service import Service
 
@@ -60,7 +60,7 @@ class Samplers:
 
 def check_visitor(visitor: str) -> None:
     """Everyone whose id was lost would get one page, and intake would reject their impressions."""
-    if visitor.isspace() or not hash_ids([visitor])[0]:
+    if visitor.isspace() or visitor in JUNK_IDS:
         raise InputError(f"{visitor!r} is not a visitor's id; give each visitor a random id, and keep it in a cookie")
 
 
