@@ -3,7 +3,7 @@
     python -m tests.benchmarks.verdicts [--seeds 100] [--first-seed 10000] [CASE...]
 
 Visitors are drawn as arrays and fed to `PoolModel` directly, 14 days late, so that many seeds are affordable.
-Settings are the defaults, with the first line of each slot as the control page. Seeds below 10,000 were used for tuning.
+Settings are the defaults, with each slot's first lines as the control page. Seeds below 10,000 were used for tuning.
 """
 
 import argparse

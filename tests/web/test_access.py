@@ -18,7 +18,8 @@ CONFIG = {"pools": {"landing": {"slots": {"headline": {"lines": ["h1", "h2"]}}}}
 EVENT = {"type": "outcome", "time": "2026-03-04", "visitor": "v1"}
 SITE = "https://www.example.com"
 DRAW = "/pools/landing/draw?visitor=v1"
-READS = ["/", "/metrics", "/pools", "/pools/landing", "/pools/landing/agent", "/snapshots", "/account"]
+READS = ["/", "/metrics", "/pools", "/pools/landing", "/snapshots", "/account"]
+READS += ["/pools/landing/agent", "/pools/landing/history"]
 
 
 @pytest.fixture(scope="module")
