@@ -110,7 +110,7 @@ class Draft:
     def patch(self) -> dict[str, Any]:
         """What was done to `table`, as a merge patch of the settings."""
         own = {key: each for key, each in self.table.items() if key in self._own or each != self._inherited.get(key)}
-        own = {key: each for key, each in own.items() if each is not None}
+        own = {key: each for key, each in own.items() if each is not None and (each != [] or key in self._inherited)}
         return {"pools": {self.name: patch_between(self._own, own)}}
 
     @property

@@ -26,7 +26,8 @@ REWARDS = {
 UNITS = {"d": ("days", DAY), "h": ("hours", HOUR), "m": ("minutes", MINUTE), "s": ("seconds", SECOND)}
 # Every impression carries its lines' ids, and some vendors cut a property at 100 characters.
 _ID_WORDS, _ID_CHARACTERS = 3, 16
-_NUMBER = re.compile(r"[0-9]{1,9}|[0-9]{0,9}\.[0-9]{1,20}")
+# Many phones offer only a decimal comma.
+_NUMBER = re.compile(r"[0-9]{1,9}|[0-9]{0,9}(\.[0-9]{1,20}|,[0-9]{1,2})")
 
 
 def create(draft: Draft, form: Form) -> None:
@@ -34,7 +35,10 @@ def create(draft: Draft, form: Form) -> None:
     if draft.exists:
         raise FieldError("name", "A pool already has this name. Choose another, or edit that one from the dashboard.")
     draft.table |= {"slots": {}, "lines": {}}
-    _add_slot(draft, form)
+    lines = _add_lines(draft, "", form) if draft.settings.pick else _add_slot(draft, form)
+    if draft.settings.control:
+        # The default names other lines, and a pool can only replace it.
+        draft.table["control"] = lines[: draft.settings.pick or 1]
     set_goal(draft, form)
 
 
@@ -206,15 +210,19 @@ def _new_text(draft: Draft, form: Form, slot: str) -> str:
 
 
 def _add_slot(draft: Draft, form: Form) -> list[str]:
-    slot, texts = form.text("slot"), form.rows("lines")
-    _check_name(slot, "slot")
-    if not texts:
-        raise FieldError("lines", "Type at least one line.")
+    _check_name(slot := form.text("slot"), "slot")
+    draft.table.setdefault("slots", {})[slot] = {"lines": []}
+    return _add_lines(draft, slot, form)
+
+
+def _add_lines(draft: Draft, slot: str, form: Form) -> list[str]:
+    texts, fewest = form.rows("lines"), draft.settings.pick or 1
+    if len(texts) < fewest:
+        raise FieldError("lines", f"Type at least {counted(fewest, 'line')}.")
     if twice := repeated(texts):
         raise FieldError("lines", f"“{twice}” is here twice.")
     if len(texts) > draft.settings.line_capacity:
         raise FieldError("lines", f"This pool can hold {counted(draft.settings.line_capacity, 'line')}.")
-    draft.table.setdefault("slots", {})[slot] = {"lines": []}
     return [_add_line(draft, slot, text) for text in texts]
 
 
@@ -242,6 +250,8 @@ def _check_not_fixed(draft: Draft, line: Line, field: str) -> None:
 
 
 def _chosen_page(draft: Draft, form: Form) -> list[str]:
+    if not draft.lines:
+        raise FieldError("", "This pool has no lines to choose from yet.")
     page = []
     for slot in draft.slots.values():
         chosen = [line.id for line in slot.live if line.id in form.values.get(slot.field, ())]
@@ -259,4 +269,4 @@ def _check_name(name: str, field: str) -> None:
 def _number(form: Form, field: str) -> Decimal:
     if not _NUMBER.fullmatch(form.text(field)):
         raise FieldError(field, "Type a number, such as 5 or 2.5.")
-    return Decimal(form.text(field))
+    return Decimal(form.text(field).replace(",", "."))

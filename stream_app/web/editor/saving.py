@@ -40,6 +40,9 @@ async def save(service: Service, pool: str, form: Form, author: str) -> int:
     except Refused as refusal:
         if refusal.kind == "unconfirmed":
             _ask_consent(form, [problem.message for problem in refusal.problems])
+        elif form.action == "undo" and any(problem.key for problem in refusal.problems):
+            form.errors[""] = "A later change builds on this one. Undo that first."
+            form.details = [_plain(problem.message) for problem in refusal.problems]
         else:
             for problem in refusal.problems:
                 form.errors.setdefault(_field_of(problem, form), _plain(problem.message))
