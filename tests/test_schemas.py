@@ -10,10 +10,18 @@ import pytest
 from stream_app import Pipeline
 from stream_app.agent.record import AgentRecord
 from stream_app.errors import InputError
+from stream_app.runners.kafka.intake.rejected import RejectedRecord
 from stream_app.snapshots import History, Weights, read_weights
+from stream_app.stages.observations import ObservationsRecord
 
 FOLDER = Path(__file__).parents[1] / "docs/schemas"
-RECORDS = {"weights": Weights, "history": History, "agent": AgentRecord}
+RECORDS = {
+    "weights": Weights,
+    "history": History,
+    "agent": AgentRecord,
+    "observations": ObservationsRecord,
+    "rejected": RejectedRecord,
+}
 
 
 def schema_of(struct):

@@ -11,17 +11,22 @@ def _is_scenario(item):
     return "rig" in getattr(item, "fixturenames", ())
 
 
-def _play(item, broker):
+def _play(item, broker, fixtures):
     from tests.kafka.rig import Rig
 
     with Rig(broker, seed=item.name) as rig:
-        item.function(rig=rig, **(item.callspec.params if hasattr(item, "callspec") else {}))
+        item.function(rig=rig, **fixtures, **(item.callspec.params if hasattr(item, "callspec") else {}))
 
 
 @pytest.fixture(scope="session")
 def scenarios(request, broker):
     players = ThreadPoolExecutor(_AT_ONCE)
-    yield {item: players.submit(_play, item, broker) for item in request.session.items if _is_scenario(item)}
+
+    def play(item):
+        fixtures = {name: request.getfixturevalue(name) for name in {"first_release"} & set(item.fixturenames)}
+        return players.submit(_play, item, broker, fixtures)
+
+    yield {item: play(item) for item in request.session.items if _is_scenario(item)}
     players.shutdown(cancel_futures=True)
 
 

@@ -71,17 +71,18 @@ def encoded(events):
 
 
 def observations_of(events, window=WINDOW, reward=sum):
-    """By pool: (time, lines, device, reward). It holds where a visitor has one window, and at most one user."""
+    """By pool: (time, lines, device, reward). It holds where a visitor has at most one user, known from the start."""
     user_of = {event["visitor"]: event["user"] for event in events if event["type"] == "link"}
     impressions, outcomes = defaultdict(list), defaultdict(dict)
     for place, event in enumerate(events):
         if event["type"] == "impression":
-            impressions[event["pool"], event["visitor"]].append(event)
+            impressions[event["pool"], user_of.get(event["visitor"], event["visitor"])].append(event)
         elif event["type"] == "outcome":
             outcomes[event.get("visitor") or event["user"]][event.get("id", place)] = event
     found = defaultdict(list)
-    for (pool, visitor), seen in impressions.items():
+    for (pool, _), seen in impressions.items():
         first = min(seen, key=lambda event: (event["time"], sorted(event["lines"])))
+        visitor = first["visitor"]
         theirs = [*outcomes[visitor].values(), *outcomes[user_of.get(visitor)].values()]
         values = [each["value"] for each in theirs if first["time"] <= each["time"] < first["time"] + window]
         found[pool].append((first["time"], tuple(sorted(first["lines"])), first["context"]["device"], reward(values)))

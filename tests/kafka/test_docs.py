@@ -32,9 +32,9 @@ def test_the_limits_are_the_products():
         limits.COMBINATIONS_PER_POOL,
         limits.LINES_TIMES_COMBINATIONS,
         limits.TEXT_BYTES_PER_POOL,
-        limits.VISITORS_PER_USER,
-        limits.EVENTS_PER_VISITOR,
-        limits.OUTCOME_COPIES,
+        limits.DEVICES_PER_PERSON,
+        limits.ACCOUNTS_PER_USER,
+        limits.OUTCOME_PAIRS,
         limits.WAITING_OUTCOMES_PER_SHARD,
     ]
 
