@@ -46,6 +46,8 @@ def test_numbers_and_half_characters_cost_no_record(tmp_path):
         ('[{"a":1}]\n]', "not JSON"),
         ("[\n" + '["' + "x" * 3_000_000, "record 1 is over"),
         ("[" * 200_000 + "]" * 200_000, "nested too deeply"),
+        ('[{"a":' + "9" * 5_000 + "}]", "thousands of digits"),
+        ('[{"a":1e' + "9" * 30 + "}]", "not JSON"),
     ],
     ids=lambda value: value[:20],
 )
