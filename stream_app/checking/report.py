@@ -9,6 +9,7 @@ from stream_app.events.native import OTHER
 from stream_app.names import printable
 
 SCHEMA = 1
+_TOLD_APART = ("returning", "part of a page")
 _EXAMPLE_BYTES = 300
 
 
@@ -17,6 +18,7 @@ def report_of(sample: Sample, findings: Findings) -> dict[str, Any]:
     read: Counter[tuple[str, str]] = Counter()
     for piece in sample.slices:
         read[printable(piece.origin), piece.format] += len(piece.records)
+    repeats = trial.repeats()
     reached = trial.count("outcome", "used", "duplicate")
     return {
         "kind": "check",
@@ -31,6 +33,12 @@ def report_of(sample: Sample, findings: Findings) -> dict[str, Any]:
             {"pool": name, "windows": pool.windows, "rewarded": pool.rewarded, "lines": dict(pool.lines.most_common())}
             for name, pool in sorted(trial.pools.items(), key=lambda each: (-each[1].windows, each[0]))
         ],
+        "impressions": {
+            "trials": trial.count("impression", "used"),
+            "returning": repeats.get("returning", 0),
+            "parts_of_a_page": repeats.get("part of a page", 0),
+            "other_repeats": sum(count for reason, count in repeats.items() if reason not in _TOLD_APART),
+        },
         "outcomes": {"usable": reached + trial.count("outcome", "unmatched"), "reached": reached},
         "rejections": [
             {

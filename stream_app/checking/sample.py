@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from stream_app.events.bots import is_bot
+from stream_app.events.mapping import EventMapping
 from stream_app.events.native import OTHER, OUR_TYPES, Event, Verdict
 from stream_app.files.events import Slice
 from stream_app.names import composed, loosely
@@ -21,6 +22,10 @@ class Pool:
     rewarded: int = 0
     reward: float = 0
     """In absolute value, so that parts of it are shares."""
+    at_once: int = 0
+    """Windows whose first outcome came within a minute."""
+    answered: int = 0
+    """Windows that had an outcome."""
     lines: Counter[str] = field(default_factory=Counter)
     contexts: Counter[tuple[str, str]] = field(default_factory=Counter)
 
@@ -46,12 +51,18 @@ class Trial:
     def count(self, kind: str, *fates: str) -> int:
         return sum(each["count"] for each in self.account["entries"] if each["kind"] == kind and each["fate"] in fates)
 
+    def repeats(self) -> dict[str, int]:
+        """Impressions that opened no window, by reason."""
+        return {each["reason"]: each["count"] for each in self.account["entries"] if each["fate"] == "repeat"}
+
     def _observe(self, observations: Table) -> None:
-        for row in observation_rows(observations):
+        for row, delay in zip(observation_rows(observations), observations["delay"].tolist(), strict=True):
             pool = self.pools[row["pool"]]
             pool.windows += 1
             pool.rewarded += row["reward"] != 0
             pool.reward += abs(row["reward"])
+            pool.at_once += delay == 0
+            pool.answered += delay >= 0
             pool.lines.update(row["lines"])
             pool.contexts.update(row["context"].items())
 
@@ -59,7 +70,7 @@ class Trial:
 class Sample:
     def __init__(self, slices: Sequence[Slice], rules: Rules, complete: bool, of_topics: bool = False) -> None:
         self.slices, self.complete, self.of_topics = slices, complete, of_topics
-        self.rules = rules
+        self.rules, self._types = rules, EventMapping(rules).types
         self.trial = Trial(slices, rules)
         self.names: Counter[tuple[str, str]] = Counter()
         """By the event's name and what it is taken for."""
@@ -68,20 +79,12 @@ class Sample:
         for piece, rejections in zip(slices, self.trial.rejections, strict=True):
             self._note(piece, dict(rejections))
 
-    def first_outcome_delays(self, pool: str) -> list[int]:
-        """The pool's windows by the delay of their first outcome. The first bucket is a minute."""
-        replay = Replay(self.rules)
-        for piece in self.slices:
-            events = [each for each in piece.events if each.pool in (None, "") or name_of(each.pool) == pool]
-            replay.add(events, piece.implied_type)
-        # Only open windows are surveyed, and at the dawn of time they all are.
-        replay.finish(0)
-        delays: list[int] = replay.stages.surveys()[0]["first_outcome_delays"]
-        return delays
+    def names_of(self, *kinds: str) -> dict[str, int]:
+        """With their counts, the commonest first."""
+        return {name: count for (name, kind), count in self.names.most_common() if kind in kinds}
 
-    def names_of(self, *kinds: str) -> list[str]:
-        """The commonest first."""
-        return [name for (name, kind), _ in self.names.most_common() if kind in kinds]
+    def trial_with(self, **settings: object) -> dict[str, Pool]:
+        return Trial(self.slices, self.rules.overridden(**settings)).pools
 
     def _note(self, piece: Slice, rejections: dict[int, Verdict]) -> None:
         for index, event in enumerate(piece.events):
@@ -90,12 +93,15 @@ class Sample:
                 first = Rejection(0, piece.place(index), verdict, piece.records[index])
                 self.rejections.setdefault(verdict.reason, first).count += 1
             if not isinstance(own_type, str):
+                # Its format has dismissed it, but it still shows that events of this name come.
+                if own_type and event.name is not None:
+                    self.names[name_of(event.name), self._types[event.name]] += 1
                 continue
             folded = loosely(own_type)
             kind = folded if folded in OUR_TYPES else OTHER
             is_named = event.name not in (None, "") and (piece.format != "native" or folded in ("outcome", OTHER))
             self.names[name_of(event.name if is_named else own_type), kind] += 1
-            if not verdict and not (event.user_agent and is_bot(event.user_agent)):
+            if not verdict and not (event.user_agent and is_bot(event.user_agent, kind == "impression")):
                 self.usable[kind].append(event)
 
 

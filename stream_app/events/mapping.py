@@ -6,7 +6,7 @@ from typing import Any, TypedDict, TypeVar, cast
 
 import msgspec
 
-from stream_app.events.native import OTHER, Event, Id
+from stream_app.events.native import OTHER, WRONG_TYPE, Event, Id, Unusable, Verdict, dismissed
 from stream_app.events.paths import RECORD, first_keys, follow
 from stream_app.events.spellings import read_flag, read_lines
 from stream_app.names import composed
@@ -33,18 +33,22 @@ class _Fields(msgspec.Struct, gc=False):
 
 def outcome_patterns(rules: Rules) -> tuple[str, ...]:
     """A name that is given a value, or that some pool counts or watches, is an outcome without being listed twice."""
-    return tuple(dict.fromkeys((*_goal_patterns(rules), *_watched(rules))))
+    return tuple(dict.fromkeys((*several(rules.events.outcomes), *listed_names(rules))))
+
+
+def listed_names(rules: Rules) -> list[str]:
+    """The outcomes that the settings name for native events too."""
+    return [*_counted(rules), *_watched(rules)]
 
 
 def only_watched(rules: Rules) -> frozenset[str]:
     """Names that are outcomes only because they are watched. A goal that counts every outcome must not count these."""
-    is_goal = matcher(_goal_patterns(rules))
+    is_goal = matcher([*several(rules.events.outcomes), *_counted(rules)])
     return frozenset(name for name in _watched(rules) if rules.events.outcomes and not is_goal(name))
 
 
-def _goal_patterns(rules: Rules) -> list[str]:
-    in_pools = (name for pool in rules.every_pool for name in pool.outcomes or ())
-    return [*several(rules.events.outcomes), *rules.events.values, *in_pools]
+def _counted(rules: Rules) -> list[str]:
+    return [*rules.events.values, *(name for pool in rules.every_pool for name in pool.outcomes or ())]
 
 
 def _watched(rules: Rules) -> list[str]:
@@ -149,40 +153,45 @@ class EventMapping:
             if dotted:
                 properties[RECORD] = whole(record) if needs_record else None
                 properties |= {path: follow(path, properties) for path in dotted}
-            get = properties.get
-            event.pool = pool = get(pool_path)
-            is_plain = pool is None or type(pool) is str
-            if event.type != "impression":
-                if values is not None and (named := values[event.name]):
-                    value = signed(get(named[0]), named[1])
-                    event.valued = True
-                else:
-                    value = get(value_path)
-                event.value = value
-                is_plain = is_plain and (
-                    value is None or type(value) is float or (type(value) is int and abs(value) < 1e18)
-                )
-            if event.type != "outcome":
-                lines = get(lines_path)
-                if type(lines) is not list or more_lines_paths:
-                    lines = _listed(map(get, lines_paths))
-                event.lines = lines
-                event.holdout = holdout = get(holdout_path)
-                is_plain = is_plain and (holdout is None or type(holdout) is bool)
-                if eligible_path in properties:
-                    event.eligible = eligible = _listed([properties[eligible_path]]) or None
-                    lines = lines + (eligible or [])
-                for line in lines:
-                    if type(line) is not str:
-                        is_plain = False
-                if event.visitor is None and (event.type or lines):
-                    event.visitor = event.user
-                if context_paths:
-                    event.context = _context(properties, context_paths)
-            # A server that logs an event on a visitor's behalf passes the visitor's agent as a property.
-            if agent_path in properties and type(agent := properties[agent_path]) is str:
-                event.user_agent = agent
-            return event if is_plain else _coerced(event)
+            try:
+                get = properties.get
+                event.pool = pool = get(pool_path)
+                is_plain = pool is None or type(pool) is str
+                if event.type != "impression":
+                    if values is not None and (named := values[event.name]):
+                        value = signed(get(named[0]), named[1])
+                        event.valued = True
+                    else:
+                        value = get(value_path)
+                    event.value = value
+                    is_plain = is_plain and (
+                        value is None or type(value) is float or (type(value) is int and abs(value) < 1e18)
+                    )
+                if event.type != "outcome":
+                    lines = get(lines_path)
+                    if type(lines) is not list or more_lines_paths:
+                        lines = _listed(map(get, lines_paths))
+                    event.lines = lines
+                    event.holdout = holdout = get(holdout_path)
+                    is_plain = is_plain and (holdout is None or type(holdout) is bool)
+                    if eligible_path in properties:
+                        event.eligible = eligible = _listed([properties[eligible_path]]) or None
+                        lines = lines + (eligible or [])
+                    for line in lines:
+                        if type(line) is not str:
+                            is_plain = False
+                    if event.visitor is None and (event.type or lines):
+                        event.visitor = event.user
+                    if context_paths:
+                        event.context = _context(properties, context_paths)
+                # A server that logs an event on a visitor's behalf passes the visitor's agent as a property.
+                if agent_path in properties and type(agent := properties[agent_path]) is str:
+                    event.user_agent = agent
+                return event if is_plain else _coerced(event)
+            except Unusable as error:
+                return dismissed(Verdict("rejected", *error.args), event.name)
+            except msgspec.ValidationError as error:
+                return dismissed(Verdict("rejected", WRONG_TYPE, str(error)), event.name)
 
         return fill
 

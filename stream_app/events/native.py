@@ -54,9 +54,9 @@ class Verdict(NamedTuple):
         return f"{self.reason}: {self.detail[:300]}" if self.detail else self.reason
 
 
-def dismissed(verdict: Verdict) -> Event:
+def dismissed(verdict: Verdict, name: Id | None = None) -> Event:
     """Holds the place of a record whose fate is already known. No input can forge it, since `type` is not text."""
-    return Event(verdict)  # type: ignore[arg-type]
+    return Event(verdict, name=name)  # type: ignore[arg-type]
 
 
 class Unusable(Exception):

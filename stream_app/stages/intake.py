@@ -11,6 +11,7 @@ import numpy as np
 from stream_app import limits
 from stream_app.events.formats import Decoder, decoder_for
 from stream_app.events.native import Event, Verdict, dismissed
+from stream_app.names import loosely
 from stream_app.settings.events import FormatName
 from stream_app.stages.fates import WHOLE, entry
 from stream_app.stages.fields import factorise, name_column
@@ -172,7 +173,7 @@ def _unreadable(record: bytes | None) -> Verdict | None:
 def _kind_of(event_type: str | Verdict) -> int:
     if isinstance(event_type, Verdict):
         return _DISMISSED
-    kind = event_type.strip().lower()
+    kind = loosely(event_type)
     return _KINDS.index(kind if kind in _KINDS else "other")
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -8,6 +9,7 @@ from tests.events.story import STORY, STORY_SETTINGS
 from tests.files.commands import write
 from tests.kafka.broker import unique
 
+IDS = itertools.count()
 START, DAY = 1_772_582_400, 86_400
 
 
@@ -16,7 +18,7 @@ def page(visitor, pool="landing", **fields):
 
 
 def use(after=DAY, **fields):
-    return {"type": "outcome", "time": START + after, "name": "saved", **fields}
+    return {"type": "outcome", "time": START + after, "name": "saved", "id": next(IDS), **fields}
 
 
 def link(visitor, user, after=60):
@@ -60,9 +62,9 @@ def test_people_get_tables_in_which_text_stays_text(tmp_path):
     ("format", "settings", "problem"),
     [
         ("amplitude", SETTINGS, "is read as amplitude, but looks like segment"),
-        ("segment", SETTINGS + 'impression = "Copy_Shwon"', "did you mean 'copy_shown'?"),
-        ("segment", '[events]\noutcomes = ["Report Saved"]', "did you mean 'report_saved'?"),
-        ("segment", "", "events.outcomes names no event"),
+        ("segment", SETTINGS + 'impression = "Copy_Shwon"', "copy_shown"),
+        ("segment", '[events]\noutcomes = ["Report Saved"]', 'outcomes = ["report_saved"]'),
+        ("segment", "", "No event is set as an outcome"),
         ("segment", SETTINGS + 'lines = "copy"', "no lines; events.lines looks for 'copy'"),
     ],
 )
@@ -75,14 +77,15 @@ def test_it_says_why_a_vendors_events_do_not_match(tmp_path, format, settings, p
     ("events", "settings", "problem"),
     [
         ([], "", "no event has the type 'outcome'"),
-        ([use(user="u")], "", "no event links a visitor to a user"),
+        ([use(user="u")], "", "no event has linked a visitor to a user"),
         ([use(visitor="cookie-1")], "", "visitors like 'v', but outcomes have visitors like 'cookie-1'"),
         ([use(user="v")], "", "'v' is a visitor on impressions and a user on outcomes"),
         ([use(user="u"), link("other", "u")], "", "links have visitors like 'other'"),
         ([use(user="a@b.test"), link("v", 42)], "", "users like '42', but outcomes have users like 'a@b.test'"),
         ([use(-5, visitor="v")], "", "no outcome falls from 0s to 14d after its impression"),
         ([use(visitor="v", pool="Landing")], "", "did you mean 'landing'?"),
-        ([use(visitor="v")], '[defaults]\noutcomes = ["save"]', "did you mean 'saved'?"),
+        ([use(visitor="v")], '[defaults]\noutcomes = ["save"]', "saved"),
+        ([use(account="acme")], "", 'needs unit = "account"'),
         ([use(visitor="v", time="soon")], "", "every outcome is rejected"),
     ],
 )
@@ -123,6 +126,87 @@ def test_it_points_out_a_reward_from_existing_customers(tmp_path, customers, war
         True
     ] * warned
     assert check(tmp_path, events, settings='[defaults]\naudience = "new"')["warnings"] == []
+
+
+def test_an_event_that_is_refused_is_not_said_to_be_missing(tmp_path):
+    settings = SETTINGS + 'holdout = "pool"'
+    (problem,) = check(tmp_path, as_lines(STORY, "posthog export"), "--format", "posthog", settings=settings)[
+        "problems"
+    ]
+    assert "`holdout` is 'café', not true or false" in problem
+
+
+@pytest.mark.parametrize(("visits", "warned"), [(8, True), (2, False)])
+def test_it_tells_returning_visitors_from_reloads(tmp_path, visits, warned):
+    times = [START + 60, *(START + 20 * DAY * visit for visit in range(visits))]
+    events = [page(f"v{at}", time=time) for at in range(20) for time in times] + [use(visitor="v0")]
+    report = check(tmp_path, events)
+    assert report["impressions"] == {
+        "trials": 20,
+        "returning": 20 * (visits - 1),
+        "parts_of_a_page": 0,
+        "other_repeats": 20,
+    }
+    assert ["`revisit`" in each for each in report["warnings"]] == [True] * warned
+    assert check(tmp_path, events, settings='[defaults]\nrevisit = "0s"')["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "warned"),
+    [
+        ("", True),
+        ('reward = "count"', True),
+        ('reward = "any"', False),
+        ('reward = "active_days"', False),
+        ('outcomes = ["paid"]', False),
+        ('reward = "any"\nwatch.saves = { outcomes = ["saved"], reward = "count" }', True),
+    ],
+)
+def test_it_points_out_outcomes_without_ids_where_they_add_up(tmp_path, settings, warned):
+    events = [page("v"), use(visitor="v", id=None), use(visitor="v", name="paid")]
+    warnings = check(tmp_path, events, settings=f"[defaults]\n{settings}")["warnings"]
+    assert ["1 outcome without an id" in each for each in warnings] == [True] * warned
+
+
+@pytest.mark.parametrize(
+    ("colleagues", "see_the_page", "said"),
+    [(3, False, "75% of the use"), (3, True, "75% of the active"), (0, False, None)],
+)
+def test_it_suggests_accounts_where_colleagues_do_the_using(tmp_path, colleagues, see_the_page, said):
+    events = []
+    for team, member in itertools.product(range(12), range(1 + colleagues)):
+        who = f"{team} {member}"
+        if see_the_page or not member:
+            events += [
+                page(who, time=START + 3_600 * member),
+                link(who, who, 3_600 * member + 60) | {"account": team + 1},
+            ]
+        events.append(use(user=who, account=team + 1))
+    warnings = check(tmp_path, events)["warnings"]
+    assert [said in each and 'unit = "account"' in each for each in warnings] == [True] * bool(said)
+    assert check(tmp_path, events, settings='[defaults]\nunit = "account"')["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ('[defaults]\nunit = "account"', "no event has an account"),
+        ('events.values = { saved = "total" }', "no 'saved' has an amount in 'total'"),
+        ('events.values = { refunded = "-value" }', "is negative already"),
+        ('events.values = { refund = "-value" }', "did you mean 'refunded'"),
+        ('[defaults]\nwatch.back = { outcomes = ["refund"] }', "did you mean 'refunded'"),
+    ],
+)
+def test_it_points_out_goals_that_the_events_do_not_bear_out(tmp_path, settings, said):
+    events = [page("v"), use(visitor="v"), use(visitor="v", name="refunded", value=-5)]
+    (warning,) = check(tmp_path, events, settings=settings)["warnings"]
+    assert said in warning
+
+
+def test_it_points_out_a_name_that_comes_in_two_spellings(tmp_path):
+    story = [*STORY, STORY[-1] | {"name": "Report_Saved"}]
+    (warning,) = check(tmp_path, as_lines(story, "segment"), "--format", "segment", settings=SETTINGS)["warnings"]
+    assert "'Report_Saved' is ignored, while 'report_saved' counts" in warning
 
 
 def test_the_sample_is_shared_among_the_files(tmp_path):

@@ -13,6 +13,12 @@ from stream_app.names import printable
 _ROWS_SHOWN = 25
 _LINES_SHOWN = 12
 _REJECTIONS_SHOWN = 5
+_IMPRESSIONS = {
+    "trials": "opened a window",
+    "returning": "came back after their window had ended",
+    "parts_of_a_page": "added to a page",
+    "other_repeats": "repeated inside a window",
+}
 
 
 def print_report(report: dict[str, Any]) -> None:
@@ -28,6 +34,8 @@ def print_report(report: dict[str, Any]) -> None:
     _table(console, ("event", "taken as", "count"), [tuple(each.values()) for each in names])
     pools = [(each["pool"], each["windows"], each["rewarded"], _some(list(each["lines"]))) for each in report["pools"]]
     _table(console, ("pool", "windows", "rewarded", "lines"), pools)
+    if kinds := [f"{count:,} {_IMPRESSIONS[kind]}" for kind, count in report["impressions"].items() if count]:
+        line(f"Impressions: {', '.join(kinds)}.")
     reached, usable = report["outcomes"]["reached"], report["outcomes"]["usable"]
     if usable:
         line(f"Outcomes that reach an impression: {reached:,} of {usable:,} ({reached / usable:.0%}).")

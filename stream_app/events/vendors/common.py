@@ -9,13 +9,13 @@ import msgspec
 
 from stream_app.errors import InputError
 from stream_app.events.mapping import EventMapping, id_in
-from stream_app.events.native import Event, Id, Time, Unusable, Verdict, dismissed
+from stream_app.events.native import Event, Id, Time, Unusable, Verdict
 from stream_app.events.paths import parsed
 from stream_app.times import parse_time
 
 Reader = Callable[[bytes], Event]
 
-BOT = dismissed(Verdict("excluded", "bot"))
+BOT = Verdict("excluded", "bot")
 ZERO_UUID = "00000000-0000-0000-0000-000000000000"
 # What teams call the group that pays, the widest first. A project or a channel is no account.
 ACCOUNT_NAMES = ("company", "organization", "organisation", "org", "account", "customer", "tenant", "workspace", "team")

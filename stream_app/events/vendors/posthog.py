@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from stream_app.events.mapping import EventMapping, properties_reader
-from stream_app.events.native import OTHER, Event, Id, Time
+from stream_app.events.native import OTHER, Event, Id, Time, dismissed
 from stream_app.events.spellings import is_true
 from stream_app.events.vendors.common import (
     BOT,
@@ -80,7 +80,7 @@ def _reader(mapping: EventMapping) -> Reader:
         if event.type is OTHER or event.type == "link":
             return event
         if properties.get("$browser_type") == "bot":
-            return BOT
+            return dismissed(BOT, name)
         if type(agent := properties.get("$raw_user_agent")) is str:
             event.user_agent = agent
         return fill(event, properties, record)

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from stream_app.events.mapping import EventMapping, id_in
-from stream_app.events.native import OTHER, OUR_TYPES, Event, Id, Time
+from stream_app.events.native import OTHER, OUR_TYPES, Event, Id, Time, dismissed
 from stream_app.events.spellings import is_true
 from stream_app.events.vendors.common import BOT, Format, Reader, corrected, junk_ids, record_decoder, wrong_format
 
@@ -72,7 +72,7 @@ def _reader(mapping: EventMapping) -> Reader:
             return event
         if type(context) is _Context:
             if context.is_bot and is_true(context.is_bot):
-                return BOT
+                return dismissed(BOT, name)
             if type(context.user_agent) is str:
                 event.user_agent = context.user_agent
         return fill(event, message.properties, record)

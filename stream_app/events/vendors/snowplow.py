@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from stream_app.events.mapping import EventMapping
-from stream_app.events.native import OTHER, Event, Id, Time, Unusable
+from stream_app.events.native import OTHER, Event, Id, Time, Unusable, dismissed
 from stream_app.events.paths import parsed
 from stream_app.events.vendors.common import BOT, Format, Reader, wrong_format
 
@@ -84,7 +84,7 @@ def _reader(mapping: EventMapping) -> Reader:
         # The enrichments take a server's HTTP library for a robot.
         in_browser = row.platform == "web" or not agent or agent.startswith("Mozilla")
         if in_browser and (_TRUE_FLAG.search(record) or b'"Robot' in record) and _is_flagged(_whole(record)):
-            return BOT
+            return dismissed(BOT, name)
         if row.event_fingerprint:
             event.id = f"{row.event_id} {row.event_fingerprint}"
         return fill(event, _properties(row, record, cells), record)
