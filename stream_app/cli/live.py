@@ -1,6 +1,6 @@
 """Finds the live service: at `--url`, or else by the settings that it was started with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -43,17 +43,23 @@ def find_service(settings: Settings, url: str | None) -> Remote | None:
     )
 
 
-def read_snapshots(config: Path | None, url: str | None, pool: str | None = None) -> list[dict[str, Any]]:
-    """The latest weights and agent records, of one pool or of all."""
+def read_snapshots(
+    config: Path | None, url: str | None, pool: str | None = None, kinds: Collection[str] = ("weights", "agent")
+) -> list[dict[str, Any]]:
+    """The latest records of these kinds, of one pool or of all."""
     settings = load_settings(config)
     if remote := find_service(settings, url):
         query = "" if pool is None else f"?pool={quote(pool, safe='', errors='replace')}"
-        return [orjson.loads(line) for line in remote.call(f"/snapshots{query}").splitlines()]
+        records = [orjson.loads(line) for line in remote.call(f"/snapshots{query}").splitlines()]
+        if "history" in kinds:
+            names = dict.fromkeys(quote(record["pool"], safe="") for record in records)
+            records += [orjson.loads(remote.call(f"/pools/{name}/history")) for name in names]
+        return [record for record in records if record["kind"] in kinds]
     import asyncio
 
     from stream_app.kafka.snapshots import latest_snapshots
 
-    records = asyncio.run(latest_snapshots(settings.kafka))
+    records = asyncio.run(latest_snapshots(settings.kafka, kinds))
     pools = {record["pool"] for record in records}
     if pool is not None and (pool := composed(pool)) not in pools:
         raise InputError(f"the pool {pool!r} has no snapshot{nearest(pool, pools)}")

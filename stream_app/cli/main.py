@@ -21,6 +21,7 @@ COMMANDS = {
     "run": "Run a Kafka worker. Start more to scale out.",
     "send": "Put files of events into the live service.",
     "show": "Print the latest snapshots.",
+    "export": "Write results by day and line, as CSV or Parquet.",
     "agent": "Ask a pool or a table a question, and decide from the answer.",
     "apply": "Change the live service's settings to those of a file.",
     "settings": "Print the settings in force, or their history.",

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from stream_app.files.events import EventFiles, Slice
 
 F = TypeVar("F", bound=Callable[..., Any])
+as_of_option = click.option(
+    "--as-of", metavar="TIME", help="Windows that end after this stay open. Default: the latest event's time."
+)
 
 
 def file_options(command: F) -> F:

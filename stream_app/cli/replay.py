@@ -12,13 +12,14 @@ import orjson
 from stream_app.checking.unanswered import Unanswered
 from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, json_option
-from stream_app.cli.reading import BadRecords, file_options, progress
+from stream_app.cli.reading import BadRecords, as_of_option, file_options, progress
 from stream_app.cli.terminal_report import print_account, print_pool
 from stream_app.errors import InputError
 from stream_app.events.formats import require_outcomes
 from stream_app.files.events import EventFiles, FileOptions, Slice
 from stream_app.files.outputs import STANDARD_OUTPUT, output_at, refuse_overwriting
 from stream_app.names import printable
+from stream_app.runners.embedded import Embedded
 from stream_app.runners.replay import Replay
 from stream_app.settings.load import load_settings
 from stream_app.settings.rules import Rules
@@ -40,9 +41,7 @@ _output = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 @click.argument("paths", nargs=-1, required=True, metavar="FILE...")
 @config_option
 @file_options
-@click.option(
-    "--as-of", metavar="TIME", help="Windows that end after this stay open. Default: the latest event's time."
-)
+@as_of_option
 @json_option
 @click.option("--observations", type=_output, help="Write each closed window here, as JSON lines.")
 @click.option("--rejected", type=_output, help="Write each rejected record here, with its place and reason.")
@@ -61,24 +60,49 @@ def command(
 
     FILE is JSON lines, a JSON array, CSV, TSV or Parquet, a gzip or a zip of those, a folder, or - for standard input.
     """
-    tune_process()
-    rules = load_settings(config).rules
-    moment = _moment(as_of)
-    files = EventFiles(paths, rules, FileOptions(**options), say)
-    require_outcomes(files.formats, rules)
-    refuse_overwriting([observations, rejected, report], [*files.paths, *filter(None, [config])])
+    replaying = Replaying(paths, config, [observations, rejected, report], as_of, **options)
     with output_at(report) as page:
         with _lines_to(observations) as observe, _lines_to(rejected) as reject:
-            replay = Replay(rules, (lambda table: _write_observations(table, observe)) if observe else None)
-            opening = _read(files, rules, replay, reject)
-            moment = replay.finish(moment) or 0
-        snapshots = _write_report(replay, rules, moment, page) if page else replay.stages.snapshots()
-    account, still_open = replay.stages.account(), _open_windows(replay)
-    if not (still_open or _has_used(account, "impression")):
-        _fail_for_want_of_impressions(account, opening, rules)
+            stages = replaying.run(observe, reject)
+        snapshots = _write_report(stages, replaying.rules, replaying.as_of or 0, page) if page else stages.snapshots()
     if as_json or STANDARD_OUTPUT not in (observations, rejected, report):
         _print_snapshots(snapshots, as_json)
-    _sum_up(account, still_open, moment)
+    replaying.sum_up()
+
+
+class Replaying:
+    """A replay of files, as `replay` and `export` make it, with what they say of it."""
+
+    def __init__(
+        self, paths: tuple[str, ...], config: Path | None, outputs: list[Path | None], as_of: str | None, **options: Any
+    ) -> None:
+        tune_process()
+        self.rules, self.as_of = load_settings(config).rules, _moment(as_of)
+        self._files = EventFiles(paths, self.rules, FileOptions(**options), say)
+        require_outcomes(self._files.formats, self.rules)
+        refuse_overwriting(outputs, [*self._files.paths, *filter(None, [config])])
+
+    def run(self, observe: Write | None = None, reject: Write | None = None) -> Embedded:
+        replay = Replay(self.rules, (lambda table: _write_observations(table, observe)) if observe else None)
+        opening = _read(self._files, self.rules, replay, reject)
+        self.as_of = replay.finish(self.as_of)
+        self._account, self._still_open = replay.stages.account(), _open_windows(replay)
+        if not (self._still_open or _has_used(self._account, "impression")):
+            _fail_for_want_of_impressions(self._account, opening, self.rules)
+        return replay.stages
+
+    def sum_up(self) -> None:
+        if still_open := self._still_open:
+            pools = [f"{pool} {count:,}" for pool, count in still_open.most_common(_POOLS_LISTED)]
+            pools += ["..."] * (len(still_open) > _POOLS_LISTED)
+            windows = counted(still_open.total(), "window")
+            say(f"Still open at {format_time(self.as_of or 0)}: {windows} ({', '.join(pools)}).")
+            say("An open window is not learned from. If the files are complete until later, pass --as-of.")
+        if _has_used(self._account, "impression") and not _has_used(self._account, "outcome"):
+            say(
+                "No outcome reached an impression, so every reward is 0. `stream-app check` on the same files says why."
+            )
+        print_account(self._account)
 
 
 def _moment(text: str | None) -> int | None:
@@ -106,12 +130,12 @@ def _write_rejections(piece: Slice, rejections: Rejections, write: Write) -> Non
         write(place | {"reason": reason, "detail": printable(detail), "record": record})
 
 
-def _write_report(replay: Replay, rules: Rules, as_of: int, file: IO[bytes]) -> Iterator[dict[str, Any]]:
+def _write_report(stages: Embedded, rules: Rules, as_of: int, file: IO[bytes]) -> Iterator[dict[str, Any]]:
     """Returns the snapshots that it shows, so that no pool is solved twice."""
     from stream_app.web.board import Board
     from stream_app.web.dashboard.page import report_page
 
-    board = Board(replay.stages.reports(0, everything=True))
+    board = Board(stages.reports(0, everything=True))
     file.write(report_page(board, rules, as_of))
     return map(orjson.loads, board.snapshots(board.pools()))
 
@@ -167,14 +191,3 @@ def _print_snapshots(records: Iterable[dict[str, Any]], as_json: bool) -> None:
             click.echo(orjson.dumps(record))
         elif record["kind"] == "weights":
             print_pool(record)
-
-
-def _sum_up(account: dict[str, Any], still_open: Counter[str], as_of: int) -> None:
-    if still_open:
-        pools = [f"{pool} {count:,}" for pool, count in still_open.most_common(_POOLS_LISTED)]
-        pools += ["..."] * (len(still_open) > _POOLS_LISTED)
-        say(f"Still open at {format_time(as_of)}: {counted(still_open.total(), 'window')} ({', '.join(pools)}).")
-        say("An open window is not learned from. If the files are complete until later, pass --as-of.")
-    if _has_used(account, "impression") and not _has_used(account, "outcome"):
-        say("No outcome reached an impression, so every reward is 0. `stream-app check` on the same files says why.")
-    print_account(account)

@@ -1,8 +1,8 @@
 """Reads what the workers publish on `<prefix>.snapshots`."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from typing import Any, Literal
+from collections.abc import AsyncIterator, Collection
+from typing import Any
 
 import msgspec
 import orjson
@@ -15,10 +15,11 @@ from stream_app.settings.kafka import KafkaSettings
 Snapshot = dict[str, Any]
 
 _POLL_SECONDS = 0.5
+_KINDS = ("weights", "agent")
 
 
 class _Head(msgspec.Struct):
-    kind: Literal["weights", "agent"]
+    kind: str
     pool: str
     version: int
 
@@ -26,14 +27,10 @@ class _Head(msgspec.Struct):
 _read_head = msgspec.json.Decoder(_Head).decode
 
 
-async def latest_snapshots(kafka: KafkaSettings) -> list[Snapshot]:
+async def latest_snapshots(kafka: KafkaSettings, kinds: Collection[str] = _KINDS) -> list[Snapshot]:
     """The highest version under each key, in the order of the keys."""
     async with Cluster(kafka) as cluster:
-        return await read_snapshots(cluster)
-
-
-async def read_snapshots(cluster: Cluster) -> list[Snapshot]:
-    return await _newer(cluster, await _beginning(cluster), {})
+        return await _newer(cluster, await _beginning(cluster), {}, kinds)
 
 
 async def follow_snapshots(kafka: KafkaSettings) -> AsyncIterator[Snapshot]:
@@ -42,7 +39,7 @@ async def follow_snapshots(kafka: KafkaSettings) -> AsyncIterator[Snapshot]:
         positions = await _beginning(cluster)
         versions: dict[bytes, int] = {}
         while True:
-            for snapshot in await _newer(cluster, positions, versions):
+            for snapshot in await _newer(cluster, positions, versions, _KINDS):
                 yield snapshot
             await asyncio.sleep(_POLL_SECONDS)
 
@@ -56,7 +53,9 @@ async def _beginning(cluster: Cluster) -> dict[Partition, int]:
     )
 
 
-async def _newer(cluster: Cluster, positions: dict[Partition, int], versions: dict[bytes, int]) -> list[Snapshot]:
+async def _newer(
+    cluster: Cluster, positions: dict[Partition, int], versions: dict[bytes, int], kinds: Collection[str]
+) -> list[Snapshot]:
     found: dict[bytes, bytes] = {}
     async for _, record in catch_up(cluster, positions):
         key = record.key or b""
@@ -65,9 +64,9 @@ async def _newer(cluster: Cluster, positions: dict[Partition, int], versions: di
             versions.pop(key, None)
             continue
         try:
-            version = _read_head(record.value).version
+            head = _read_head(record.value)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             continue  # Someone else's record must not cut every sampler off from the weights.
-        if version > versions.get(key, -1):
-            found[key], versions[key] = record.value, version
+        if head.kind in kinds and head.version > versions.get(key, -1):
+            found[key], versions[key] = record.value, head.version
     return [orjson.loads(found[key]) for key in sorted(found)]
