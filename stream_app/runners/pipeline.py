@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -14,6 +13,7 @@ from stream_app.errors import InputError, nearest
 from stream_app.events.mapping import Values
 from stream_app.events.native import Event, each_event
 from stream_app.events.native_reader import with_value
+from stream_app.names import composed
 from stream_app.runners.embedded import Embedded
 from stream_app.settings.load import Config, load_settings
 from stream_app.stages.generations import first_generation
@@ -108,7 +108,7 @@ class Pipeline:
         return self.stages.pools()
 
     def snapshot(self, pool: str, kind: SnapshotKind = "weights") -> dict[str, Any]:
-        record = self.stages.snapshot(normalize("NFC", pool), kind)
+        record = self.stages.snapshot(composed(pool), kind)
         if record is None:
             hint = nearest(pool, self.pools()) or "; a pool has one once it is declared or has had an impression"
             raise InputError(f"the pool {pool!r} has no snapshot{hint}")

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 import msgspec
 
 from stream_app.errors import SettingsError, nearest
+from stream_app.names import composed
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.notify import Notify, read_notify
@@ -73,7 +73,7 @@ def canonical(value: Any) -> Any:
         return {canonical(key): each if key == "ignore_users" else canonical(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [canonical(each) for each in value]
-    return normalize("NFC", value) if isinstance(value, str) else value
+    return composed(value) if isinstance(value, str) else value
 
 
 def _with_environment(kind: type[S], document: Mapping[str, Any], key: str) -> dict[str, Any]:

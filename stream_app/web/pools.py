@@ -1,10 +1,9 @@
 """The routes that read what the pools have learned."""
 
-from unicodedata import normalize
-
 from aiohttp import web
 
 from stream_app.errors import nearest
+from stream_app.names import composed
 from stream_app.stages.learn import SnapshotKind
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal, entity_tag, json_reply, unless_known
@@ -30,7 +29,7 @@ def routes(service: Service) -> list[web.RouteDef]:
     async def snapshots(request: web.Request) -> web.Response:
         board = service.board
         if "pool" in request.query:
-            names = [normalize("NFC", request.query["pool"])]
+            names = [composed(request.query["pool"])]
             snapshot_of(board, names[0])
         else:
             names = board.pools()
@@ -53,7 +52,7 @@ def routes(service: Service) -> list[web.RouteDef]:
 
 
 def pool_of(request: web.Request) -> str:
-    return normalize("NFC", request.match_info["pool"])
+    return composed(request.match_info["pool"])
 
 
 def snapshot_of(board: Board, pool: str, kind: SnapshotKind = "weights", hint: bool = True) -> bytes:
