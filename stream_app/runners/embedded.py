@@ -9,7 +9,7 @@ import msgspec
 from stream_app.stages.account import Account
 from stream_app.stages.generations import Generation
 from stream_app.stages.learn import KINDS, Learn, SnapshotKind
-from stream_app.stages.messages import Delivery, Envelope, Report, Tick, Windows, shard_count, to_conductor
+from stream_app.stages.messages import Delivery, Envelope, Forget, Report, Tick, Windows, shard_count, to_conductor
 from stream_app.stages.shard import STAGES, Shard
 from stream_app.stages.stage import Stage
 from stream_app.stages.table import Table
@@ -33,6 +33,10 @@ class Embedded:
 
     def tick(self, tick: Tick) -> None:
         self.deliver([to_conductor(tick)])
+
+    def forget(self, people: Forget) -> None:
+        """They are erased in the rounds that follow: the named ids in the first, and their others in the next two."""
+        self.deliver(map(to_conductor, people.pieces()))
 
     def deliver(self, deliveries: Iterable[Delivery]) -> None:
         """Returns once everything that follows from them has been applied too."""

@@ -28,16 +28,18 @@ class OutcomeFate(IntEnum):
 
     UNMATCHED = 0
     LATE = 1
-    CROWDED = 2
-    DUPLICATE = 3
-    USED = 4
-    COUNTED = 5
+    ERASED = 2
+    CROWDED = 3
+    DUPLICATE = 4
+    USED = 5
+    COUNTED = 6
     """Used, and entered in the account as such."""
 
 
 OUTCOME_ENTRIES = {
     OutcomeFate.UNMATCHED: entry("outcome", "unmatched"),
     OutcomeFate.LATE: entry("outcome", "unmatched", "late"),
+    OutcomeFate.ERASED: entry("outcome", "excluded", "erased"),
     OutcomeFate.CROWDED: entry("outcome", "rejected", "too many outcomes for one person"),
     OutcomeFate.DUPLICATE: entry("outcome", "duplicate"),
     OutcomeFate.USED: entry("outcome", "used"),

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from stream_app.errors import InputError
 from stream_app.settings.rules import Rules
+from stream_app.stages.messages import Forget
 from stream_app.stages.table import Column
 
 _JUNK_WORDS = ("null", "undefined", "anonymous", "none", "nan")
@@ -33,6 +35,14 @@ def hash_ids(ids: Sequence[Any]) -> Column:
         hashes = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(ids))
     hashes[_JUNK_BY_SLOT[(hashes % _SLOTS).astype(np.intp)] == hashes] = 0
     return hashes
+
+
+def to_forget(visitors: Sequence[object] = (), users: Sequence[object] = ()) -> Forget:
+    """Refuses a junk id, which no event was ever stored under."""
+    hashes = hash_ids([*visitors, *users])
+    if not hashes.all():
+        raise InputError(f"{[*visitors, *users][hashes.argmin()]!r} is nobody's id")
+    return Forget(hashes[: len(visitors)].tolist(), hashes[len(visitors) :].tolist())
 
 
 def origins(source: str, offsets: Column) -> Column:

@@ -30,6 +30,24 @@ class Tick(msgspec.Struct, tag=True, frozen=True):
     """Its round comes when one is worth its cost, or at once, or at once with no event to follow."""
 
 
+class Forget(msgspec.Struct, tag=True, frozen=True):
+    """People to erase, by the hashes of their ids."""
+
+    visitors: list[int] = []
+    users: list[int] = []
+    is_implied: bool = False
+    """Nobody named them: they are the other ids of someone who was."""
+
+    def __bool__(self) -> bool:
+        return bool(self.visitors or self.users)
+
+    def pieces(self) -> Iterator["Forget"]:
+        """Each fits a record."""
+        most = limits.OUTPUT_BYTES // 20
+        for at in range(0, max(len(self.visitors), len(self.users)), most):
+            yield Forget(self.visitors[at : at + most], self.users[at : at + most], self.is_implied)
+
+
 class Events(msgspec.Struct, tag=True, frozen=True):
     """From intake. Each row has its `source` and `offset`, in rising order for a source."""
 
@@ -49,6 +67,7 @@ class Step(msgspec.Struct, tag=True, frozen=True):
     clock: int
     is_final: bool
     is_new_day: bool
+    has_new_erasures: bool
     incomplete_days: dict[int, int]
     """By day, the arrival from which on an impression would miss outcomes of that day."""
     pending: Pending = Pending()
@@ -124,7 +143,7 @@ class Fates(msgspec.Struct, tag=True, frozen=True):
     """By the day of their time, when backdated outcomes arrived."""
 
 
-Message = Generation | Tick | Events | Step | Done | Rows | Windows | Fates
+Message = Generation | Tick | Forget | Events | Step | Done | Rows | Windows | Fates
 
 
 class Envelope(msgspec.Struct, frozen=True, array_like=True):
@@ -156,8 +175,8 @@ class Report(NamedTuple):
     """JSON, or None once the key is gone."""
 
 
-def to_conductor(message: Generation | Tick) -> Delivery:
-    """Settings and time enter the stages at one place."""
+def to_conductor(message: Generation | Tick | Forget) -> Delivery:
+    """Settings, time and erasures enter the stages at one place."""
     return Delivery("account", 0, Envelope(message))
 
 

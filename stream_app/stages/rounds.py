@@ -14,6 +14,7 @@ import msgspec
 from stream_app.stages.generations import Generation
 from stream_app.stages.messages import (
     Done,
+    Forget,
     Message,
     Outlook,
     Output,
@@ -28,7 +29,8 @@ from stream_app.stages.messages import (
 from stream_app.stages.stage import Stage
 from stream_app.times import DAY, HOUR, SECOND
 
-_STAGES: tuple[StageName, ...] = ("learn", "join", "identity")
+_JOIN: tuple[StageName, ...] = ("join", "identity")
+_STAGES: tuple[StageName, ...] = ("learn", *_JOIN)
 _STEPS: dict[StepName, tuple[StageName, ...]] = {
     "begin": _STAGES,
     "visitor": ("join",),
@@ -106,6 +108,9 @@ class Conductor(msgspec.Struct):
     """As the last round left it."""
     has_news: bool = True
     has_new_settings: bool = False
+    erasures: list[Forget] = []
+    """Not yet passed on."""
+    has_new_erasures: bool = False
     backdated: int = 0
     asked: Tick | None = None
     """The latest tick, until it has been considered."""
@@ -114,10 +119,12 @@ class Conductor(msgspec.Struct):
         match message:
             case Generation():
                 self.has_news = self.has_new_settings = True
+            case Forget():
+                self.erasures.append(message)
             case Tick() if message.generation >= generation.number:
                 self.clock, self.asked = max(self.clock, message.time), message
                 tick = Tick(self.clock, generation.number)
-                yield from (Output(stage, at, tick) for stage in ("join", "identity") for at in range(shards))
+                yield from (Output(stage, at, tick) for stage in _JOIN for at in range(shards))
             case Done(sent, outlook) if self.round:
                 self.unawaited = dict(Counter(self.unawaited) + Counter(sent))
                 self.round.outlook.add(outlook)
@@ -126,16 +133,22 @@ class Conductor(msgspec.Struct):
                     yield from self._next_step(self.round, shards)
 
     def start(self, generation: Generation, shards: int, incomplete_days: dict[int, int]) -> Iterator[Output]:
-        """Between rounds: passes on new settings, and begins the next round if it is time."""
+        """Between rounds: passes on new settings and erasures, and begins the next round if it is time."""
         if self.announced < generation.number:
             self.announced = generation.number
             yield from (Output(stage, at, generation) for stage in _STAGES for at in range(shards))
+        for erasure in self.erasures:
+            yield from (Output(stage, at, erasure) for stage in _JOIN for at in range(shards))
+            self.has_news = self.has_new_erasures = True
+        self.erasures = []
         tick, self.asked = self.asked, None
         if tick and self._is_time(tick, generation):
             is_new_day = self.clock // DAY > self.last_clock // DAY
-            step = Step("begin", 0, 0, self.clock, tick.pace == "final", is_new_day, incomplete_days)
+            is_final = tick.pace == "final"
+            step = Step("begin", 0, 0, self.clock, is_final, is_new_day, self.has_new_erasures, incomplete_days)
             self.round, self.last_clock = Round(step), self.clock
-            self.has_news, self.has_new_settings, self.backdated = False, False, 0
+            self.has_news = self.has_new_settings = self.has_new_erasures = False
+            self.backdated = 0
             yield from self._order(self.round, step, shards)
 
     def _is_time(self, tick: Tick, generation: Generation) -> bool:

@@ -4,7 +4,7 @@ A row is found by binary search, and removed by a mask, so a checkpoint writes o
 """
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -36,6 +36,7 @@ def key_ranges(rows: int) -> Iterator[KeyRange]:
 class StoreHead(msgspec.Struct):
     serial: int = 0
     loose: int = 0
+    purged: int = 0
     chunks: list[tuple[int, int]] = []
     """Each one's serial, and how many of its rows were dropped."""
 
@@ -76,6 +77,8 @@ class Store:
         self._loose: list[Table] = []
         self._loose_rows = 0
         self._serial = 0
+        self._purged = 0
+        """The serial of the last chunk that `purge` has been through."""
 
     def __len__(self) -> int:
         return self._loose_rows + sum(map(len, self._chunks))
@@ -121,9 +124,24 @@ class Store:
         values = np.concatenate([chunk.rows[column][chunk.alive] for chunk in self._chunks])
         return int(np.partition(values, -n)[-n])
 
-    def drop_where(self, mask_of: Callable[[Table], Column]) -> None:
-        for chunk in self._chunks:
-            Found(chunk.rows, [(chunk, (mask_of(chunk.rows) & chunk.alive).nonzero()[0])]).drop()
+    def where(self, mask_of: Callable[[Table], Column]) -> Found:
+        chosen = ((chunk, (mask_of(chunk.rows) & chunk.alive).nonzero()[0]) for chunk in self._chunks)
+        return self._found([(chunk, indexes) for chunk, indexes in chosen if len(indexes)])
+
+    def purge(self, ids: Mapping[str, Column], everywhere: bool) -> Table:
+        """Removes every trace of the rows that have one of these sorted ids in its column, even of dropped ones.
+
+        Returns those that were not dropped. Unless `everywhere`, it looks only at what is new since the last time.
+        """
+        removed = [self._empty]
+        for at, chunk in enumerate(self._chunks):
+            if everywhere or chunk.serial > self._purged:
+                theirs = np.logical_or.reduce([among(chunk.rows[column], each) for column, each in ids.items()])
+                if theirs.any():
+                    removed.append(chunk.rows.take(theirs & chunk.alive))
+                    self._chunks[at] = self._chunk(chunk.rows.take(chunk.alive & ~theirs))
+        self._chunks, self._purged = [chunk for chunk in self._chunks if len(chunk)], self._serial
+        return concat(removed)
 
     def between(self, keys: KeyRange) -> Found:
         places = []
@@ -158,10 +176,13 @@ class Store:
                 parts[_part(self.label, chunk.serial, "dead", chunk.dead)] = partial(_pack_mask, chunk.alive)
         if self._loose:
             parts[_part(self.label, self._serial, "loose", self._loose_rows)] = lambda: wire.encode(concat(self._loose))
-        return StoreHead(self._serial, self._loose_rows, [(chunk.serial, chunk.dead) for chunk in self._chunks])
+        return StoreHead(
+            self._serial, self._loose_rows, self._purged, [(each.serial, each.dead) for each in self._chunks]
+        )
 
     def restore(self, head: StoreHead, part: Callable[[str], bytes]) -> None:
-        self._serial, self._chunks = head.serial, list(_stored_chunks(self.label, head, part))
+        self._serial, self._purged = head.serial, head.purged
+        self._chunks = list(_stored_chunks(self.label, head, part))
         for rows in _stored_loose(self.label, head, part):
             self.add(rows)
 

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from stream_app import limits
-from stream_app.stages.fates import OutcomeFate, Tallying
+from stream_app.settings.rules import Rules
+from stream_app.stages.fates import OutcomeFate, Tallying, entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.join import layouts, memory
 from stream_app.stages.join.audience import counts_accounts, link_ttl
 from stream_app.stages.join.batch import BatchJoin, Held, count_repeats, in_order
+from stream_app.stages.join.erasure import Erased
 from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.links import LOOKBACK, Links, lapsed, owners
 from stream_app.stages.join.trials import repeats_of_closed
-from stream_app.stages.messages import Outlook, Rows, Step, Windows
+from stream_app.stages.messages import Forget, Outlook, Rows, Step, Windows
 from stream_app.stages.runs import NEVER, distinct, slices, spans
 from stream_app.stages.store import Found, KeyRange, Store, key_ranges
 from stream_app.stages.table import Column, Table
@@ -21,11 +23,12 @@ from stream_app.times import HOUR
 
 # When this share of the impressions is due, a round pays for itself.
 _BULK_SHARE = 0.25
+_ERASED = entry("impression", "excluded", "erased")
 
 
 class Level:
-    def __init__(self, level: int) -> None:
-        self.level, name = level, LEVELS[level]
+    def __init__(self, level: int, erased: Erased) -> None:
+        self.level, self._erased, name = level, erased, LEVELS[level]
         shown = layouts.IMPRESSIONS if level == VISITOR else layouts.LENT_IMPRESSIONS
         self._impressions = Store(f"{name}-impressions", shown, key=name)
         self._outcomes = Store(f"{name}-outcomes", layouts.OUTCOMES)
@@ -65,11 +68,14 @@ class Level:
                 if self.level == VISITOR:
                     self._drop_repeats_of(rows, generation, tallying)
 
-    def run(self, step: Step, generation: Generation, tallying: Tallying, outlook: Outlook) -> Iterator[Rows | Windows]:
+    def run(
+        self, step: Step, generation: Generation, tallying: Tallying, outlook: Outlook
+    ) -> Iterator[Rows | Windows | Forget]:
         rules = generation.rules
         self._tidy()
         self._members.merge(step.clock, link_ttl(self.level, rules))
         relinked = self._parents.merge(step.clock, link_ttl(self.level + 1, rules))
+        yield from self._erase(step, rules, tallying)
         if self.level == VISITOR or (self.level == USER and rules.counts_accounts):
             yield from self._pass_on_remembered(relinked, generation)
         if self.level == USER and rules.counts_accounts:
@@ -84,7 +90,7 @@ class Level:
                 else:
                     yield message
         if step.is_new_day:
-            self._remembered.drop_where(lambda rows: memory.forgettable(rows, step.clock, generation))
+            self._remembered.where(lambda rows: memory.forgettable(rows, step.clock, generation)).drop()
         for store in (self._lent_outcomes, self._new_outcomes, self._newly_remembering):
             store.clear()
         if self.level != VISITOR:
@@ -97,6 +103,25 @@ class Level:
     def _tidy(self) -> None:
         for store in self.stores:
             store.tidy()
+
+    def _erase(self, step: Step, rules: Rules, tallying: Tallying) -> Iterator[Forget]:
+        implied = (
+            self._erased.implied(self._parents.merged, link_ttl(USER, rules)) if self.level == VISITOR else Forget()
+        )
+        yield from implied.pieces()
+        own, above, below = (self._erased.at((self.level + way) % len(LEVELS)) for way in (0, 1, -1))
+        if not (len(own) or len(above) or len(below)):
+            return
+        everywhere = step.has_new_erasures or bool(implied)
+        for links, other in ((self._parents, above), (self._members, below)):
+            for store in (links.arrived, links.merged):
+                store.purge({"key": own, "other": other}, everywhere)
+        for store in (self._remembered, self._new_outcomes):
+            store.purge({"key": own}, everywhere)
+        outcomes = self._outcomes.purge({"key": own}, everywhere)
+        tallying.shares(outcomes, outcomes["share"], OutcomeFate.ERASED)
+        if self.level == VISITOR:
+            tallying.counts[_ERASED] += len(self._impressions.purge({"visitor": own}, everywhere))
 
     def _run_range(
         self, keys: KeyRange, step: Step, horizon: int, generation: Generation, tallying: Tallying, outlook: Outlook

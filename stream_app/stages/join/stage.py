@@ -8,9 +8,10 @@ import numpy as np
 
 from stream_app.stages.fates import Tallying
 from stream_app.stages.join import layouts
+from stream_app.stages.join.erasure import Erased
 from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.level import Level
-from stream_app.stages.messages import Events, Message, Outlook, Output, Rows, Step, Tick, Windows, spread
+from stream_app.stages.messages import Events, Forget, Message, Outlook, Output, Rows, Step, Tick, Windows, spread
 from stream_app.stages.observations import window_outputs
 from stream_app.stages.rounds import SteppedStage, Stepping
 from stream_app.stages.stage import Parts
@@ -30,16 +31,20 @@ class _Levels(SteppedStage):
     def __init__(self, shard: int, shards: int) -> None:
         super().__init__(shard, shards)
         self._clock = 0
-        self._levels = {level: Level(level) for level in self._LEVELS}
+        self._erased = Erased()
+        self._levels = {level: Level(level, self._erased) for level in self._LEVELS}
         self._misplaced = Store("misplaced", layouts.OUTCOMES)
         """Outcomes that an upgrade found here and that belong in the other stage."""
-        self._stores = [self._misplaced, *(store for level in self._levels.values() for store in level.stores)]
+        of_levels = (store for level in self._levels.values() for store in level.stores)
+        self._stores = [self._misplaced, *self._erased.stores, *of_levels]
 
     def receive(self, message: Message) -> Iterator[Output]:
         tallying = Tallying()
         match message:
             case Tick(time):
                 self._clock = max(self._clock, time)
+            case Forget():
+                self._erased.add(message, holds_visitors=VISITOR in self._levels)
             case Events():
                 rows = self._arrived(message)
                 if rows.kind in ("impressions", "outcomes"):
@@ -87,7 +92,10 @@ class _Levels(SteppedStage):
             case _:
                 return link_rows(rows, ACCOUNT, USER)
 
-    def _addressed(self, message: Rows | Windows, step: Step) -> Iterator[Output]:
+    def _addressed(self, message: Rows | Windows | Forget, step: Step) -> Iterator[Output]:
+        if isinstance(message, Forget):
+            yield Output("account", 0, message)
+            return
         if not len(rows := message.rows):
             return
         if isinstance(message, Windows):

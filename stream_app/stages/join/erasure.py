@@ -1,0 +1,47 @@
+"""People who asked to be erased. Their hashes are all that is kept, and only to keep their later events out."""
+
+import numpy as np
+
+from stream_app.stages.join.layouts import ACCOUNT, KEYS, USER, VISITOR
+from stream_app.stages.join.links import owners
+from stream_app.stages.messages import Forget
+from stream_app.stages.runs import among, distinct
+from stream_app.stages.store import Store
+from stream_app.stages.table import Column, Table
+
+
+class Erased:
+    """Every shard has the whole list, since any of them may hold a link to someone on it."""
+
+    def __init__(self) -> None:
+        self._ids = {VISITOR: Store("erased-visitors", KEYS), USER: Store("erased-users", KEYS)}
+        self._named = Store("named-visitors", KEYS)
+        """Visitors whose user is to be erased with them. A stranger who signs in on their device later is not."""
+        self.stores = [*self._ids.values(), self._named]
+
+    def add(self, request: Forget, holds_visitors: bool) -> None:
+        visitors, users = (Table({"key": np.array(ids, np.uint64)}) for ids in (request.visitors, request.users))
+        self._ids[VISITOR].add(visitors)
+        self._ids[USER].add(users)
+        if holds_visitors and not request.is_implied:
+            self._named.add(visitors)
+
+    def at(self, level: int) -> Column:
+        if level == ACCOUNT:
+            return KEYS.empty()["key"]
+        self._ids[level].tidy()
+        return self._ids[level].keys()
+
+    def implied(self, links: Store, ttl_ms: int) -> Forget:
+        """The rest of each person: the visitors that belong to an erased user, and the user of a named visitor."""
+        self._named.tidy()
+        named, users = self._named.keys(), self.at(USER)
+        self._named.clear()
+        if not (len(named) or len(users)):
+            return Forget()
+        touched = links.where(lambda rows: among(rows["key"], named) | among(rows["other"], users))
+        rows = links.find(distinct(touched.rows["key"])).rows
+        rows = rows.take(owners(rows, rows["key"], rows["first"], ttl_ms).owner == rows["other"])
+        visitors = np.setdiff1d(rows["key"][among(rows["other"], users)], self.at(VISITOR))
+        self._ids[VISITOR].add(Table({"key": visitors}))
+        return Forget(visitors.tolist(), np.setdiff1d(rows["other"][among(rows["key"], named)], users).tolist(), True)
