@@ -42,7 +42,7 @@ def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> tu
     lines = [
         LineEarly(weight, [low, high], gain, is_bait, active)
         for (weight, low, high, gain), is_bait, active in zip(
-            figures.T.tolist(), bait.tolist(), _active(signs, window_ms), strict=True
+            figures.T.tolist(), bait.tolist(), _active(signs, slots, window_ms), strict=True
         )
     ]
     edges = step_edges(window_ms)
@@ -90,13 +90,18 @@ def _falls_short(first: Belief, finished: Rung, slots: Slots) -> Flags:
     return (due > 0) & (-extra > _CLEAR * np.sqrt(variance)) & (due + extra < _KEPT * due)
 
 
-def _active(signs: Signs, window_ms: int) -> list[list[float | None]]:
-    """By line and span: the pool's share of active visitors, plus how the line's differ from others of their day."""
+def _active(signs: Signs, slots: Slots, window_ms: int) -> list[list[float | None]]:
+    """By line and span: the pool's share of active visitors, plus the line's effect on it by least squares.
+
+    Plain shares would flatter the lines that were shown late, when the rest of the page had become better.
+    """
     steps = np.diff(span_steps(window_ms))
     past = np.less.outer(np.arange(len(steps)), np.arange(len(steps) + 1)).astype(float)
     pages = past @ signs.pages_by_context.sum(axis=1)
     usual = ratio(np.einsum("sa,as->s", past, signs.sums[:, 1:-1]), past @ signs.windows)
-    apart = ratio(np.einsum("sa,ascl->sl", past, signs.xy_by_context[:, 1:-1]), pages)
+    xx = np.tensordot(past, signs.xx, 1) + np.eye(signs.xx.shape[-1])
+    effects = np.linalg.solve(xx, np.einsum("sa,asbl->sbl", past, signs.xy[:, 1:-1])[..., None]).reshape(pages.shape)
+    apart = [each - slots.mean(each, shown) for each, shown in zip(effects, pages, strict=True)]
     shares = ((usual[:, None] + apart) / steps[:, None]).clip(0, 1).round(4)
     active: list[list[float | None]] = np.ma.array(shares, mask=pages < _FEWEST_FOR_A_SHARE).T.tolist()
     return active

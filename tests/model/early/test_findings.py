@@ -45,6 +45,12 @@ def test_each_lines_share_still_active_is_given_as_far_as_its_visitors_have_come
     assert leaves[[0, 3]] == pytest.approx([0.3, 0], abs=0.008)
 
 
+def test_a_line_that_has_lost_its_traffic_is_not_credited_with_the_winners_visitors():
+    rng = np.random.default_rng(1)
+    even, late = stories(rng, [0.3, 0.3], [1, 0.2], 10_000, days=2), stories(rng, [0.3], 1, 50_000, 10, 2)
+    assert early(record_on(30, even, late), "active")[:, -1] == pytest.approx([0.15, 0.03], abs=0.008)
+
+
 def test_the_first_sign_is_named_for_what_it_is():
     batch = stories(np.random.default_rng(1), SIGNING_UP, 0.4, 1_000, days=1)
     assert record_on(1, batch)["early"]["first_sign"] == "sign_up"
