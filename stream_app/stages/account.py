@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 import numpy as np
 
+from stream_app.stages.arrivals import Arrivals
 from stream_app.stages.fates import FATES, OUTCOME_ENTRIES, OUTCOME_NEWS, WHOLE, OutcomeFate, by_outcome, counted
 from stream_app.stages.messages import Events, Fates, Message, Output, Report, next_offsets
 from stream_app.stages.rounds import Conductor
@@ -26,6 +27,7 @@ class Head(msgspec.Struct):
     counts: dict[str, int] = {}
     days: dict[int, dict[str, int]] = {}
     last_read: dict[str, int] = {}
+    arrivals: Arrivals = msgspec.field(default_factory=Arrivals)
     delays: list[int] = msgspec.field(default_factory=lambda: [0] * (len(DELAY_BUCKETS_MS) + 2))
     next_offsets: dict[str, int] = {}
     lost_days: dict[int, int] = {}
@@ -76,6 +78,7 @@ class Account(Stage):
             entries=entries,
             days=[Day(day * DAY, _entries(counts)) for day, counts in sorted(head.days.items())],
             last_read=dict(head.last_read),
+            arrivals=head.arrivals,
             delays=Delays(list(DELAY_BUCKETS_MS), head.delays[:-1], head.delays[-1]),
             next_offsets=dict(head.next_offsets),
         )
@@ -99,7 +102,8 @@ class Account(Stage):
         head = self._head
         head.read += len(rows)
         head.next_offsets |= next_offsets(rows)
-        counts = +Counter(dict(zip(rows.names["entry"], np.bincount(rows["entry"]).tolist(), strict=False)))
+        read = +Counter(dict(zip(rows.names["entry"], np.bincount(rows["entry"]).tolist(), strict=False)))
+        counts = head.arrivals.note_reading(read, time)
         for kind in {name.partition("|")[0] for name in counts}:
             head.last_read[kind] = max(head.last_read.get(kind, 0), time)
         return counts
@@ -117,7 +121,9 @@ class Account(Stage):
 
     def _enter(self, counts: Counter[str]) -> None:
         head = self._head
-        today = max(head.last_read.values(), default=0) // DAY
+        latest = max(head.last_read.values(), default=0)
+        head.arrivals.count(counts, latest)
+        today = latest // DAY
         for totals in (head.counts, head.days.setdefault(today, {})):
             totals.update({name: totals.get(name, 0) + count for name, count in counts.items()})
         head.days = {day: each for day, each in head.days.items() if day > today - _DAYS_KEPT}

@@ -10,16 +10,17 @@ import numpy as np
 
 from stream_app import limits
 from stream_app.events.formats import Decoder, decoder_for
-from stream_app.events.native import Event, Verdict, dismissed
-from stream_app.names import loosely
+from stream_app.events.native import OTHER, Event, Verdict, dismissed
+from stream_app.names import loosely, printable
 from stream_app.settings.events import FormatName
+from stream_app.stages.arrivals import REMARKS, remarked
 from stream_app.stages.fates import WHOLE, entry
 from stream_app.stages.fields import factorise, name_column
 from stream_app.stages.generations import Generation
 from stream_app.stages.ids import origins, staff_of
 from stream_app.stages.messages import Delivery, Envelope, EventKind, Events, StageName, shard_count, spread
 from stream_app.stages.runs import among
-from stream_app.stages.table import NAME, Column, Layout, Table, concat
+from stream_app.stages.table import ABSENT, NAME, Column, Layout, Table, concat
 from stream_app.stages.validation import Checked, Validator
 
 SLICE_EVENTS = 4096
@@ -94,8 +95,9 @@ class Intake:
                 continue
             chosen = events if len(rows) == len(events) else list(compress(events, mask.tobytes()))
             checked = self._validator.check(_KINDS[kind], chosen, batch.now)
-            entry_codes[rows] = checked.entry.astype(np.intp) + len(entries)
-            entries += checked.entries
+            codes, of_kind = _remarked_entries(checked)
+            entry_codes[rows] = codes.astype(np.intp) + len(entries)
+            entries += of_kind
             rejections += [(int(rows[row]), verdict) for row, verdict in checked.rejections]
             if len(checked.rows):
                 checked.rows = _sourced(_placed(checked.rows, batch, rows), batch.source)
@@ -145,6 +147,35 @@ class Intake:
     def _hold(self, stage: StageName, kind: EventKind, rows: Table) -> None:
         if len(rows):
             self._rows[stage, kind].append(rows)
+
+
+def _remarked_entries(checked: Checked) -> tuple[Column, list[str]]:
+    """Each event's entry in the account, with what `Arrivals` counts of it: what its ids do, and its name."""
+    ids, (name_codes, names) = checked.linking.astype(np.intp), _names_of(checked)
+    if checked.kind == "outcome":
+        ids[checked.passed & (checked.rows["visitor"] == 0) & (checked.rows["user"] != 0)] = 2
+    elif not names and not ids.any():
+        return checked.entry, checked.entries
+    sizes = len(checked.entries), len(REMARKS), len(names) + 1
+    cells = np.ravel_multi_index((checked.entry, ids, name_codes + 1), sizes)
+    is_used = np.bincount(cells) > 0
+    used = zip(*(each.tolist() for each in np.unravel_index(is_used.nonzero()[0], sizes)), strict=True)
+    labels = ["", *names]
+    return is_used.cumsum()[cells] - 1, [
+        remarked(checked.entries[at], REMARKS[i], labels[name]) for at, i, name in used
+    ]
+
+
+def _names_of(checked: Checked) -> tuple[Column, list[str]]:
+    """A vendor's event that is not ours is known by its name, and a native one by its type."""
+    if checked.kind == "outcome":
+        codes = np.where(checked.passed, checked.rows["name"].astype(np.intp), ABSENT)
+        return codes, [f"outcome|{name}" for name in checked.rows.names["name"]]
+    if checked.kind != "other":
+        return np.full(len(checked.events), ABSENT), []
+    codes, seen = factorise([event.name if event.type == OTHER else (event.type,) for event in checked.events])
+    labels = [f"type|{each[0]}" if type(each) is tuple else f"other|{each}" if each else "" for each in seen]
+    return codes, [printable(label[: limits.NAME_BYTES]) for label in labels]
 
 
 def _links(kept: list[Checked], mask: str, other: str) -> Table:

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import msgspec
 
+from stream_app.stages.arrivals import Arrivals
 from stream_app.times import DAY, END_OF_TIME, HOUR, MINUTE
 
 SCHEMA = 1
@@ -56,6 +57,7 @@ class AccountRecord(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind",
     delays: Delays
     next_offsets: dict[str, int]
     """By source."""
+    arrivals: Arrivals = msgspec.field(default_factory=Arrivals)
 
 
 class Pending(msgspec.Struct, frozen=True):
