@@ -54,6 +54,16 @@ groups:
         annotations:
           summary: Over 1% of recent records were rejected.
 
+      - alert: StreamAppSetUpWrongly
+        expr: |
+          max by (job, warning) (stream_app_warning{
+            warning=~"posts_refused|no_impressions|mistyped_pool|outcome_names|no_links"
+          }) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Events are being lost to a mistake ({{ $labels.warning }}). The dashboard says what to do."
+
       - alert: StreamAppImpressionsStopped
         expr: max by (job) (stream_app_warning{warning="impressions_stopped"}) == 1
         for: 15m
@@ -80,7 +90,7 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: Outcomes come too late for their windows.
+          summary: Events come too late for their windows.
 
       - alert: StreamAppHoldoutShareOff
         expr: max by (job) (stream_app_warning{warning="holdout_share"}) == 1

@@ -1,7 +1,7 @@
 """Snapshots and the account, for people to read. Users' text is never taken for markup."""
 
-import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -11,49 +11,53 @@ from rich.table import Table
 from rich.text import Text
 
 from stream_app.names import printable
+from stream_app.snapshots import Line, Weights, read_weights
 from stream_app.stages.fates import FATES
-from stream_app.web.formatting import chance, percent
+from stream_app.web import verdicts
+from stream_app.web.formatting import chance, counted, percent
+from stream_app.web.line_tables import (
+    MetricCell,
+    chances_by_line,
+    context_table,
+    has_results,
+    metric_columns,
+    ranked,
+    shortlist,
+    tags_by_line,
+)
+from stream_app.web.units import Unit, goal_unit, who_counts
 
-_LINES_SHOWN = 40
+_LINES_A_SLOT = 40
 _NARROWEST_TEXT = 12
+_STYLES = {"good": "green", "bad": "red", "plain": "blue"}
 
 
-def print_pool(weights: dict[str, Any], every_line: bool = False) -> None:
-    """Lines by slot, best first."""
-    console, lines = Console(highlight=False), weights["lines"]
-    summary = f"{weights['observations']:,} observations"
-    if weights["observations"]:
-        summary += f", mean reward {weights['mean_reward']:.4g}"
-    console.print(Text.assemble((printable(weights["pool"]), "bold"), f"  {summary}"))
-    for sentence in filter(None, (_lift_sentence(weights), *_notes(weights))):
-        console.print(Text(printable(sentence)))
+def print_pool(record: Mapping[str, Any], every_line: bool = False) -> None:
+    """Its verdicts, and its lines by slot, best first."""
+    console, weights = Console(highlight=False), read_weights(record)
+    unit, tags = goal_unit(weights), tags_by_line(weights)
+    summary = f"{counted(weights.observations + weights.settling, who_counts(weights))} counted"
+    summary += f" ({weights.settling:,} settling)" if weights.settling else ""
+    summary += f", {unit.heading.lower()} {unit.level(weights.mean_reward)}" if has_results(weights) else ""
+    console.print(Text.assemble((printable(weights.pool), "bold"), f"  {summary}"))
+    for said in verdicts.statements(weights):
+        console.print(Text(printable(str(said)), _STYLES.get(said.tone, "")))
+    for note in filter(None, _notes(weights, unit)):
+        console.print(Text(printable(note)))
 
-    slots = list(dict.fromkeys(line.get("slot") for line in lines))
-    ranked = sorted(lines, key=lambda line: (slots.index(line.get("slot")), -line["weight"], line["id"]))
-    shown = ranked if every_line or len(slots) > 1 else ranked[:_LINES_SHOWN]
-    largest = max((abs(line["weight"]) for line in lines), default=0)
-    digits = min(12, max(0, 2 - math.floor(math.log10(largest)))) if largest else 0
-    cells = [_cells(line, digits) for line in shown]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    headings = [heading for heading in cells[0] if any(row[heading] for row in cells)] if cells else []
-    widths = {each: max(cell_len(each), *(cell_len(printable(row[each])) for row in cells)) for each in headings}
-    # Ids and figures come first. The text gets what is left, if that is enough to recognise it by.
-    if "text" in widths:
-        widths["text"] = console.width - sum(width + 3 for each, width in widths.items() if each != "text")
-        if widths["text"] < _NARROWEST_TEXT:
-            headings.remove("text")
-    for heading in headings:
-        if heading == "text":
-            table.add_column(heading, max_width=widths["text"], no_wrap=True)
-        elif heading in ("slot", "line"):
-            table.add_column(heading, overflow="fold")
-        else:
-            table.add_column(heading, justify="right", no_wrap=True)
-    for row in cells:
-        table.add_row(*(Text(printable(row[heading])) for heading in headings))
-    console.print(table)
-    if len(shown) < len(ranked):
-        console.print(f"and {len(ranked) - len(shown):,} more lines; --json lists them all")
+    most = None if every_line else _LINES_A_SLOT
+    slots = {name: shortlist(lines, tags, most) for name, lines in ranked(weights).items()}
+    shown, chances, rows = [line for lines in slots.values() for line in lines], chances_by_line(weights), []
+    for name, lines in slots.items():
+        rows += [{"line": f"{name}:"}] if name else []
+        for line in lines:
+            figures = _figures(line, unit, chances.get(line.id)) if has_results(weights) else {}
+            rows.append({"line": " " * bool(name) + _tagged(line, tags), **figures, "text": line.text or ""})
+    _print_table(console, rows)
+    if len(shown) < len(weights.lines):
+        console.print(f"and {len(weights.lines) - len(shown):,} more lines; --json lists them all")
+    _print_contexts(console, weights, shown)
+    _print_metrics(console, weights, shown)
     console.print()
 
 
@@ -64,51 +68,112 @@ def print_account(account: dict[str, Any]) -> None:
     table.add_row(f"{account['read']:,}", "records read", style="bold")
     for fate in FATES:
         if account[fate] or fate == "used":
-            reasons: dict[str, int] = {}
+            reasons: Counter[str] = Counter()
             for entry in account["entries"]:
                 if entry["fate"] == fate and entry["reason"]:
-                    reasons[entry["reason"]] = reasons.get(entry["reason"], 0) + entry["count"]
-            commonest = sorted(reasons.items(), key=lambda each: -each[1])
-            table.add_row(f"{account[fate]:,}", fate, Text("; ".join(f"{why}: {count:,}" for why, count in commonest)))
+                    reasons[entry["reason"]] += entry["count"]
+            named = "; ".join(f"{why}: {count:,}" for why, count in reasons.most_common())
+            table.add_row(f"{account[fate]:,}", fate, Text(named))
     if account["pending"]:
         table.add_row(f"{account['pending']:,}", "pending", "in windows that are still open")
     Console(stderr=True, highlight=False).print(table)
 
 
-def _cells(line: dict[str, Any], digits: int) -> dict[str, str]:
-    interval, p_best = line.get("interval"), line.get("p_best")
-    state = " (retired)" if line.get("retired") else " (pinned)" if line.get("pinned") else ""
+def _notes(weights: Weights, unit: Unit) -> Iterator[str]:
+    yield verdicts.measure_sentence(weights)
+    yield verdicts.gain_sentence(weights)
+    if proved := verdicts.lift_sentence(weights):
+        yield proved
+    elif figures := verdicts.lift_figures(weights.lift, unit):
+        yield "Lift over the holdout, not proved: {} (90% interval {}).".format(*figures)
+    yield from (str(said) for said in verdicts.early_findings(weights) if said.tone != "early")
+    if weights.outliers:
+        yield f"Rewards far beyond the rest, counted as the largest ordinary one: {weights.outliers:,}"
+    if weights.excluded:
+        yield f"Left out: {', '.join(map(str, weights.excluded))}"
+    if weights.too_old_to_exclude:
+        yield f"Listed in `exclude` too late to be left out: {', '.join(map(str, weights.too_old_to_exclude))}"
+
+
+def _tagged(line: Line, tags: Mapping[str, list[str]]) -> str:
+    # The verdict above the table names the winners.
+    states = [tag for tag in tags[line.id] if not tag.startswith("best")]
+    return f"{line.id} ({', '.join(states)})" if states else line.id
+
+
+def _figures(line: Line, unit: Unit, odds: float | None) -> dict[str, str]:
     return {
-        "slot": line.get("slot") or "",
-        "line": line["id"] + state,
-        "weight": f"{line['weight']:+,.{digits}f}",
-        "90% interval": f"{interval[0]:+,.{digits}f} to {interval[1]:+,.{digits}f}" if interval else "",
-        "best": "" if p_best is None else chance(p_best),
-        "share": percent(line["share"]),
-        "shown": f"{line['shown']:,}",
-        "text": line.get("text") or "",
+        "rate" if unit.kind == "rate" else "mean": unit.level(line.mean)
+        if line.tried and line.mean is not None
+        else "",
+        "points" if unit.kind == "rate" else "weight": unit.change(line.weight) if line.tried else "",
+        "90% interval": unit.changes(line.interval or ()) if line.tried else "",
+        "best": "" if odds is None else chance(odds),
+        "share": percent(line.share),
     }
 
 
-def _lift_sentence(weights: dict[str, Any]) -> str:
-    lift = weights["lift"]
-    baseline = "the control page" if lift["baseline"] == "control" else "uniform pages"
-    if lift["status"] == "too_early":
-        held = lift["holdout_observations"]
-        return f"Lift over {baseline}: too early to say, with {held:,} held out" if held else ""
-    if lift["relative"] is None:
-        middle, low, high = (f"{each:+z,.3g}" for each in (lift["difference"], *lift["interval"]))
-    else:
-        middle, low, high = (f"{each:+z,.0%}" for each in (lift["relative"], *lift["relative_interval"]))
-    return f"Lift over {baseline}: {middle} (90% interval {low} to {high})"
+def _print_contexts(console: Console, weights: Weights, shown: Sequence[Line]) -> None:
+    table = context_table(weights, shown)
+    if not table or not table.differs:
+        return
+    left_out = f", without {counted(table.contexts_left_out, 'smaller group')}" if table.contexts_left_out else ""
+    console.print(Text(f"\nBy {printable(table.variates)}{left_out}; * marks a proved winner", "bold"))
+    rows = [
+        [Text(printable(line.id)), *(Text("*" * cell.is_best + cell.mean, "green" * cell.is_best) for cell in cells)]
+        for lines in table.slots.values()
+        for line, cells in lines
+    ]
+    _print_grid(console, ["line", *(name for name, _ in table.columns)], rows)
 
 
-def _notes(weights: dict[str, Any]) -> Iterator[str]:
-    if (segments := weights.get("segments")) and segments["chance"] > 0.95:
-        yield f"Lines do differently by {' and '.join(segments['variates'])}, and samplers allow for it"
-    if outliers := weights.get("outliers"):
-        yield f"Rewards far beyond the rest, counted as the largest ordinary one: {outliers:,}"
-    if weights["excluded"]:
-        yield f"Left out: {', '.join(weights['excluded'])}"
-    if weights["too_old_to_exclude"]:
-        yield f"Listed in `exclude` too late to be left out: {', '.join(weights['too_old_to_exclude'])}"
+def _print_metrics(console: Console, weights: Weights, shown: Sequence[Line]) -> None:
+    def text(cell: MetricCell) -> Text:
+        return Text("*" * bool(cell.tone) + cell.value, _STYLES.get(cell.tone, ""))
+
+    if not (columns := metric_columns(weights, shown)):
+        return
+    console.print(Text("\nWhat each line adds to each metric; * where its 90% interval excludes zero", "bold"))
+    rows = [
+        [Text(printable(line.id)), *(text(each.cells.get(line.id, MetricCell())) for each in columns)]
+        for line in shown
+        if line.tried
+    ]
+    rows.append([Text("(overall)"), *(Text(each.mean) for each in columns)])
+    if any(each.lift.value for each in columns):
+        rows.append([Text("(lift)"), *(text(each.lift) for each in columns)])
+    _print_grid(console, ["line", *(f"{each.name}, {each.unit.name}" for each in columns)], rows)
+    for each in columns:
+        if each.role:
+            console.print(Text(printable(f"{each.name}: {each.role}")))
+
+
+def _print_grid(console: Console, headings: Sequence[str], rows: Sequence[Sequence[Text]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for at, heading in enumerate(headings):
+        table.add_column(Text(printable(heading)), justify="right" if at else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console.print(table)
+
+
+def _print_table(console: Console, cells: Sequence[Mapping[str, str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    cells = [dict.fromkeys(cells[-1], "") | dict(row) for row in cells]
+    headings = [heading for heading in cells[-1] if any(row[heading] for row in cells)] if cells else []
+    widths = {each: max(cell_len(each), *(cell_len(printable(row[each])) for row in cells)) for each in headings}
+    # Ids and figures come first. The text gets what is left, if that is enough to recognise it by.
+    if "text" in widths:
+        widths["text"] = console.width - sum(width + 2 for each, width in widths.items() if each != "text")
+        if widths["text"] < _NARROWEST_TEXT:
+            headings.remove("text")
+    for heading in headings:
+        if heading == "text":
+            table.add_column(heading, max_width=widths["text"], no_wrap=True)
+        elif heading == "line":
+            table.add_column(heading, overflow="fold")
+        else:
+            table.add_column(heading, justify="right", no_wrap=True)
+    for row in cells:
+        table.add_row(*(Text(printable(row[heading])) for heading in headings))
+    console.print(table)

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from datetime import date
 from unicodedata import bidirectional
 
 from stream_app.times import DAY, HOUR, MINUTE, SECOND, format_time
@@ -67,3 +68,7 @@ def quoted(text: str, letters: int = 80) -> str:
 
 def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def day_name(day: date) -> str:
+    return f"{day.day} {day:%b %Y}"

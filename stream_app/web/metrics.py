@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, islice
 from typing import Any, Literal, NamedTuple
 
-import orjson
 from aiohttp import web
 
+from stream_app.snapshots import SCHEMA, Weights
 from stream_app.stages.fates import FATES
 from stream_app.times import SECOND
-from stream_app.web.overview import Overview
+from stream_app.web.line_tables import has_results
+from stream_app.web.overview import Overview, read_record
 from stream_app.web.overview_cache import OverviewCache
 from stream_app.web.service import Service
-from stream_app.web.warnings import CHECKS, warnings_of
+from stream_app.web.warnings import WARNINGS, warnings_of
 
 # Anyone who can send an impression can make up a pool, so only the first of those declared become labels.
 LABELLED_POOLS = 50
@@ -45,13 +46,15 @@ def _delays(overview: Overview) -> Iterator[tuple[list[tuple[str, int]], float]]
 
 def _warnings(overview: Overview) -> Iterator[tuple[str, bool]]:
     found = {warning.name for warning in warnings_of(overview)}
-    return ((name, name in found) for name in CHECKS)
+    return ((name, name in found) for name in WARNINGS)
 
 
-def _by_pool(figure: Callable[[dict[str, Any]], float | None]) -> Callable[[Overview], Iterator[tuple[str, float]]]:
+def _by_pool(figure: Callable[[Weights], float | None]) -> Callable[[Overview], Iterator[tuple[str, float]]]:
     def samples(overview: Overview) -> Iterator[tuple[str, float]]:
         for pool in islice(overview.rules.pools, LABELLED_POOLS):
-            if (found := overview.board.snapshot(pool)) and (value := figure(orjson.loads(found))) is not None:
+            if (found := overview.board.snapshot(pool)) and (
+                value := figure(read_record(found, Weights, "weights", SCHEMA))
+            ) is not None:
                 yield pool, value
 
     return samples
@@ -81,7 +84,7 @@ CATALOGUE = (
            "From an impression to each outcome counted for it, observed as the window closes.",
            _delays),
     Metric("stream_app_open_windows", "gauge", "service", (),
-           "Windows that have not closed yet.",
+           "Windows that are running or settling.",
            lambda now: [(now.surveyed.total.open,)]),
     Metric("stream_app_open_windows_with_outcome", "gauge", "service", (),
            "Open windows that have an outcome so far.",
@@ -100,10 +103,10 @@ CATALOGUE = (
            lambda now: [(len(now.board.pools()),)]),
     Metric("stream_app_pool_observations_total", "counter", "service", ("pool",),
            "Observations learned from, since the pool's last reset.",
-           _by_pool(lambda weights: weights["observations"])),
+           _by_pool(lambda weights: weights.observations)),
     Metric("stream_app_pool_mean_reward", "gauge", "service", ("pool",),
            "The mean reward of recent observations.",
-           _by_pool(lambda weights: weights["mean_reward"] if weights["observations"] else None)),
+           _by_pool(lambda weights: weights.mean_reward if has_results(weights) else None)),
     Metric("stream_app_ready", "gauge", "process", (),
            "1 while `/health/ready` says yes, else 0.",
            lambda now: [(now.health.ready,)]),

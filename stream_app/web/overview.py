@@ -1,13 +1,16 @@
 """How far events have come, over all shards: what the metrics, the warnings and the dashboard all read."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
 
+from stream_app.changes.proposal import Entry as SettingsChange
 from stream_app.settings.rules import Rules
+from stream_app.stages.arrivals import Arrivals
 from stream_app.stages.fates import FATES
 from stream_app.stages.status import DELAY_BUCKETS_MS, SCHEMA, AccountRecord, Delays, Entry, PoolSurvey, SurveyPage
 from stream_app.times import DAY
@@ -24,6 +27,7 @@ _NOTHING_READ = AccountRecord(
     last_read={},
     delays=Delays(list(DELAY_BUCKETS_MS), [0] * (len(DELAY_BUCKETS_MS) + 1), 0),
     next_offsets={},
+    arrivals=Arrivals(),
 )
 
 
@@ -67,6 +71,8 @@ class OpenWindows(PoolSurvey):
         self.open += other.open
         self.with_outcome += other.with_outcome
         self.holdout += other.holdout
+        self.settling += other.settling
+        self.signed_up += other.signed_up
         self.first_due, self.last_due = min(self.first_due, other.first_due), max(self.last_due, other.last_due)
 
 
@@ -114,12 +120,37 @@ class Overview:
     board: Board
     account: AccountRecord
     surveyed: Surveyed
+    changes: Sequence[SettingsChange]
+    """Newest first."""
+    live: bool
+    """False for a report on files."""
 
     @classmethod
-    def of(cls, rules: Rules, health: Health, board: Board) -> "Overview":
+    def of(
+        cls, rules: Rules, health: Health, board: Board, changes: Sequence[SettingsChange] = (), live: bool = True
+    ) -> "Overview":
         found = board.status(AccountRecord.KEY)
         record = read_record(found, AccountRecord, "account", SCHEMA) if found else _NOTHING_READ
-        return cls(rules, health, board, record, Surveyed(board.survey_pages()))
+        return cls(rules, health, board, record, Surveyed(board.survey_pages()), changes, live)
+
+    @property
+    def arrivals(self) -> Arrivals:
+        return self.account.arrivals
+
+    def expects_holdout(self, pool: str) -> bool:
+        """History may be of a test that had none, so a report expects one only where the settings ask for it."""
+        document = self.rules.document
+        is_set = "holdout" in document.get("defaults", {}) or "holdout" in document.get("pools", {}).get(pool, {})
+        return self.rules.pool(pool).holdout > 0 and (self.live or is_set)
+
+    def has_holdout_changed(self, pool: str) -> bool:
+        """Whether some of its open windows may be from under another share. A shipped page has no holdout."""
+        settings = self.rules.pool(pool)
+        oldest = self.health.now - settings.window - settings.grace
+        recent = (each for each in self.changes if each.time > oldest and each.touches(pool) and each.via != "start")
+        return bool(settings.ship) or any(
+            re.search(r"holdout (changes|is)|stops shipping", line) for each in recent for line in each.changes
+        )
 
     @property
     def ever(self) -> Entries:

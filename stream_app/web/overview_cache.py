@@ -29,7 +29,8 @@ class OverviewCache(Generic[T]):
             self._answers = {key: kept for key, kept in list(self._answers.items())[-_ANSWERS_KEPT:] if kept[0] > now}
             if question not in self._answers:
                 if not self._overview or self._overview[0] <= now:
-                    seen = self._service.rules, self._service.health(), self._service.board.copy()
+                    service = self._service
+                    seen = service.rules, service.health(), service.board.copy(), service.history.entries()
                     self._overview = await asyncio.to_thread(_with_expiry, lambda: Overview.of(*seen))
                 overview = self._overview[1]
                 self._answers[question] = await asyncio.to_thread(_with_expiry, lambda: work(overview))

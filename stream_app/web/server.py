@@ -49,7 +49,7 @@ async def http_server(
     """Yields the URL that it listens on. On leaving, it answers the requests that it has begun."""
     access = Access(http, owner_key)
     service = cast(Service, _WithAccess(service, access, editable=access.allows_changes and runner != "demo"))
-    server = web.AppRunner(_application(service, access, runner), shutdown_timeout=_SHUTDOWN_SECONDS)
+    server = web.AppRunner(_application(service, http, access, runner), shutdown_timeout=_SHUTDOWN_SECONDS)
     await server.setup()
     connections = Connections(cast(web.Server, server.server), logger=log, access_log=None, auto_decompress=False)
     loop = asyncio.get_running_loop()
@@ -94,7 +94,7 @@ class _WithAccess:
         return replace(self._service.health(), refused=dict(self._access.refused), editable=self._editable)
 
 
-def _application(service: Service, access: Access, runner: str) -> web.Application:
+def _application(service: Service, http: HttpSettings, access: Access, runner: str) -> web.Application:
     by_right = {
         Right.PROBE: health.routes(service, access, runner),
         Right.PUBLIC: snippet.routes(),
@@ -102,7 +102,7 @@ def _application(service: Service, access: Access, runner: str) -> web.Applicati
         Right.DRAW: draw.routes(service),
         Right.READ: [
             *pools.routes(service),
-            *dashboard.routes(service),
+            *dashboard.routes(service, http),
             *metrics.routes(service),
             *settings.reading_routes(service, access),
         ],

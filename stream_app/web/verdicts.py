@@ -22,7 +22,7 @@ _HELD_BACK = {
 }
 _TRUST = {
     "foretells": "{signs} {have} foretold lasting use here.",
-    "unrelated": "Lines that win {signs} do no better in the end, so that counts for little here.",
+    "unrelated": "Lines that win {signs} do no better in the end, so early signs count for little here.",
     "misleads": "Lines that win {signs} have done worse in the end.",
     "unknown": "It is not known yet whether {signs} will foretell lasting use here.",
 }
@@ -106,6 +106,12 @@ def has_winners(weights: Weights) -> bool:
     """Whether some slot has its best lines, and no other could still do better with other lines."""
     statuses = {verdict.status for verdict in weights.verdicts if verdict.reason != "no_rival"}
     return "best" in statuses and statuses <= {"best", "equal"}
+
+
+def may_ship(weights: Weights) -> bool:
+    """Once any slot has a winner, unless one page for everyone would lose what contexts gain."""
+    statuses = {verdict.status for verdict in weights.verdicts}
+    return "best" in statuses and "by_context" not in statuses and not weights.ship
 
 
 def baseline_name(baseline: str) -> str:
@@ -214,7 +220,9 @@ def _by_context(verdict: Verdict, copy: _Copy) -> str:
 def _objections(weights: Weights, verdict: Verdict, copy: _Copy) -> Iterator[str]:
     is_one = verdict.status == "best" and len(verdict.lines) == 1
     if verdict.harms:
-        yield f"{'it is' if is_one else 'they are'} surely worse on {listed(list(map(metric_name, verdict.harms)))}"
+        others = "the control page" if weights.holdout.control else "the other lines"
+        metrics = listed(list(map(metric_name, verdict.harms)))
+        yield f"{'it is' if is_one else 'they are'} surely worse on {metrics} than {others}"
     if verdict.kept_off and not weights.ship:
         pins = [line.id for line in weights.lines if line.pinned and line.slot == verdict.slot]
         pins = [line for line in pins if line not in verdict.lines] or pins

@@ -10,7 +10,7 @@ import random
 import time
 
 from stream_app.times import DAY
-from stream_app.web.dashboard import Query
+from stream_app.web.dashboard import Addresses, Query
 from stream_app.web.dashboard.page import live_page
 from stream_app.web.metrics import exposition
 from stream_app.web.overview_cache import OverviewCache
@@ -47,7 +47,7 @@ async def watched(scene):
             await cache.answer(None, work)
             await asyncio.sleep(0.25)
 
-    works = (exposition, lambda overview: live_page(overview, Query()))
+    works = (exposition, lambda overview: live_page(overview, Query(), Addresses()))
     tasks = [asyncio.create_task(ask(OverviewCache(scene), work)) for work in works]
     start, stall = time.process_time() - time.thread_time(), 0.0
     end = time.monotonic() + WATCHED_SECONDS
@@ -62,8 +62,8 @@ async def watched(scene):
 def measure(name, scene):
     gc.freeze()
     overview, reading = cpu_ms(lambda: scene.overview)
-    (_, page), rendering = cpu_ms(lambda: live_page(overview, Query()))
-    _, everything = cpu_ms(lambda: live_page(overview, Query(every_line=True)))
+    (_, page), rendering = cpu_ms(lambda: live_page(overview, Query(), Addresses()))
+    _, everything = cpu_ms(lambda: live_page(overview, Query(every_line=True), Addresses()))
     _, metrics = cpu_ms(lambda: exposition(overview))
     stall, load = asyncio.run(watched(scene))
     print(

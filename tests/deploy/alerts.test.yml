@@ -95,6 +95,7 @@ tests:
       - { series: 'stream_app_warning{job="stream-app", instance="a", warning="outcomes_unmatched"}', values: 1x70 }
       - { series: 'stream_app_warning{job="stream-app", instance="a", warning="outcomes_late"}', values: 1x70 }
       - { series: 'stream_app_warning{job="stream-app", instance="a", warning="holdout_share"}', values: 1x70 }
+      - { series: 'stream_app_warning{job="stream-app", instance="a", warning="no_links"}', values: 1x70 }
     promql_expr_test:
       - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -103,12 +104,14 @@ tests:
           - &rejections { labels: '{alertname="StreamAppRejections"}', value: 1 }
           - &impressions { labels: '{alertname="StreamAppImpressionsStopped"}', value: 1 }
           - &outcomes { labels: '{alertname="StreamAppOutcomesStopped"}', value: 1 }
+          - &mistake { labels: '{alertname="StreamAppSetUpWrongly"}', value: 1 }
       - expr: *firing
         eval_time: 65m
         exp_samples:
           - *clock
           - *rejections
           - *impressions
+          - *mistake
           - *outcomes
           - { labels: '{alertname="StreamAppOutcomesUnmatched"}', value: 1 }
           - { labels: '{alertname="StreamAppOutcomesLate"}', value: 1 }

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from stream_app.web.metrics import CATALOGUE
-from stream_app.web.warnings import CHECKS
+from stream_app.web.warnings import WARNINGS
 from tests.deploy.files import MONITORING, ROOT, alerts, grafana, grafana_queries, metric_names, output_of
 from tests.deploy.tools import tool
 
@@ -24,9 +24,10 @@ def test_every_alert_has_a_unit_test_and_a_row_in_the_manual():
 
 
 def test_every_warning_has_an_alert():
-    alerted = {name for rule in alerts().values() for name in re.findall(r'warning="(\w+)"', rule["expr"])}
+    labels = re.findall(r'warning=~?"([\w|]+)"', " ".join(rule["expr"] for rule in alerts().values()))
+    alerted = set("|".join(labels).split("|"))
     # StreamAppDown and StreamAppWorkerDown cover readiness.
-    assert alerted == set(CHECKS) - {"not_ready"}
+    assert alerted == set(WARNINGS) - {"not_ready"}
 
 
 def test_grafana_shows_every_metric_and_the_alerts_use_no_other():

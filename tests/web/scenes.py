@@ -4,7 +4,13 @@ import random
 from dataclasses import replace
 
 from stream_app import Pipeline
+from stream_app.changes.history import History
+from stream_app.changes.holdings import Holdings
+from stream_app.changes.proposal import Change, Patch
+from stream_app.client import Sampler
 from stream_app.settings.load import load_settings
+from stream_app.stages.generations import first_generation
+from stream_app.stages.intake import Intake
 from stream_app.times import DAY, MINUTE, parse_time
 from stream_app.web.board import Board
 from stream_app.web.overview import Overview
@@ -29,6 +35,8 @@ class Scene:
         self.rules, self.board = load_settings(settings).rules, Board()
         self.now, self.trouble, self._steady_ms = START, {}, 0
         self._pipeline, self._random, self._visitors = Pipeline(settings, shards=shards), random.Random(0), 0
+        self._shards = shards
+        self.history = History([first_generation(self.rules, self.now)])
         self.wait(0)
 
     def health(self):
@@ -36,7 +44,7 @@ class Scene:
 
     @property
     def overview(self):
-        return Overview.of(self.rules, self.health(), self.board)
+        return Overview.of(self.rules, self.health(), self.board, self.history.entries())
 
     def feed(self, events, then_wait=0):
         self._pipeline.feed({"time": self.now, **event} for event in events)
@@ -61,6 +69,30 @@ class Scene:
             outcomes = ({"type": "outcome", "visitor": each["visitor"]} for each, converts in visits if converts)
             self.feed(filter(None, map(outcome, outcomes)), then_wait=10 * MINUTE)
         return self
+
+    def drawn(self, days, visitors, story):
+        """The sampler draws each page, and `story(lines, device, random)` gives the events that follow."""
+        for _ in range(days):
+            sampler, events = Sampler(self._pipeline.snapshot("landing")), []
+            for _ in range(visitors):
+                self._visitors += 1
+                device = self._random.choice(["mobile", "desktop"])
+                page = sampler.draw(f"v{self._visitors}", {"device": device})
+                events.append(page.impression() | {"time": self.now})
+                events += ({"visitor": page.visitor, **each} for each in story(page.lines, device, self._random))
+            self.feed(events, then_wait=DAY)
+        return self
+
+    def change(self, pool, note=""):
+        """Patches the settings of the pool `landing`."""
+        change = Change(Patch({"pools": {"landing": pool}}), note=note)
+        decision = self.history.decide(change, Holdings.of(self.board), self.now)
+        self.history.add(decision.generation)
+        self.rules = decision.rules
+        self._pipeline._generation = decision.generation
+        self._pipeline._intake = Intake(decision.generation, self._shards)
+        self._pipeline.stages.configure(decision.generation)
+        return self.wait(MINUTE)
 
     def _visit(self, holdout):
         draw = self._random

@@ -25,7 +25,7 @@ def samples_of(scene):
 
 @pytest.fixture(scope="module")
 def scene():
-    scene = Scene().days(10, visitors=100).feed(impressions(3, lines=[]))
+    scene = Scene().days(13, visitors=100).feed(impressions(3, lines=[]))
     scene.trouble = {"clock": scene.now - 1_500, "lag": {("outcomes", 3): 12}, "backlog": {"join": 2}}
     scene.trouble |= {"shards": {"join": 4}}
     return scene
@@ -34,11 +34,11 @@ def scene():
 def test_the_figures_are_those_of_the_account_the_surveys_and_the_snapshots(scene):
     samples, account = samples_of(scene), scene.board.account()
     assert samples["records_read_total",] == account["read"]
-    assert samples["events_accepted_total", "impression"] == 1_000
+    assert samples["events_accepted_total", "impression"] == 1_300
     assert (
-        samples["records_settled_total", "used", "impression"] == samples["pool_observations_total", "landing"] == 200
+        samples["records_settled_total", "used", "impression"] == samples["pool_observations_total", "landing"] == 300
     )
-    assert samples["open_windows",] == 800
+    assert samples["open_windows",] == 1_000
     assert samples["rejections_total", "no lines"] == 3
     assert samples["clock_lag_seconds",] == 1.5
     assert samples["source_lag_records", "3", "outcomes"] == 12

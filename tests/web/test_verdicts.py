@@ -58,7 +58,7 @@ def verdict(status, lines="a", slot="headline", **keys):
         (
             verdict("best", harms=["tickets"]),
             "bad",
-            "“Ship on Friday” is the best headline, but it is surely worse on tickets.",
+            "“Ship on Friday” is the best headline, but it is surely worse on tickets than the other lines.",
         ),
         (
             verdict("leaning", chance=0.999, days_left=20),

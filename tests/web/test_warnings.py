@@ -1,57 +1,208 @@
+"""Each diagnosis, on a set-up that has the fault and on healthy ones that look like it."""
+
+import json
+import random
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from stream_app.events.native import OTHER
 from stream_app.times import DAY, HOUR, MINUTE
-from stream_app.web.warnings import CHECKS, is_share_off, warnings_of
+from stream_app.web.service import Refused
+from stream_app.web.warnings import CHECKS, diagnose, is_share_off, warnings_of
 from tests.web.scenes import LANDING, Scene, impressions
 
 MANUAL = Path(__file__).parents[2] / "docs" / "operating.md"
+NO_HOLDOUT = LANDING | {"holdout": 0}
 
 
 def found(scene):
     return {warning.name: warning.detail for warning in warnings_of(scene.overview)}
 
 
-def test_a_healthy_service_raises_none_on_any_day():
-    scene = Scene()
-    assert [found(scene.days(1, visitors=300)) for _ in range(20)] == [{}] * 20
+def levels(scene):
+    return {each.name: each.level for each in diagnose(scene.overview)}
 
 
-def test_a_service_without_events_raises_none():
-    assert found(Scene().wait(30 * DAY)) == {}
+def only(scene):
+    (diagnosis,) = diagnose(scene.overview)
+    return diagnosis
+
+
+def site(pool=None, **settings):
+    return Scene({"pools": {"landing": NO_HOLDOUT | (pool or {})}, **settings}, shards=1)
+
+
+def visits(scene, steps, alter=lambda event: event, each=7, step=10 * MINUTE):
+    """By default an hour in six steps, at 1,000 visitors a day. A fifth sign up, and then save two reports."""
+    for _ in range(steps):
+        draw, events = random.Random(scene.now), []
+        for at in range(each):
+            visitor, user = f"v{scene.now}-{at}", f"u{scene.now}-{at}"
+            events.append({"type": "impression", "pool": "landing", "visitor": visitor, "lines": ["h1", "b1"]})
+            if draw.random() < 0.2:
+                events.append({"type": "link", "visitor": visitor, "user": user, "time": scene.now + 1})
+                events += [{"type": "outcome", "user": user, "name": "report_saved", "time": scene.now + 2}] * 2
+        scene.feed(filter(None, map(alter, events)), then_wait=step)
+    return scene
+
+
+def changed(kind, **fields):
+    return lambda event: event | fields if event["type"] == kind else event
+
+
+def without(kind):
+    return lambda event: None if event["type"] == kind else event
+
+
+def as_vendor(impression="Copy Shown", outcome="Report Saved"):
+    """What a vendor's decoder makes of them, given that the settings name the default two."""
+
+    def alter(event):
+        name = {"impression": impression, "outcome": outcome}.get(event["type"])
+        is_ours = name in (None, "Copy Shown", "Report Saved")
+        return event | {"name": name, "type": event["type"] if is_ours else OTHER}
+
+    return alter
+
+
+def test_a_healthy_service_raises_nothing_at_any_time():
+    scene = site({"outcomes": ["report_saved"], "window": "2d"})
+    assert [levels(visits(scene, 1)) for _ in range(6)] == [{}] * 6
+    assert [found(visits(scene, 1, each=120, step=3 * HOUR)) for _ in range(48)] == [{}] * 48
+
+
+def test_a_service_without_events_raises_nothing():
+    assert levels(Scene().wait(30 * DAY)) == {}
+
+
+def test_a_mistyped_pool_is_named_until_the_page_is_mended():
+    scene = visits(site(), 1, changed("impression", pool="landng"))
+    assert found(scene) == {
+        "mistyped_pool": "“landng” is not declared and has 7 impressions, while “landing” is declared and gets none."
+    }
+    assert found(visits(scene, 1)) == {}
+    assert list(found(visits(scene, 2, changed("impression", pool="Landing")))) == ["mistyped_pool"]
+
+
+@pytest.mark.parametrize("other", [{"pool": "pricing"}, {"pool": "landing2"}, {"pool": "lending", "lines": ["x"]}])
+def test_another_page_beside_a_pool_that_has_not_started_is_no_typo(other):
+    assert levels(visits(site(), 2, changed("impression", **other))) == {}
+
+
+def test_missing_links_are_named_within_the_hour_and_one_link_does_not_hide_them():
+    scene = visits(site(), 6, without("link"))
+    assert (only(scene).name, only(scene).level) == ("no_links", "notice")
+    scene.feed([{"type": "link", "visitor": "me", "user": "me2"}, {"type": "outcome", "user": "me2"}])
+    assert "only 1 event linked" in found(visits(scene, 2, without("link"), each=800))["no_links"]
+    assert levels(visits(scene, 2)) == {}
+
+
+def test_outcomes_that_carry_their_visitor_need_no_link():
+    def by_visitor(event):
+        return {"type": "outcome", "visitor": event["user"].replace("u", "v")} if "name" in event else event
+
+    assert levels(visits(site(), 2, lambda event: without("link")(by_visitor(event)), each=800)) == {}
+
+
+def test_links_that_stop_while_outcomes_go_on():
+    scene = visits(site(), 30, each=100, step=HOUR)
+    assert only(visits(scene, 5, without("link"), each=100, step=HOUR)).title == "Links have stopped"
+
+
+def test_a_wrong_name_in_outcomes_is_not_blamed_on_links():
+    scene = visits(site({"outcomes": ["Report Saved"]}), 2)
+    assert only(scene).detail.startswith("No event is named “Report Saved”, but “report_saved” has come")
+    assert list(found(visits(scene, 3, each=300, step=DAY))) == ["outcome_names"]
+
+
+def test_an_outcome_that_is_rare_is_only_a_notice_until_windows_have_ended_without_it():
+    scene = visits(site({"outcomes": ["upgraded"], "window": "3d"}), 6)
+    assert levels(scene) == {"outcome_names": "notice"}
+    assert "The commonest are “report_saved”" in only(scene).detail
+    assert found(visits(scene, 2, each=300, step=DAY)) == {}
+    assert list(found(visits(scene, 3, each=300, step=DAY))) == ["outcome_names"]
+
+
+@pytest.mark.parametrize(
+    ("alter", "name", "setting"),
+    [
+        (as_vendor(outcome="report saved"), "outcome_names", "`events.outcomes`"),
+        (as_vendor(impression="Copy shown"), "no_impressions", "`events.impression`"),
+        (changed("impression", type="impresion"), "no_impressions", "`type`"),
+    ],
+)
+def test_a_misspelt_event_is_named_with_the_setting_that_applies(alter, name, setting):
+    diagnosis = only(visits(site(events={"outcomes": ["Report Saved"]}), 2, alter))
+    assert (diagnosis.name, diagnosis.level) == (name, "warning")
+    assert setting in diagnosis.advice
+
+
+def test_a_vendors_other_events_are_no_fault():
+    scene = site(events={"outcomes": ["Report Saved"]}).feed([{"type": OTHER, "name": "Report Shared"}] * 500)
+    assert found(scene) == {}
+    assert levels(visits(scene, 2, as_vendor())) == {}
+
+
+def test_a_wrong_field_is_named_and_is_spoken_of_in_the_past_once_mended():
+    scene = visits(site(), 2, changed("impression", lines=None, line="h1"))
+    assert only(scene).advice.startswith("Give each impression its `lines`.")
+    assert "lines" in json.loads(only(scene).example)
+    assert only(visits(scene, 3)).detail == "14 records could not be used (no lines), but that stopped 40 minutes ago."
+    assert levels(scene) == {"rejections": "past"}
+    assert "rejections" not in levels(visits(scene, 2, step=13 * HOUR))
+
+
+def test_a_first_event_that_is_rejected_is_reported_until_one_is_not():
+    scene = Scene().feed(impressions(1, lines=[]))
+    assert list(found(scene)) == ["rejections"]
+    assert found(scene.feed(impressions(1))) == {}
+
+
+def test_a_few_junk_records_are_no_fault_but_a_fresh_fault_shows_soon_among_days_of_good_ones():
+    scene = visits(site(), 8, each=1_000, step=6 * HOUR).feed(impressions(12, visitor="undefined"))
+    assert "rejections" not in levels(visits(scene, 1, each=1_000))
+    assert "rejections" in found(visits(scene, 1, changed("impression", lines=["typo"]), each=60))
+
+
+@pytest.mark.parametrize(("cause", "setting"), [("origin", "origins"), ("key", "write_key"), ("host", "read_key")])
+def test_refused_posts_are_named_until_events_get_in(cause, setting):
+    scene = site()
+    scene.trouble = {"refused": {cause: Refused(12, scene.now, "https://shop.example")}}
+    assert "“https://shop.example”" in found(scene)["posts_refused"]
+    assert f"`http.{setting}`" in only(scene).advice
+    assert levels(visits(scene, 2)) == {"posts_refused": "past"}
+
+
+def test_a_stranger_who_tries_the_door_raises_no_warning():
+    scene = visits(site(), 1, each=1_000)
+    for count in (3, 30):
+        scene.trouble = {"refused": {"key": Refused(count, scene.now, "")}}
+        assert found(scene) == {}
+
+
+def test_outcomes_that_stop_on_the_first_day_are_named_within_the_hour():
+    scene = visits(site(), 18, each=40)
+    assert only(visits(scene, 6, without("outcome"), each=40)).title == "Outcomes may have stopped"
 
 
 def test_outcomes_that_stop_while_impressions_go_on():
-    scene = Scene().days(9).days(2, outcome=lambda _: None)
+    scene = Scene().days(9, 300).days(3, 300, outcome=lambda _: None)
     assert list(found(scene)) == ["outcomes_stopped"]
-    assert found(scene)["outcomes_stopped"].startswith("None has come for 2 days. A usual day had 2")
-    assert found(scene.days(1)) == {}
+    assert found(scene)["outcomes_stopped"].startswith("None has come for 3 days. Such a stretch has brought about")
+    assert found(scene.days(1, 300)) == {}
 
 
-def test_a_stop_is_still_reported_when_the_account_has_forgotten_the_usual_day():
-    assert "outcomes_stopped" in found(Scene().days(3, 200).days(20, 200, outcome=lambda _: None))
-
-
-def test_a_busy_service_is_warned_as_soon_as_grace_has_passed():
-    outcomes = [{"type": "outcome", "visitor": f"v{at}"} for at in range(10_000)]
-    scene = Scene({"defaults": {"holdout": 0}}).feed(impressions(10_000) + outcomes)
-    assert found(scene.wait(59 * MINUTE).feed(impressions(1))) == {}
-    assert list(found(scene.wait(2 * MINUTE).feed(impressions(1)))) == ["outcomes_stopped"]
-
-
-def test_a_quiet_weekend_at_a_small_site_is_no_stop():
-    assert found(Scene().days(9, visitors=20).wait(DAY).days(2, visitors=1, outcome=lambda _: None)) == {}
+def test_when_everything_stops_the_outcomes_are_not_blamed_and_an_archived_pool_may_rest():
+    scene = Scene().days(9, 200).wait(4 * DAY)
+    assert list(found(scene)) == ["impressions_stopped"]
+    assert found(scene.change({"archived": True})) == {}
 
 
 def test_one_day_of_loaded_history_does_not_set_the_usual_rate():
-    assert found(Scene().days(1, visitors=20_000).days(4, visitors=20).wait(12 * HOUR)) == {}
-
-
-def test_when_everything_stops_the_outcomes_are_not_blamed():
-    assert list(found(Scene().days(5).wait(2 * DAY))) == ["impressions_stopped"]
+    assert found(Scene().days(1, visitors=5_000).days(4, visitors=20).wait(12 * HOUR)) == {}
 
 
 def test_outcomes_that_never_came_are_missed_once_they_have_had_time():
@@ -62,33 +213,49 @@ def test_outcomes_that_never_came_are_missed_once_they_have_had_time():
     }
 
 
-def test_outcomes_of_users_who_were_never_linked():
-    scene = Scene().days(3, outcome=lambda event: {"type": "outcome", "user": event["visitor"]})
-    assert list(found(scene)) == ["outcomes_unmatched"]
+def test_outcomes_of_other_users_than_the_links_name():
+    scene = visits(site(), 3, changed("outcome", user="someone@example.com"), each=300, step=DAY)
+    assert only(scene).name == "outcomes_unmatched"
+    assert "`user` of a link" in only(scene).advice
 
 
 def test_a_retention_pool_is_not_blamed_before_outcomes_can_count():
-    scene = Scene({"pools": {"landing": LANDING | {"after": "5d"}}}).days(5)
+    scene = Scene({"pools": {"landing": LANDING | {"after": "5d"}}}).days(5, 200)
     assert found(scene) == {}
-    assert list(found(scene.days(2))) == ["outcomes_unmatched"]
+    assert list(found(scene.days(2, 200))) == ["outcomes_unmatched"]
 
 
 def test_outcomes_that_come_after_their_windows_closed():
-    scene = Scene().days(10)
-    late = [{"type": "outcome", "visitor": at, "time": scene.now - 8 * DAY} for at in range(1, 200)]
-    assert found(scene.feed(late).days(2))["outcomes_late"].startswith("199 outcomes (")
-    assert found(scene.days(3)) == {}
+    scene = Scene({"pools": {"landing": LANDING | {"grace": "1h", "window": "2d"}}}).days(5, 300)
+    late = [{"type": "outcome", "visitor": at, "time": scene.now - 4 * DAY} for at in range(1, 200)]
+    scene.feed(late)
+    seen = [found(scene.days(1, 300)).get("outcomes_late") for _ in range(6)]
+    assert "199 outcomes came too late to count." in seen
+    assert seen[-1] is None
 
 
 def test_outcomes_of_strangers_that_come_on_time_are_neither_late_nor_a_fault():
-    scene = Scene().days(10)
-    assert found(scene.feed({"type": "outcome", "visitor": f"old{at}"} for at in range(5_000)).days(2)) == {}
+    scene = Scene().days(10, 100)
+    assert found(scene.feed({"type": "outcome", "visitor": f"old{at}"} for at in range(2_000)).days(5, 100)) == {}
+
+
+@pytest.mark.parametrize(("revisit", "expected"), [("180d", "notice"), ("0s", None)])
+def test_a_page_that_the_same_people_see_every_day_names_revisit(revisit, expected):
+    scene = site({"window": "1h", "grace": "1h", "revisit": revisit})
+    for _ in range(12):
+        scene.feed(impressions(50), then_wait=DAY)
+    assert levels(scene).get("returning") == expected
 
 
 def test_a_holdout_that_is_not_logged():
     assert found(Scene().days(1, holdout=0)) == {
         "holdout_share": "In landing, 0% of 1,000 open windows are held out, and the settings say 10%."
     }
+
+
+@pytest.mark.parametrize("change", [{"holdout": 0.5}, {"ship": ["h2", "b1"]}])
+def test_a_holdout_that_was_changed_on_purpose_is_no_fault(change):
+    assert found(Scene().days(1).change(change).days(1, holdout=0)) == {}
 
 
 @pytest.mark.parametrize("share", [0.001, 0.05, 0.5, 0.95])
@@ -116,17 +283,6 @@ def test_a_share_is_off_when_that_is_both_sure_and_large(held_out, windows, shar
     assert is_share_off(held_out, windows, share) is is_off
 
 
-def test_rejections_count_by_their_share_and_are_forgotten():
-    scene = Scene().days(2)
-    assert found(scene.feed(impressions(10, lines=["typo"]))) == {}
-    assert "a line that its pool does not declare" in found(scene.feed(impressions(10, lines=["typo"])))["rejections"]
-    assert found(scene.days(3)) == {}
-
-
-def test_a_first_event_that_is_rejected_is_reported():
-    assert list(found(Scene().feed(impressions(1, lines=[])))) == ["rejections"]
-
-
 def test_a_clock_that_is_behind_names_what_holds_it_and_blames_no_sender():
     scene = Scene().days(3)
     scene.trouble = {"now": scene.now + 2 * DAY, "holding": "outcomes, partition 3"}
@@ -135,6 +291,5 @@ def test_a_clock_that_is_behind_names_what_holds_it_and_blames_no_sender():
     }
 
 
-def test_the_manual_lists_every_warning():
-    rows = re.findall(r"^\| (.+?) \| `([a-z_]+)` \|", MANUAL.read_text(), re.M)
-    assert rows == [(check.title, name) for name, check in CHECKS.items()]
+def test_the_manual_lists_every_diagnosis():
+    assert re.findall(r"^\| [^|]+ \| `([a-z_]+)` \|", MANUAL.read_text(), re.M) == list(CHECKS)

@@ -2,11 +2,13 @@
 
 from functools import partial
 from typing import NamedTuple
-from unicodedata import normalize
 
 from aiohttp import web
 
 from stream_app import limits
+from stream_app.names import composed
+from stream_app.settings.http import HttpSettings
+from stream_app.web.dashboard import export
 from stream_app.web.overview import Overview
 from stream_app.web.overview_cache import OverviewCache
 from stream_app.web.service import Service
@@ -15,26 +17,57 @@ from stream_app.web.service import Service
 class Query(NamedTuple):
     pool: str = ""
     find: str = ""
+    """Part of a pool's name."""
     page: int = 1
     every_line: bool = False
+    search: str = ""
+    """Part of a line's text or id."""
+    line: str = ""
+    """The id of a line that was linked to."""
+    site: str = ""
+    """The address of the page that shows the pool, for previews."""
+    rows: str = ""
+    """What the reader has on show, as `RowOrder` wrote it."""
 
 
-def routes(service: Service) -> list[web.RouteDef]:
+class Addresses(NamedTuple):
+    """What the snippet and the previews need to know of the service."""
+
+    service: str = ""
+    site: str = ""
+    has_write_key: bool = False
+
+
+def routes(service: Service, http: HttpSettings) -> list[web.RouteDef]:
     cache = OverviewCache[tuple[int, bytes]](service)
+    site = next((origin for origin in http.origins if origin != "*"), "")
 
     async def dashboard(request: web.Request) -> web.Response:
-        pool, find, page = (
-            normalize("NFC", request.query.get(name, "")[: 2 * limits.NAME_BYTES]) for name in ("pool", "find", "page")
-        )
-        query = Query(pool, find.strip(), int(page) if page.isdecimal() else 1, request.query.get("lines") == "all")
-        status, body = await cache.answer(query, partial(_render, query))
+        scheme = "https" if request.headers.get("X-Forwarded-Proto", request.scheme) == "https" else "http"
+        question = _query(request), Addresses(f"{scheme}://{request.host}", site, bool(http.write_key))
+        status, body = await cache.answer(question, partial(_render, *question))
         return web.Response(status=status, body=body, content_type="text/html", charset="utf-8")
 
-    return [web.get("/", dashboard)]
+    return [web.get("/", dashboard), export.route(service)]
 
 
-def _render(query: Query, overview: Overview) -> tuple[int, bytes]:
+def _query(request: web.Request) -> Query:
+    given = request.query
+    pool, find, page, search, line = (
+        composed(given.get(name, "")[: 2 * limits.NAME_BYTES]) for name in ("pool", "find", "page", "search", "line")
+    )
+    site = given.get("site", "").strip()
+    # With any other scheme, a preview link could run a script.
+    if site and not site.lower().startswith(("http://", "https://")):
+        site = f"https://{site}"
+    number = int(page) if page.isdecimal() else 1
+    return Query(
+        pool, find.strip(), number, given.get("lines") == "all", search.strip(), line, site, given.get("rows", "")
+    )
+
+
+def _render(query: Query, addresses: Addresses, overview: Overview) -> tuple[int, bytes]:
     # Not at the top: Jinja would add to every worker's start, and here it loads off the event loop.
     from stream_app.web.dashboard.page import live_page
 
-    return live_page(overview, query)
+    return live_page(overview, query, addresses)

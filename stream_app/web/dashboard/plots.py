@@ -1,13 +1,19 @@
 """The geometry of the plots, in per cent of their boxes. The templates draw them as SVG."""
 
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+import math
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.web.dashboard.weights import Line, Weights
+from stream_app.snapshots import History, Line, PoolEarly, Weights
+from stream_app.times import DAY, format_duration
+from stream_app.web.dashboard.row_order import Placed
+from stream_app.web.formatting import day_name, percent
+from stream_app.web.line_tables import Side, side_of
+from stream_app.web.units import Unit
 
-COLOURS = 8
 _MARGIN = 3
 
 
@@ -16,25 +22,30 @@ class Interval(NamedTuple):
     middle: float
     high: float
     zero: float
-    side: Literal["above", "below", "across"]
+    side: Side
 
 
 class Scale:
-    """One for a whole pool, so that its slots can be compared."""
+    """It always holds zero."""
 
     def __init__(self, values: Iterable[float]) -> None:
         every = [0.0, *values]
-        self._least, self.reach = min(every), max(every) - min(every)
+        self._least, self._reach = min(every), max(every) - min(every)
 
-    def interval(self, value: float, bounds: tuple[float, float] | None) -> Interval:
+    def interval(self, value: float, bounds: Sequence[float] | None) -> Interval:
         low, high = bounds or (value, value)
-        side: Literal["above", "below", "across"] = "across"
-        if bounds and not low <= 0 <= high:
-            side = "above" if low > 0 else "below"
-        return Interval(self._place(low), self._place(value), self._place(high), self._place(0), side)
+        return Interval(self.place(low), self.place(value), self.place(high), self.place(0), side_of(bounds))
 
-    def _place(self, value: float) -> float:
-        return round(_MARGIN + (100 - 2 * _MARGIN) * (value - self._least) / self.reach, 1) if self.reach else 50
+    def place(self, value: float) -> float:
+        return round(_MARGIN + (100 - 2 * _MARGIN) * (value - self._least) / self._reach, 1) if self._reach else 50
+
+    def round_values(self) -> list[float]:
+        """Two to five, for an axis."""
+        if not self._reach:
+            return [0]
+        power = 10.0 ** math.floor(math.log10(self._reach / 4))
+        step = next(power * factor for factor in (1, 2, 5, 10, 20) if self._reach / (power * factor) < 5)
+        return [step * at for at in range(math.ceil(self._least / step), int((self._least + self._reach) / step) + 1)]
 
 
 class Band(NamedTuple):
@@ -47,29 +58,108 @@ class Band(NamedTuple):
 
 class Shares(NamedTuple):
     bands: list[Band]
-    start: str
-    end: str
+    start: date
+    end: date
+
+    def place(self, day: date) -> float | None:
+        return round(100 * (day - self.start) / (self.end - self.start), 1) if self.start <= day <= self.end else None
 
 
-def stacked_shares(weights: Weights, lines: list[Line], coloured: list[str]) -> Shares | None:
+def stacked_shares(weights: Weights, lines: Sequence[Line], rows: Sequence[Placed]) -> Shares | None:
     """Each coloured line's part of its slot over time, with the other lines as one band."""
-    history = weights.history
+    history, coloured = weights.history, [row for row in rows if row.colour is not None]
     absent = [0.0] * len(history.dates)
     recorded = dict(zip((line.id for line in weights.lines), history.shares, strict=False))
     series = {line.id: recorded.get(line.id, absent) for line in lines}
-    rows = [series.pop(line) for line in coloured]
-    shares = np.array([*rows, np.sum([absent, *series.values()], axis=0)])
+    shares = np.array([*(series.pop(row.line.id) for row in coloured), np.sum([absent, *series.values()], axis=0)])
     shown = shares.sum(axis=0) > 0
     if shown.sum() < 2:
         return None
     days = [day for day, kept in zip(history.dates, shown, strict=True) if kept]
     shares = shares[:, shown] / shares[:, shown].sum(axis=0)
-    across = np.array([(day - days[0]).days for day in days]) / (days[-1] - days[0]).days * 100
     edges = np.vstack([np.zeros(len(days)), shares.cumsum(axis=0)]) * 100
-    paths = [[f"{x:.1f},{y:.1f}" for x, y in zip(across, edge, strict=True)] for edge in edges]
+    paths = [[f"{x:.1f},{y:.1f}" for x, y in zip(_across(days), edge, strict=True)] for edge in edges]
+    names = [*((colour, line.text or line.id) for line, colour in coloured), (None, "Other lines")]
     bands = [
         Band(colour, " ".join(paths[at] + paths[at + 1][::-1]), label, shares[at, 0], shares[at, -1])
-        for at, (colour, label) in enumerate([*enumerate(coloured), (None, "other lines")])
+        for at, (colour, label) in enumerate(names)
         if shares[at].any()
     ]
-    return Shares(bands, *(f"{day.day} {day:%b %Y}" for day in (days[0], days[-1])))
+    return Shares(bands, days[0], days[-1])
+
+
+class Curve(NamedTuple):
+    row: Placed
+    points: list[tuple[float, float]]
+    outline: list[tuple[float, float]]
+    """Of its interval, if it has one."""
+    first: str
+    last: str
+
+
+class Chart(NamedTuple):
+    curves: list[Curve]
+    levels: list[tuple[float, str]]
+    """From the top."""
+    along: list[tuple[float, str]]
+
+
+def weights_over_time(history: History, rows: Sequence[Placed], unit: Unit) -> Chart | None:
+    by_id = {line.id: line for line in history.lines}
+    known = [
+        (row, days)
+        for row in rows
+        if row.colour is not None and (line := by_id.get(row.line.id))
+        if (days := [each for each in zip(history.dates, line.weight, line.interval, strict=True) if each[2]])
+    ]
+    dates = sorted({day for _, days in known for day, _, _ in days})
+    if len(dates) < 2:
+        return None
+    x = dict(zip(dates, _across(dates), strict=True))
+    series = [(row, [(x[day], weight or 0, bounds or []) for day, weight, bounds in days]) for row, days in known]
+    # The first intervals are so wide that they would flatten the rest, so they may run off the chart.
+    scale = Scale(each for _, days in series for at, y, bounds in days for each in (bounds if at > 25 else [y]))
+    return _chart(series, scale, unit.change, [(0, day_name(dates[0])), (100, day_name(dates[-1]))])
+
+
+def still_active(early: PoolEarly, rows: Sequence[Placed]) -> Chart | None:
+    spans = list(zip(early.ages_ms, early.ages_ms[1:], strict=False))
+    across = [100 * (at + 0.5) / len(spans) for at in range(len(spans))]
+    series: list[tuple[Placed, list[tuple[float, float, list[float]]]]] = [
+        (row, [(x, share, []) for x, share in zip(across, row.line.early.active, strict=False) if share is not None])
+        for row in rows
+        if row.colour is not None and row.line.early and not row.line.retired
+    ]
+    series = [(row, points) for row, points in series if points]
+    if not any(share for _, points in series for _, share, _ in points):
+        return None
+    scale = Scale(share for _, points in series for _, share, _ in points)
+    return _chart(series, scale, percent, [(x, _ages(*ages)) for x, ages in zip(across, spans, strict=True)])
+
+
+def _ages(start_ms: int, end_ms: int) -> str:
+    if start_ms % DAY or end_ms % DAY:
+        return f"to {format_duration(round(end_ms, -3) or end_ms)}"
+    first, last = start_ms // DAY + 1, end_ms // DAY
+    return ("day " if first == 1 else "") + (str(last) if first == last else f"{first}\N{EN DASH}{last}")
+
+
+def _chart(
+    series: Sequence[tuple[Placed, Sequence[tuple[float, float, list[float]]]]],
+    scale: Scale,
+    name: Callable[[float], str],
+    along: list[tuple[float, str]],
+) -> Chart:
+    def down(value: float) -> float:
+        return round(100 - scale.place(value), 1)
+
+    curves = []
+    for row, points in series:
+        lows, highs = ([(x, down(bounds[side])) for x, _, bounds in points if bounds] for side in (0, 1))
+        middle = [(round(x, 1), down(y)) for x, y, _ in points]
+        curves.append(Curve(row, middle, lows + highs[::-1], name(points[0][1]), name(points[-1][1])))
+    return Chart(curves, [(down(value), name(value) if value else "0") for value in scale.round_values()], along)
+
+
+def _across(days: Sequence[date]) -> list[float]:
+    return [round(100 * (day - days[0]) / (days[-1] - days[0]), 1) for day in days]

@@ -1,117 +1,293 @@
-"""A pool as the page shows it. Only the verdict is worked out for a pool that is merely listed."""
+"""A pool as the page shows it."""
 
-import math
+from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, date, datetime
+from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from stream_app.web.dashboard.contexts import ByContext, by_context
-from stream_app.web.dashboard.plots import COLOURS, Interval, Scale, Shares, stacked_shares
-from stream_app.web.dashboard.verdict import verdict_on
-from stream_app.web.dashboard.weights import Line, Weights, read_weights
-from stream_app.web.formatting import counted, figure, percent
-from stream_app.web.overview import OpenWindows, Overview
+from stream_app.snapshots import SCHEMA, History, Holdout, Lift, Line, Slot, Traffic, Weights
+from stream_app.web import verdicts
+from stream_app.web.dashboard import Addresses, Query, plots
+from stream_app.web.dashboard.row_order import Placed, RowOrder, key_of
+from stream_app.web.formatting import counted, due, listed
+from stream_app.web.line_tables import (
+    chances_by_line,
+    context_table,
+    has_results,
+    metric_columns,
+    ranked,
+    shortlist,
+    tags_by_line,
+)
+from stream_app.web.overview import OpenWindows, Overview, read_record
+from stream_app.web.snippet import SLOT_ATTRIBUTE, preview_query, snippet
+from stream_app.web.units import goal_unit, who_counts
 from stream_app.web.warnings import is_share_off
+
+LINES_A_SLOT = 12
+_SLOTS_CHARTED = 12
 
 
 class Row(NamedTuple):
     line: Line
     colour: int | None
-    weight: str
-    bounds: str
-    plot: Interval
+    key: str
+    chance: float | None
+    plot: plots.Interval
     windows: OpenWindows
 
 
-class Slot(NamedTuple):
+class SlotView(NamedTuple):
     name: str | None
     pick: int
     rows: list[Row]
-    hidden: int
-    shares: Shares | None
+    placed: list[Placed]
+    is_sorted: bool
+    left_out: str
+    shares: plots.Shares | None
 
 
-class LiftCard(NamedTuple):
+class Card(NamedTuple):
+    label: str
     value: str
     note: str
+    tone: str = ""
+
+
+class Step(NamedTuple):
+    is_done: bool
+    words: str
+    hint: str = ""
+
+
+class Mark(NamedTuple):
+    """A change of the pool's settings."""
+
+    version: int
+    day: date
+    words: str
 
 
 def pool_names(overview: Overview) -> list[str]:
-    """The declared ones first, then the busiest. Only the order of magnitude counts, so that the list holds still."""
+    """Declared ones, the busiest others, then the archived. Only magnitudes count, so the list holds still."""
     declared, surveyed = overview.rules.pools, overview.surveyed.pools
     others = sorted({*overview.board.pools(), *surveyed} - declared.keys())
     others.sort(key=lambda name: -len(str(surveyed[name].open)) if name in surveyed else 0)
-    return [*declared, *others]
+    return sorted([*declared, *others], key=lambda name: overview.rules.pool(name).archived)
 
 
-class Pool:
+class ListedPool:
+    """As little as a list of pools needs."""
+
     def __init__(self, overview: Overview, name: str) -> None:
-        self._overview, self.name = overview, name
-        self.settings = overview.rules.pool(name)
+        self.name, self.settings, self.windows = name, overview.rules.pool(name), overview.surveyed.of(name)
         found = overview.board.snapshot(name)
-        self.weights = read_weights(found) if found else Weights()
-        self.windows = overview.surveyed.of(name)
-        self.verdict = verdict_on(self.weights, self.windows, overview.health.now)
+        self.weights = read_record(found, Weights, "weights", SCHEMA) if found else _unpublished(name)
+        self.first_results = "no window has opened yet"
+        if self.windows.open:
+            when = due(self.windows.first_due - self.settings.grace, overview.health.now)
+            self.first_results = f"the first of {counted(self.windows.open, 'open window')} ends {when}"
+
+    @cached_property
+    def verdict(self) -> verdicts.Statement:
+        return verdicts.verdict_on(self.weights, self.first_results)
+
+
+class PoolView:
+    def __init__(self, overview: Overview, pool: ListedPool, query: Query, addresses: Addresses) -> None:
+        self._overview, self._query, self._addresses = overview, query, addresses
+        self.name, self.settings, self.windows = pool.name, pool.settings, pool.windows
+        self.weights = weights = pool.weights
+        self.has_results, self.unit, self.tags = has_results(weights), goal_unit(weights), tags_by_line(weights)
+        self.statements = verdicts.statements(weights, pool.first_results)
+        self.chances = chances_by_line(weights)
+        self.measure = verdicts.measure_sentence(weights)
+        self.early_findings = verdicts.early_findings(weights)
+        self.can_ship = verdicts.may_ship(weights)
+        self.site = query.site or addresses.site
+        self._ranked = ranked(weights)
+        self.slots = [slot for name in self._ranked if (slot := self._slot(name)).rows]
+        self.row_order = "".join(RowOrder.write(slot.placed) for slot in self.slots)
+        on_show = [row.line for slot in self.slots for row in slot.rows]
+        self.metrics = metric_columns(weights, on_show)
+        rest = (line for lines in self._ranked.values() for line in lines if not query.search)
+        self.contexts = context_table(weights, list({line.id: line for line in (*on_show, *rest)}.values()))
+
+    def cards(self) -> Iterator[Card]:
+        weights, unit, who = self.weights, self.unit, who_counts(self.weights)
+        if best := self._best_page():
+            yield best
+        yield self._lift()
+        yield Card(unit.heading, unit.level(weights.mean_reward), f"over all recent {who}s")
+        waiting = [f"{weights.settling:,} of them settling"] * bool(weights.settling)
+        if running := max(0, self.windows.open - weights.settling):
+            waiting.append(f"{running:,} more still in their window")
+        counted_in = f"{weights.observations + weights.settling:,}"
+        yield Card(f"{who.capitalize()}s counted", counted_in, ", ".join(waiting) or "every window has closed")
+
+    def first_steps(self) -> list[Step]:
+        """Links and outcomes belong to no pool until they meet a window."""
+        arrivals, windows = self._overview.arrivals, self.windows
+        outcomes, links = self._overview.ever.count(kind="outcome", fate="read"), arrivals.of(arrivals.LINKS).total
+        steps = [Step(False, "Waiting for the first impression", "The snippet logs it when it shows the copy.")]
+        if windows.open:
+            steps = [Step(True, f"{counted(windows.open, who_counts(self.weights))} saw the copy")]
+        if links:
+            steps.append(Step(True, f"{counted(links, 'event')} linked a visitor to a user"))
+        else:
+            hint = 'Call `streamApp("link", userId)` at sign-up and log-in. Outcomes that name only a user need it.'
+            steps.append(Step(False, "Waiting for the first link", hint))
+        if windows.with_outcome:
+            steps.append(Step(True, f"{windows.with_outcome:,} had an outcome"))
+        elif outcomes:
+            steps.append(Step(True, f"{counted(outcomes, 'outcome')} came", "None counts in this pool yet."))
+        else:
+            hint = 'Call `streamApp("outcome", "report_saved")` when someone uses the product.'
+            steps.append(Step(False, "Waiting for the first outcome", hint))
+        return steps
 
     @property
-    def mean_reward(self) -> str:
-        mean = self.weights.mean_reward
-        if not self.weights.observations:
-            return ""
-        return percent(mean) if self.settings.reward == "any" else figure(mean)
+    def snippet(self) -> str:
+        return snippet(self._addresses.service, self.name, "YOUR_WRITE_KEY" * self._addresses.has_write_key)
 
     @property
-    def lift(self) -> LiftCard:
-        lift = self.weights.lift
-        caveat = "90% interval" if lift.sign else "not clear yet:"
-        if lift.relative is not None and lift.relative_interval:
-            low, high = lift.relative_interval
-            return LiftCard(f"{lift.relative:+z.0%}", f"{caveat} {low:+z.0%} to {high:+z.0%}")
-        if lift.interval:
-            low_text, high_text = (figure(bound, "+") for bound in lift.interval)
-            return LiftCard(figure(lift.difference, "+"), f"{caveat} {low_text} to {high_text}")
-        if not self.settings.holdout:
-            return LiftCard("", "this pool has no holdout")
-        if not self.weights.observations:
-            return LiftCard("", "too early")
-        return LiftCard("", f"too early, with {counted(lift.holdout_observations, 'observation')} held out")
+    def slot_markup(self) -> str:
+        names = [f'="{name}"' for name in self.settings.slots] or [""]
+        return "\n".join(f"<p {SLOT_ATTRIBUTE}{name}>Your own copy, as a fallback</p>" for name in names)
+
+    def preview(self, line: Line) -> str:
+        """Until the page's address is known, the link leads to where it is asked for."""
+        try:
+            site = urlsplit(self.site)
+        except ValueError:
+            return "#preview"
+        query = "&".join(filter(None, (site.query, preview_query(self.name, [line.id]))))
+        return site._replace(query=query).geturl() if site.netloc else "#preview"
 
     @property
     def is_holdout_off(self) -> bool:
         """Among recent observations. The health panel judges the open windows, which a full history lacks."""
         holdout = self.weights.holdout
-        return is_share_off(round((holdout.observed or 0) * holdout.observed_of), holdout.observed_of, holdout.share)
+        held_out = round((holdout.observed or 0) * holdout.observed_of)
+        if self._overview.has_holdout_changed(self.name) or not (held_out or self._overview.expects_holdout(self.name)):
+            return False
+        return is_share_off(held_out, holdout.observed_of, holdout.share)
 
-    def slots(self, most_lines: int | None) -> Iterator[Slot]:
-        windows = self._overview.surveyed.lines(self.name)
-        known = {line.id for line in self.weights.lines}
-        slots: dict[str | None, list[Line]] = {name: [] for name in self.settings.slots}
-        slots |= self.weights.slots()
-        for line in sorted(windows.keys() - known):
-            slots.setdefault(None, []).append(Line(line))
-        scale = Scale(bound for line in self.weights.lines for bound in (line.weight, *(line.interval or ())))
-        digits = min(12, max(0, 1 - math.floor(math.log10(scale.reach / 2)))) if scale.reach else 0
-        for name, lines in slots.items():
-            if not self.weights.observations:
-                # In a fixed order, since provisional counts must not pass for a ranking.
-                lines.sort(key=lambda line: (line.retired, line.id))
-            listed = lines[:most_lines]
-            coloured = sorted(line.id for line in sorted(listed, key=lambda line: -line.share)[:COLOURS])
-            shares = stacked_shares(self.weights, lines, coloured)
-            rows = [
-                Row(
-                    line,
-                    coloured.index(line.id) if shares and line.id in coloured else None,
-                    f"{line.weight:+z,.{digits}f}",
-                    " to ".join(f"{bound:+z,.{digits}f}" for bound in line.interval or ()),
-                    scale.interval(line.weight, line.interval),
-                    windows.get(line.id) or OpenWindows(),
-                )
-                for line in listed
-            ]
-            pick = self.settings.slots[name].pick if name in self.settings.slots else self.settings.pick or 1
-            if rows:
-                yield Slot(name, pick, rows, len(lines) - len(rows), shares)
+    @cached_property
+    def marks(self) -> list[Mark]:
+        """Newest first."""
+        return [
+            Mark(
+                change.version,
+                datetime.fromtimestamp(change.time / 1e3, UTC).date(),
+                change.note or "; ".join(change.changes),
+            )
+            for change in self._overview.changes
+            if change.via != "start" and change.touches(self.name)
+        ]
 
-    def by_context(self) -> ByContext | None:
-        found = self._overview.board.snapshot(self.name, "agent")
-        return by_context(found, self.weights, self.settings) if found and self.weights.observations else None
+    def activity_charts(self) -> list[tuple[SlotView, plots.Chart]]:
+        if not (early := self.weights.early):
+            return []
+        slots = self.slots[:_SLOTS_CHARTED]
+        return [(slot, chart) for slot in slots if (chart := plots.still_active(early, slot.placed))]
+
+    def weight_charts(self) -> list[tuple[SlotView, plots.Chart]]:
+        if not (found := self._overview.board.snapshot(self.name, "history")):
+            return []
+        history, slots = read_record(found, History, "history", SCHEMA), self.slots[:_SLOTS_CHARTED]
+        return [(slot, chart) for slot in slots if (chart := plots.weights_over_time(history, slot.placed, self.unit))]
+
+    @cached_property
+    def _scale(self) -> plots.Scale:
+        """One for the whole pool, so that its slots can be compared."""
+        return plots.Scale(bound for x in self.weights.lines if x.tried for bound in x.interval or [x.weight])
+
+    @cached_property
+    def _open_by_line(self) -> dict[str, OpenWindows]:
+        return self._overview.surveyed.lines(self.name)
+
+    def _slot(self, name: str | None) -> SlotView:
+        query, lines, sought = self._query, self._ranked[name], self._query.search.casefold()
+        matching = [line for line in lines if sought in line.id.casefold() or sought in (line.text or "").casefold()]
+        wanted = shortlist(matching, self.tags, None if query.every_line else LINES_A_SLOT)
+        wanted += [line for line in matching if line.id == query.line and line not in wanted]
+        placed = RowOrder(query.rows).place(wanted, [line for line in self.weights.lines if line.slot == name])
+        rows = [
+            Row(
+                line,
+                colour,
+                key_of(line.id),
+                self.chances.get(line.id),
+                self._scale.interval(line.weight, line.interval or None),
+                self._open_by_line.get(line.id) or OpenWindows(),
+            )
+            for line, colour in placed
+        ]
+        on_show = {row.line.id for row in rows}
+        return SlotView(
+            name,
+            next((slot.pick for slot in self.weights.slots if slot.name == name), 1),
+            rows,
+            placed,
+            [row.line.id for row in rows] == [line.id for line in lines if line.id in on_show],
+            self._left_out([line for line in matching if line.id not in on_show]),
+            plots.stacked_shares(self.weights, lines, placed),
+        )
+
+    def _left_out(self, lines: list[Line]) -> str:
+        tags = Counter(tag for line in lines for tag in self.tags[line.id])
+        among = f", including {listed([f'{count:,} {tag}' for tag, count in tags.items()])}" if tags else ""
+        return counted(len(lines), "more line") + among if lines else ""
+
+    def _best_page(self) -> Card | None:
+        page, unit = self.weights.best_page, self.unit
+        if page is None or not verdicts.gain_sentence(self.weights):
+            return None
+        is_proved = verdicts.has_winners(self.weights)
+        label = f"{'The best' if is_proved else 'The leading'} page against {verdicts.baseline_name(page.baseline)}"
+        if set(page.lines) == set(self.weights.holdout.control or ()):
+            return Card(label, "The same", "no other page is ahead of it", "quiet")
+        size = "" if page.relative is None else f" ({verdicts.relative(page.relative)})"
+        note = f"{unit.level(page.mean)} against {unit.level(page.baseline_mean)}{size}"
+        value = f"{unit.change(page.difference)} {unit.name}"
+        return Card(
+            label, value, f"{note}; 90% interval {unit.changes(page.interval)}", "good" if is_proved else "quiet"
+        )
+
+    def _lift(self) -> Card:
+        lift, label = self.weights.lift, "Pages shown against the holdout"
+        if figures := verdicts.lift_figures(lift, self.unit):
+            tone, status = {"gain": ("good", "a proved gain"), "loss": ("bad", "a proved loss")}.get(
+                lift.verdict or "", ("quiet", "not proved")
+            )
+            return Card(label, figures[0], f"{status}; 90% interval {figures[1]}", tone)
+        if not lift.holdout_observations and not self._overview.expects_holdout(self.name):
+            return Card(label, "", "there is no holdout")
+        return Card(label, "", f"too early, with {lift.holdout_observations:,} held out")
+
+
+def _unpublished(pool: str) -> Weights:
+    return Weights(
+        kind="weights",
+        schema=1,
+        pool=pool,
+        version=0,
+        time="",
+        model="adaptive",
+        observations=0,
+        effective_observations=0,
+        rank=0,
+        mean_reward=0,
+        sd_reward=0,
+        lines=[],
+        slots=[Slot(None, 1)],
+        context={},
+        holdout=Holdout(0, None, None, 0),
+        lift=Lift(baseline="uniform", status="too_early", observations=0, holdout_observations=0),
+        excluded=[],
+        too_old_to_exclude=[],
+        history=Traffic([], [], [], []),
+    )

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from stream_app.web import formatting
 
-_FILTERS = ("ago", "chance", "counted", "due", "moment", "percent", "span")
+_FILTERS = ("ago", "chance", "counted", "day_name", "due", "moment", "percent", "span")
 
 
 class Asset(NamedTuple):

@@ -2,19 +2,18 @@
 
 import json
 import re
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
 
 from stream_app.times import DAY
 from tests.commands import run
+from tests.web.dashboard.browsing import dashboard, opened, refreshed_until, stat
 from tests.web.scenes import LANDING, START, Scene, impressions
 from tests.web.serving import KEYS, READ_KEY, serving
 
-VERDICT = re.compile(r"^“Ship on Friday” is the best headline.* pages earn about \d+% more than the holdout's\.$")
 MARKUP = """<img src=x onerror="document.title='ran'"></script>{{7*7}}`&amp;"""
-expect.set_options(timeout=15_000)
 
 
 @pytest.fixture(scope="module")
@@ -22,75 +21,60 @@ def learned():
     return Scene().days(16)
 
 
-@contextmanager
-def opened(browser, url, **options):
-    """Fails if the page logs an error, which is how a browser reports what its policy blocked, or calls elsewhere."""
-    faults = []
-    with browser.new_context(**options) as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Failed to load" in message.text or faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(url.partition("?")[0]) or faults.append(request.url))
-        page.clock.install()
-        page.goto(url)
-        yield page
-    assert faults == []
-
-
-@contextmanager
-def dashboard(browser, scene, **options):
-    with serving(scene) as url, opened(browser, url, **options) as page:
-        yield page
-
-
-def refreshed_until(page, locator, text):
-    """The page's clock is hurried, so that no test waits for its timer."""
-    for _ in range(300):
-        page.clock.run_for(2_000)
-        if text in locator.inner_text():
-            return
-        page.wait_for_timeout(50)
-    pytest.fail(f"{text!r} never came; there is {locator.inner_text()!r}")
-
-
-def stat(page, label):
-    return page.locator(".stats div", has=page.get_by_text(label, exact=True)).first.locator(".value")
-
-
-def test_a_pool_shows_its_verdict_lift_lines_and_contexts(browser, learned):
+def test_a_pool_shows_its_verdict_gain_lines_and_contexts(browser, learned):
     weights = json.loads(learned.board.snapshot("landing"))
     (best,) = (line for line in weights["lines"] if line["id"] == "h2")
     with dashboard(browser, learned) as page:
-        expect(page.locator(".verdict")).to_have_text(VERDICT)
-        expect(stat(page, "Lift over the holdout")).to_have_text(f"{weights['lift']['relative']:+.0%}")
-        expect(stat(page, "Observations")).to_have_text("8,000")
+        expect(page.locator(".verdict").first).to_have_text("“Ship on Friday” is the best headline.")
+        expect(page.locator(".measure")).to_contain_text(weights["measure"]["description"])
+        expect(stat(page, "Pages shown against the holdout")).to_have_text(f"{weights['lift']['relative']:+.0%}")
+        expect(stat(page, "Visitors counted")).to_have_text(f"{weights['observations'] + weights['settling']:,}")
+        expect(page.locator(".pool .stats")).to_contain_text(f"{weights['settling']:,} of them settling")
+        expect(page.locator(".pool .value").first).to_have_text(
+            f"{100 * weights['best_page']['difference']:+.1f} points"
+        )
         expect(page.locator(".lines thead .line")).to_have_text(["headline", "button"])
         row = page.locator(".lines tbody tr").first
-        expect(row).to_contain_text("Ship on Friday")
-        expect(row.locator(".weight")).to_have_text(
-            "{:+.3f}{:+.3f} to {:+.3f}".format(best["weight"], *best["interval"])
-        )
+        expect(row.locator(".tag")).to_have_text(["best"])
+        expect(row.locator(".mean")).to_have_text("{:.1%}{:.1%} to {:.1%}".format(best["mean"], *best["mean_interval"]))
+        points = (100 * each for each in (best["weight"], *best["interval"]))
+        expect(row.locator(".weight")).to_have_text("{:+.1f}{:+.1f} to {:+.1f}".format(*points))
         expect(row.locator(".best")).to_have_text(">99%")
         zero, interval = (row.locator(part).bounding_box() for part in (".zero", ".range"))
         assert interval["x"] > zero["x"]
-        bands = page.locator("figure").first.locator("polygon")
-        heights = [band.bounding_box()["height"] for band in bands.all()]
-        assert heights[1] > heights[0] + heights[2]
-        cells = page.locator(".contexts tr", has_text="Ship on Friday").locator("td").all_inner_texts()
-        assert [float(cell[:-1]) for cell in cells] == pytest.approx([25, 35], abs=3)
+        heights = [band.bounding_box()["height"] for band in page.locator(".shares").first.locator("polygon").all()]
+        assert heights[0] > heights[1] + heights[2]
+        cells = page.locator(".contexts tr", has_text="Ship on Friday").locator("td").all_text_contents()
+        assert [float(cell.partition("%")[0]) for cell in cells] == pytest.approx([25, 35], abs=3)
         expect(page.get_by_role("link", name="No warnings")).to_be_visible()
         expect(page.locator(".outcomes")).to_contain_text("Nine in ten came within 1 hour.")
 
 
-def test_the_first_days_show_provisional_counts_and_no_weights(browser):
-    outcomes = [{"type": "outcome", "visitor": f"v{at}"} for at in range(10)]
-    scene = Scene({}).feed(impressions(40, lines=["a"]) + outcomes, then_wait=DAY)
-    with dashboard(browser, scene) as page:
-        expect(page.locator(".verdict")).to_have_text("Too early: the first of 40 open windows closes in 13 days.")
-        expect(page.locator(".lines thead")).to_contain_text("provisional")
-        assert page.locator(".lines tbody tr").inner_text().split() == ["a", "40", "10", "25%"]
+def test_a_new_pool_gives_its_snippet_and_confirms_each_first_event(browser):
+    scene = Scene()
+    with serving(scene, origins=["https://shop.test"]) as url, opened(browser, url) as page:
+        expect(page.locator("#snippet")).to_contain_text(f'url: "{url}", pool: "landing"')
+        expect(page.locator("#health")).to_contain_text("Post events to /events")
+        link, outcome = {"type": "link", "visitor": "v0", "user": "u"}, {"type": "outcome", "user": "u"}
+        steps = ((impressions(4), "4 visitors saw"), ([link], "1 event linked"), ([outcome], "1 had an outcome"))
+        for done, (events, words) in enumerate(steps):
+            expect(page.locator(".steps .done")).to_have_count(done)
+            scene.feed(events, then_wait=DAY // 3)
+            refreshed_until(page, page.locator(".steps"), words)
+        expect(page.locator(".verdict")).to_have_text("Too early: the first of 4 open windows ends in 6 days.")
+        expect(page.locator(".lines thead").first).to_contain_text("provisional")
+        expect(page.locator(".lines tbody tr").first.locator("td")).to_have_text(["4", "125%"])
         expect(page.locator(".weight")).to_have_count(0)
-        expect(page.locator(".outcomes")).to_contain_text("Not known until windows close.")
+
+        preview = page.get_by_role("link", name="Preview").nth(1)
+        expect(preview).to_have_attribute("href", "https://shop.test?preview.landing=h2")
+        for typed, opens in (
+            ("shop.test/a?b=1#c", "https://shop.test/a?b=1&preview.landing=h2#c"),
+            ("javascript:0", None),
+        ):
+            page.get_by_label("Previews open at").fill(typed)
+            page.keyboard.press("Enter")
+            expect(preview).to_have_attribute("href", opens or re.compile("^https://javascript"))
 
 
 def test_a_pool_without_slots_says_how_many_lines_a_page_has(browser):
@@ -153,12 +137,84 @@ def test_many_pools_are_paged_found_and_opened_from_the_keyboard(browser):
         expect(page.get_by_text("There is no pool named")).to_be_visible()
 
 
-def test_a_long_slot_shows_its_best_lines_and_the_rest_on_request(browser):
-    events = [impressions(1, lines=[f"line {at}"], visitor=at + 1)[0] for at in range(40)]
-    with dashboard(browser, Scene({}).feed(events, then_wait=15 * DAY)) as page:
-        expect(page.locator(".lines tbody tr")).to_have_count(12)
-        page.get_by_role("link", name="Show 28 more lines").click()
-        expect(page.locator(".lines tbody tr")).to_have_count(40)
+def test_a_page_whose_service_hangs_fails_or_has_a_new_key_is_not_green(browser):
+    with dashboard(browser, Scene().feed(impressions(3))) as page:
+        green, hung = page.get_by_role("link", name="No warnings"), []
+        faults = (hung.append, lambda route: route.fulfill(status=503), lambda route: route.fulfill(status=401))
+        for fault, words in zip(
+            faults, ("slow to answer", "an error (503)", "no longer accepts this key"), strict=True
+        ):
+            expect(green).to_be_visible()
+            page.route("**/*", lambda route, _, fault=fault: fault(route))
+            refreshed_until(page, page.get_by_role("status"), words)
+            expect(green).to_be_hidden()
+            assert page.title().startswith("(out of date)")
+            while hung:
+                hung.pop().abort()
+            page.unroute_all()
+            refreshed_until(page, page.locator("header"), "No warnings")
+
+
+def ranked_lines(scene, rates, visitors=60):
+    """Each line is shown to so many visitors, of whom that share have an outcome."""
+    for line, rate in rates.items():
+        shown = [
+            each | {"visitor": f"{scene.now}{line}{at}"} for at, each in enumerate(impressions(visitors, lines=[line]))
+        ]
+        scene.feed(
+            [*shown, *({"type": "outcome", "visitor": each["visitor"]} for each in shown[: int(rate * visitors)])]
+        )
+    return scene.wait(DAY)
+
+
+@pytest.fixture
+def long_slot():
+    lines = {f"l{at:02}": {"text": f"Line number {at}"} for at in range(20)}
+    lines["l19"] |= {"retired": True}
+    scene = Scene({"pools": {"landing": {"window": "1h", "holdout": 0, "lines": lines, "control": ["l17"]}}}, shards=1)
+    return ranked_lines(scene, {f"l{at:02}": 0.9 - at / 22 for at in range(18)})
+
+
+def test_a_long_slot_says_what_it_leaves_out_and_any_line_can_be_found_and_linked_to(browser, long_slot):
+    with dashboard(browser, long_slot) as page:
+        rows = page.locator(".lines tbody tr")
+        expect(rows).to_have_count(13)
+        expect(rows.last.locator(".tag")).to_have_text(["control"])
+        page.get_by_role("link", name="Show 7 more lines, including 1 not yet tried and 1 retired").click()
+        expect(rows).to_have_count(20)
+        expect(rows.nth(18)).to_contain_text("no result yet")
+        page.get_by_label("Find a line").fill("NUMBER 15")
+        page.keyboard.press("Enter")
+        expect(rows).to_have_count(1)
+        page.get_by_role("link", name="l15").click()
+        expect(rows).to_have_count(14)
+        expect(page.locator("#found")).to_contain_text("Line number 15")
+        expect(page.locator("#found")).to_be_in_viewport()
+
+
+def test_rows_colours_and_typed_text_stay_put_until_the_reader_sorts(browser, long_slot):
+    def rows():
+        return page.eval_on_selector_all(
+            ".lines tbody .line",
+            "cells => cells.map((cell) => [cell.querySelector('.id').text, cell.children[0].className])",
+        )
+
+    with dashboard(browser, long_slot) as page:
+        before = rows()
+        page.get_by_label("Previews open at").fill("half typ")
+        page.get_by_label("Find a line").press_sequentially("numb")
+        long_slot.trouble = {"ready": False}
+        ranked_lines(long_slot, {"l00": 0.1, "l01": 0.1, "l15": 1, "l05": 0.5}, visitors=300)
+        refreshed_until(page, page.locator(".lines thead"), "The ranking has changed")
+        assert rows()[: len(before)] == before
+        page.keyboard.type("er")
+        expect(page.get_by_label("Find a line")).to_have_value("number")
+        expect(page.get_by_label("Previews open at")).to_have_value("half typ")
+        page.get_by_role("button", name="sort").click()
+        expect(page.locator(".lines tbody tr").first).to_contain_text("Line number 15")
+
+        page.locator(".verdict").select_text()
+        refreshed_until(page, page.get_by_role("status"), "Paused while text is selected")
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +227,7 @@ def awkward():
     for day in range(4):
         for line in (MARKUP, "b"):
             shown = [each | {"visitor": f"{day}{line}{at}"} for at, each in enumerate(impressions(200, MARKUP, [line]))]
-            scene.feed(each | {"context": {MARKUP: MARKUP}} for each in shown)
+            scene.feed(each | {"context": {MARKUP: (MARKUP, long[:120])[at % 2]}} for at, each in enumerate(shown))
             scene.feed({"type": "outcome", "visitor": each["visitor"]} for each in shown[: 10 if line == "b" else 90])
         scene.wait(DAY)
     return scene
@@ -179,7 +235,7 @@ def awkward():
 
 def test_users_text_is_shown_as_text(browser, awkward):
     with dashboard(browser, awkward) as page:
-        for place in (".pool h2", "nav a", ".lines thead .line", ".lines .text", ".lines .id", ".contexts thead th"):
+        for place in (".pool h2", "nav a", ".lines thead .line", ".lines .text", ".lines .id", ".contexts .line"):
             expect(page.locator(place).first).to_have_text(MARKUP)
         expect(page.locator("[data-warning=holdout_share]")).to_contain_text(MARKUP)
         expect(page.locator(".verdict")).to_contain_text(MARKUP[:40])
@@ -237,10 +293,19 @@ def test_a_report_is_the_same_view_in_one_file(browser, tmp_path):
     with opened(browser, report.as_uri()) as page:
         expect(page.locator(".pool h2")).to_have_text(["landing", "pricing"])
         expect(page.locator(".verdict")).to_have_text(["“b” is the best line."] * 2)
+        # This history had no holdout, and the settings ask for none.
+        expect(page.locator(".warning, .notice, .caution")).to_have_count(0)
+        expect(page.locator(".pool .stats").first).to_contain_text("there is no holdout")
         expect(stat(page, "Read")).to_have_text(f"{len(events):,}")
         expect(page.locator("script, button")).to_have_count(0)
         page.get_by_role("link", name="pricing").click()
         expect(page.locator(".pool h2").last).to_be_in_viewport()
+
+        page.emulate_media(media="print", color_scheme="dark")
+        page.set_viewport_size({"width": 690, "height": 1_000})
+        assert page.evaluate("document.documentElement.scrollWidth") == 690
+        expect(page.locator(".card").first).to_have_css("background-color", "rgb(255, 255, 255)")
+        expect(page.locator(".lines thead .weight").first).to_have_css("position", "static")
 
 
 def test_a_report_never_overwrites_its_input(tmp_path):

@@ -44,6 +44,7 @@ class World:
 class Worker:
     def __init__(self, world, *urls, is_leader=True):
         self.world, self.is_leader, self.rules, self.board = world, is_leader, world.scene.rules, world.scene.board
+        self.history = world.scene.history
         self.notifier = Notifier(self, load_settings({"notify": [{"url": url} for url in urls]}).notify)
 
     def health(self):

@@ -1,0 +1,40 @@
+"""`GET /export`: results by day and line, as the `export` command writes them."""
+
+import asyncio
+from urllib.parse import quote
+
+from aiohttp import web
+
+from stream_app.errors import InputError
+from stream_app.files.export import Export
+from stream_app.names import composed
+from stream_app.snapshots import read_history, read_weights
+from stream_app.web.board import Board
+from stream_app.web.pools import snapshot_of
+from stream_app.web.service import Service
+
+_TYPES = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
+
+
+def route(service: Service) -> web.RouteDef:
+    # One at a time, since an export of every pool may be large.
+    turn = asyncio.Lock()
+
+    async def export(request: web.Request) -> web.Response:
+        board, format = service.board.copy(), request.query.get("format", "csv").lower()
+        if format not in _TYPES:
+            raise InputError(f"there is no format {format[:40]!r}; use csv or parquet")
+        if pool := composed(request.query.get("pool", "")):
+            snapshot_of(board, pool)
+        async with turn:
+            body = await asyncio.to_thread(_table, board, [pool] if pool else board.pools(), format)
+        saved_as = f"attachment; filename*=UTF-8''{quote(pool or 'pools', safe='')}.{format}"
+        return web.Response(body=body, headers={"Content-Type": _TYPES[format], "Content-Disposition": saved_as})
+
+    return web.get("/export", export)
+
+
+def _table(board: Board, pools: list[str], format: str) -> bytes:
+    histories = (read_history(found) for pool in pools if (found := board.snapshot(pool, "history")))
+    table = Export(histories, (read_weights(snapshot_of(board, pool)) for pool in pools))
+    return table.csv() if format == "csv" else table.parquet()
