@@ -20,11 +20,12 @@ class Loss(NamedTuple):
     pool: str | None = None
 
 
-def find_losses(draft: Draft, rules: Rules) -> list[Loss]:
+def find_losses(draft: Draft, rules: Rules, now: int) -> list[Loss]:
     """Also resets the pools whose observations the new rules would give another meaning."""
     before, holdings = draft.latest.in_force, draft.holdings
     losses = list(_of_input(draft, before, rules))
     refusals: list[Problem] = []
+    is_unsure = holdings.is_stale(now) or (holdings.is_partial and draft.via == "start")
     for pool in sorted({*holdings.pools, *before.pools, *draft.restoring, *draft.asked_for}):
         old, new, key = before.pool(pool), rules.pool(pool), ("pools", pool)
         is_reset = draft.resets.get(pool) != draft.latest.resets.get(pool)
@@ -38,7 +39,7 @@ def find_losses(draft: Draft, rules: Rules) -> list[Loss]:
                 losses.append(Loss(Problem(key, cause), pool))
         elif pool not in draft.latest.removed and (old != new or is_reset):
             held = holdings[pool]
-            if loss := _of_measure(old, new, held, is_reset, holdings.is_partial and draft.via == "start"):
+            if loss := _of_measure(old, new, held, is_reset, is_unsure):
                 losses.append(Loss(Problem((*key, *old.unlike(new)[:1]), loss), pool))
                 if held.observations:
                     draft.resets[pool], is_reset = draft.latest.number + 1, True
@@ -46,8 +47,9 @@ def find_losses(draft: Draft, rules: Rules) -> list[Loss]:
                 cause = f"it has {len(lines):,} lines and room for {new.line_capacity:,}: the rest are lost for good"
                 losses.append(Loss(Problem(key, cause)))
             used = held.open_lines | (set() if is_reset else held.learned_lines)
+            used |= {name for name, line in old.lines.items() if is_unsure and not line.retired}
             refusals += _of_texts(pool, old, new, held, used, draft.via == "undo")
-    if keys := holdings.is_partial and draft.via == "start" and before.defaults.unlike(rules.defaults):
+    if keys := is_unsure and before.defaults.unlike(rules.defaults):
         cause = f"changing {_keys(keys)} would close the newest windows under other settings"
         losses.append(Loss(Problem(("defaults", keys[0]), cause)))
     if refusals:

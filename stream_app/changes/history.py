@@ -76,7 +76,7 @@ class History:
             raise Refused("stale", [Problem((), "someone else has changed the settings meanwhile; look again")])
         draft = self._draft(change, holdings, now)
         rules = checked(draft.document)
-        losses = find_losses(draft, rules)
+        losses = find_losses(draft, rules, now)
         unasked = [loss.problem for loss in losses if loss.pool not in draft.asked_for]
         if unasked and not (change.confirmed or change.dry_run):
             raise Refused("unconfirmed", unasked, _remedy(losses) if draft.via == "start" else "")
@@ -155,6 +155,7 @@ def _next_generation(draft: Draft, rules: Rules, change: Change, time: int) -> G
         resets=resets,
         former_lines=_former_lines(draft, rules),
         removed=removed,
+        gap=latest.gap,
         discovered=sorted(created & draft.holdings.pools),
         start_path=draft.start_path,
         via=draft.via,

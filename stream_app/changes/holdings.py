@@ -8,6 +8,9 @@ from typing import Any, Protocol
 import orjson
 
 from stream_app.model.roster import digest
+from stream_app.times import MINUTE
+
+_FRESH_FOR = MINUTE
 
 
 @dataclass
@@ -49,9 +52,10 @@ class Holdings:
         self._weights, self.topics = weights, topics
         self._held: dict[str, Held] = {}
         self._open: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
-        surveyed = 0
+        surveyed, self._surveyed_at = 0, 0
         for survey in surveys:
             surveyed += 0 if survey.get("page") else survey["pending"]["impressions"]
+            self._surveyed_at = max(self._surveyed_at, survey["clock"])
             for pool, windows in survey["pools"].items():
                 self._open[pool].append(windows)
         self.pools = {*pools, *self._open}
@@ -64,6 +68,10 @@ class Holdings:
             return orjson.loads(board.snapshot(pool) or b"null")
 
         return cls(board.pools(), weights, map(orjson.loads, board.survey_pages()), board.account(), topics)
+
+    def is_stale(self, now: int) -> bool:
+        """Whether more than the last few impressions are unknown, as between the rounds of a large state."""
+        return self.is_partial and now > self._surveyed_at + _FRESH_FOR
 
     @property
     def has_open_windows(self) -> bool:

@@ -121,7 +121,7 @@ def _over_http(remote: Remote, reading_key: str) -> Service:
 
 
 def _in_folder(data: Path, settings: Settings, is_a_guess: bool, stack: ExitStack) -> Service:
-    from stream_app.runners.local.journal import Journal
+    from stream_app.runners.local.journal import Journal, propose_now
     from stream_app.runners.local.state import State
 
     try:
@@ -134,13 +134,7 @@ def _in_folder(data: Path, settings: Settings, is_a_guess: bool, stack: ExitStac
         raise InputError(f"{data} is here, but the service at {url} has another folder; pass --data or --url")
     state = State(folder, settings.kafka.shards)
     journal = Journal(folder, state)
-
-    def propose(change: Change) -> Outcome:
-        generation, _, outcome = journal.history.decide(change, state.holdings(), now_ms())
-        journal.announce(generation)
-        return outcome
-
-    return _with_history(str(data), propose, journal.history)
+    return _with_history(str(data), lambda change: propose_now(journal, state, change, now_ms()), journal.history)
 
 
 def _on_kafka(settings: Settings, stack: ExitStack) -> Service:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 @click.command()
 @config_option
-@click.option("--accept-loss", is_flag=True, help="Go on past source records that Kafka removed before they were read.")
+@click.option("--accept-loss", is_flag=True, help="Go on as if Kafka had removed no source record unread.")
 @log_options
 def command(config: Path | None, accept_loss: bool, log_format: str, log_level: str) -> None:
     """Run a Kafka worker. Start more, with the same settings, to scale out.

@@ -182,7 +182,8 @@ class Cluster:
             self._topics.pop(name, None)
             if code != errors.UnknownTopicOrPartitionError.errno:
                 check(code, name)
-                found[name] = Topic(topic_id.hex(), {at: leader for _, at, leader, *_ in partitions})
+                leaders = {at: leader for _, at, leader, *_ in partitions}
+                found[name] = Topic(topic_id.hex(), leaders, min((len(each[4]) for each in partitions), default=0))
         self._topics.update(found)
         return found
 

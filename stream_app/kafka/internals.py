@@ -63,6 +63,8 @@ class Topic(NamedTuple):
     """Differs when a topic is deleted and created again."""
     leaders: dict[int, int]
     """The broker that leads each partition, or -1."""
+    replicas: int
+    """Of the partition that has the fewest, whether or not their brokers are up."""
 
 
 class _Uuid:

@@ -5,7 +5,7 @@ control batch that compaction has emptied. So this sends the fetch itself and le
 """
 
 import random
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -86,7 +86,7 @@ async def fetch(cluster: Cluster, positions: Mapping[Partition, int]) -> list[Fe
     return await cluster.persist(attempt)
 
 
-async def catch_up(cluster: Cluster, positions: dict[Partition, int]) -> AsyncIterator[tuple[Partition, Record]]:
+async def catch_up(cluster: Cluster, positions: dict[Partition, int]) -> AsyncGenerator[tuple[Partition, Record], None]:
     """Every record from these positions to where the partitions end at the first look. Moves `positions` along.
 
     A position that the partition does not have falls back to its start.

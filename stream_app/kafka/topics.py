@@ -1,7 +1,8 @@
 """Creates topics, and reads their settings."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from aiokafka import errors
@@ -11,6 +12,7 @@ from stream_app.kafka.connection import REQUEST_SECONDS, BrokerError
 from stream_app.kafka.internals import CreateTopicsRequest, DescribeConfigsRequest
 
 _TOPIC_RESOURCE = 2
+_GROUPS_TOPIC = "__consumer_offsets"
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,22 @@ class TopicPlan:
     config: Mapping[str, str] = field(default_factory=dict)
 
 
-async def create_topics(cluster: Cluster, plans: Sequence[TopicPlan]) -> list[str]:
-    """Creates those that are missing, on up to three brokers each, and returns their names once they can be seen."""
+async def replicas_wanted(cluster: Cluster, others: Iterable[str] = ()) -> int:
+    """Up to three. Brokers that are down just now must count too, and the topics that are there tell of them."""
+    counts = [cluster.brokers]
+    for name in (_GROUPS_TOPIC, *others):
+        with suppress(BrokerError):  # This user may not be allowed to see it.
+            counts += (topic.replicas for topic in (await cluster.topics([name])).values())
+    return min(3, max(counts))
+
+
+async def create_topics(cluster: Cluster, plans: Sequence[TopicPlan], replicas: int | None = None) -> list[str]:
+    """Creates those that are missing, and returns their names once they can be seen."""
     existing = await cluster.topics(plan.name for plan in plans)
     missing = [plan for plan in plans if plan.name not in existing]
-    replicas = min(3, cluster.brokers)
+    if not missing:
+        return []
+    replicas = replicas or await replicas_wanted(cluster)
     durability = {"min.insync.replicas": str(max(1, replicas - 1))}
     topics = [(plan.name, plan.partitions, replicas, (), [*(durability | {**plan.config}).items()]) for plan in missing]
 
@@ -40,10 +53,9 @@ async def create_topics(cluster: Cluster, plans: Sequence[TopicPlan]) -> list[st
         if len(await cluster.topics(plan.name for plan in missing)) < len(missing):
             raise errors.UnknownTopicOrPartitionError("a topic that was just created")
 
-    if missing:
-        await cluster.persist(create)
-        await asyncio.sleep(0.05)
-        await cluster.persist(see)
+    await cluster.persist(create)
+    await asyncio.sleep(0.05)
+    await cluster.persist(see)
     return [plan.name for plan in missing]
 
 

@@ -15,6 +15,14 @@ UNDO_WITHIN = 30 * DAY
 """How long the evidence of a pool that was reset or removed is kept aside."""
 
 
+class Gap(msgspec.Struct, frozen=True):
+    """At the first start, the sources had lost their oldest outcomes. Windows that lack them would close as zeros."""
+
+    outcomes_from: int
+    noticed: int
+    """History that is sent after this moment brings its own outcomes."""
+
+
 class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     """A stage ignores a generation that is not above its own."""
 
@@ -28,6 +36,7 @@ class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     """Lines that a pool once had and no longer declares."""
     removed: dict[str, int] = {}
     """When each removed pool was removed."""
+    gap: Gap | None = None
 
     via: str = ""
     note: str = ""

@@ -5,7 +5,7 @@ import json
 from stream_app.changes.proposal import Change, File, Patch
 from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.folder import Folder
-from stream_app.runners.local.journal import Journal, Posted
+from stream_app.runners.local.journal import Journal, Posted, propose_now
 from stream_app.runners.local.state import State
 from stream_app.settings.load import load_settings
 from stream_app.times import DAY, now_ms
@@ -39,10 +39,7 @@ class Site:
         self.state.saved()
 
     def propose(self, change):
-        generation, _, outcome = self.history.decide(change, self.state.holdings(), self.now)
-        self.journal.announce(generation)
-        self.state.apply(self.journal.take())
-        return outcome
+        return propose_now(self.journal, self.state, change, self.now)
 
     def do(self, action, **options):
         return self.propose(Change(action, **options))
@@ -69,7 +66,7 @@ class Site:
         [rejections] = self.journal.accept(
             [Posted([json.dumps(each).encode() for each in events], "native")], self.clock
         )
-        self.wait(0)
+        self.state.apply(self.journal.take())
         return [verdict.reason for _, verdict in rejections]
 
     def wait(self, days=20):

@@ -1,16 +1,19 @@
 """The topics that the workers own, and what each must be like."""
 
+import logging
 from collections.abc import Iterable, Mapping
 
 from stream_app import limits
 from stream_app.errors import SettingsError, StateError
 from stream_app.kafka.cluster import Cluster
-from stream_app.kafka.topics import TopicPlan, create_topics, topic_configs
+from stream_app.kafka.topics import TopicPlan, create_topics, replicas_wanted, topic_configs
 from stream_app.settings.events import Source
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages.messages import StageName, shard_count
 from stream_app.stages.shard import STAGES
 from stream_app.times import DAY, HOUR, MINUTE
+
+log = logging.getLogger(__name__)
 
 START_AGAIN = "restore the cluster from a backup, or learn again from the events under a new `kafka.prefix`"
 
@@ -39,7 +42,7 @@ def refuse_own_topics(kafka: KafkaSettings, sources: Iterable[Source]) -> None:
             raise SettingsError(f"sources[{at}].topic: the workers write {source.topic} themselves; name another")
 
 
-async def prepare_topics(cluster: Cluster, has_run: bool) -> list[str]:
+async def prepare_topics(cluster: Cluster, sources: Iterable[Source], has_run: bool) -> list[str]:
     """Creates what is missing, and returns its names. Refuses topics with which results could go wrong."""
     kafka = cluster.kafka
     vital, others = _plans(kafka)
@@ -47,7 +50,10 @@ async def prepare_topics(cluster: Cluster, has_run: bool) -> list[str]:
     existing = await cluster.topics(plan.name for plan in vital)
     if has_run and (gone := [plan.name for plan in vital if plan.name not in existing]):
         raise StateError(f"{', '.join(gone)} held state and no longer exists; {START_AGAIN}")
-    created = await create_topics(cluster, plans)
+    # A new cluster answers this only once it has had as many brokers as its own topics need.
+    await cluster.committed(kafka.topic("intake"))
+    replicas = await replicas_wanted(cluster, [source.topic for source in sources])
+    created = await create_topics(cluster, plans, replicas)
     topics = await cluster.topics(plan.name for plan in vital)
     for plan in vital:
         if (found := len(topics[plan.name].leaders)) != plan.partitions:
@@ -55,6 +61,8 @@ async def prepare_topics(cluster: Cluster, has_run: bool) -> list[str]:
                 f"{plan.name} has {found} partitions where {plan.partitions} are needed; "
                 "kafka.shards is fixed at the first start, so set it back, or use a new kafka.prefix"
             )
+    if replicas > 1 and (single := [name for name, topic in topics.items() if topic.replicas == 1]):
+        log.warning("%s have one replica, so losing a broker would lose all state; add replicas", ", ".join(single))
     await _check_configs(cluster, [plan for plan in plans if plan.name not in created], vital)
     return created
 

@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+import msgspec
+
 from stream_app.changes.history import History
 from stream_app.changes.holdings import Holdings
 from stream_app.changes.proposal import Change, Outcome
@@ -16,7 +18,7 @@ from stream_app.runners.kafka.layout import START_AGAIN, refuse_own_topics
 from stream_app.runners.kafka.reports import Reports
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages import wire
-from stream_app.stages.generations import Generation
+from stream_app.stages.generations import Gap, Generation
 
 
 class SettingsLog:
@@ -38,7 +40,7 @@ class SettingsLog:
                 if generation.number > history.version:
                     history.add(generation)
 
-    async def propose(self, change: Change) -> Outcome:
+    async def propose(self, change: Change, gap: Gap | None = None) -> Outcome:
         """Decides again if another writer came first."""
         await self.catch_up()
         while True:
@@ -51,6 +53,7 @@ class SettingsLog:
             refuse_own_topics(self._cluster.kafka, rules.sources)
             if not generation:
                 return outcome
+            generation = msgspec.structs.replace(generation, gap=generation.gap or gap)
             await self._writer.store(self._partition, wire.encode(generation))
             await self.catch_up()
             if generation in self.history.generations[len(history.generations) :]:

@@ -137,7 +137,7 @@ class Worker:
         return self._running.context
 
     async def _start(self) -> None:
-        context = await prepare(self._settings, self._reports, self._vitals, self._stack)
+        context = await prepare(self._settings, self._reports, self._vitals, self._stack, self._accept_loss)
         context.outbox.writer.failure.add_done_callback(lambda failure: self._fail(failure.result()))
         await self._adopt(context, context.generation)
         membership = await self._stack.enter_async_context(Membership(context.kafka, context.group))

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from stream_app.changes.history import History
+from stream_app.changes.proposal import Change, Outcome
 from stream_app.errors import StateError
 from stream_app.events.native import Event
 from stream_app.runners.local.clock import Clock
@@ -43,7 +44,7 @@ class Journal:
     def __init__(self, folder: Folder, state: State) -> None:
         """A new folder takes nothing before its first `announce`."""
         self.unapplied: deque[Logged] = deque()
-        self.logged_bytes = 0
+        self.logged_bytes, self._ticked = 0, state.mark.clock
         self._folder, self._position, self.offset = folder, state.mark.position, state.next_offset
         stored = [wire.decode(each, Generation, "the history of the settings") for each in folder.facts(_HISTORY)]
         self.history = History(stored)
@@ -73,7 +74,12 @@ class Journal:
     def tick(self, clock: Clock) -> None:
         time = clock.trusted()
         self._append(Tick(time, self.history.version))
-        clock.ticked = time
+        clock.ticked = self._ticked = time
+
+    def ask_for_round(self) -> None:
+        """So that the stages count what is open. The time stays where it is."""
+        if self.history.version:
+            self._append(Tick(self._ticked, self.history.version, pace="now"))
 
     def accept(self, posts: Sequence[Posted], clock: Clock) -> list[Rejections]:
         """One commit for them all, since both intake and the disk cost far more by the call than by the record."""
@@ -120,6 +126,17 @@ class Journal:
         self._position += 1
         self.logged_bytes += len(data)
         self.unapplied.append(Logged(self._position, entry, len(data)))
+
+
+def propose_now(journal: Journal, state: State, change: Change, now: int) -> Outcome:
+    """For the one thread that has both the folder and the stages."""
+    if state.holdings().is_partial:
+        journal.ask_for_round()
+        state.apply(journal.take())
+    generation, _, outcome = journal.history.decide(change, state.holdings(), now)
+    journal.announce(generation)
+    state.apply(journal.take())
+    return outcome
 
 
 def _as_facts(generations: Sequence[Generation]) -> Facts:

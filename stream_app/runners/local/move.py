@@ -41,7 +41,7 @@ async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
         refuse_own_topics(kafka, history.latest.rules.sources)
         async with Cluster(kafka) as cluster, Writer(kafka, REQUEST_SECONDS) as writer:
             await _require_unused(cluster)
-            await prepare_topics(cluster, has_run=False)
+            await prepare_topics(cluster, history.latest.rules.sources, has_run=False)
             # Workers refuse logs without settings, so from this record to the last, none can start on half a state.
             await writer.store(Partition(log_topic(kafka, "account"), 0), wire.encode(Envelope(history.latest)))
             await _write_stages(writer, kafka, state.stages)

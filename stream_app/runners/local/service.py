@@ -15,7 +15,7 @@ from stream_app.errors import InputError, StateError, StreamAppError
 from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.database import DiskError, require_sound
 from stream_app.runners.local.folder import Folder
-from stream_app.runners.local.journal import Journal, Posted, Unreadable
+from stream_app.runners.local.journal import Journal, Posted, Unreadable, propose_now
 from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings
@@ -122,6 +122,7 @@ class LocalService:
         checking = asyncio.create_task(self._keep_checking())
         try:
             await asyncio.gather(*tasks)
+            await self._write("log", self._journal.ask_for_round)
             await self._apply()
             await self._check()
             await self._checkpoint()
@@ -143,16 +144,12 @@ class LocalService:
 
     def _start_with(self, settings: Settings) -> None:
         if change := self.history.at_start(settings):
-            generation, _, outcome = self._decide(change)
             try:
-                self._journal.announce(generation)
+                propose_now(self._journal, self._state, change, now_ms()).log_to(log)
             except DiskError as error:
                 if not self.history.version:
                     raise
                 log.error("%s. The settings stay as they were: once there is room, send SIGHUP.", error)
-                return
-            self._state.apply(self._journal.take())
-            outcome.log_to(log)
 
     async def _keep_checking(self) -> None:
         """While the process lives, memory holds a sound copy of whatever the disk damages."""
@@ -233,6 +230,9 @@ class LocalService:
 
     async def _answer(self, change: Change, answer: asyncio.Future[Outcome]) -> None:
         loop = asyncio.get_running_loop()
+        if (await loop.run_in_executor(self._stages, self._state.holdings)).is_partial:
+            await self._write("log", self._journal.ask_for_round)
+            await self._apply()
         try:
             generation, _, outcome = await loop.run_in_executor(self._stages, self._decide, change)
             await loop.run_in_executor(self._disk, self._journal.announce, generation)

@@ -2,12 +2,34 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import aclosing
 
 from stream_app.errors import StateError
-from stream_app.kafka.cluster import Partition
+from stream_app.kafka.cluster import Cluster, Partition
+from stream_app.kafka.reading import catch_up
 from stream_app.runners.kafka.context import Context
+from stream_app.settings.rules import Rules
 
 log = logging.getLogger(__name__)
+
+
+async def outcomes_kept_from(cluster: Cluster, rules: Rules, now: int) -> int | None:
+    """The moment from which on every source of outcomes or links is whole, unless none has lost a record."""
+    moments = []
+    for source in rules.sources:
+        starts = await cluster.starts(await cluster.partitions([source.topic] if source.type != "impression" else []))
+        if trimmed := {partition: start for partition, start in starts.items() if start}:
+            stamps = [await _first_timestamp(cluster, *each) for each in trimmed.items()]
+            # A partition that has expired to its end tells nothing, if another still has records.
+            moments.append(max(filter(None, stamps), default=now))
+    return min(max(moments), now) if moments else None
+
+
+async def _first_timestamp(cluster: Cluster, partition: Partition, start: int) -> int | None:
+    async with aclosing(catch_up(cluster, {partition: start})) as records:
+        async for _, record in records:
+            return record.timestamp
+    return None
 
 
 class Positions:
