@@ -67,10 +67,10 @@ def test_the_documented_acls_are_enough_and_a_missing_one_is_named(rig):
     rig.kafka |= {"username": LIMITED_USER, "password": PASSWORD}
     rig.start().fails("lets this user write to no topic; check its ACLs")
     allow("topic", rig.topic(""), "create", "read", "write", "describe_configs")
-    rig.start().fails(f"refused .*Authorization.*{rig.prefix}")
-    allow("topic", f"{rig.prefix}-", "read")
     rig.start().fails(f"refused .*GroupAuthorizationFailed.*{rig.prefix}")
     allow("group", rig.topic(""), "read")
+    rig.start().fails(f"refused .*Authorization.*{rig.prefix}")
+    allow("topic", f"{rig.prefix}-", "read")
     worker = rig.start()
     rig.is_exact()
     worker.logs("WARNING Cannot trim")

@@ -46,7 +46,8 @@ class SettingsLog:
         while True:
             history = History(self.history.generations)
             await self._reports.catch_up(self._cluster)
-            topics = await self._cluster.topics(source.topic for source in history.latest.rules.sources)
+            sources = history.latest.rules.sources if history.version else ()
+            topics = await self._cluster.topics(source.topic for source in sources)
             board, now = self._reports.board.copy(), await self._time.ask()
             holdings = await asyncio.to_thread(Holdings.of, board, topics)
             generation, rules, outcome = await asyncio.to_thread(history.decide, change, holdings, now)
