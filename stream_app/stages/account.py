@@ -11,6 +11,7 @@ from stream_app.stages.fates import FATES, OUTCOME_ENTRIES, OUTCOME_NEWS, WHOLE,
 from stream_app.stages.messages import Events, Fates, Message, Output, Report, next_offsets
 from stream_app.stages.rounds import Conductor
 from stream_app.stages.runs import distinct
+from stream_app.stages.silence import silence_of
 from stream_app.stages.stage import Parts, Stage
 from stream_app.stages.status import DELAY_BUCKETS_MS, AccountRecord, Day, Delays, Entry
 from stream_app.stages.store import Store, StoreHead, key_ranges
@@ -19,6 +20,8 @@ from stream_app.times import DAY, SECOND
 
 _DAYS_KEPT = 15
 _PUBLISH_EVERY = SECOND
+LONGEST_HOLD = 14 * DAY
+_HOLD_FOR_BACKFILL = DAY
 
 
 class Head(msgspec.Struct):
@@ -59,6 +62,7 @@ class Account(Stage):
                 if not conductor.round:
                     if was_in_round:
                         self._settle_outcomes()
+                    self._hold_if_outcomes_stopped()
                     yield from conductor.start(self.generation, self.shards, self._incomplete_days())
                 return
         head.version += 1
@@ -144,6 +148,15 @@ class Account(Stage):
             self._head.version += 1
         self._news.clear()
         self._unsettled.tidy()
+
+    def _hold_if_outcomes_stopped(self) -> None:
+        """Windows would close as zeros, for good, while whoever sends the outcomes mends their pipeline."""
+        arrivals, conductor = self._head.arrivals, self._head.conductor
+        outcomes, impressions = arrivals.of(Arrivals.OUTCOMES), arrivals.of(Arrivals.IMPRESSIONS)
+        if conductor.clock < (limit := outcomes.last + LONGEST_HOLD):
+            silence = silence_of(outcomes, arrivals.since, min(conductor.clock, impressions.last), impressions)
+            if silence and silence.is_stop:
+                conductor.hold(min(conductor.clock + _HOLD_FOR_BACKFILL, limit))
 
     def _incomplete_days(self) -> dict[int, int]:
         """A day's outcomes are taken to be all there again for as long as some that were sent anew still wait."""

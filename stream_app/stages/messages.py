@@ -61,15 +61,17 @@ class Step(msgspec.Struct, tag=True, frozen=True):
     """An order to do one step of a round."""
 
     name: StepName
-    serial: int
-    awaits: int
-    """How many records of earlier steps must have come first."""
     clock: int
+    closing_clock: int
+    """Windows close if they are due by then. It is behind `clock` while they are held open."""
     is_final: bool
     is_new_day: bool
     has_new_erasures: bool
     incomplete_days: dict[int, int]
     """By day, the arrival from which on an impression would miss outcomes of that day."""
+    serial: int = 0
+    awaits: int = 0
+    """How many records of earlier steps must have come first."""
     pending: Pending = Pending()
     """As the steps so far have counted it."""
 

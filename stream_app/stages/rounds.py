@@ -114,6 +114,18 @@ class Conductor(msgspec.Struct):
     backdated: int = 0
     asked: Tick | None = None
     """The latest tick, until it has been considered."""
+    held_since: int = 0
+    held_until: int = 0
+
+    @property
+    def closing_clock(self) -> int:
+        return self.held_since if self.clock < self.held_until else self.clock
+
+    def hold(self, until: int) -> None:
+        """No window closes before then."""
+        if self.last_clock >= self.held_until:
+            self.held_since = self.last_clock
+        self.held_until = until
 
     def hear(self, message: Message, generation: Generation, shards: int) -> Iterator[Output]:
         match message:
@@ -143,9 +155,15 @@ class Conductor(msgspec.Struct):
         self.erasures = []
         tick, self.asked = self.asked, None
         if tick and self._is_time(tick, generation):
-            is_new_day = self.clock // DAY > self.last_clock // DAY
-            is_final = tick.pace == "final"
-            step = Step("begin", 0, 0, self.clock, is_final, is_new_day, self.has_new_erasures, incomplete_days)
+            step = Step(
+                "begin",
+                clock=self.clock,
+                closing_clock=self.closing_clock,
+                is_final=tick.pace == "final",
+                is_new_day=self.clock // DAY > self.last_clock // DAY,
+                has_new_erasures=self.has_new_erasures,
+                incomplete_days=incomplete_days,
+            )
             self.round, self.last_clock = Round(step), self.clock
             self.has_news = self.has_new_settings = self.has_new_erasures = False
             self.backdated = 0
@@ -164,7 +182,7 @@ class Conductor(msgspec.Struct):
         pause = min(_PAUSE_MS_PER_ROW * outlook.rows + _PAUSE_MS_PER_POOL * outlook.pools, _LONGEST_PAUSE)
         if self.backdated > _HISTORY_SHARE * outlook.rows:
             pause = min(pause, _PAUSE_AFTER_HISTORY)
-        if self.has_new_settings or self.clock >= outlook.bulk_alarm:
+        if self.has_new_settings or self.closing_clock >= outlook.bulk_alarm:
             pause = 0
         return waited >= max(pause, min(_SHORTEST_PAUSE, shortest_window / 100, *(pool.grace / 10 for pool in pools)))
 

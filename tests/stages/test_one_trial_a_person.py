@@ -158,6 +158,20 @@ def test_such_impressions_count_if_the_outcomes_are_sent_again():
     assert job.until(6 * DAY).feed(outcome(DAY)).rewards() == [1, 0]
 
 
+@pytest.mark.parametrize(("outage_days", "lost"), [(9, False), (18, True)])
+def test_windows_are_held_open_for_a_fortnight_while_outcomes_have_stopped(outage_days, lost):
+    job, missed = Job(defaults={"window": "1d"}, shards=1), []
+    for step in range(2 * (10 + outage_days)):
+        at, visitors = step * DAY // 2, [f"{step}-{n}" for n in range(100)]
+        job.until(at).feed(*(impression(at, visitor) for visitor in visitors))
+        missed += [outcome(at, visitor=visitor) for visitor in visitors]
+        if step < 20:
+            job.feed(*missed)
+            missed = []
+    job.feed(missed.pop()).until(at + HOUR).until(at + 6 * HOUR).feed(*missed)
+    assert (0 in job.rewards()) == lost
+
+
 def test_an_impression_from_before_a_closed_window_is_late():
     job = Job([impression(DAY)]).until(20 * DAY).feed(impression())
     assert (job.rewards(), job.entries()["impression", "repeat", "late"]) == ([0], 1)

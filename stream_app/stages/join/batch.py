@@ -106,8 +106,8 @@ class BatchJoin:
         self.leaving[shown.rows["row"][due]] = True
         if not trials.any():
             return
-        windows = measure(shown.take(trials), self._outcomes, clock, self._tallying)
         closing = due[trials]
+        windows = measure(shown.take(trials), closing, self._outcomes, clock, self._tallying)
         yield Windows(windows.take(~closing), closed=False)
         if closing.any():
             yield Windows(windows if closing.all() else windows.take(closing), closed=True)
@@ -122,7 +122,7 @@ class BatchJoin:
                 self._without_repeats(later, repeats_of_closed(later, remembered), final=True)
 
     def _is_due(self, shown: Shown) -> Column:
-        due: Column = shown.rows["due"] <= self._step.clock
+        due: Column = shown.rows["due"] <= self._step.closing_clock
         return due
 
 

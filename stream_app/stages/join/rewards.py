@@ -60,12 +60,11 @@ REWARDS: dict[Reward, Callable[[Counted], Column]] = {
 _ADDITIVE = ("sum", "count")
 
 
-def measure(windows: Shown, outcomes: Outcomes, clock: int, tallying: Tallying) -> Table:
-    """The windows with what they have earned by `clock`. Those that are due settle the fates of their outcomes."""
+def measure(windows: Shown, closing: Column, outcomes: Outcomes, clock: int, tallying: Tallying) -> Table:
+    """The windows with what they have earned by `clock`. Those `closing` settle the fates of their outcomes."""
     rows, pools = windows.rows, pools_of(windows.rows, windows.rules)
     metrics = np.zeros((1 + max(len(pool.watch) for pool in pools.settings), len(windows)))
     activity, delay = np.zeros(len(windows), np.uint32), np.full(len(windows), ABSENT, np.int8)
-    closing = rows["due"] <= clock
     for pairs in outcomes.pairs(windows, clock):
         age = outcomes.rows["time"][pairs.outcome] - windows.time[pairs.window]
         np.bitwise_or.at(activity, pairs.window, _step_bits(windows, pairs.window, age))
