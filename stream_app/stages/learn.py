@@ -1,10 +1,10 @@
 """Learn: keeps each pool's model, and makes its snapshots. Sharded by pool."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Any, Literal
 
 import msgspec
@@ -23,6 +23,7 @@ from stream_app.stages.messages import Fates, Message, Outlook, Output, Report, 
 from stream_app.stages.observations import context_of, pool_hashes
 from stream_app.stages.pools import pools_of
 from stream_app.stages.rounds import SteppedStage, Stepping
+from stream_app.stages.set_aside import Index, Label, SetAside
 from stream_app.stages.stage import Parts
 from stream_app.stages.status import SurveyPage
 from stream_app.stages.survey import Survey
@@ -64,6 +65,7 @@ class Head(msgspec.Struct):
     stepping: Stepping = msgspec.field(default_factory=Stepping)
     is_in_round: bool = False
     survey_changes: int = 0
+    set_aside: Index = msgspec.field(default_factory=Index)
 
 
 class Learn(SteppedStage):
@@ -72,6 +74,7 @@ class Learn(SteppedStage):
         self._head = Head()
         self._pools: dict[str, _Pool] = {}
         self._gone: set[str] = set()
+        self._set_aside = SetAside()
         self._survey = Survey()
         self._published_survey, self._published_pages = 0, 0
 
@@ -80,19 +83,28 @@ class Learn(SteppedStage):
         return list(self._pools)
 
     def configure(self, generation: Generation) -> None:
+        before = self.generation
         super().configure(generation)
         self._head.clock = max(self._head.clock, generation.time)
+        restarted = []
         for name, pool in list(self._pools.items()):
-            settings = self.rules.pool(name)
-            if (pool.standing.measure, pool.standing.reset) == (settings.measure, generation.resets.get(name, 0)):
+            standing, settings = pool.standing, self.rules.pool(name)
+            if name in generation.removed or (standing.measure, standing.reset) != self._identity(name):
+                self._put_aside(name, before)
+                restarted.append(name)
+            elif repr(self.rules.table(name)) != repr(before.rules.table(name)):  # The order of lines counts too.
                 pool.model.configure(settings)
+                pool.published_ms = None
                 self._touch(pool)
-            else:
+        for name in self._ours({*restarted, *self.rules.pools, *before.removed} - self._pools.keys()):
+            if name not in generation.removed:
+                if not self._start(name) and name in before.removed:
+                    self._set_aside.supersede(name)
+            elif name not in before.removed and name not in restarted:
+                # It has no model yet, but may have open windows.
                 self._start(name)
-        declared = tuple(self.rules.pools)
-        for name, shard in zip(declared, shard_of(pool_hashes(declared), self.shards).tolist(), strict=True):
-            if shard == self.shard and name not in self._pools:
-                self._start(name)
+                self._put_aside(name, generation)
+        self._set_aside.configure(generation)
 
     def run(self, step: Step, outlook: Outlook) -> Iterator[Output]:
         """Each round brings all open windows anew. Nothing is published until it has, so none counts twice or never."""
@@ -100,6 +112,7 @@ class Learn(SteppedStage):
         self._head.survey_changes += 1
         if step.name == "begin":
             self._head.clock, self._survey = max(self._head.clock, step.clock), Survey(step.clock)
+            self._set_aside.expire(step.clock)
             for pool in self._pools.values():
                 if pool.standing.open_windows:
                     pool.standing.open_windows = 0
@@ -118,7 +131,10 @@ class Learn(SteppedStage):
         if not isinstance(message, Windows):
             return
         rows, refused = message.rows, Counter[str]()
+        removed = [code for code, name in enumerate(rows.names["pool"]) if name in self.generation.removed]
         if not message.closed:
+            if removed and not len(rows := rows.take(~np.isin(rows["pool"], removed))):
+                return
             ends = rows["time"] + pools_of(rows, self.rules).setting("window", rows["pool"])
             self._survey.add(rows, settling=ends <= self._survey.clock)
             self._head.survey_changes += 1
@@ -126,6 +142,10 @@ class Learn(SteppedStage):
             rows = rows.take(rows["time"] <= self._survey.clock)
         self._admit(rows)
         for name, windows in _by_pool(rows, self.rules):
+            is_kept = message.closed and self._set_aside.learn(name, self.rules.pool(name), windows)
+            if name in self.generation.removed:
+                refused["its pool was removed"] += 0 if is_kept else len(windows.time)
+                continue
             if not (pool := self._pools.get(name)):
                 refused[f"over {limits.POOLS:,} pools"] += len(windows.time) * message.closed
                 continue
@@ -179,7 +199,10 @@ class Learn(SteppedStage):
         if head.survey_changes:
             parts[f"survey.{head.survey_changes}"] = lambda: wire.encode(self._survey)
         standings = [pool.standing for pool in self._pools.values()]
-        return msgspec.structs.replace(head, pools=standings, gone=sorted(self._gone), stepping=self.stepping)
+        set_aside = self._set_aside.save(parts)
+        return msgspec.structs.replace(
+            head, pools=standings, gone=sorted(self._gone), stepping=self.stepping, set_aside=set_aside
+        )
 
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
         head = self._head = msgspec.convert(saved, Head)
@@ -188,6 +211,7 @@ class Learn(SteppedStage):
             each.name: _Pool(PoolModel.restore(self.rules.pool(each.name), part(f"pool.{each.version}")), each)
             for each in head.pools
         }
+        self._set_aside.restore(head.set_aside, part)
         if head.survey_changes:
             self._survey = wire.decode(part(f"survey.{head.survey_changes}"), Survey)
 
@@ -198,7 +222,7 @@ class Learn(SteppedStage):
             return
         counts = np.bincount(rows["pool"], minlength=len(names))
         arriving = {names[code]: counts[code] for code in (-counts).argsort(kind="stable") if counts[code]}
-        newcomers = [name for name in arriving if name not in self._pools]
+        newcomers = [name for name in arriving if name not in self._pools and name not in self.generation.removed]
         is_full = len(self._pools) + len(newcomers) > limits.POOLS
         weak = self._weakest_last(arriving) if is_full else []
         for number, name in enumerate(newcomers):
@@ -219,12 +243,29 @@ class Learn(SteppedStage):
                 weak.append((size, pool.standing.version, name))
         return sorted(weak, reverse=True)
 
-    def _start(self, name: str) -> None:
-        settings = self.rules.pool(name)
-        standing = _Standing(name, settings.measure, self.generation.resets.get(name, 0))
-        self._pools[name] = _Pool(PoolModel(settings), standing)
+    def _ours(self, names: Iterable[str]) -> list[str]:
+        ordered = tuple(sorted(names))
+        return list(compress(ordered, shard_of(pool_hashes(ordered), self.shards) == self.shard))
+
+    def _identity(self, name: str) -> tuple[str, int]:
+        """Evidence belongs to a pool's measure and its last reset."""
+        return self.rules.pool(name).measure, self.generation.resets.get(name, 0)
+
+    def _start(self, name: str) -> bool:
+        """Returns whether it goes on from evidence that was set aside."""
+        settings, identity = self.rules.pool(name), self._identity(name)
+        if model := self._set_aside.take(name, *identity):
+            model.configure(settings)
+        self._pools[name] = _Pool(model or PoolModel(settings), _Standing(name, *identity))
         self._gone.discard(name)
         self._touch(self._pools[name])
+        return model is not None
+
+    def _put_aside(self, name: str, under: Generation) -> None:
+        model, standing = self._pools[name].model, self._pools[name].standing
+        label = Label(name, standing.measure, standing.reset, self.generation.time, under.rules.table(name))
+        self._set_aside.put(label, model)
+        self._drop(name)
 
     def _drop(self, name: str) -> None:
         del self._pools[name]

@@ -1,8 +1,11 @@
 """Settings that change between restarts, and under running workers."""
 
 import json
+import random
 import time
 import tomllib
+
+import pytest
 
 from stream_app.times import DAY
 from tests.kafka import judge
@@ -63,6 +66,58 @@ def test_a_reset_takes_the_measure_of_its_file_at_once(rig):
     rig.feed(600)
     counted = judge.observations_of(rig.traffic.events[before:], reward=len)["landing"]
     rig.learns(judge.observations_of(rig.traffic.events) | {"landing": counted})
+
+
+def test_a_reset_and_a_removal_are_undone_whole_after_a_kill(rig):
+    rig.create_sources()
+    rig.feed(400)
+    worker = rig.start()
+    rig.is_exact()
+    for command, pool in (("reset", "landing"), ("remove", "pricing")):
+        assert rig.command(command, pool).returncode == 0
+    rig.until(lambda: worker.request("/pools/pricing")[0] == 404, "the pool to go")
+    rig.until(lambda: rig.weights("landing")["observations"] == 0, "the pool to start afresh")
+    rig.clock_passes(2)
+    worker.kill()
+    assert [rig.command("undo").returncode for _ in range(2)] == [0, 0]
+    rig.start(rules=False).ready()
+    rig.feed(400)
+    rig.is_exact()
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+def test_random_edits_stale_restarts_kills_and_undos_leave_the_evidence_intact(rig):
+    rng = random.Random(17)
+    rig.create_sources()
+    rig.pools = {"landing": {}}
+    workers, files = [rig.start().ready(), rig.start().ready()], [rig.pools]
+
+    def change(**action):
+        body = json.dumps({"action": action}).encode()
+        return rng.choice(workers).request("/settings/changes", body)
+
+    def restart():
+        workers.pop(0).kill()
+        rig.pools = rng.choice([*files, {"landng": {}}, {"landing": {"half_life": f"{rng.randint(2, 99)}d"}}])
+        files.append(rig.pools)
+        workers.append(rig.start(rules=rng.random() < 0.7).ready())
+
+    def reset_and_undo():
+        version = json.loads(change(type="reset", pool="landing")[1])["version"]
+        rig.clock_passes(2)
+        assert change(type="undo", version=version)[0] == 200
+
+    def edit():
+        assert change(type="patch", patch={"pools": {"landing": {"holdout": rng.random()}}})[0] == 200
+        if rng.random() < 0.5:
+            assert change(type="undo")[0] == 200
+
+    with rig.under_load():
+        rig.until(lambda: rig.weights("landing")["observations"], "observations")
+        for step in rng.sample([restart, reset_and_undo, edit] * 3, 9):
+            step()
+    rig.learns(judge.observations_of(rig.traffic.events))
 
 
 def test_a_rolling_change_of_measure_under_load_never_mixes_rewards(rig):

@@ -258,13 +258,13 @@ class LocalService:
         return cost
 
     def _apply_and_report(self) -> tuple[list[Report], int]:
-        offset, generation, began = self._journal.offset, self._state.mark.generation, time.thread_time()
+        offset, began = self._journal.offset, time.thread_time()
         entries = list(self._journal.take())
         self._state.apply(entries)
         self._applied_bytes += sum(logged.size for logged in entries)
         self._applied_offset = offset
         cost = int(SECOND * (time.thread_time() - began))
-        return list(self._state.stages.reports(steady_ms(), self._state.mark.generation is not generation)), cost
+        return list(self._state.stages.reports(steady_ms())), cost
 
     async def _checkpoint(self) -> None:
         whole = self._is_damaged

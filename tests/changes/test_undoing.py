@@ -1,0 +1,199 @@
+"""The history, and taking changes back."""
+
+import random
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+from stream_app.changes.proposal import Patch, Refused, Remove, Reset, Undo
+from tests.changes.site import Site, file
+from tests.changes.test_files import refusal
+
+
+def test_the_history_says_what_changed_by_whom_and_why_after_a_restart(site):
+    patch = {"lines": {"h1": {"retired": True}, "h3": {"retired": None}}, "ship": ["h2"], "exclude": ["2026-03-04"]}
+    site.do(Patch({"pools": {"landing": patch}, "events": {"ignore_users": ["u-7"]}}), note="Done", author="Ada")
+    site.checkpoint()
+    site.start()
+    entry, first = site.history.entries()
+    assert (entry.version, entry.time, entry.via, entry.note, entry.author) == (2, site.now, "edit", "Done", "Ada")
+    assert entry.changes == [
+        "events.ignore_users is set to a list of 1",
+        'landing: retires the line "Reports, done" (h1)',
+        "landing: brings back the line h3",
+        'landing: ships "Ship on Friday" (h2) to everyone',
+        "landing: leaves out 2026-03-04",
+    ]
+    assert (entry.can_undo, first.can_undo, entry.touches("landing"), entry.touches("other")) == (
+        True,
+        False,
+        True,
+        False,
+    )
+
+
+def test_undo_walks_back_and_a_number_keeps_later_changes(site):
+    site.edit(holdout=0.1)
+    site.edit(half_life="30d")
+    site.edit(holdout=0.2)
+    assert refusal("conflict", site.do, Undo(2)).problems[0].key == ("pools", "landing", "holdout")
+    undo = site.do(Undo(3)).version
+    assert site.settings == file(holdout=0.2)
+    site.do(Undo(undo))
+    assert site.settings == file(holdout=0.2, half_life="30d")
+    for _ in range(3):
+        site.do(Undo())
+    assert site.settings == file()
+    assert "no earlier settings" in str(refusal("invalid", site.do, Undo()))
+
+
+def test_a_mended_typo_can_be_undone(site):
+    site.edit(lines={"h1": {"text": "Reports: done", "keep_evidence": True}})
+    site.do(Undo())
+    assert site.settings == file()
+
+
+def test_an_undone_reset_gives_back_all_and_what_closed_meanwhile(site):
+    site.do(Reset("landing"))
+    assert (site.observations(), site.weights()["salt"]) == (0, 2)
+    site.edit(slots={"headline": {"lines": ["h1", "h2", "h3", "h4"]}})
+    site.show(4, lines=["h4"])
+    site.wait(29)
+    site.checkpoint()
+    site.start(file())
+    assert site.observations() == 6
+    undo = site.do(Undo(2)).version
+    assert (site.observations(), site.weights()["salt"]) == (9, 0)
+    site.do(Undo(undo))
+    assert (site.observations(), site.weights()["salt"]) == (6, 2)
+
+
+def test_an_undone_change_of_goal_gives_back_the_old_rewards_alone(site):
+    site.edit(reward="any", confirmed=True)
+    site.wait()
+    assert site.observations() == 2
+    assert "2 observations that it has learned from since" in site.do(Undo()).losses[0]
+    assert (site.settings, site.observations()) == (file(), 3)
+
+
+def test_a_removed_pool_is_gone_until_the_removal_is_undone(tmp_path):
+    with Site(tmp_path, file(window="25d")) as site:
+        site.show(3)
+        site.do(Remove("landing"))
+        site.do(Patch({"defaults": {"reward": "count", "cap": 0}}))
+        site.show(10)
+        site.start(file(window="25d"))
+        site.wait(20)
+        site.convert(range(3))
+        stages = site.state.stages
+        assert stages.pools() == [] and not any(survey["pools"] for survey in stages.surveys())
+        assert (site.settings["pools"], stages.account()["excluded"]) == ({}, 10)
+        site.wait(6)
+        assert "changed since" in str(refusal("conflict", site.do, Undo(2)))
+        site.do(Undo())
+        site.do(Undo())
+        assert (site.settings, site.observations(), site.weights()["mean_reward"]) == (file(window="25d"), 3, 1)
+
+
+def test_a_discovered_pool_can_be_removed_and_brought_back(site):
+    site.show(2, pool="junk")
+    site.wait()
+    site.do(Remove("junk"))
+    assert "did you mean" not in str(refusal("invalid", site.do, Remove("junk")))
+    assert site.state.stages.pools() == ["landing"]
+    site.do(Undo())
+    assert (site.settings, site.observations("junk")) == (file(), 2)
+
+
+def test_a_new_pool_of_a_removed_name_shares_nothing_with_the_old(site):
+    site.wait()
+    site.do(Remove("landing"))
+    site.edit(lines={"h1": {"text": "Other words"}})
+    site.show(7)
+    site.wait()
+    assert site.observations() == 7
+    site.do(Undo())
+    site.do(Undo())
+    assert (site.settings, site.observations()) == (file(), 5)
+
+
+@pytest.mark.parametrize("action", [Reset, Remove])
+def test_after_30_days_it_is_final_and_deleted(site, action):
+    site.do(action("landing"))
+    site.wait(32)
+    site.checkpoint()
+    assert "30 days" in str(refusal("invalid", site.do, Undo()))
+    assert not any("aside" in key for shard in ("learn-0", "learn-1") for key in site.folder.stored(shard))
+
+
+def test_undoing_a_declaration_leaves_a_discovered_pool_but_removes_a_created_one(site):
+    site.show(pool="found")
+    site.edit("found", holdout=0.1)
+    site.edit("made", holdout=0.1)
+    site.show(pool="made")
+    refusal("unconfirmed", site.do, Undo())
+    site.do(Undo(), confirmed=True)
+    site.do(Undo())
+    site.wait()
+    assert (site.settings, site.state.stages.pools()) == (file(), ["found", "landing"])
+
+
+def test_an_archived_pool_keeps_its_results_and_takes_no_more(site):
+    site.edit(archived=True)
+    site.show(10)
+    site.wait()
+    assert site.observations() == 5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_edits_stale_restarts_kills_and_undos_leave_the_evidence_intact(tmp_path, seed):
+    rng, files, shown, rewarded = random.Random(seed), [file()], Counter(), 0
+
+    def edited_file():
+        keys = {"holdout": rng.random(), "context": {rng.choice(["device", "devcie"]): ["mobile"]}, "window": "1d"}
+        new = file(**dict(rng.sample(list(keys.items()), rng.randrange(3))))
+        files.append(rng.choice([new, new, new | {"pools": {"landng": new["pools"]["landing"]}}]))
+        return files[-1]
+
+    def add_line():
+        lines = site.settings["pools"]["landing"]["slots"]["headline"]["lines"]
+        site.edit(slots={"headline": {"lines": [*lines, f"n{site.history.version}"]}})
+
+    def slip_and_undo():
+        """Windows close, and the process dies, before anyone notices."""
+        version = site.do(rng.choice([Reset, Remove])("landing")).version
+        site.wait(rng.choice([0, 20]))
+        site.start()
+        site.do(Undo(version))
+
+    def undo_an_edit():
+        edits = [each.version for each in site.history.entries(site.now) if each.via in ("edit", "file", "start")]
+        site.do(Undo(rng.choice(edits)))
+
+    with Site(tmp_path, file()) as site:
+        steps = [
+            lambda: site.start(rng.choice([None, *files])),
+            lambda: site.start(edited_file()),
+            lambda: site.apply(edited_file()),
+            lambda: site.edit(holdout=rng.random(), model=rng.choice(["plain", "adaptive"])),
+            lambda: site.edit(lines={"h1": {"retired": rng.random() < 0.5}}),
+            lambda: site.edit(rng.choice(["landing", "other"]), reward="any"),
+            lambda: site.wait(rng.randrange(20)),
+            site.checkpoint,
+            *(add_line, undo_an_edit),
+        ]
+        for _ in range(40):
+            line, count = rng.choice(site.settings["pools"]["landing"]["slots"]["headline"]["lines"]), rng.randint(1, 4)
+            assert site.show(count, lines=[line], context={"device": "mobile"}) == []
+            site.convert([site.visitors - 1])
+            shown[line], rewarded = shown[line] + count, rewarded + 1
+            if rng.random() < 0.1:
+                slip_and_undo()
+            with suppress(Refused):
+                rng.choice(steps)()
+        site.edit(half_life="3650d", model="plain", bleed=1.0)
+        site.wait()
+        assert {line["id"]: line["shown"] for line in site.weights()["lines"] if line["shown"]} == shown
+        assert site.state.stages.account()["used"] == shown.total() + rewarded
+        assert site.history.latest.rules.pool("landing").measure == site.history.generations[0].rules.defaults.measure
