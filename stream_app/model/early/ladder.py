@@ -17,12 +17,15 @@ import numpy as np
 
 from stream_app.model.arrays import Floats
 from stream_app.model.early.signs import Signs
+from stream_app.model.priors import PRIORS
 
 # The sizes that effects on the first sign may have, as standard deviations. All odds are logarithms.
 SIZES = np.array([0.02, 0.05, 0.09, 0.15, 0.25, 0.45, 0.9])
 SIZE_ODDS = np.array([-3.5, -1.6, -0.5, 0, -0.1, -0.5, -1.4])
 # What q may be over the whole ladder, against that size or the least. A rung gets its share of the variance.
 _OWN_SIZES, _OWN_ODDS, _LEAST_SIZE = np.array([0.16, 0.45, 1.25, 3.6]), np.array([-0.8, 0, -0.8, -3]), 0.08
+# The reward may also differ in ways that no sign shows, as in its amount: the more likely, the less the signs differ.
+_UNSEEN_SIZES, _UNSEEN_ODDS = np.array([0.09, 0.22]), np.array([-1.2, -2.2])
 # What c may be. The odds are for the whole ladder too, and a rung expects part of the turn that the last one took.
 _TURNS, _TURN_ODDS, _MOMENTUM = np.array([0, -0.3, -0.8, -1.5, 0.4]), np.array([0, -1, -2, -2.5, -1]), 0.3
 # How far effects on the reward so far may lie from those on the final reward.
@@ -53,6 +56,13 @@ class Part(NamedTuple):
     before: Floats
     stray: float = 0.0
     """How far its effects may lie from the rung's, as a standard deviation."""
+
+
+class StepPrior(NamedTuple):
+    variances: Floats
+    turns: Floats
+    odds: Floats
+    """By variance and turn."""
 
 
 def direction(signs: Signs) -> int:
@@ -136,24 +146,32 @@ def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Beli
     reached = [(at, rung) for at, rung in enumerate(rungs) if rung is not None]
     if not reached:
         return None
-    (top, lowest), *higher = reached
+    (below, lowest), *higher = reached
     first, odds = start(lowest, sizes, odds)
-    size = max(float(np.exp(_chances(odds) @ np.log(sizes))), _LEAST_SIZE)
+    size, top = float(np.exp(_chances(odds) @ np.log(sizes))), len(rungs) - 1
     if rungs[-1] is None:
-        higher.append((len(rungs) - 1, no_evidence(signs)))
+        higher.append((top, no_evidence(signs)))
     belief, turn = first, 0.0
     for at, rung in higher:
-        share = (at - top) / (len(rungs) - 1)
-        belief, turn = step(belief, rung, first.mean, size, share, _MOMENTUM * turn)
-        top = at
+        prior = _step_prior(size, (at - below) / top, turn, at == top)
+        belief, turn = step(belief, rung, first.mean, prior)
+        below = at
     return belief
 
 
-def step(before: Belief, rung: Rung, first: Floats, size: float, share: float, expected: float) -> tuple[Belief, float]:
-    """One Kalman step, over `share` of the ladder's height. Returns the turn that it took, too."""
+def _step_prior(size: float, share: float, last_turn: float, to_reward: bool) -> StepPrior:
+    """For a step over this share of the ladder's height, where effects on the first sign have this size."""
+    own, odds = share**0.5 * max(size, _LEAST_SIZE) * _OWN_SIZES, _OWN_ODDS
+    if to_reward:
+        unexplained = 2 * np.log(PRIORS.usual_size / size).clip(0)
+        own, odds = np.append(own, _UNSEEN_SIZES), np.append(odds, _UNSEEN_ODDS + unexplained)
+    return StepPrior(own**2, _TURNS + _MOMENTUM * last_turn, odds[:, None] + _TURN_ODDS + np.log(share) * (_TURNS != 0))
+
+
+def step(before: Belief, rung: Rung, first: Floats, hypotheses: StepPrior) -> tuple[Belief, float]:
+    """One Kalman step for each hypothesis, and the normal that matches their mixture. Returns the mean turn, too."""
     precision, left, identity = rung.precision, 1 - rung.slope, np.eye(first.shape[-1])
-    turns, own = _TURNS + expected, share * (size * _OWN_SIZES) ** 2
-    odds = _TURN_ODDS + np.log(share) * (_TURNS != 0) + _OWN_ODDS[:, None]
+    own, turns, odds = hypotheses
 
     # The axes are the size, the block, the line and the turn.
     prior = left**2 * before.covariance + own[:, None, None, None] * identity
@@ -161,7 +179,7 @@ def step(before: Belief, rung: Rung, first: Floats, size: float, share: float, e
     explained = precision @ centre
     residual, system = rung.shift[..., None] - explained, identity + precision @ prior
     pull = np.linalg.solve(system, residual)
-    odds += (centre * (rung.shift[..., None] - explained / 2)).sum(axis=(0, 1))
+    odds = odds + (centre * (rung.shift[..., None] - explained / 2)).sum(axis=(0, 1))
     odds += ((residual * (prior @ pull)).sum(axis=(1, 2)) - np.linalg.slogdet(system)[1].sum(axis=1)[:, None]) / 2
     chance = _chances(odds)
     means = before.mean[..., None] + first[..., None] * turns + left * before.covariance @ pull

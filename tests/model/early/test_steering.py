@@ -236,3 +236,11 @@ def test_a_line_that_is_displaced_lends_its_signs_to_none(rng):
     last = model.weights_record()["lines"][-1]
     assert last["id"] == "newcomer"
     assert last["early"]["first_sign"] < 0
+
+
+def test_signs_that_are_only_noise_do_not_hide_the_reward(rng):
+    lines = rng.integers(8, size=20_000)
+    batch = observed(lines, rng.random(20_000) < 0.05 + 0.02 * (lines == 3), 5 * rng.random(20_000))
+    batch = replace(batch, activity=rng.integers(1 << 14, size=20_000, dtype=np.uint32))
+    steered, late = (column(learned(batch, learn_early=each).weights_record(), "score") for each in (True, False))
+    assert steered[3] > 0.7 * late[3] > 0
