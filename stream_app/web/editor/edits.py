@@ -25,7 +25,7 @@ REWARDS = {
 }
 UNITS = {"d": ("days", DAY), "h": ("hours", HOUR), "m": ("minutes", MINUTE), "s": ("seconds", SECOND)}
 # Every impression carries its lines' ids, and some vendors cut a property at 100 characters.
-_ID_WORDS, _ID_CHARACTERS = 3, 16
+_ID_CHARACTERS = 20
 # Many phones offer only a decimal comma.
 _NUMBER = re.compile(r"[0-9]{1,9}|[0-9]{0,9}(\.[0-9]{1,20}|,[0-9]{1,2})")
 
@@ -229,12 +229,20 @@ def _add_lines(draft: Draft, slot: str, form: Form) -> list[str]:
 def _add_line(draft: Draft, slot: str, text: str) -> str:
     # An id that the pool once had would bring that line's results with it.
     taken = {*draft.every_id, *draft.table.get("lines", ())}
-    stem = "-".join(re.findall(r"\w+", text.lower())[:_ID_WORDS])[:_ID_CHARACTERS].strip("-") or "line"
+    stem = _id_for(text)
     name = next(each for n in count(1) if (each := stem if n == 1 else f"{stem}-{n}") not in taken)
     if slot:
         draft.table["slots"][slot]["lines"].append(name)
     draft.line_table(name)["text"] = text
     return name
+
+
+def _id_for(text: str) -> str:
+    """Its first words, as many as fit."""
+    words = " ".join(re.findall(r"\w+", re.sub("['\u2019]", "", text.lower()))) or "line"
+    if len(words) > _ID_CHARACTERS:
+        words = words[: _ID_CHARACTERS + 1].rpartition(" ")[0] or words[:_ID_CHARACTERS]
+    return words.replace(" ", "-")
 
 
 def _retire(draft: Draft, line: Line) -> None:

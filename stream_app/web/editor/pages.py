@@ -16,7 +16,7 @@ from stream_app.web.editor.draft import Draft
 from stream_app.web.editor.edits import REWARDS, UNITS, fingerprint
 from stream_app.web.editor.forms import Form
 from stream_app.web.editor.saving import changes_of
-from stream_app.web.verdicts import slot_sentence
+from stream_app.web.verdicts import gain_sentence, slot_sentence
 
 _CHANGES_A_PAGE = 50
 
@@ -47,6 +47,7 @@ def render(request: Request, generation: Generation, history: History, board: Bo
         rewards=REWARDS,
         units={unit: word for unit, (word, _) in UNITS.items()},
         slot_sentence=partial(slot_sentence, pool.weights) if pool.weights else None,
+        gain=gain_sentence(pool.weights) if pool.weights else "",
         entries=listed if "all" in query else listed[:_CHANGES_A_PAGE],
         entry_count=len(listed),
         version=generation.number,

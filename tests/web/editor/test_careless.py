@@ -52,9 +52,10 @@ def filled(fields, draw):
             yield name, value or (f"Words {draw.random()}" if name != "day" else "2026-03-05")
 
 
+@pytest.mark.parametrize("steps", [12, pytest.param(300, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_form_is_saved_or_is_refused_with_a_reason_and_changes_nothing(tmp_path, shape, steps=40, seed=0):
-    draw, pages, statuses = random.Random(f"{shape}{seed}"), [], set()
+def test_a_form_is_saved_or_is_refused_with_a_reason_and_changes_nothing(tmp_path, shape, steps):
+    draw, pages, statuses = random.Random(shape), [], set()
     with serving_folder(tmp_path, SHAPES[shape]) as (url, service):
         for _ in range(steps):
             query = urlencode({"name": NAME, "line": draw.choice(list(LINES))})
