@@ -14,6 +14,7 @@ from stream_app.model.early.sums import (
     FIRST_STEP_PARTS,
     LINE,
     PAIR,
+    PART,
     PERIOD,
     STAGE,
     EarlySums,
@@ -21,6 +22,9 @@ from stream_app.model.early.sums import (
 from stream_app.model.pages import pair_cells, pair_table
 from stream_app.model.rewards import ceiling
 from stream_app.model.tally import Tally
+
+# Each mean costs a window, so a day with fewer than these is not divided into parts.
+_BUSY_DAY = 120
 
 
 class Weighing(NamedTuple):
@@ -44,6 +48,7 @@ class Signs:
     """
 
     running: int
+    """The windows that have not finished, in plain count. All else is weighed."""
     windows: Floats
     freedom: Floats
     """The windows, less one for each stratum."""
@@ -74,66 +79,90 @@ class Signs:
         return replace(self, xx=pages.reshape(len(pages), -1, 1, 1), xy=xy.reshape(*xy.shape[:2], -1, 1))
 
 
+class _Strata:
+    """The closed and open windows' strata, with each one's age, weight and means."""
+
+    def __init__(self, sums: EarlySums, totals: Tally, weighing: Weighing, ages: int) -> None:
+        heads, columns = STAGE.heads(totals.keys), ages + 1
+        days, day = np.unique(PART.cleared(heads), return_inverse=True)
+        is_busy = sum_by(day, totals.values[0]) >= _BUSY_DAY
+        self.keys, self.of_cell = np.unique(np.where(is_busy[day], heads, days[day]), return_inverse=True)
+        self.age, self.weight = _ages(self.keys, ages), _weights(PERIOD.of(self.keys), sums, weighing)
+        self.by_age = np.equal.outer(np.arange(ages), self.age) * self.weight
+        """Sums a value of each stratum, weighed, to one for each age."""
+
+        self.taming = np.ones(1 << CLASS.bits)
+        if weighing.tame:
+            self.taming = _taming(totals, columns, self.weight[self.of_cell] > 0)
+        self.factors = np.ones((columns, len(heads)))
+        self.factors[-1] = self.taming[CLASS.of(totals.keys)]
+        self.cell_sums = totals.values[1 : columns + 1] * self.factors
+        self.windows = sum_by(self.of_cell, totals.values[0])
+        self.means = np.array([sum_by(self.of_cell, each) for each in self.cell_sums]) / self.windows
+
+    def of(self, keys: Ints) -> Ints:
+        heads = STAGE.heads(keys)
+        at = self.keys.searchsorted(heads)
+        return np.where(self.keys.take(at, mode="clip") == heads, at, self.keys.searchsorted(PART.cleared(heads)))
+
+
 def read_signs(sums: EarlySums, weighing: Weighing, window_ms: int) -> Signs | None:
     """None while there are no windows."""
     totals, lines = _both(sums.closed.totals, sums.open.totals), _both(sums.closed.lines, sums.open.lines)
     if not len(lines.keys) or not len(weighing.lines):
         return None
     ages, dim = len(span_steps(window_ms)), len(weighing.lines)
-    columns = ages + 1
-    strata, stratum = np.unique(STAGE.heads(totals.keys), return_inverse=True)
-    age, weight = _ages(strata, ages), _weights(PERIOD.of(strata), sums, weighing)
-    taming = _taming(totals, columns, weight[stratum] > 0) if weighing.tame else np.ones(1 << CLASS.bits)
-
-    factors = np.ones((columns, len(stratum)))
-    factors[-1] = taming[CLASS.of(totals.keys)]
-    one, other = np.triu_indices(columns)
-    values = totals.values[1 : columns + 1] * factors
-    by_age = np.equal.outer(np.arange(ages), age) * weight
-    by_cell = by_age[:, stratum]
-    windows = sum_by(stratum, totals.values[0])
-    means = np.array([sum_by(stratum, each) for each in values]) / windows
-    yy = np.zeros((ages, columns, columns))
-    squares = by_cell @ (totals.values[columns + 1 :] * factors[one] * factors[other]).T
-    centred = squares - by_age @ (means[one] * means[other] * windows).T
-    # What is left of rewards that are all alike is rounding.
-    yy[:, one, other] = yy[:, other, one] = centred * (abs(centred) > 1e-12 * abs(squares))
-
+    strata = _Strata(sums, totals, weighing, ages)
     place = np.zeros(1 << LINE.bits, np.intp)
     place[weighing.lines] = np.arange(dim)
-    line, at = place.take(LINE.of(lines.keys)), strata.searchsorted(STAGE.heads(lines.keys))
-    contexts, context = np.unique(CONTEXT.of(strata), return_inverse=True)
-    pages, shape = lines.values[0], (ages, len(contexts), dim)
-    lines.values[-1] *= taming.take(CLASS.of(lines.keys))
-    cells, weights = ((age * len(contexts) + context) * dim).take(at) + line, weight.take(at)
+    line, at, pages = place.take(LINE.of(lines.keys)), strata.of(lines.keys), lines.values[0]
+    lines.values[-1] *= strata.taming.take(CLASS.of(lines.keys))
+
+    contexts, context = np.unique(CONTEXT.of(strata.keys), return_inverse=True)
+    cells, weights = ((strata.age * len(contexts) + context) * dim).take(at) + line, strata.weight.take(at)
     pages_by_context, *by_column = (
-        sum_by(cells, each * weights, ages * len(contexts) * dim).reshape(shape)
-        for each in (pages, *(lines.values[1:] - pages * means.take(at, axis=1)))
+        sum_by(cells, each * weights, ages * len(contexts) * dim).reshape(ages, -1, dim)
+        for each in (pages, *(lines.values[1:] - pages * strata.means.take(at, axis=1)))
     )
     xy_by_context = np.stack(by_column, axis=1)
-    xx, xy = pages_by_context.sum(axis=1), xy_by_context.sum(axis=2)
+    shown, xy = pages_by_context.sum(axis=1), xy_by_context.sum(axis=2)
     if sums.paired:
-        shown = sum_by(at * dim + line, pages, len(strata) * dim).reshape(-1, dim)
-        xx = _pair_pages(sums, weighing, ages) + xx[:, None] * np.eye(dim)
-        for each in np.unique(age):
-            some = age == each
-            xx[each] -= (shown[some].T * (weight / windows)[some]) @ shown[some]
+        by_stratum = sum_by(at * dim + line, pages, len(strata.keys) * dim).reshape(-1, dim)
+        xx = _pair_pages(sums, weighing, ages) + shown[:, None] * np.eye(dim) - _pairs_by_chance(strata, by_stratum)
         xx, xy = xx[:, None], xy[:, :, None]
     else:
-        xx, xy = xx[..., None, None], xy[..., None]
+        xx, xy = shown[..., None, None], xy[..., None]
+    by_cell = strata.by_age[:, strata.of_cell]
     return Signs(
-        int(windows @ ((age < ages - 1) & (weight > 0))),
-        by_age @ windows,
-        by_age @ (windows - 1),
-        by_cell @ values.T,
-        by_cell @ abs(values).T,
-        yy,
-        xx,
-        xy,
-        contexts,
-        pages_by_context,
-        xy_by_context,
+        running=int(strata.windows @ ((strata.age < ages - 1) & (strata.weight > 0))),
+        windows=strata.by_age @ strata.windows,
+        freedom=strata.by_age @ (strata.windows - 1),
+        sums=by_cell @ strata.cell_sums.T,
+        sizes=by_cell @ abs(strata.cell_sums).T,
+        yy=_centred_products(strata, totals),
+        xx=xx,
+        xy=xy,
+        contexts=contexts,
+        pages_by_context=pages_by_context,
+        xy_by_context=xy_by_context,
     )
+
+
+def _centred_products(strata: _Strata, totals: Tally) -> Floats:
+    columns, factors, means = len(strata.means), strata.factors, strata.means
+    one, other = np.triu_indices(columns)
+    products = strata.by_age[:, strata.of_cell] @ (totals.values[columns + 1 :] * factors[one] * factors[other]).T
+    centred = products - strata.by_age @ (means[one] * means[other] * strata.windows).T
+    yy = np.zeros((len(centred), columns, columns))
+    # What is left of rewards that are all alike is rounding.
+    yy[:, one, other] = yy[:, other, one] = centred * (abs(centred) > 1e-12 * abs(products))
+    return yy
+
+
+def _pairs_by_chance(strata: _Strata, shown: Floats) -> Floats:
+    """By age, the pages that two lines would share if they were independent within each stratum."""
+    weighed = shown * (strata.weight / strata.windows)[:, None]
+    return np.array([weighed[strata.age == age].T @ shown[strata.age == age] for age in range(len(strata.by_age))])
 
 
 def _both(closed: Tally, open: Tally) -> Tally:

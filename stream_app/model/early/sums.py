@@ -1,9 +1,10 @@
 """Sums of the signs of life in a pool's windows: lasting ones for the closed, and this round's for the open.
 
 A window gives a row of columns: whether it signed up, how many steps of each span had a sign, and its reward.
-It is compared only with the others of its stratum, which have the same period, context, eligible lines and stage.
+It is compared only with the others of its stratum, which share its time, context, eligible lines and stage.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,9 +18,12 @@ from stream_app.model.ledger import LINE_BITS, Rows, Variates, add_pairs, contex
 from stream_app.model.pages import by_length, pair_table
 from stream_app.model.rewards import class_of
 from stream_app.model.tally import CONTEXT_BITS, UNCOMPARED, Tally
+from stream_app.times import DAY
 
 # With more lines, the pairs would cost more than they tell, and each line is measured on its own.
 MOST_PAIRED_LINES = 128
+# Likewise the parts of the day, with more lines times contexts.
+_MOST_PARTED_CELLS = 512
 # A stage is how far a window has run: one of the parts of its first step, then one of the later spans, or all of it.
 FIRST_STEP_PARTS, FINISHED = 4, 15
 
@@ -33,13 +37,19 @@ class Field(NamedTuple):
     def of(self, keys: Ints) -> Ints:
         return keys >> self.shift & (1 << self.bits) - 1
 
+    def cleared(self, keys: Ints) -> Ints:
+        return keys & ~((1 << self.bits) - 1 << self.shift)
+
     def heads(self, keys: Ints) -> Ints:
         """The keys without the fields below this one."""
         return keys >> self.shift << self.shift
 
 
 LINE, CLASS, STAGE = Field(0, LINE_BITS), Field(10, 7), Field(17, 4)
-ELIGIBLE, CONTEXT, PERIOD = Field(21, 9), Field(30, CONTEXT_BITS), Field(43, 20)
+ELIGIBLE, CONTEXT = Field(21, 9), Field(30, CONTEXT_BITS)
+# Signs move traffic within a day, and rates move with the hour. So recent days are divided into parts of three hours.
+PART, PERIOD = Field(43, 3), Field(46, 17)
+_LATEST_TIME = (1 << PERIOD.bits - 1) * DAY - 1
 PAIR = Field(0, STAGE.shift)
 # Rewards of a smaller class than this, which are under 4e-15, share a class of their sign.
 _LEAST_CLASS = int(class_of(np.array([-(4.0**-24)]))[0])
@@ -79,6 +89,12 @@ class Sums:
         kind, line = np.divmod(cells, width)
         self.lines.add((keys[kind] + line - 1)[line > 0], np.array([windows, *sums], float).compress(line > 0, axis=1))
 
+    def join_parts(self, periods: Ints) -> None:
+        """These periods are no longer divided into parts of the day."""
+        for tally in (self.totals, self.lines):
+            heads = np.unique(PART.heads(tally.keys))
+            tally.move(heads, np.where(np.isin(PERIOD.of(heads), periods), PERIOD.heads(heads), heads))
+
 
 @dataclass
 class EarlySums:
@@ -89,7 +105,9 @@ class EarlySums:
     variates: Variates = field(default_factory=dict)
     """What the context codes stand for."""
     paired: bool = True
-    """False from the time that the pool has had more than `MOST_PAIRED_LINES`."""
+    """Whether pairs of lines are counted."""
+    parted: bool = True
+    """Whether recent days are divided into parts."""
 
     def add_closed(self, rows: Rows, window_ms: int, dim: int, exclude: Ints) -> None:
         if len((rows := _comparable(rows)).time):
@@ -114,7 +132,7 @@ class EarlySums:
             codes, self.variates = context_recoding(self.variates, variates), variates
             for tally in (self.closed.totals, self.closed.lines, self.open.totals, self.open.lines):
                 heads = np.unique(CONTEXT.heads(tally.keys))
-                tally.move(heads, PERIOD.heads(heads) | codes[CONTEXT.of(heads)] << CONTEXT.shift)
+                tally.move(heads, PART.heads(heads) | codes[CONTEXT.of(heads)] << CONTEXT.shift)
 
     def forget(self, lines: Ints) -> None:
         """Makes it as if no page had had these lines."""
@@ -140,25 +158,40 @@ class EarlySums:
                 keys, first = np.unique(old, return_index=True)
                 for tally in tallies:
                     tally.move(keys << PERIOD.shift, new[first] << PERIOD.shift)
+        if (before.blocks != calendar.blocks[at]).any():
+            self.closed.join_parts(calendar.periods[calendar.blocks % 2 == 1])
 
     def _add(self, sums: Sums, rows: Rows, when: Ints, periods: Ints, blocks: Ints, window_ms: int, dim: int) -> None:
         """`when` has each row's stage, and above it its day's place in `periods` and `blocks`."""
-        if self.paired and dim > MOST_PAIRED_LINES:
-            self.paired, self.closed.pairs, self.open.pairs = False, Tally.empty(1), Tally.empty(1)
-        shape = (len(periods) << STAGE.bits, int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
-        codes, at = group((when * shape[1] + rows.context) * shape[2] + rows.eligible, shape[0] * shape[1] * shape[2])
-        when, context, eligible = np.unravel_index(codes, shape)
+        self._coarsen(dim)
+        shape = (len(periods) << STAGE.bits, 1 << PART.bits, int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
+        codes = np.ravel_multi_index(
+            (when, rows.time // (DAY // shape[1]) % shape[1], rows.context, rows.eligible), shape
+        )
+        codes, at = group(codes, math.prod(shape))
+        when, part, context, eligible = np.unravel_index(codes, shape)
         day, shared = when >> STAGE.bits, eligible << ELIGIBLE.shift | (when & FINISHED) << STAGE.shift
-        keys = periods[day] << PERIOD.shift | context << CONTEXT.shift | shared
+        part = part * (self.parted & (blocks[day] % 2 == 0))
+        keys = periods[day] << PERIOD.shift | part << PART.shift | context << CONTEXT.shift | shared
         strata, stratum = np.unique(keys, return_inverse=True)
         sums.add_totals_and_lines(strata, stratum.take(at), rows, window_ms, dim)
         if self.paired:
             heads, head = np.unique(blocks[day] << PERIOD.shift | shared, return_inverse=True)
             add_pairs(sums.pairs, heads, head.take(at), rows.pages, dim)
 
+    def _coarsen(self, dim: int) -> None:
+        """A pool that has grown gives up its bulkiest detail, for good."""
+        if self.paired and dim > MOST_PAIRED_LINES:
+            self.paired, self.closed.pairs, self.open.pairs = False, Tally.empty(1), Tally.empty(1)
+        if self.parted and dim * math.prod(map(len, self.variates.values())) > _MOST_PARTED_CELLS:
+            self.parted = False
+            for sums in (self.closed, self.open):
+                sums.join_parts(PERIOD.of(sums.totals.keys))
+
 
 def _comparable(rows: Rows) -> Rows:
     kept = (rows.activity >= 0) & (rows.eligible != UNCOMPARED)
+    kept &= rows.time <= _LATEST_TIME
     return rows if kept.all() else rows.take(kept)
 
 

@@ -74,6 +74,15 @@ def test_a_line_whose_visitors_have_only_just_come_is_not_held_to_blame(rng):
     assert abs(early(record_on(1, batch), "first_sign")).max() < 0.1
 
 
+def test_a_line_that_had_the_good_hours_gets_no_credit_for_them(rng):
+    batch = stories(rng, [0, 0], 0, 40_000, days=1)
+    evening = batch.time % DAY >= DAY * 3 // 4
+    lines = rng.random(40_000) < 0.2 + 0.6 * evening
+    batch = replace(stories(rng, 0.1 + 0.1 * evening, 0.4, 40_000, days=1, lines=lines), time=batch.time)
+    for day in (3, 30):
+        assert abs(early(record_on(day, batch), "first_sign")).max() < 0.05
+
+
 def test_without_signs_the_scores_are_those_of_the_rewards(rng):
     batch = stories(rng, [0.1, 0.2, 0.1], 0.4, 5_000, days=10)
     silent = replace(batch, activity=np.zeros(5_000, np.uint32), signed_up=np.zeros(5_000, bool))
