@@ -65,7 +65,8 @@ def _leniently(record: bytes) -> Event | None:
         if isinstance(kind := fields.get("type"), str) and loosely(kind) not in (*OUR_TYPES, ""):
             other = msgspec.convert(fields, _Foreign)
             return Event(kind, time=other.time, visitor=other.visitor, user=other.user, account=id_in(other.account))
-        texts = {name: read(text) for name, read in FROM_TEXT.items() if type(text := fields.get(name)) is str}
-        return msgspec.convert(fields | texts, Event, strict=False)
+        texts = {name: text for name in FROM_TEXT if type(text := fields.get(name)) is str}
+        fields |= {name: FROM_TEXT[name](text) if text else None for name, text in texts.items()}
+        return msgspec.convert(fields, Event, strict=False)
     except (*MALFORMED, Unusable):
         return None

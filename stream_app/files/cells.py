@@ -21,7 +21,7 @@ from stream_app.times import DateOrder, iso_time
 
 _ISO_OR_EPOCH = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[-+][\d:]+)?)?|\d{9,}(\.\d*)?)$"
 # What R and databases write for a blank cell.
-_MISSING = frozenset(("NA", "<NA>", "NULL", "null", "(null)"))
+_MISSING = frozenset(("\\N", "NA", "<NA>", "NULL", "null", "(null)"))
 _RETYPED_ID = re.compile(r"^(?:(-?\d+)\.0+|\d([.,]\d+)?[Ee]\+\d\d)$")
 _UNFIT_FOR_A_KEY = re.compile(r'["\\\x00-\x1f]')
 _DEEPEST_COLUMN = 8
@@ -54,15 +54,17 @@ class RowEncoder:
         return Records([records[row] for row in kept], [rows.lines[row] for row in kept], rows.faults + found)
 
     def _without_markers(self, name: str, texts: list[Any], table: dict[str, Any]) -> list[Any]:
-        """NA can be a real country or pool. It is no pool in a row whose lines are NA too, or in a table of none."""
+        """NA can be a real country. It is a real pool in a row that has lines, or if it is declared as one."""
         columns = self._columns
         if name in columns.contexts or name.startswith("context.") or _MISSING.isdisjoint(texts):
             return texts
-        if name == columns.pool and columns.lines[0] in table:
-            pairs = zip(texts, table[columns.lines[0]].to_pylist(), strict=True)
-            return [None if text in _MISSING and text == lines else text for text, lines in pairs]
-        markers = _MISSING - columns.pools if name == columns.pool else _MISSING
-        return [None if text in markers else text for text in texts]
+        if name != columns.pool:
+            return [None if text in _MISSING else text for text in texts]
+        pages = table[columns.lines[0]].to_pylist() if columns.lines[0] in table else [None] * len(texts)
+        return [
+            text if text not in _MISSING or (text in columns.pools if page is None else page != text) else None
+            for text, page in zip(texts, pages, strict=True)
+        ]
 
     def _reader(self, name: str, cells: Any, texts: list[str | None]) -> Callable[[str], Any] | None:
         """What makes the text of this column into a field, unless it is one as it stands."""

@@ -34,8 +34,9 @@ class Columns:
             paths.add(name)
         fields = {*known.fields, *self.times, *self.ids, *self.values}
         # A warehouse gives each property a column of its own, beside the vendor's fields.
-        flat = {path: self._column(path) for path in mapping.paths if known.properties and path not in fields}
-        self._aliases = flat | dict(known.aliases)
+        inside = "context." if format == "native" else f"{known.properties}."
+        flat = {name.removeprefix(inside): name for name in paths | fields if name.startswith(inside)}
+        self._aliases = {name: field for name, field in flat.items() if name not in fields} | dict(known.aliases)
         self.expected = fields | {key for path in paths for key in first_keys(path)} | self._aliases.keys()
 
     def fit(self, names: Sequence[str]) -> int:

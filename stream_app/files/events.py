@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from stream_app.errors import InputError
 from stream_app.events.bodies import unwrap
 from stream_app.events.formats import RECORDS_TRIED, likeliest_format
-from stream_app.events.native import OTHER, Event, Verdict, dismissed
+from stream_app.events.native import Event, Verdict, dismissed
 from stream_app.events.vendors.snowplow import TSV_COLUMNS
 from stream_app.files.columns import Columns
 from stream_app.files.documents import document_records
@@ -36,7 +36,7 @@ class Slice:
     format: FormatName
     implied_type: str | None
     records: list[bytes]
-    """Empty where the file had a fault in place of a record."""
+    """Empty where the file had a fault, or a row of no use, in place of a record."""
     lines: Sequence[int] | Sequence[str]
     """For a sample of a topic, partitions and offsets."""
     events: list[Event]
@@ -93,8 +93,8 @@ class EventFiles:
                 for records, lines, events in _decoded(batch, format, decode):
                     if format == "json":
                         implied_type = implied_type or self._type_of_nameless(events, file.name)
-                    if implied_type == "link":
-                        _pass_over_half_links(events)
+                    if implied_type == "link" and format != "native":
+                        _pass_over_half_links(records, events)
                     piece = Slice(file.name, format, implied_type, records, lines, events, topic)
                     yield piece, file.progress()
 
@@ -155,11 +155,11 @@ class EventFiles:
             yield columns.format, encoder.records(rows)
 
 
-def _pass_over_half_links(events: list[Event]) -> None:
+def _pass_over_half_links(records: list[bytes], events: list[Event]) -> None:
     """A table of identities has a row for every `identify`, and a server's has no visitor."""
-    for event in events:
-        if event.type is None and (event.visitor is None or event.user is None):
-            event.type = OTHER
+    for at, event in enumerate(events):
+        if event.type is None and (event.user is None or (event.visitor is None and event.account is None)):
+            records[at], events[at] = b"", dismissed(Verdict("ignored", "only one id"))
 
 
 def _with_iso_times(batch: Records, columns: Columns, order: DateOrder) -> Records:

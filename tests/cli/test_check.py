@@ -217,6 +217,10 @@ def test_the_sample_is_shared_among_the_files(tmp_path):
     assert "--records makes it larger" in report["problems"][0]
 
 
+def test_without_a_file_or_a_cluster_it_asks_for_one():
+    assert "name a file of events" in run("check").stderr
+
+
 def test_it_samples_the_topics_and_changes_nothing(tmp_path, broker):
     prefix, topic = unique("check"), unique("events")
     broker.create_topic(topic, partitions=2)

@@ -56,3 +56,4 @@ def test_a_vendors_experiment_finds_its_winner(tmp_path, monkeypatch, format, im
     printed = map(json.loads, run_expecting(*command, "--json").stdout.splitlines())
     (weights,) = (record for record in printed if record["kind"] == "weights")
     assert max(weights["lines"], key=lambda line: line["weight"])["id"] == "b"
+    assert "held out" not in (tmp_path / "report.html").read_text()

@@ -3,15 +3,19 @@
 import csv
 import io
 import json
+import tomllib
 from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from tests.commands import run_expecting
 from tests.events.shapes import SHAPES, as_lines
 from tests.events.story import OBSERVATIONS, STORY
 from tests.files.commands import replay, write
+from tests.waiting import eventually
+from tests.web.serving import call, serving_folder
 
 TABLES = [shape for shape in SHAPES if shape != "snowplow tsv"]
 # Ann is a number here, so that a data frame can retype her.
@@ -139,3 +143,34 @@ def test_a_folder_of_posthogs_exports(tmp_path, suffix, codec):
         with pa.CompressedOutputStream(tmp_path / f"in/2.jsonl.{suffix}", codec) as file:
             file.write(lines)
     assert replay(tmp_path, tmp_path / "in", "--format", "posthog").observations == OBSERVATIONS
+
+
+def test_a_vendors_own_properties_may_be_columns_beside_ours(tmp_path):
+    rows = [{"event": row["event"], **row["properties"]} for row in map(SHAPES["mixpanel"][1], STORY)]
+    path = write(tmp_path / "events.csv", exported(rows, "", flatten=True))
+    assert replay(tmp_path, path, "--format", "mixpanel").observations == OBSERVATIONS
+
+
+def test_parquet_keeps_a_warehouses_types_and_markers(tmp_path):
+    days = pa.array([datetime(2026, 3, day) for day in (4, 4, 5, 6)], pa.timestamp("ns"))
+    columns = {"TIMESTAMP": days, "EVENT": ["copy_shown", "copy_shown", "login", "report_saved"]}
+    columns |= {
+        "ANONYMOUS_ID": ["v1", "v2", "v1", "\\N"],
+        "POOL": ["p", "p", "\\N", "\\N"],
+        "LINES": [True, False, None, None],
+    }
+    for ids in (pa.array([None, None, 42.0, 42.0]), pa.array([None, None, 42, 42], pa.decimal128(38, 0))):
+        pyarrow.parquet.write_table(pa.table(columns | {"USER_ID": ids}), tmp_path / "events.parquet")
+        result = replay(tmp_path, tmp_path / "events.parquet", "--format", "json", settings=SETTINGS)
+        assert rewards(result) == {"true": 1, "false": 0}
+
+
+def test_three_tables_teach_a_live_service_the_same(tmp_path):
+    write(tmp_path / "in/seen.csv", "anonymous_id,timestamp,pool,lines\nv1,2025-03-04,p,h1\nv2,2025-03-04,p,h2\n")
+    write(tmp_path / "in/identifies.csv", "anonymous_id,user_id,timestamp\nv1,u9,2025-03-05\n,u9,2025-03-05\n")
+    write(tmp_path / "in/tracks.csv", "id,user_id,timestamp,event\n1,u9,2025-03-06,report_saved\n")
+    config = write(tmp_path / "settings.toml", SETTINGS + 'defaults.publish_every = "0.1s"')
+    with serving_folder(tmp_path / "data", tomllib.loads(config.read_text())) as (url, _):
+        sent = run_expecting("send", tmp_path / "in", "--format", "json", "--config", config, "--url", url)
+        assert "rejected" not in sent.stderr
+        eventually(lambda: call(f"{url}/pools/p").json.get("mean_reward") == 0.5)

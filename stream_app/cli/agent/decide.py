@@ -15,6 +15,7 @@ from stream_app.cli.agent.question import by_option, cases_option, forecast_case
 from stream_app.cli.agent.source import FILE, Source, source_options, split_pair
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
+from stream_app.snapshots import read_weights
 
 _Answer = tuple[dict[str, Any], dict[str, Any]]
 """The labels and the figures of one row."""
@@ -151,7 +152,7 @@ def _choices(
     ((name, values),) = compared.cases.items()
     rows = dict(zip(values, compared.rows.tolist(), strict=True))
     utilities = {spelled_as(value, values): row for value, row in offered.items()}
-    weights = source.weights if name == "line" else None
+    weights = read_weights(source.weights) if source.weights and name == "line" else None
     lines = {line.id: line for line in weights.lines} if weights else {}
     picks = {slot.name: slot.pick for slot in weights.slots} if weights else {}
     chances = None

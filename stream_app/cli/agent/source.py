@@ -17,7 +17,6 @@ from stream_app.cli.messages import say
 from stream_app.errors import InputError
 from stream_app.names import loosely
 from stream_app.settings.events import several
-from stream_app.snapshots import Weights, read_weights
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 variates_option = click.option(
@@ -31,8 +30,8 @@ _NOTABLE_PULL, _SLIGHT_PULL = 0.05, 0.002
 class Source:
     agent: Agent
     files: tuple[Path, ...]
-    #: The pool's weights, where they came with the agent.
-    weights: Weights | None = None
+    #: The pool's weights record, where it came with the agent.
+    weights: dict[str, Any] | None = None
     #: The tables, where nothing but the question has chosen the variates.
     tables: dict[Path, Any] | None = None
 
@@ -209,10 +208,10 @@ def _asked(tables: dict[Path, Any], question: _Question) -> dict[str, list[str]]
     return kept or guess
 
 
-def _from_records(records: list[Any], pool: str | None) -> tuple[Agent, Weights | None]:
+def _from_records(records: list[Any], pool: str | None) -> tuple[Agent, dict[str, Any] | None]:
     record = agent_record(records, pool)
     weights = latest(records, "weights").get(str(record.get("pool")))
-    return Agent.from_snapshot(record), read_weights(weights) if weights else None
+    return Agent.from_snapshot(record), weights
 
 
 def _report(source: Source, question: _Question) -> None:

@@ -14,6 +14,7 @@ from stream_app.checking.sample import Sample
 from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, json_option
 from stream_app.cli.reading import file_options
+from stream_app.errors import InputError
 from stream_app.files.events import Decode, EventFiles, FileOptions, Slice
 from stream_app.settings.load import Settings, load_settings
 from stream_app.stages.generations import first_generation
@@ -77,6 +78,8 @@ def _from_files(files: EventFiles, records: int, decode: Decode) -> tuple[list[S
 def _from_topics(settings: Settings, options: FileOptions, records: int, decode: Decode) -> tuple[list[Slice], bool]:
     from stream_app.kafka.sources import sample_sources
 
+    if not settings.names_a_cluster:
+        raise InputError("name a file of events; or, to sample the source topics, set kafka.bootstrap in the settings")
     sources = settings.rules.sources
     each = max(1, records // len(sources))
     found = asyncio.run(sample_sources(settings.kafka, [source.topic for source in sources], each))

@@ -100,7 +100,7 @@ class Sending:
         self._read_to = self._sent_to = ""
 
     async def run(self) -> None:
-        # An outcome waits a day for its impression, but an old impression waits only `grace` for its outcomes.
+        # An outcome waits at least a day for its impression, but an old impression waits only `grace` for its outcomes.
         self._files.paths.sort(
             key=lambda path: getattr(self._files.source_named_like(str(path)), "type", "") != "outcome"
         )

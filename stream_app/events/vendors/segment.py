@@ -44,9 +44,9 @@ def _reader(mapping: EventMapping) -> Reader:
     def read(record: bytes) -> Event:
         message = decode(record)
         call, name, visitor, user = message.type, message.event, message.anonymous_id, message.user_id
-        if call is None and name is None and user is not None:
+        if call is None and name is None and (user is not None or visitor is not None):
             # A warehouse has a table for each call, with no `type`.
-            call = "group" if message.group_id else "alias" if message.previous_id else "identify"
+            call = "group" if message.group_id else "alias" if message.previous_id else "identify" if user else "page"
         if call == "alias":
             visitor = message.previous_id or visitor
         if visitor in _JUNK:
