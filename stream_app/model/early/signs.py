@@ -91,7 +91,7 @@ class _Strata:
         self.by_age = np.equal.outer(np.arange(ages), self.age) * self.weight
         """Sums a value of each stratum, weighed, to one for each age."""
 
-        self.taming = np.ones(1 << CLASS.bits)
+        self.taming: Floats = np.ones(1 << CLASS.bits)
         if weighing.tame:
             self.taming = _taming(totals, columns, self.weight[self.of_cell] > 0)
         self.factors = np.ones((columns, len(heads)))
