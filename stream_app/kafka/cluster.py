@@ -12,7 +12,6 @@ from stream_app.kafka.connection import (
     CONNECT_SECONDS,
     REQUEST_SECONDS,
     BrokerError,
-    UnreachableError,
     client_options,
     why_no_connection,
 )
@@ -164,9 +163,10 @@ class Cluster:
                     raise BrokerError(f"Kafka at {self.kafka.bootstrap} refused a request: {error}{hint}") from None
                 failing_since = failing_since or time.monotonic()
                 if time.monotonic() - failing_since > self.patience:
-                    raise UnreachableError(
+                    raise await why_no_connection(
+                        self.kafka,
                         f"Kafka at {self.kafka.bootstrap} has not answered for {self.patience:g} s ({error}); "
-                        "check that its brokers are up, and reachable at the addresses that they advertise"
+                        "check that its brokers are up, and reachable at the addresses that they advertise",
                     ) from None
             self._topics.clear()
             self._coordinators.clear()

@@ -1,5 +1,6 @@
 """What every client needs to connect, and why it could not."""
 
+import asyncio
 import logging
 import ssl
 from typing import Any
@@ -8,6 +9,7 @@ from aiokafka import errors
 
 from stream_app.errors import SettingsError, StreamAppError
 from stream_app.kafka.internals import collect_hosts, create_conn
+from stream_app.kafka.tokens import NoToken, TokenServerAway, tokens_for
 from stream_app.settings.kafka import KafkaSettings
 
 CONNECT_SECONDS = 10
@@ -53,37 +55,59 @@ def tls_context(kafka: KafkaSettings) -> ssl.SSLContext | None:
     return context
 
 
-async def why_no_connection(kafka: KafkaSettings) -> BrokerError:
-    """aiokafka's clients drop the cause of a failed start, so this connects once more to see it."""
-    host, port, _ = collect_hosts(kafka.servers, randomize=False)[0]
+async def why_no_connection(kafka: KafkaSettings, otherwise: str = "") -> BrokerError:
+    """aiokafka's clients drop the cause of a failure to connect, so this connects once more to see it.
+
+    A caller that had been connected gives `otherwise`, to be said unless the fault is in the credentials.
+    """
     where = f"Kafka at {kafka.bootstrap}"
+    hint = f"check that it is up, and that it takes kafka.security_protocol = {kafka.protocol!r} with these credentials"
     try:
-        connection = await create_conn(host, port, request_timeout_ms=3_000, **_security(kafka))
+        await _sign_in(kafka)
+    except NoToken as error:
+        return (UnreachableError if isinstance(error, TokenServerAway) else BrokerError)(str(error))
     except ssl.SSLCertVerificationError as error:
         return BrokerError(f"the certificate of {where} is not trusted: {error.verify_message}; check kafka.ca_file")
-    except errors.SaslAuthenticationFailed:
-        return BrokerError(f"{where} refused the user {kafka.username!r}; check kafka.username and kafka.password")
+    except errors.SaslAuthenticationFailed as error:
+        return BrokerError(f"{where} refused {_refused_credentials(kafka, error)}")
     except (errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError):
-        return BrokerError(f"{where} does not take SASL with {kafka.sasl_mechanism}; check kafka.sasl_mechanism")
+        return BrokerError(f"{where} does not take SASL with {kafka.mechanism}; check kafka.sasl_mechanism")
     except (ssl.SSLError, ConnectionResetError, errors.KafkaError):
         cause = "it closed the connection"
     except TimeoutError:
         cause = "it does not answer"
     except OSError as error:
-        reason = "nothing listens there" if isinstance(error, ConnectionRefusedError) or not error.errno else error
-        return UnreachableError(f"cannot reach {where}: {reason}; check kafka.bootstrap, and that the broker is up")
+        cause = "nothing listens there" if isinstance(error, ConnectionRefusedError) or not error.errno else str(error)
+        hint = "check kafka.bootstrap, and that the broker is up"
     else:
-        connection.close()
         cause = "it took no request"
-    hint = f"check that it is up, and that it takes kafka.security_protocol = {kafka.protocol!r} with these credentials"
-    return UnreachableError(f"cannot reach {where}: {cause}; {hint}")
+    return UnreachableError(otherwise or f"cannot reach {where}: {cause}; {hint}")
+
+
+async def _sign_in(kafka: KafkaSettings) -> None:
+    if tokens := tokens_for(kafka):
+        await asyncio.to_thread(tokens.current)
+    host, port, _ = collect_hosts(kafka.servers, randomize=False)[0]
+    connection = await create_conn(host, port, request_timeout_ms=3_000, **_security(kafka))
+    connection.close()
+
+
+def _refused_credentials(kafka: KafkaSettings, error: Exception) -> str:
+    if not (tokens := tokens_for(kafka)):
+        return f"the user {kafka.username!r}; check kafka.username and kafka.password"
+    tokens.discard()
+    said = str(error.args[0] if error.args else "")[:300]
+    if kafka.aws_region:
+        return f"the AWS credentials: {said}; check kafka.aws_region, and that their policy has kafka-cluster:Connect"
+    return f"the token of {kafka.client_id!r}: {said}; check kafka.scope, kafka.audience and kafka.sasl_extensions"
 
 
 def _security(kafka: KafkaSettings) -> dict[str, Any]:
     return {
         "security_protocol": kafka.protocol,
         "ssl_context": tls_context(kafka),
-        "sasl_mechanism": kafka.sasl_mechanism,
+        "sasl_mechanism": kafka.mechanism,
+        "sasl_oauth_token_provider": tokens_for(kafka),
         "sasl_plain_username": kafka.username,
         "sasl_plain_password": kafka.password and kafka.password.reveal(),
     }

@@ -10,9 +10,11 @@ from io import BytesIO
 from typing import Any, NamedTuple
 
 import aiokafka.client
+import aiokafka.conn
 from aiokafka import AIOKafkaProducer, errors
+from aiokafka.abc import AbstractTokenProvider
 from aiokafka.client import AIOKafkaClient
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.conn import OAuthAuthenticator, collect_hosts, create_conn
 from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest, DescribeConfigsRequest
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.commit import OffsetFetchRequest
@@ -27,6 +29,7 @@ from aiokafka.record.memory_records import MemoryRecords
 __all__ = [
     "ABORT_MARKER",
     "AIOKafkaClient",
+    "AbstractTokenProvider",
     "ControlRecord",
     "CreateTopicsRequest",
     "DeleteRecordsRequest",
@@ -41,6 +44,7 @@ __all__ = [
     "abandon_unsent",
     "collect_hosts",
     "create_conn",
+    "hear_refused_tokens",
     "never_create_topics",
 ]
 
@@ -51,6 +55,17 @@ def never_create_topics() -> None:
     """For the whole process. aiokafka asks the broker to create any topic that it looks up, so one of ours that was
     deleted, or a misspelt source, would come back empty."""
     aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
+
+
+class _Bearer(OAuthAuthenticator):  # type: ignore[misc]
+    async def step(self, payload: bytes | None) -> Any:
+        return (b"\x01", True) if payload else await super().step(payload)
+
+
+def hear_refused_tokens() -> None:
+    """For the whole process. A broker that refuses a token sends its reason, and fails the sign-in once that is
+    acknowledged (RFC 7628, section 3.2.3). aiokafka takes the reason for a welcome, and its next request hangs."""
+    aiokafka.conn.OAuthAuthenticator = _Bearer
 
 
 def abandon_unsent(producer: AIOKafkaProducer) -> None:

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaProducer, errors
 
 from stream_app import limits
 from stream_app.kafka.cluster import Partition
-from stream_app.kafka.connection import BrokerError, UnreachableError, client_options, why_no_connection
+from stream_app.kafka.connection import BrokerError, client_options, why_no_connection
 from stream_app.kafka.internals import abandon_unsent
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.times import now_ms
@@ -65,8 +65,9 @@ class Writer:
         except (errors.KafkaError, TimeoutError) as error:
             await self._producer.client.close()
             if isinstance(error, errors.ClusterAuthorizationFailedError):
+                hint = "allow kafka-cluster:WriteDataIdempotently" if self._kafka.aws_region else "check its ACLs"
                 raise BrokerError(
-                    f"Kafka at {self._kafka.bootstrap} lets this user write to no topic; check its ACLs"
+                    f"Kafka at {self._kafka.bootstrap} lets this user write to no topic; {hint}"
                 ) from None
             raise await why_no_connection(self._kafka) from None
         return self
@@ -120,9 +121,8 @@ class Writer:
                     await self._send_batch(partition, lane.waiting)
             del self._lanes[partition]
         except TimeoutError:
-            self._fail(
-                UnreachableError(f"Kafka did not acknowledge a write to {partition} in {self._patience:g} s; is it up?")
-            )
+            silence = f"Kafka did not acknowledge a write to {partition} in {self._patience:g} s; is it up?"
+            self._fail(await why_no_connection(self._kafka, silence))
         except Exception as error:
             cause = getattr(error, "message", None) or str(error) or type(error).__name__
             self._fail(BrokerError(f"Kafka refused a write to {partition}: {cause}; check that topic and its access"))

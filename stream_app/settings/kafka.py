@@ -10,6 +10,8 @@ from stream_app.settings.section import Duration, Secret, Section
 from stream_app.times import MINUTE, SECOND
 
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?")
+_TOKEN_URL = re.compile(r"(https://[\w.:\[\]-]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/[!-~]*)?", re.ASCII)
+_EXTENSION = re.compile(r"(?!auth=)[A-Za-z]+=[ -~]+")  # RFC 7628, section 3.1
 
 
 class KafkaSettings(Section, frozen=True):
@@ -20,9 +22,16 @@ class KafkaSettings(Section, frozen=True):
     """How long a worker may be silent before the others take over its work."""
     checkpoint_every: Duration = Duration(30 * SECOND)
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
     username: str | None = None
     password: Secret | None = None
+    token_url: str | None = None
+    client_id: str | None = None
+    client_secret: Secret | None = None
+    scope: str | None = None
+    audience: str | None = None
+    sasl_extensions: tuple[str, ...] = ()
+    aws_region: str | None = None
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
@@ -40,12 +49,41 @@ class KafkaSettings(Section, frozen=True):
             raise ValueError("`session_timeout` must be between 1s and 5m")
         if self.checkpoint_every <= 0:
             raise ValueError("`checkpoint_every` must be longer than 0s")
-        if not self.uses_sasl == (self.username is not None) == (self.password is not None):
+        if self.mechanism == "OAUTHBEARER":
+            self._check_oauth()
+        elif any((self.token_url, self.aws_region, *self._client, self.scope, self.audience, self.sasl_extensions)):
+            raise ValueError("the keys for OAuth need `token_url` or `aws_region`, and no other `sasl_mechanism`")
+        elif not self.uses_sasl == (self.username is not None) == (self.password is not None):
             raise ValueError("`username`, `password` and a `security_protocol` with SASL go together")
         if (self.ca_file or self.cert_file) and not self.uses_tls:
             raise ValueError("`ca_file` and `cert_file` need a `security_protocol` with SSL")
         if (self.key_file or self.key_password) and not self.cert_file:
             raise ValueError("`key_file` and `key_password` need `cert_file`")
+
+    def _check_oauth(self) -> None:
+        if self.username or self.password:
+            raise ValueError("OAUTHBEARER takes `client_id` and `client_secret`, not `username` and `password`")
+        if not self.uses_sasl:
+            raise ValueError("OAUTHBEARER needs a `security_protocol` with SASL")
+        if self.aws_region:
+            if any((self.token_url, *self._client, self.scope, self.audience)):
+                raise ValueError("`aws_region` signs in with AWS's credentials, so it takes no `token_url` or client")
+            if not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", self.aws_region):
+                raise ValueError('`aws_region` must be like "eu-west-1"')
+        elif not (self.token_url and all(self._client)):
+            raise ValueError("OAUTHBEARER needs `token_url`, `client_id` and `client_secret`, or else `aws_region`")
+        elif not _TOKEN_URL.fullmatch(self.token_url):
+            raise ValueError("`token_url` must start with https://, unless it is on this machine, and hold no secret")
+        if not all(map(_EXTENSION.fullmatch, self.sasl_extensions)):
+            raise ValueError('`sasl_extensions` must be like ["logicalCluster=lkc-1", "identityPoolId=pool-1"]')
+
+    @property
+    def _client(self) -> tuple[str | None, Secret | None]:
+        return self.client_id, self.client_secret
+
+    @property
+    def mechanism(self) -> str:
+        return self.sasl_mechanism or ("OAUTHBEARER" if self.token_url or self.aws_region else "PLAIN")
 
     @property
     def servers(self) -> list[str]:
@@ -59,7 +97,8 @@ class KafkaSettings(Section, frozen=True):
     @property
     def protocol(self) -> str:
         """Credentials imply TLS: a password crosses the network in the clear only if the settings say so."""
-        implied = "SASL_SSL" if self.username else "SSL" if self.ca_file or self.cert_file else "PLAINTEXT"
+        signs_in = self.username or self.mechanism == "OAUTHBEARER"
+        implied = "SASL_SSL" if signs_in else "SSL" if self.ca_file or self.cert_file else "PLAINTEXT"
         return self.security_protocol or implied
 
     @property

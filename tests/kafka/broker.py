@@ -19,6 +19,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 VERSION = "4.3.1"
 USER, PASSWORD = "tester", "correct-horse-battery"
+SCOPE = "kafka"
 LIMITED_USER = "limited"
 """It may do only what ACLs allow it."""
 _LISTENERS = {"PLAIN": "PLAINTEXT", "TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL", "CONTROLLER": "PLAINTEXT"}
@@ -112,13 +113,20 @@ class Broker:
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": f"{files}/ca.pem",
             "listener.name.mutual.ssl.client.auth": "required",
-            "listener.name.sasl.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "listener.name.sasl.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
             "listener.name.sasl.plain.sasl.jaas.config": (
                 f"{_SECURITY}.plain.PlainLoginModule required "
                 f'user_{USER}="{PASSWORD}" user_{LIMITED_USER}="{PASSWORD}";'
             ),
             "listener.name.sasl.scram-sha-256.sasl.jaas.config": f"{_SECURITY}.scram.ScramLoginModule required;",
             "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{_SECURITY}.scram.ScramLoginModule required;",
+            # Kafka's own validator of unsigned tokens. It checks their times and scope.
+            "listener.name.sasl.oauthbearer.sasl.jaas.config": (
+                f"{_SECURITY}.oauthbearer.OAuthBearerLoginModule required "
+                f'unsecuredLoginStringClaim_sub="{USER}" unsecuredValidatorRequiredScope="{SCOPE}";'
+            ),
+            # With this, a connection is closed once its token has expired.
+            "listener.name.sasl.oauthbearer.connections.max.reauth.ms": 3_600_000,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": f"User:ANONYMOUS;User:{USER}",
             "ssl.principal.mapping.rules": f"RULE:^.*$/{USER}/",

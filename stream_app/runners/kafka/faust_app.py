@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 import faust
 from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
+from faust.auth import OAuthCredentials
 from faust.types import TP, StreamT
 
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import REQUEST_SECONDS, tls_context
+from stream_app.kafka.tokens import tokens_for
 from stream_app.settings.kafka import KafkaSettings
 
 QUEUED_RECORDS = 32
@@ -106,11 +108,13 @@ class FaustApp(faust.App):
 
 def _credentials(kafka: KafkaSettings) -> Any:
     context = tls_context(kafka)
+    if tokens := tokens_for(kafka):
+        return OAuthCredentials(oauth_cb=tokens, ssl_context=context)
     if kafka.password:
         return faust.SASLCredentials(
             username=kafka.username,
             password=kafka.password.reveal(),
-            mechanism=kafka.sasl_mechanism,
+            mechanism=kafka.mechanism,
             ssl_context=context,
         )
     return context and faust.SSLCredentials(context)
