@@ -18,6 +18,7 @@ from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 VERSION = "4.3.1"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stream-app")
 USER, PASSWORD = "tester", "correct-horse-battery"
 SCOPE = "kafka"
 LIMITED_USER = "limited"
@@ -249,7 +250,7 @@ def docker_runs():
 
 
 def _jars():
-    jars = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stream-app", f"broker-{VERSION}")
+    jars = CACHE / f"broker-{VERSION}"
     if not shutil.which("java") or not (jars.exists() or shutil.which("mvn")):
         raise NoBroker("a Kafka broker needs Docker, or else Java 17 and Maven")
     if not jars.exists():
