@@ -100,7 +100,7 @@ class Cluster:
                 response = await self.ask_any(FindCoordinatorRequest(group, 0))
                 check(response.error_code, f"the group {group}")
                 self._coordinators[group] = response.coordinator_id
-            response = await self._client.send(self._coordinators[group], OffsetFetchRequest(group, None))
+            response = await self._send(self._coordinators[group], OffsetFetchRequest(group, None))
             check(response.error_code, f"the group {group}")
             found = {}
             for topic, partitions in response.topics:
@@ -123,11 +123,11 @@ class Cluster:
         await self.persist(attempt)
 
     async def ask_any(self, request: Any) -> Any:
-        return await self._client.send(self._client.get_random_node(), request)
+        return await self._send(self._client.get_random_node(), request)
 
     async def ask_controller(self, request: Any) -> Any:
         controller = self._client.cluster.controller
-        return await (self._client.send(controller.nodeId, request) if controller else self.ask_any(request))
+        return await (self._send(controller.nodeId, request) if controller else self.ask_any(request))
 
     async def ask_leaders(
         self, numbers: Mapping[Partition, int], request_for: Callable[[ByTopic], Any]
@@ -143,7 +143,7 @@ class Cluster:
                 shares[self._topics[topic].leaders[at]][topic].append((at, number))
         if -1 in shares:
             raise errors.LeaderNotAvailableError(", ".join(shares[-1]))
-        asked = [self._client.send(leader, request_for(list(share.items()))) for leader, share in shares.items()]
+        asked = [self._send(leader, request_for(list(share.items()))) for leader, share in shares.items()]
         responses = [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
         return {
             Partition(topic, at): answer
@@ -172,11 +172,20 @@ class Cluster:
             self._coordinators.clear()
             await asyncio.sleep(0.25)
 
-    async def _describe(self, names: list[str]) -> dict[str, Topic]:
+    async def _send(self, node: int, request: Any) -> Any:
         try:
-            response = await self.ask_any(TopicsRequest(names))
-        except NotImplementedError:
-            raise BrokerError(f"Kafka at {self.kafka.bootstrap} is too old; version 2.8 or later is needed") from None
+            return await self._client.send(node, request)
+        except (NotImplementedError, errors.IncompatibleBrokerVersion):
+            lack = f"takes no {type(request).__name__} in a version that we can send"
+            if isinstance(request, TopicsRequest):
+                lack = (
+                    "does not give topics' ids (version 10 of the Metadata request); "
+                    "Kafka does from 2.8 on, but older Redpandas and Azure Event Hubs do not"
+                )
+            raise BrokerError(f"Kafka at {self.kafka.bootstrap} {lack}") from None
+
+    async def _describe(self, names: list[str]) -> dict[str, Topic]:
+        response = await self.ask_any(TopicsRequest(names))
         found = {}
         for code, name, topic_id, _, partitions, *_ in response.topics:
             self._topics.pop(name, None)

@@ -121,7 +121,7 @@ class Writer:
                     await self._send_batch(partition, lane.waiting)
             del self._lanes[partition]
         except TimeoutError:
-            silence = f"Kafka did not acknowledge a write to {partition} in {self._patience:g} s; is it up?"
+            silence = f"Kafka did not acknowledge a write to {partition} in {self._patience:g} s; are its brokers up?"
             self._fail(await why_no_connection(self._kafka, silence))
         except Exception as error:
             cause = getattr(error, "message", None) or str(error) or type(error).__name__

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from stream_app import limits
 from stream_app.errors import SettingsError, StateError
 from stream_app.kafka.cluster import Cluster
-from stream_app.kafka.topics import TopicPlan, create_topics, replicas_wanted, topic_configs
+from stream_app.kafka.internals import Topic
+from stream_app.kafka.topics import IN_SYNC, TopicPlan, create_topics, replicas_needed, topic_configs
 from stream_app.settings.events import Source
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages.messages import StageName, shard_count
@@ -18,12 +20,25 @@ log = logging.getLogger(__name__)
 START_AGAIN = "restore the cluster from a backup, or learn again from the events under a new `kafka.prefix`"
 
 _KAFKA_DEFAULT_RECORD_BYTES = 1_048_588
+
+
+class _Kind(NamedTuple):
+    needed: Mapping[str, object]
+    tuning: Mapping[str, object]
+
+
 # Kafka compacts and deletes only whole, closed segments, so they are kept small and young.
-_BASE = {"max.message.bytes": _KAFKA_DEFAULT_RECORD_BYTES, "segment.bytes": 64 << 20, "retention.bytes": -1}
-_KEPT = {**_BASE, "cleanup.policy": "delete", "retention.ms": -1, "segment.ms": HOUR}
-_WEEK = {**_KEPT, "retention.ms": 7 * DAY}
-_CLOCK = {**_KEPT, "retention.ms": HOUR, "message.timestamp.type": "LogAppendTime"}
-_COMPACTED = {**_BASE, "cleanup.policy": "compact", "segment.ms": 10 * MINUTE, "max.compaction.lag.ms": DAY}
+_TUNING = {"max.message.bytes": _KAFKA_DEFAULT_RECORD_BYTES, "segment.bytes": 64 << 20, "segment.ms": HOUR}
+_ANY_SIZE = {"retention.bytes": -1}
+_KEPT = _Kind({"cleanup.policy": "delete", "retention.ms": -1, **_ANY_SIZE}, _TUNING)
+_WEEK = _Kind({"cleanup.policy": "delete", "retention.ms": 7 * DAY}, _TUNING | _ANY_SIZE)
+_CLOCK = _Kind(
+    {"message.timestamp.type": "LogAppendTime"}, _TUNING | {"cleanup.policy": "delete", "retention.ms": HOUR}
+)
+_COMPACTED = _Kind(
+    {"cleanup.policy": "compact"}, _TUNING | _ANY_SIZE | {"segment.ms": 10 * MINUTE, "max.compaction.lag.ms": DAY}
+)
+_CHECKED_KEYS = (*_KEPT.needed, *_CLOCK.needed, "max.message.bytes", IN_SYNC)
 
 
 def log_topic(kafka: KafkaSettings, stage: StageName) -> str:
@@ -52,7 +67,7 @@ async def prepare_topics(cluster: Cluster, sources: Iterable[Source], has_run: b
         raise StateError(f"{', '.join(gone)} held state and no longer exists; {START_AGAIN}")
     # A new cluster answers this only once it has had as many brokers as its own topics need.
     await cluster.committed(kafka.topic("intake"))
-    replicas = await replicas_wanted(cluster, [source.topic for source in sources])
+    replicas = await replicas_needed(cluster, [source.topic for source in sources])
     created = await create_topics(cluster, plans, replicas)
     topics = await cluster.topics(plan.name for plan in vital)
     for plan in vital:
@@ -61,9 +76,10 @@ async def prepare_topics(cluster: Cluster, sources: Iterable[Source], has_run: b
                 f"{plan.name} has {found} partitions where {plan.partitions} are needed; "
                 "kafka.shards is fixed at the first start, so set it back, or use a new kafka.prefix"
             )
-    if replicas > 1 and (single := [name for name, topic in topics.items() if topic.replicas == 1]):
-        log.warning("%s have one replica, so losing a broker would lose all state; add replicas", ", ".join(single))
-    await _check_configs(cluster, [plan for plan in plans if plan.name not in created], vital)
+    configs = await topic_configs(cluster, [plan.name for plan in plans], _CHECKED_KEYS)
+    for plan in plans:
+        _check_config(plan, configs[plan.name])
+    _warn_of_risks(cluster, topics, configs, replicas)
     return created
 
 
@@ -82,22 +98,33 @@ def _plans(kafka: KafkaSettings) -> tuple[list[TopicPlan], list[TopicPlan]]:
     ]
 
 
-def _plan(name: str, partitions: int, config: Mapping[str, object]) -> TopicPlan:
-    return TopicPlan(name, partitions, {key: str(value) for key, value in config.items()})
+def _plan(name: str, partitions: int, kind: _Kind) -> TopicPlan:
+    return TopicPlan(name, partitions, *({key: str(value) for key, value in each.items()} for each in kind))
 
 
-async def _check_configs(cluster: Cluster, plans: list[TopicPlan], vital: list[TopicPlan]) -> None:
-    keys = ("cleanup.policy", "retention.ms", "retention.bytes", "message.timestamp.type", "max.message.bytes")
-    configs = await topic_configs(cluster, [plan.name for plan in plans], keys)
-    for plan in plans:
-        config, needed = configs[plan.name], ["message.timestamp.type"]
-        if plan.config["cleanup.policy"] == "compact":
-            needed += ["cleanup.policy"]
-        elif plan in vital:
-            needed += ["cleanup.policy", "retention.ms", "retention.bytes"]
-        wrong = [key for key in needed if key in plan.config and config[key] != plan.config[key]]
-        if int(config["max.message.bytes"]) < limits.OUTPUT_BYTES + 10_000:
-            wrong.append("max.message.bytes")
-        if wrong:
-            found, wanted = (",".join(f"{key}={each[key]}" for key in wrong) for each in (config, plan.config))
-            raise SettingsError(f"the topic {plan.name} has {found}, with which records would be lost; set {wanted}")
+def _check_config(plan: TopicPlan, config: Mapping[str, str]) -> None:
+    """Of new topics too, since a managed cluster may cap a value and say nothing."""
+    # How long the records for users to read are kept is up to them.
+    needed = {} if plan.config.get("retention.ms", "-1") != "-1" else plan.config
+    wrong = [key for key, value in needed.items() if config.get(key, value) != value]
+    if int(config.get("max.message.bytes", _KAFKA_DEFAULT_RECORD_BYTES)) < limits.OUTPUT_BYTES + 10_000:
+        wrong.append("max.message.bytes")
+    if wrong:
+        found, wanted = (
+            ",".join(f"{key}={each[key]}" for key in wrong) for each in (config, {**plan.tuning, **needed})
+        )
+        raise SettingsError(f"the topic {plan.name} has {found}, with which records would be lost; set {wanted}")
+
+
+def _warn_of_risks(
+    cluster: Cluster, topics: Mapping[str, Topic], configs: Mapping[str, Mapping[str, str]], replicas: int
+) -> None:
+    in_sync = {name: min(int(configs[name].get(IN_SYNC, 1)), topic.replicas) for name, topic in topics.items()}
+    if replicas > 1 and (single := [name for name, topic in topics.items() if topic.replicas == 1]):
+        log.warning("%s have one replica, so losing a broker would lose all state; add replicas", ", ".join(single))
+    if weak := [name for name, topic in topics.items() if topic.replicas > 2 and configs[name].get(IN_SYNC) == "1"]:
+        log.warning("%s have %s=1, so losing a broker could lose their last records; set 2", ", ".join(weak), IN_SYNC)
+    if cluster.brokers < (needed := max(in_sync.values())):
+        log.warning("Waiting for more brokers: a write needs %d, and only %d is up", needed, cluster.brokers)
+    if not all(int(topic.id, 16) for topic in topics.values()):
+        log.warning("Kafka gives its topics no ids, so a source that is deleted and created again may go unread")

@@ -53,6 +53,11 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         while True:
             try:
                 await self._consumer.getmany(timeout_ms=10_000)
+            except errors.InvalidSessionTimeoutError:
+                raise BrokerError(
+                    f"Kafka refused a kafka.session_timeout of {self._kafka.session_timeout / 1_000:g} s; "
+                    "keep it between the brokers' group.min.session.timeout.ms and group.max.session.timeout.ms"
+                ) from None
             except errors.KafkaError as error:
                 if not error.retriable:
                     raise BrokerError(f"Kafka refused us the group {self._group}: {error}") from None
