@@ -7,6 +7,7 @@ import click
 
 from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, data_option
+from stream_app.errors import InputError
 from stream_app.settings.load import load_settings
 
 
@@ -22,6 +23,8 @@ def command(config: Path | None, data: Path) -> None:
     from stream_app.runners.local.move import move_to_kafka
 
     settings = load_settings(config)
+    if not settings.names_a_cluster:
+        raise InputError("the settings name no Kafka cluster to move to; set kafka.bootstrap")
     stages = asyncio.run(move_to_kafka(data, settings))
     kafka = settings.kafka
     say(f"Moved to Kafka at {kafka.bootstrap}, under the prefix {kafka.prefix}.")

@@ -217,8 +217,9 @@ def test_the_sample_is_shared_among_the_files(tmp_path):
     assert "--records makes it larger" in report["problems"][0]
 
 
-def test_without_a_file_or_a_cluster_it_asks_for_one():
-    assert "name a file of events" in run("check").stderr
+@pytest.mark.parametrize("command", ["check", "move"])
+def test_kafka_is_not_reached_unless_the_settings_name_it(command):
+    assert "set kafka.bootstrap" in run(command).stderr
 
 
 def test_it_samples_the_topics_and_changes_nothing(tmp_path, broker):

@@ -114,7 +114,7 @@ def test_the_story_gives_the_same_observations_through_a_worker_in_every_format(
         said = run("send", tmp_path, "--config", config).stderr.splitlines()
         assert {f"{len(STORY)} sent to {source['topic']}" for source in rig.sources} <= set(said)
 
-        rig.config = lambda: config
+        rig.config = lambda rules=None: config
         rig.start()
 
         def published():

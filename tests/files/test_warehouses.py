@@ -174,3 +174,10 @@ def test_three_tables_teach_a_live_service_the_same(tmp_path):
         sent = run_expecting("send", tmp_path / "in", "--format", "json", "--config", config, "--url", url)
         assert "rejected" not in sent.stderr
         eventually(lambda: call(f"{url}/pools/p").json.get("mean_reward") == 0.5)
+
+
+def test_snowplows_tsv_after_a_data_frame_has_quoted_it(tmp_path):
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t").writerows(SHAPES["snowplow tsv"][1](event).split("\t") for event in STORY)
+    path = write(tmp_path / "events.tsv", text.getvalue())
+    assert replay(tmp_path, path, "--format", "snowplow").observations == OBSERVATIONS

@@ -27,7 +27,7 @@ _PLACES = {
 }  # fmt: skip
 _STRUCTURED = ("se_category", "se_label", "se_property", "se_value")
 # The end of `"bot": true` or `"spiderOrRobot": true`. Entities are parsed only where there may be a flag.
-_TRUE_FLAG = re.compile(rb'bot\\*" *: *true')
+_TRUE_FLAG = re.compile(rb'bot[\\"]+ *: *true')
 _ENTITY = "contexts_com_snowplowanalytics_snowplow_"
 _SESSION = _ENTITY + "client_session_1"
 
