@@ -19,7 +19,7 @@ x-stream-app: &stream-app
 x-worker: &worker
   <<: *stream-app
   command: [run, --config, /etc/stream-app/stream-app.toml]
-  volumes: ["./deploy/compose/stream-app.toml:/etc/stream-app/stream-app.toml:ro"]
+  volumes: ["./deploy/compose/stream-app.toml:/etc/stream-app/stream-app.toml:ro", /var/cache/stream-app]
   depends_on:
     topics: { condition: service_completed_successfully }
   stop_grace_period: 60s

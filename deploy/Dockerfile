@@ -14,7 +14,8 @@ RUN uv pip install --no-deps .
 
 FROM python:3.13-slim
 COPY --from=build /opt/stream-app /opt/stream-app
-ENV PATH=/opt/stream-app/bin:$PATH STREAM_APP_HTTP_BIND=0.0.0.0:6066 HOME=/tmp
+ENV PATH=/opt/stream-app/bin:$PATH STREAM_APP_HTTP_BIND=0.0.0.0:6066 HOME=/tmp STREAM_APP_CACHE=/var/cache/stream-app
+RUN install --directory --owner=10001 --group=10001 /var/cache/stream-app
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 WORKDIR /tmp

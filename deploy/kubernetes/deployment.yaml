@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   name: stream-app
 spec:
-  # All state is in Kafka, so a pod needs neither a name nor a disk of its own.
+  # All state is in Kafka, so a pod needs no name, and its disk is only a cache.
   replicas: 2
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
@@ -55,8 +55,11 @@ spec:
           volumeMounts:
             - { name: settings, mountPath: /etc/stream-app, readOnly: true }
             - { name: tmp, mountPath: /tmp }
+            - { name: cache, mountPath: /var/cache/stream-app }
       volumes:
         - name: settings
           configMap: { name: stream-app }
         - name: tmp
           emptyDir: { sizeLimit: 64Mi }
+        - name: cache
+          emptyDir: { sizeLimit: 10Gi }

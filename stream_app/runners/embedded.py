@@ -2,14 +2,27 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from stream_app.runners.cache import FileCache
 from stream_app.stages.account import Account
 from stream_app.stages.generations import Generation
 from stream_app.stages.learn import KINDS, Learn, SnapshotKind
-from stream_app.stages.messages import Delivery, Envelope, Forget, Report, Tick, Windows, shard_count, to_conductor
+from stream_app.stages.messages import (
+    Delivery,
+    Envelope,
+    Forget,
+    Report,
+    StageName,
+    Tick,
+    Windows,
+    shard_count,
+    shard_name,
+    to_conductor,
+)
 from stream_app.stages.shard import STAGES, Shard
 from stream_app.stages.stage import Stage
 from stream_app.stages.table import Table
@@ -18,13 +31,16 @@ S = TypeVar("S", bound=Stage)
 
 
 class Embedded:
-    def __init__(self, shards: int = 1, on_observations: Callable[[Table], None] | None = None) -> None:
+    def __init__(
+        self, shards: int = 1, on_observations: Callable[[Table], None] | None = None, cache: Path | None = None
+    ) -> None:
+        """Large state goes into files in the folder `cache`, for as long as there is room."""
         self.shard_count, self._on_observations = shards, on_observations
-        self.shards = {
-            (stage, number): Shard(stage, number, shards)
-            for stage in STAGES
-            for number in range(shard_count(stage, shards))
-        }
+        self.shards: dict[tuple[StageName, int], Shard] = {}
+        for stage in STAGES:
+            for number in range(shard_count(stage, shards)):
+                files = FileCache(cache / shard_name(stage, number), overflows_to_memory=True) if cache else None
+                self.shards[stage, number] = Shard(stage, number, shards, files)
         self._inboxes: dict[Shard, deque[Envelope]] = {}
         """For each shard that is at work, what it must apply next."""
 

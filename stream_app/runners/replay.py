@@ -1,6 +1,8 @@
 """The job on a history that is complete, in any order."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -22,7 +24,8 @@ class Replay:
     def __init__(self, rules: Rules, on_observations: Callable[[Table], None] | None = None) -> None:
         # Nothing is still on its way.
         self._generation = first_generation(rules.overridden(grace="0s"), 0)
-        self.stages = Embedded(on_observations=on_observations)
+        self._cache = TemporaryDirectory(prefix="stream-app-")
+        self.stages = Embedded(on_observations=on_observations, cache=Path(self._cache.name))
         self.stages.configure(self._generation)
         self.intake = Intake(self._generation, 1)
         self._span = Span()
@@ -41,4 +44,5 @@ class Replay:
         self.stages.deliver(self._span.noting(self.intake.flush()))
         as_of = self._span.end(now_ms()) if as_of is None else as_of
         self.stages.tick(Tick(as_of or 0, self._generation.number, pace="final"))
+        self._cache.cleanup()
         return as_of

@@ -7,14 +7,15 @@ import msgspec
 import numpy as np
 
 from stream_app.stages.arrivals import Arrivals
+from stream_app.stages.checkpoints import Parts
 from stream_app.stages.fates import FATES, OUTCOME_ENTRIES, OUTCOME_NEWS, WHOLE, OutcomeFate, by_outcome, counted
 from stream_app.stages.messages import Events, Fates, Message, Output, Report, next_offsets
 from stream_app.stages.rounds import Conductor
 from stream_app.stages.runs import distinct
 from stream_app.stages.silence import silence_of
-from stream_app.stages.stage import Parts, Stage
+from stream_app.stages.stage import Stage
 from stream_app.stages.status import DELAY_BUCKETS_MS, AccountRecord, Day, Delays, Entry
-from stream_app.stages.store import Store, StoreHead, key_ranges
+from stream_app.stages.store import Store, key_ranges
 from stream_app.stages.table import Table, concat
 from stream_app.times import DAY, SECOND
 
@@ -38,7 +39,6 @@ class Head(msgspec.Struct):
     resent_days: dict[int, int] = {}
     """By the day of their time, when backdated outcomes last arrived."""
     conductor: Conductor = msgspec.field(default_factory=Conductor)
-    stores: dict[str, StoreHead] = {}
 
 
 class Account(Stage):
@@ -46,6 +46,7 @@ class Account(Stage):
         super().__init__(shard, shards)
         self._head = Head()
         self._news, self._unsettled = Store("outcome-news", OUTCOME_NEWS), Store("unsettled-outcomes", OUTCOME_NEWS)
+        self.stores = [self._news, self._unsettled]
         self._published = (-1, -_PUBLISH_EVERY)
 
     def apply(self, message: Message) -> Iterator[Output]:
@@ -94,13 +95,10 @@ class Account(Stage):
             yield Report("status", AccountRecord.KEY, msgspec.json.encode(self.record()))
 
     def save(self, parts: Parts) -> Head:
-        self._head.stores = {store.label: store.save(parts) for store in (self._news, self._unsettled)}
         return self._head
 
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
         self._head = msgspec.convert(saved, Head)
-        for store in (self._news, self._unsettled):
-            store.restore(self._head.stores.get(store.label, StoreHead()), part)
 
     def _note_reading(self, rows: Table, time: int) -> Counter[str]:
         head = self._head
@@ -135,7 +133,7 @@ class Account(Stage):
     def _settle_outcomes(self) -> None:
         """Only at a round's end is all news of an outcome in. `used` is entered as soon as it is true."""
         self._news.tidy()
-        for keys in key_ranges(len(self._news)):
+        for keys in key_ranges([self._news]):
             news = self._news.between(keys).rows
             earlier = self._unsettled.find(distinct(news["key"]))
             outcomes = by_outcome(concat([earlier.rows, news]))

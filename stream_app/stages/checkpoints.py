@@ -15,11 +15,14 @@ from xxhash import xxh3_64_hexdigest
 from stream_app import limits
 from stream_app.errors import StateError
 from stream_app.stages import wire
-from stream_app.stages.stage import Parts
 
 LOGIC = 2
 """Raised by any release that changes what a stage emits for a given log, or what it stores: see `migration`."""
 _MANIFEST = "manifest"
+
+Parts = dict[str, Callable[[], bytes]]
+"""Bulky state, encoded on demand. A name means one content, and follows from the log alone: once out of use,
+it never comes back. That is what makes a stalled former owner's writes and deletions harmless."""
 
 
 class _Stored(msgspec.Struct, frozen=True, array_like=True):
@@ -129,6 +132,14 @@ class Checkpoints:
             f"the checkpoint of {self._owner} is damaged: {how}; "
             "restore a backup, or learn again from the events under a new `kafka.prefix` or data folder"
         )
+
+
+def piece_at(key: str) -> tuple[str, slice] | None:
+    """The digest of the part that a key holds a piece of, and which bytes of it."""
+    match key.split("/"):
+        case [_, _, digest, piece] if piece.isdecimal():
+            return digest, slice(int(piece) * limits.OUTPUT_BYTES, (int(piece) + 1) * limits.OUTPUT_BYTES)
+    return None
 
 
 def _stem(offset: int, name: str) -> str:

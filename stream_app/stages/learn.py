@@ -17,6 +17,7 @@ from stream_app.model.pool import PoolModel
 from stream_app.settings.rules import Rules
 from stream_app.snapshots import SCHEMA as SCHEMA
 from stream_app.stages import wire
+from stream_app.stages.checkpoints import Parts
 from stream_app.stages.fates import entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.messages import Fates, Message, Outlook, Output, Report, Step, Windows, shard_of
@@ -24,7 +25,6 @@ from stream_app.stages.observations import context_of, pool_hashes
 from stream_app.stages.pools import pools_of
 from stream_app.stages.rounds import SteppedStage, Stepping
 from stream_app.stages.set_aside import Index, Label, SetAside
-from stream_app.stages.stage import Parts
 from stream_app.stages.status import SurveyPage
 from stream_app.stages.survey import Survey
 from stream_app.stages.table import Table

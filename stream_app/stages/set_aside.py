@@ -10,8 +10,8 @@ from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.section import read_section
+from stream_app.stages.checkpoints import Parts
 from stream_app.stages.generations import UNDO_WITHIN, Generation
-from stream_app.stages.stage import Parts
 from stream_app.times import DAY
 
 # An undo that was accepted on its last day may take a while to arrive.

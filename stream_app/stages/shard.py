@@ -9,13 +9,15 @@ import numpy as np
 from stream_app.errors import StateError
 from stream_app.stages import migration, wire
 from stream_app.stages.account import Account
-from stream_app.stages.checkpoints import Checkpoints, Write
+from stream_app.stages.cache import Cache
+from stream_app.stages.checkpoints import Checkpoints, Parts, Write
 from stream_app.stages.generations import Generation
 from stream_app.stages.join.stage import Identity, Join
 from stream_app.stages.learn import Learn
 from stream_app.stages.messages import Delivery, Envelope, Events, Message, StageName, next_offsets, shard_name
 from stream_app.stages.observations import observations_record
-from stream_app.stages.stage import Parts, Stage
+from stream_app.stages.stage import Stage
+from stream_app.stages.store import StoreHead
 
 STAGES: dict[StageName, type[Stage]] = {"learn": Learn, "account": Account, "join": Join, "identity": Identity}
 
@@ -26,12 +28,16 @@ class _Head(msgspec.Struct):
     positions: dict[str, tuple[int, int]]
     next_offsets: dict[str, dict[str, int]]
     stage: Any
+    stores: dict[str, StoreHead] = {}
 
 
 class Shard:
-    def __init__(self, stage: StageName, number: int, shards: int) -> None:
+    def __init__(self, stage: StageName, number: int, shards: int, cache: Cache | None = None) -> None:
         self.name, self._stage_name = shard_name(stage, number), stage
         self.stage = STAGES[stage](number, shards)
+        self._cache = cache
+        for store in self.stage.stores:
+            store.cache = cache
         self.offset = 0
         """The next input offset. No other position counts."""
         self.unsaved = False
@@ -55,6 +61,8 @@ class Shard:
             for index, (destination, shard, output) in enumerate(outputs):
                 yield Delivery(destination, shard, Envelope(output, self.name, (offset, index)))
         self.offset, self.unsaved = offset + 1, True
+        if self._cache:
+            self._cache.rest()
 
     def checkpoint(self, clean: bool = False) -> Iterator[Iterator[Write]]:
         """Steps of writes, each to be durable before the next is begun, and all after every delivery so far is
@@ -63,8 +71,12 @@ class Shard:
         generation = self.stage.generation
         parts: Parts = {f"generation.{generation.number}": lambda: wire.encode(generation)} if generation.number else {}
         head = _Head(self.stage.shards, generation.number, self._positions, self._next_offsets, self.stage.save(parts))
+        head.stores = {store.label: store.save(parts) for store in self.stage.stores}
         yield from self._checkpoints.steps(self.offset, head, parts, clean)
         self.unsaved = False
+        # Not sooner, since a restart would have wanted the last checkpoint's chunks.
+        if self._cache:
+            self._cache.keep_only({digest for store in self.stage.stores for digest in store.digests()})
 
     def restore(self, stored: Mapping[str, bytes]) -> None:
         """On a new shard, from every key that its checkpoints wrote and did not delete."""
@@ -75,6 +87,8 @@ class Shard:
             raise StateError(f"kafka.shards was {head.shards} at the first start, and cannot change; set it back")
         if head.generation:
             self.stage.configure(wire.decode(restored.part(f"generation.{head.generation}"), Generation))
+        for store in self.stage.stores:
+            store.restore(head.stores.get(store.label, StoreHead()), restored.part)
         migration.restore(self.stage, self._stage_name, restored.logic, head.stage, restored.part)
         self._positions, self._next_offsets = head.positions, head.next_offsets
         self.offset, self.unsaved = restored.offset, restored.clean

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from stream_app.settings.rules import Rules
+from stream_app.stages.checkpoints import Parts
 from stream_app.stages.generations import Generation, first_generation
 from stream_app.stages.messages import Message, Output, Report
-
-Parts = dict[str, Callable[[], bytes]]
-"""Bulky state, encoded on demand. A name means one content, and follows from the log alone: once out of use,
-it never comes back. That is what makes a stalled former owner's writes and deletions harmless."""
+from stream_app.stages.store import Store
 
 NO_GENERATION = msgspec.structs.replace(first_generation(Rules({}), 0), number=0)
 
@@ -20,6 +18,8 @@ class Stage(ABC):
     def __init__(self, shard: int, shards: int) -> None:
         self.shard, self.shards = shard, shards
         self.generation = NO_GENERATION
+        self.stores: list[Store] = []
+        """They are saved and restored beside whatever `save` gives."""
 
     @property
     def rules(self) -> Rules:
@@ -35,7 +35,7 @@ class Stage(ABC):
 
     @abstractmethod
     def save(self, parts: Parts) -> msgspec.Struct:
-        """Adds the bulky state to `parts`, and returns the rest."""
+        """Adds the other bulky state to `parts`, and returns the rest."""
 
     @abstractmethod
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None: ...

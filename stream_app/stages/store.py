@@ -4,33 +4,29 @@ A row is found by binary search, and removed by a mask, so a checkpoint writes o
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from stream_app.stages import wire
+from stream_app.stages.cache import Cache
+from stream_app.stages.checkpoints import Parts
 from stream_app.stages.runs import among, distinct, spans
-from stream_app.stages.stage import Parts
 from stream_app.stages.table import Column, Layout, Table, concat
 
 CHUNK_ROWS = 1 << 17
 RANGE_ROWS = 1 << 16
+_RANGES_MAPPED = 16
+CACHED_ROWS = 1 << 14
+"""Smaller chunks stay in memory. They are few, and soon merged."""
 
 
 class KeyRange(NamedTuple):
     first: np.uint64
     last: np.uint64
-
-
-def key_ranges(rows: int) -> Iterator[KeyRange]:
-    """Keys are hashes, so each range holds about as many rows as stay in cache, however large the state."""
-    count = -(-rows // RANGE_ROWS)
-    for at in range(count):
-        yield KeyRange(np.uint64((at << 64) // count), np.uint64(((at + 1) << 64) // count - 1))
 
 
 class StoreHead(msgspec.Struct):
@@ -41,18 +37,42 @@ class StoreHead(msgspec.Struct):
     """Each one's serial, and how many of its rows were dropped."""
 
 
-@dataclass
 class _Chunk:
-    serial: int
-    rows: Table
-    alive: Column
-    dead: int = 0
+    def __init__(self, serial: int, rows: Table, cache: Cache | None, encoded: bytes = b"") -> None:
+        self.serial, self.size, self.dead = serial, len(rows), 0
+        is_large = self.size >= CACHED_ROWS
+        self.digest = cache.keep(encoded or wire.encode_chunk(rows)) if cache and is_large else None
+        self._place: Table | tuple[Cache, str] = (cache, self.digest) if cache and self.digest else rows
+        self._alive: Column | None = None
 
     def __len__(self) -> int:
-        return len(self.alive) - self.dead
+        return self.size - self.dead
+
+    @property
+    def rows(self) -> Table:
+        """With the dropped ones."""
+        return self._place if isinstance(self._place, Table) else self._place[0].rows(self._place[1])
+
+    def encoded(self) -> bytes:
+        return wire.encode_chunk(self._place) if isinstance(self._place, Table) else self._place[0].read(self._place[1])
+
+    def alive(self, indexes: Column) -> Column:
+        return indexes if self._alive is None else indexes[self._alive[indexes]]
 
     def living(self) -> Table:
-        return self.rows.take(self.alive) if self.dead else self.rows
+        return self.rows if self._alive is None else self.rows.take(self._alive)
+
+    def drop(self, indexes: Column) -> None:
+        if len(indexes):
+            self._alive = np.ones(self.size, bool) if self._alive is None else self._alive
+            self._alive[indexes] = False
+            self.dead += len(indexes)
+
+    def encoded_mask(self) -> bytes:
+        return zlib.compress(np.packbits(np.asarray(self._alive)).data, 1)
+
+    def restore_mask(self, data: bytes) -> None:
+        self.drop((np.unpackbits(np.frombuffer(zlib.decompress(data), np.uint8), count=self.size) == 0).nonzero()[0])
 
 
 @dataclass
@@ -64,15 +84,14 @@ class Found:
         """Removes from the store the rows that this mask picks, or all of them."""
         start = 0
         for chunk, indexes in self.places if dropped is None or dropped.any() else ():
-            gone = indexes if dropped is None else indexes[dropped[start : start + len(indexes)]]
-            chunk.alive[gone] = False
-            chunk.dead += len(gone)
+            chunk.drop(indexes if dropped is None else indexes[dropped[start : start + len(indexes)]])
             start += len(indexes)
 
 
 class Store:
     def __init__(self, label: str, layout: Layout, key: str = "key") -> None:
         self.label, self._layout, self._key, self._empty = label, layout, key, layout.empty()
+        self.cache: Cache | None = None
         self._chunks: list[_Chunk] = []
         self._loose: list[Table] = []
         self._loose_rows = 0
@@ -105,6 +124,7 @@ class Store:
                 size += len(run[0])
             if size and (len(run) > 1 or run[0].dead > size):
                 self._chunks.append(self._chunk(concat([chunk.living() for chunk in run])))
+                self._rest()
             elif size:
                 self._chunks.append(run[0])
 
@@ -113,20 +133,23 @@ class Store:
         self._serial += bool(self._loose)
         self._chunks, self._loose, self._loose_rows = [], [], 0
 
+    def digests(self) -> set[str]:
+        """Of the chunks that lie in the cache."""
+        return {chunk.digest for chunk in self._chunks if chunk.digest}
+
     def keys(self) -> Column:
-        keys = (chunk.rows[self._key][chunk.alive] for chunk in self._chunks)
-        return distinct(np.concatenate([self._empty[self._key], *keys]))
+        return distinct(self._column(self._key))
 
     def nth_highest(self, column: str, n: int) -> int:
         """0 if there are fewer rows."""
-        if len(self) < n:
-            return 0
-        values = np.concatenate([chunk.rows[column][chunk.alive] for chunk in self._chunks])
-        return int(np.partition(values, -n)[-n])
+        return int(np.partition(self._column(column), -n)[-n]) if len(self) >= n else 0
 
     def where(self, mask_of: Callable[[Table], Column]) -> Found:
-        chosen = ((chunk, (mask_of(chunk.rows) & chunk.alive).nonzero()[0]) for chunk in self._chunks)
-        return self._found([(chunk, indexes) for chunk, indexes in chosen if len(indexes)])
+        return self._found((chunk, mask_of(chunk.rows).nonzero()[0]) for chunk in self._each_in_turn())
+
+    def drop_where(self, mask_of: Callable[[Table], Column]) -> None:
+        for chunk in self._each_in_turn():
+            chunk.drop(chunk.alive(mask_of(chunk.rows).nonzero()[0]))
 
     def purge(self, ids: Mapping[str, Column], everywhere: bool) -> Table:
         """Removes every trace of the rows that have one of these sorted ids in its column, even of dropped ones.
@@ -134,60 +157,55 @@ class Store:
         Returns those that were not dropped. Unless `everywhere`, it looks only at what is new since the last time.
         """
         removed = [self._empty]
-        for at, chunk in enumerate(self._chunks):
+        for at, chunk in enumerate(self._each_in_turn()):
             if everywhere or chunk.serial > self._purged:
                 theirs = np.logical_or.reduce([among(chunk.rows[column], each) for column, each in ids.items()])
                 if theirs.any():
-                    removed.append(chunk.rows.take(theirs & chunk.alive))
-                    self._chunks[at] = self._chunk(chunk.rows.take(chunk.alive & ~theirs))
+                    removed.append(chunk.rows.take(chunk.alive(theirs.nonzero()[0])))
+                    self._chunks[at] = self._chunk(chunk.rows.take(chunk.alive((~theirs).nonzero()[0])))
         self._chunks, self._purged = [chunk for chunk in self._chunks if len(chunk)], self._serial
         return concat(removed)
 
     def between(self, keys: KeyRange) -> Found:
-        places = []
-        for chunk in self._chunks:
-            column = chunk.rows[self._key]
-            start, end = column.searchsorted(keys.first), column.searchsorted(keys.last, "right")
-            if len(indexes := start + chunk.alive[start:end].nonzero()[0]):
-                places.append((chunk, indexes))
-        return self._found(places)
+        return self._found((chunk, np.arange(*_bounds(chunk.rows[self._key], *keys))) for chunk in self._chunks)
 
     def find(self, keys: Column) -> Found:
         """All rows of these keys, which are sorted and distinct."""
-        places = []
-        for chunk in self._chunks if len(keys) else ():
-            column = chunk.rows[self._key]
-            start, end = column.searchsorted(keys[0]), column.searchsorted(keys[-1], "right")
-            if end - start < 2 * len(keys):
-                indexes = start + among(column[start:end], keys).nonzero()[0]
-            else:
-                hits = keys[among(keys, column)]
-                if not len(hits):
-                    continue
-                _, indexes = spans(column.searchsorted(hits), column.searchsorted(hits, "right"))
-            if len(indexes := indexes[chunk.alive[indexes]]):
-                places.append((chunk, indexes))
-        return self._found(places)
+        return self._found((chunk, _places(chunk.rows[self._key], keys)) for chunk in self._chunks if len(keys))
 
     def save(self, parts: Parts) -> StoreHead:
         for chunk in self._chunks:
-            parts[_part(self.label, chunk.serial)] = partial(wire.encode, chunk.rows)
+            parts[_part(self.label, chunk.serial)] = chunk.encoded
             if chunk.dead:
-                parts[_part(self.label, chunk.serial, "dead", chunk.dead)] = partial(_pack_mask, chunk.alive)
+                parts[_part(self.label, chunk.serial, "dead", chunk.dead)] = chunk.encoded_mask
         if self._loose:
             parts[_part(self.label, self._serial, "loose", self._loose_rows)] = lambda: wire.encode(concat(self._loose))
-        return StoreHead(
-            self._serial, self._loose_rows, self._purged, [(each.serial, each.dead) for each in self._chunks]
-        )
+        chunks = [(chunk.serial, chunk.dead) for chunk in self._chunks]
+        return StoreHead(self._serial, self._loose_rows, self._purged, chunks)
 
     def restore(self, head: StoreHead, part: Callable[[str], bytes]) -> None:
         self._serial, self._purged = head.serial, head.purged
-        self._chunks = list(_stored_chunks(self.label, head, part))
+        self._chunks = list(_stored_chunks(self.label, head, part, self.cache))
         for rows in _stored_loose(self.label, head, part):
             self.add(rows)
 
-    def _found(self, places: list[tuple[_Chunk, Column]]) -> Found:
-        return Found(concat([self._empty, *(chunk.rows.take(indexes) for chunk, indexes in places)]), places)
+    def _each_in_turn(self) -> Iterator[_Chunk]:
+        """For a pass over whole chunks, which must not all stay mapped."""
+        for chunk in self._chunks:
+            yield chunk
+            self._rest()
+
+    def _rest(self) -> None:
+        if self.cache:
+            self.cache.rest()
+
+    def _column(self, name: str) -> Column:
+        columns = (chunk.rows[name][chunk.alive(np.arange(chunk.size))] for chunk in self._each_in_turn())
+        return np.concatenate([self._empty[name], *columns])
+
+    def _found(self, candidates: Iterable[tuple[_Chunk, Column]]) -> Found:
+        places = [(chunk, alive) for chunk, indexes in candidates if len(alive := chunk.alive(indexes))]
+        return Found(concat([self._empty, *(chunk.rows.take(_as_slice(at)) for chunk, at in places)]), places)
 
     def _seal(self) -> None:
         self._chunks.append(self._chunk(concat(self._loose)))
@@ -195,20 +213,31 @@ class Store:
 
     def _chunk(self, rows: Table) -> _Chunk:
         self._serial += 1
-        return _Chunk(self._serial, rows.take(rows[self._key].argsort()).pruned(), _all(rows))
+        return _Chunk(self._serial, rows.take(rows[self._key].argsort()).pruned(), self.cache)
+
+
+def key_ranges(stores: list[Store]) -> Iterator[KeyRange]:
+    """Keys are hashes, so each range holds about as many of these stores' rows as the processor's cache does."""
+    count, cache = -(-sum(map(len, stores)) // RANGE_ROWS), stores[0].cache
+    for at in range(count):
+        yield KeyRange(np.uint64((at << 64) // count), np.uint64(((at + 1) << 64) // count - 1))
+        if cache and at % _RANGES_MAPPED == _RANGES_MAPPED - 1:
+            cache.rest()
 
 
 def stored_tables(label: str, head: StoreHead, part: Callable[[str], bytes]) -> Iterator[Table]:
     """The rows of a saved store, whatever their columns."""
-    yield from (chunk.living() for chunk in _stored_chunks(label, head, part))
+    yield from (chunk.living() for chunk in _stored_chunks(label, head, part, None))
     yield from _stored_loose(label, head, part)
 
 
-def _stored_chunks(label: str, head: StoreHead, part: Callable[[str], bytes]) -> Iterator[_Chunk]:
+def _stored_chunks(label: str, head: StoreHead, part: Callable[[str], bytes], cache: Cache | None) -> Iterator[_Chunk]:
     for serial, dead in head.chunks:
-        rows = wire.decode(part(_part(label, serial)), Table)
-        alive = _unpack_mask(part(_part(label, serial, "dead", dead)), len(rows)) if dead else _all(rows)
-        yield _Chunk(serial, rows, alive, dead)
+        data = part(_part(label, serial))
+        chunk = _Chunk(serial, wire.decode_chunk(data), cache, data)
+        if dead:
+            chunk.restore_mask(part(_part(label, serial, "dead", dead)))
+        yield chunk
 
 
 def _stored_loose(label: str, head: StoreHead, part: Callable[[str], bytes]) -> list[Table]:
@@ -219,13 +248,20 @@ def _part(*words: object) -> str:
     return ".".join(map(str, words))
 
 
-def _all(rows: Table) -> Column:
-    return np.ones(len(rows), bool)
+def _bounds(column: Column, first: np.uint64, last: np.uint64) -> tuple[int, int]:
+    return int(column.searchsorted(first)), int(column.searchsorted(last, "right"))
 
 
-def _pack_mask(mask: Column) -> bytes:
-    return zlib.compress(np.packbits(mask).data, 1)
+def _places(column: Column, keys: Column) -> Column:
+    """Whichever of the two is the shorter is looked up in the other."""
+    start, end = _bounds(column, keys[0], keys[-1])
+    column = column[start:end]
+    if len(column) < 2 * len(keys):
+        return start + among(column, keys).nonzero()[0]
+    hits = keys[among(keys, column)]
+    return start + spans(column.searchsorted(hits), column.searchsorted(hits, "right"))[1]
 
 
-def _unpack_mask(data: bytes, count: int) -> Column:
-    return np.unpackbits(np.frombuffer(zlib.decompress(data), np.uint8), count=count).view(bool)
+def _as_slice(indexes: Column) -> Column | slice:
+    """A run without gaps need not be copied."""
+    return slice(indexes[0], indexes[-1] + 1) if indexes[-1] - indexes[0] == len(indexes) - 1 else indexes

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import signal
 import subprocess
@@ -146,6 +147,7 @@ class Rig:
     def start(self, *arguments, before="", environment=None, rules=True):
         """`before` is Python that runs first in the worker's process, to give it a fault."""
         config = self.config(rules)
+        environment = {**(environment or os.environ), "STREAM_APP_CACHE": str(self.folder / "cache")}
         worker = Worker(
             _command(before, "run", "--config", config, *arguments), config.with_suffix(".log"), environment
         )

@@ -26,7 +26,8 @@ def stored(job, ids):
     data = b""
     for shard in job.pipeline.stages.shards.values():
         parts = {}
-        shard.stage.save(parts)
+        for saved in (shard.stage, *shard.stage.stores):
+            saved.save(parts)
         data += b"".join(bytes(encode()) for name, encode in parts.items() if not name.startswith("erased-"))
     return [each for each, hashed in zip(ids, hash_ids(ids), strict=True) if np.uint64(hashed).tobytes() in data]
 

@@ -50,6 +50,7 @@ def rng(seed, monkeypatch):
     monkeypatch.setattr(pipeline_module, "FLUSH_EVENTS", rng.choice([1, 30, 4096]))
     monkeypatch.setattr(store, "CHUNK_ROWS", rng.choice([4, 50, 4096]))
     monkeypatch.setattr(store, "RANGE_ROWS", rng.choice([30, 4096]))
+    monkeypatch.setattr(store, "CACHED_ROWS", 10)
     monkeypatch.setattr(runs, "_KEYS_PER_SLICE", rng.choice([2, 4096]))
     monkeypatch.setattr(runs, "_PACKABLE_GROUPS", rng.choice([0, 1 << 20]))
     return rng

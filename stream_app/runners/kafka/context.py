@@ -1,6 +1,7 @@
 """What the parts of a running worker share."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from stream_app.kafka.cluster import Cluster
 from stream_app.runners.kafka.broker_time import BrokerTime
@@ -24,7 +25,9 @@ class Context:
     installation: str
     """The id of the settings topic. Group offsets outlive the deletion of our topics, and must not count then."""
     generation: Generation
-    """The latest that every shard has been told of."""
+    """The latest that the stages have been told of."""
+    cache: Path | None = None
+    """This worker's own folder for large state."""
 
     @property
     def group(self) -> str:

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from stream_app.errors import StateError
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import BrokerError
-from stream_app.kafka.reading import catch_up
+from stream_app.runners.cache import FileCache
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, state_topic
-from stream_app.stages.messages import Report, StageName
+from stream_app.runners.kafka.saved_state import SavedState
+from stream_app.stages.messages import Report, StageName, shard_name
 from stream_app.stages.migration import decode_envelope
 from stream_app.stages.shard import STAGES, Shard
 from stream_app.times import steady_ms
@@ -27,17 +28,20 @@ _TRIM_BEHIND_CHECKPOINTS = 20
 _CATCH_UP_SECONDS = 2
 # In a backlog it saves early, so that what is left for a stop can be written in a few seconds.
 _UNSAVED_BYTES = 256 << 20
-_LAST_KEY = "last"
-"""Not part of any checkpoint. The first release ended each write with it."""
+_BOOKMARK_SECONDS = 300
+# A shard often comes back after a rebalance or a restart.
+_KEEP_LOST_CACHE_SECONDS = 600
 
 
 @dataclass
 class _Owned:
     shard: Shard
+    cache: FileCache | None
     is_restored: bool = False
     emitted_up_to: int = 0
     """A former owner may have applied this much of the log. No stop before that is clean."""
     repeat_reports_at: float = 0
+    bookmarked_at: float = 0
     saved: deque[tuple[float, int]] = field(default_factory=deque)
     """When each durable checkpoint was made, and its offset."""
     is_applying: bool = False
@@ -56,6 +60,7 @@ class StageRunner:
         self._lock = asyncio.Lock()
         self._unsaved_bytes, self._much_unsaved = 0, asyncio.Event()
         self._may_trim = True
+        self._assigned_at = time.monotonic()
 
     @property
     def numbers(self) -> set[int]:
@@ -76,8 +81,8 @@ class StageRunner:
 
     def assign(self, numbers: set[int]) -> None:
         """Drops the other shards at once. New ones apply nothing before `restore`."""
-        shards = self._context.kafka.shards
-        self._owned = {at: self._owned.get(at) or _Owned(Shard(self.stage, at, shards)) for at in numbers}
+        self._owned = {at: self._owned.get(at) or self._fresh(at) for at in numbers}
+        self._assigned_at = time.monotonic()
 
     async def restore(self) -> None:
         async with self._lock:
@@ -129,6 +134,7 @@ class StageRunner:
                 async with self._lock:
                     if self.position(number) is not None and self._owned[number].shard.unsaved:
                         await self._save(number, self._owned[number])
+            await self._tend_caches()
             await self._trim(time.monotonic() - every * _TRIM_BEHIND_CHECKPOINTS)
 
     async def stop(self) -> bool:
@@ -143,11 +149,23 @@ class StageRunner:
         return all(owned.could_stop_cleanly for owned in shards.values())
 
     async def _restore(self, number: int, owned: _Owned) -> None:
-        shard = owned.shard
-        shard.restore(await self._read_checkpoints(number))
-        end, fault = await self.look_at_log(number, shard.offset)
-        if fault:
-            raise StateError(f"the saved state goes on from {fault}; {START_AGAIN}")
+        with self._saved_state(number, owned) as saved:
+            await saved.read(self._beat_for_all)
+            try:
+                owned.shard.restore(saved)
+                end, fault = await self.look_at_log(number, owned.shard.offset)
+                if fault:
+                    raise StateError(f"the saved state goes on from {fault}; {START_AGAIN}")
+            except StateError as error:
+                if not (owned.cache and saved.used_bookmark):
+                    raise
+                log.warning("The cache of %s is of no use, so all is read from Kafka: %s", owned.shard.name, error)
+                owned.cache.clear()
+                owned.shard = Shard(self.stage, number, self._context.kafka.shards, owned.cache)
+                await self._restore(number, owned)
+                return
+            await saved.leave_bookmark()
+        shard, owned.bookmarked_at = owned.shard, time.monotonic()
         if shard.unsaved:
             await self._save(number, owned)
         else:
@@ -155,21 +173,32 @@ class StageRunner:
             owned.saved.append((time.monotonic(), shard.offset))
         owned.is_restored = True
 
-    async def _read_checkpoints(self, number: int) -> dict[str, bytes]:
-        stored: dict[str, bytes] = {}
-        position, before = {Partition(self.state_topic, number): 0}, None
-        # Until nothing more comes: compaction may drop a record in favour of one that a former owner has just written.
-        while position != before:
-            before = dict(position)
-            async for _, record in catch_up(self._context.cluster, position):
-                key = (record.key or b"").decode(errors="replace")
-                if record.value is None:
-                    stored.pop(key, None)
-                elif key not in ("", _LAST_KEY):
-                    stored[key] = record.value
-                for stage in STAGES:  # They all wait for this.
-                    self._context.vitals.beat(stage)
-        return stored
+    def _fresh(self, number: int) -> _Owned:
+        folder = self._context.cache
+        cache = FileCache(folder / shard_name(self.stage, number)) if folder else None
+        return _Owned(Shard(self.stage, number, self._context.kafka.shards, cache), cache)
+
+    def _saved_state(self, number: int, owned: _Owned) -> SavedState:
+        return SavedState(self._context.cluster, Partition(self.state_topic, number), owned.cache)
+
+    def _beat_for_all(self) -> None:
+        """Every stage waits for a restore."""
+        for stage in STAGES:
+            self._context.vitals.beat(stage)
+
+    async def _tend_caches(self) -> None:
+        for number, owned in list(self._owned.items()):
+            if owned.is_restored and owned.cache and time.monotonic() > owned.bookmarked_at + _BOOKMARK_SECONDS:
+                owned.bookmarked_at = time.monotonic()
+                if owned.cache.digests():
+                    with self._saved_state(number, owned) as saved:
+                        await saved.read(lambda: None)
+                        await saved.leave_bookmark()
+                else:
+                    owned.cache.clear()
+        if self._context.cache and time.monotonic() > self._assigned_at + _KEEP_LOST_CACHE_SECONDS:
+            for number in set(range(self._context.kafka.shards)) - self.numbers:
+                FileCache(self._context.cache / shard_name(self.stage, number)).clear()
 
     async def _save(self, number: int, owned: _Owned, clean: bool = False) -> None:
         outbox, partition = self._context.outbox, Partition(self.state_topic, number)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from stream_app.changes.history import History
@@ -46,9 +47,10 @@ class _Running(NamedTuple):
 
 
 class Worker:
-    def __init__(self, settings: Settings, asked_to_stop: asyncio.Event, accept_loss: bool = False) -> None:
+    def __init__(self, settings: Settings, asked_to_stop: asyncio.Event, accept_loss: bool, cache: Path | None) -> None:
         never_create_topics()
         self._settings, self._asked_to_stop, self._accept_loss = settings, asked_to_stop, accept_loss
+        self._cache = cache
         self._reports, self._vitals = Reports(), Vitals(settings.kafka)
         self._running: _Running | None = None
         self._changed = asyncio.Event()
@@ -138,6 +140,7 @@ class Worker:
 
     async def _start(self) -> None:
         context = await prepare(self._settings, self._reports, self._vitals, self._stack, self._accept_loss)
+        context.cache = self._cache
         context.outbox.writer.failure.add_done_callback(lambda failure: self._fail(failure.result()))
         await self._adopt(context, context.generation)
         membership = await self._stack.enter_async_context(Membership(context.kafka, context.group))

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
 from stream_app.errors import StateError, StreamAppError
+from stream_app.runners.cache import lock
 from stream_app.runners.local.database import (
     BUSY_MS,
     DATABASE,
@@ -57,7 +58,9 @@ class Folder:
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)
             else:
                 require_folder(path)
-            stack.enter_context(closing(_lock(path)))
+            if not (held := lock(path)):
+                raise FolderInUse(f"{path} is in use by another stream-app process; stop that one first")
+            stack.enter_context(closing(held))
             if not any(path.glob(f"{DATABASE}*")):
                 create_database(path)
             self._connect()
@@ -108,9 +111,8 @@ class Folder:
         with explained(self.path):
             return self.database.execute("SELECT position, entry FROM log ORDER BY position").fetchall()
 
-    def stored(self, shard: str) -> dict[str, bytes]:
-        with explained(self.path):
-            return dict(self.database.execute("SELECT key, value FROM checkpoints WHERE shard = ?", (shard,)))
+    def stored(self, shard: str) -> Mapping[str, bytes]:
+        return _Checkpoints(self, shard)
 
     def checkpoint(self, position: int, mark: bytes, writes: Writes) -> None:
         """Replaces the log up to `position` with the state that it led to."""
@@ -189,14 +191,25 @@ def rejected_records(path: Path, since: int, most: int) -> list[Rejected]:
         return list(map(Rejected._make, database.execute(query, (since, most))))
 
 
-def _lock(path: Path) -> sqlite3.Connection:
-    """SQLite's own lock works on every system, and ends with the process however that ends."""
-    lock = sqlite3.connect(path / "lock", timeout=0, isolation_level=None, check_same_thread=False)
-    try:
-        lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-    except sqlite3.Error as error:
-        lock.close()
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise
-        raise FolderInUse(f"{path} is in use by another stream-app process; stop that one first") from None
-    return lock
+class _Checkpoints(Mapping[str, bytes]):
+    """One shard's, read as they are asked for, since they may not fit in memory."""
+
+    def __init__(self, folder: Folder, shard: str) -> None:
+        self._folder, self._shard = folder, shard
+        with explained(folder.path):
+            rows = folder.database.execute("SELECT key FROM checkpoints WHERE shard = ?", (shard,))
+            self._keys = {key for (key,) in rows}
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> bytes:
+        with explained(self._folder.path):
+            query = "SELECT value FROM checkpoints WHERE shard = ? AND key = ?"
+            return b"".join(value for (value,) in self._folder.database.execute(query, (self._shard, key)))

@@ -46,17 +46,13 @@ class LocalService:
         """Returns with the folder recovered, and every snapshot on the board."""
         folder.require_unmoved()
         self._folder, self._checkpoint_every = folder, settings.kafka.checkpoint_every
-        self._state = State(folder, settings.kafka.shards)
+        self._state = State(folder, settings.kafka.shards, uses_cache=True)
         self._journal = Journal(folder, self._state)
         self.history = self._journal.history
         self._start_with(settings)
         ticked = max(self._state.mark.clock, now_ms()) if trust_clock else self._state.mark.clock
         self._clock = Clock(ticked, max(pool.grace for pool in self.rules.every_pool))
-        self.board = Board()
-        # The join's surveys can take long, and may come later.
-        for (stage, _), shard in self._state.stages.shards.items():
-            for report in shard.stage.reports(steady_ms(), True) if stage != "join" else ():
-                self.board.post(report)
+        self.board = Board(self._state.stages.reports(steady_ms(), everything=True))
 
         self._disk, self._stages = ThreadPoolExecutor(1, "disk"), ThreadPoolExecutor(1, "stages")
         self._posts: list[tuple[Posted, asyncio.Future[Rejections]]] = []

@@ -30,12 +30,12 @@ class Mark(msgspec.Struct):
 
 
 class State:
-    def __init__(self, folder: Folder, shards: int) -> None:
+    def __init__(self, folder: Folder, shards: int, uses_cache: bool = False) -> None:
         """Restores the checkpoint and applies the log. `shards` counts only for a new folder."""
         if not (mark := folder.fact("checkpoint")):
             folder.note("checkpoint", mark := wire.encode(Mark(shards)))
         self.mark = wire.decode(mark, Mark, f"the checkpoint in {folder.path}")
-        self.stages = Embedded(self.mark.shards)
+        self.stages = Embedded(self.mark.shards, cache=folder.path / "cache" if uses_cache else None)
         self.log_bytes = 0
         """Of the entries applied since the last checkpoint."""
         self._unwritten: dict[tuple[str, str], bytes | None] = {}

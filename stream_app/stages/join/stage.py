@@ -6,6 +6,7 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
+from stream_app.stages.checkpoints import Parts
 from stream_app.stages.fates import Tallying
 from stream_app.stages.join import layouts
 from stream_app.stages.join.erasure import Erased
@@ -14,15 +15,13 @@ from stream_app.stages.join.level import Level
 from stream_app.stages.messages import Events, Forget, Message, Outlook, Output, Rows, Step, Tick, Windows, spread
 from stream_app.stages.observations import window_outputs
 from stream_app.stages.rounds import SteppedStage, Stepping
-from stream_app.stages.stage import Parts
-from stream_app.stages.store import Store, StoreHead
+from stream_app.stages.store import Store
 from stream_app.stages.table import Table
 
 
 class Head(msgspec.Struct):
     clock: int
     stepping: Stepping
-    stores: dict[str, StoreHead]
 
 
 class _Levels(SteppedStage):
@@ -36,7 +35,7 @@ class _Levels(SteppedStage):
         self._misplaced = Store("misplaced", layouts.OUTCOMES)
         """Outcomes that an upgrade found here and that belong in the other stage."""
         of_levels = (store for level in self._levels.values() for store in level.stores)
-        self._stores = [self._misplaced, *self._erased.stores, *of_levels]
+        self.stores = [self._misplaced, *self._erased.stores, *of_levels]
 
     def receive(self, message: Message) -> Iterator[Output]:
         tallying = Tallying()
@@ -67,14 +66,11 @@ class _Levels(SteppedStage):
         yield from tallying.outputs()
 
     def save(self, parts: Parts) -> Head:
-        stores = {store.label: store.save(parts) for store in self._stores}
-        return Head(self._clock, self.stepping, stores)
+        return Head(self._clock, self.stepping)
 
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
         head = msgspec.convert(saved, Head)
         self._clock, self.stepping = head.clock, head.stepping
-        for store in self._stores:
-            store.restore(head.stores[store.label], part)
 
     def _arrived(self, events: Events) -> Rows:
         """Nothing arrives before the clock, whatever its timestamp says."""

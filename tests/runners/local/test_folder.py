@@ -26,10 +26,10 @@ from tests.runners.local.stories import assert_alike, history
 class Run:
     """What the service does, a step at a time."""
 
-    def __init__(self, path, time=None, shards=3):
+    def __init__(self, path, time=None, shards=3, uses_cache=False):
         self.time = time or now_ms()
         self.folder = Folder(path, create=True)
-        self.state = State(self.folder, shards)
+        self.state = State(self.folder, shards, uses_cache)
         self.journal = Journal(self.folder, self.state)
         if not self.journal.history.version:
             self.journal.announce(first_generation(load_settings().rules, self.time))
