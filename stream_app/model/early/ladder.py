@@ -125,7 +125,8 @@ def rungs_of(signs: Signs) -> Iterator[Rung | None]:
         before = before if rung is None else y
         yield rung
     every_sign = columns[1:-1].sum(axis=0) * before.any()
-    so_far = [Part(slice(0, -1), columns[-1], every_sign, _SO_FAR)]
+    # The reward so far grows with age, so each age has its own unit. They share one allowance for straying.
+    so_far = [Part(slice(span, span + 1), columns[-1], every_sign, _SO_FAR * spans**0.5) for span in range(spans)]
     yield rung_of(signs, [*so_far, Part(slice(-1, None), columns[-1], before)])
 
 
