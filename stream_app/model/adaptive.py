@@ -28,6 +28,7 @@ from stream_app.model.likelihood import Likelihood, likelihood_of
 from stream_app.model.lineup import Lineup, contrast_variance
 from stream_app.model.priors import Z_90
 from stream_app.model.shrinkage import Posterior, learn_prior, shrink
+from stream_app.model.timeline import timeline_of
 
 _DRAWS = 2_000
 
@@ -93,6 +94,10 @@ class Estimate:
     def division(self) -> Division | None:
         sizes = [len(values) for values in self.evidence.variates.values()]
         return division_of(self.likelihood, self.memory, self.posterior, sizes)
+
+    @cached_property
+    def timeline(self) -> Likelihood | None:
+        return timeline_of(self.evidence)
 
     def group_of_rows(self, division: Division) -> Ints:
         return division.group[self.likelihood.contexts.searchsorted(self.evidence.context)]

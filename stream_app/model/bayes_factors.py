@@ -5,11 +5,11 @@ import numpy as np
 from stream_app.model.arrays import Floats
 
 
-def log_support(residuals: Floats, precisions: Floats, weights: Floats, ridge: float, variances: Floats) -> Floats:
+def log_support(residuals: Floats, precisions: Floats, weights: Floats, ridge: Floats, variances: Floats) -> Floats:
     """For each of `variances`, the log Bayes factor that groups' weights depart so far from the shared ones.
 
     The last two axes of `residuals` and `precisions` are the groups and the lines; `variances` take their place in
-    the result. `weights` are the shared ones that left the residuals, and `ridge` is the precision of their prior.
+    the result. `weights` are the shared ones that left the residuals, and `ridge` is the precision of each one's prior.
 
     Lines are taken as independent. A line's weight in group g is w + d_g, with w ~ N(0, 1 / ridge) and d_g ~ N(0, v).
     With residual r_g, precision p_g and k_g = 1 / (1 + v p_g), integrating out the d_g and then w leaves

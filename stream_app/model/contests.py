@@ -1,20 +1,19 @@
 """One slot's lines against each other: who leads, and whether that is proved."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_app.model.adaptive import Belief, Estimate
-from stream_app.model.arrays import Floats, Ints, ratio
-from stream_app.model.contexts import xx_by_group
+from stream_app.model.arrays import Flags, Floats, Ints, ratio
 from stream_app.model.evidence import Evidence
-from stream_app.model.likelihood import Runs
+from stream_app.model.likelihood import Likelihood, Runs
 from stream_app.model.priors import PRIORS
 from stream_app.model.sequential import Looks
+from stream_app.model.timeline import least_squares
 
-# The regression behind a proof pulls lines toward zero this much as hard as the usual prior, which is hardly at all.
-_FLAT = 0.01
 _MOST_FORMER_LEADERS = 3
 
 
@@ -37,13 +36,15 @@ class Trial:
     def __init__(self, found: Estimate, group: int | None = None, whole: "Trial | None" = None) -> None:
         self.found, self.group, self.belief = found, group, found.belief
         self._context = found.likelihood.contexts.searchsorted(found.evidence.context)
-        self._whole, self._regressions = whole or self, dict[int, Belief]()
+        self._whole, self._regressions = whole or self, dict[int, tuple[Floats, Floats]]()
         self.contexts = np.ones(len(found.likelihood.contexts), bool)
         if group is not None and (division := found.division):
             self.belief = Belief(division.lines, division.mean[group], division.covariance[group])
             self.contexts = division.group == group
         self.periods = np.unique(found.evidence.day)
         """The days that periods begin on. There is a look after each."""
+        self.changed = int((found.memory < PRIORS.forgotten).sum())
+        """The first epoch after a change in the lines' effects, or 0."""
 
     @cached_property
     def runs(self) -> _DailyRuns:
@@ -75,58 +76,65 @@ class Trial:
         A change could have been found at any epoch, so a proof from there on needs as many times the evidence.
         """
         one, other = ahead.repeat(len(behind)), np.tile(behind, len(ahead))
-        memory, first_epoch = self.found.memory, 0
-        looks = self._looks(self._whole.runs, one, other, first_epoch)
-        proved_at, test_needs = looks.first_proof(needed), needed
-        if changed := int((memory < 0.5).sum()):
-            first_epoch, test_needs = changed, needed * len(memory)
+        memory, never = self.found.memory, len(self.periods)
+        proved_at, settled = np.full(len(one), never), np.zeros(len(one), bool)
+        for first_epoch in sorted({0, self.changed}):
             looks = self._looks(self._whole.runs, one, other, first_epoch)
+            test_needs = needed * len(memory) if first_epoch else needed
             proved_at = np.minimum(proved_at, looks.first_proof(test_needs))
+            settled |= looks.first_proof(test_needs * PRIORS.proof_margin) < never
         uncut = looks
         if self.found.evidence.outliers:
             uncut = self._looks(self._whole.uncut_runs, one, other, first_epoch)
-        return Comparison(ahead, behind, proved_at.reshape(len(ahead), -1).max(axis=0), looks, uncut, test_needs)
+        return Comparison(
+            ahead, behind, proved_at.reshape(len(ahead), -1).max(axis=0), settled, looks, uncut, test_needs
+        )
+
+    def all_time_leaders(self, among: Ints, pick: int) -> Ints:
+        """By least squares, with nothing faded or forgotten."""
+        if not (timeline := self.found.timeline):
+            return self.belief.leaders(among, pick)
+        return self.belief._replace(mean=self._regression(timeline, 0)[0][-1]).leaders(among, pick)
 
     def _looks(self, runs: _DailyRuns, one: Ints, other: Ints, first_epoch: int) -> Looks:
         """Pages with `one` against pages with `other`, in the same runs.
 
-        Where pages have several lines, the others are not quite alike in those two groups. So the whole path is moved
-        to end at the regression's difference, and loses as much precision as the regression does.
+        Where pages have several lines, the others are not quite alike in those two groups. So at each point of the
+        timeline the difference is moved to that of least squares, and loses as much precision as that does.
         """
-        counted = self.contexts[runs.context] & (self.found.likelihood.epoch[runs.day] >= first_epoch)
-        pages, look, count = runs.pages * counted[:, None], self.periods.searchsorted(runs.day), len(self.periods)
+        found, timeline = self.found, self.found.timeline if self.found.evidence.has_pairs else None
+        first_day = int(found.likelihood.epoch.searchsorted(first_epoch))
+        if timeline:
+            first_day = int(timeline.epoch.searchsorted(timeline.epoch[first_day]))
+        pages = runs.pages * (self.contexts[runs.context] & (runs.day >= first_day))[:, None]
 
         def path(of: _DailyRuns) -> Looks:
-            gaps = of.means[:, one] - of.means[:, other]
-            return Looks.of(pages[:, one], pages[:, other], gaps, of.variance, look, count)
+            gaps, look = of.means[:, one] - of.means[:, other], self.periods.searchsorted(runs.day)
+            return Looks.of(pages[:, one], pages[:, other], gaps, of.variance, look, len(self.periods))
 
         looks = path(runs)
-        if not self.found.evidence.has_pairs:
+        if not timeline:
             return looks
         ordinary = looks if runs is self._whole.runs else path(self._whole.runs)
-        regression = self._regression(first_epoch)
-        one, other = regression.lines.searchsorted(one), regression.lines.searchsorted(other)
-        covariance = regression.covariance
-        variance = covariance[one, one] + covariance[other, other] - 2 * covariance[one, other]
-        shift = regression.mean[one] - regression.mean[other] - ordinary.difference[-1]
-        kept = 1 / (variance * ordinary.precision[-1]).clip(1)
-        return Looks(looks.difference + shift, looks.precision * kept, looks.pages)
+        mean, covariance = self._regression(timeline, int(timeline.epoch[first_day]))
+        a, b, point = (
+            self.belief.lines.searchsorted(one),
+            self.belief.lines.searchsorted(other),
+            timeline.epoch[self.periods],
+        )
+        ends = point.searchsorted(np.arange(len(mean)), "right") - 1
+        shift = (mean[:, a] - mean[:, b]) * (timeline.scale / found.scale) - ordinary.difference[ends]
+        variance = (covariance[:, a, a] + covariance[:, b, b] - 2 * covariance[:, a, b]) * timeline.precision
+        kept = 1 / (variance * ordinary.pages[ends]).clip(1)
+        return Looks(looks.difference + shift[point], looks.precision * kept[point], looks.pages)
 
-    def _regression(self, first_epoch: int) -> Belief:
-        """Least squares, with nothing faded or forgotten from this epoch on."""
-        if first_epoch not in self._regressions:
-            found, lines = self.found, self.belief.lines
-            likelihood = found.likelihood
-            weights = (np.arange(len(found.memory)) >= first_epoch) / likelihood.fade
-            if self.group is None:
-                xx, xr = likelihood.pooled(weights)
-            else:
-                xx = xx_by_group(likelihood, weights, self.contexts.astype(np.intp), lines)[1]
-                left = weights @ likelihood.residuals(found.posterior.mean)[:, self.contexts].sum(axis=1)
-                xr = left[lines] + xx @ found.posterior.mean[lines]
-            covariance = np.linalg.inv(xx + _FLAT * PRIORS.usual_precision * np.eye(len(lines)))
-            self._regressions[first_epoch] = Belief(lines, covariance @ xr, covariance)
-        return self._regressions[first_epoch]
+    def _regression(self, timeline: Likelihood, first_point: int) -> tuple[Floats, Floats]:
+        if first_point not in self._regressions:
+            weights = self.found.posterior.mean * (self.found.scale / timeline.scale)
+            self._regressions[first_point] = least_squares(
+                timeline, first_point, self.contexts, self.belief.lines, weights
+            )
+        return self._regressions[first_point]
 
 
 class Comparison(NamedTuple):
@@ -134,14 +142,21 @@ class Comparison(NamedTuple):
     behind: Ints
     proved_at: Ints
     """For each of `behind`, the first look by which all of `ahead` had beaten it. One past the last if none."""
+    settled: Flags
+    """For each of `ahead` with each of `behind`, that the proof has a margin."""
     looks: Looks
-    """A column for each of `ahead` with each of `behind`."""
+    """A column for each of those pairs."""
     uncut: Looks
     """The same, with outliers at their full size."""
     needed: float
     """The likelihood ratio that `looks` must reach."""
 
-    def by_rival(self, by_pair: Floats) -> Floats:
+    @property
+    def reversed_by_outliers(self) -> Flags:
+        flags: Flags = (self.looks.difference[-1] > 0) & (self.uncut.difference[-1] <= 0)
+        return flags
+
+    def by_rival(self, by_pair: NDArray[Any]) -> NDArray[Any]:
         """A row for each of `ahead`."""
         return by_pair.reshape(len(self.ahead), -1)
 
@@ -152,12 +167,12 @@ class Contest(NamedTuple):
     trial: Trial
     comparison: Comparison
     """The leaders against the rest."""
-    lead: Floats
-    """For each of the rest, the least lead over it, in standard deviations of the posterior."""
     beaten: Ints
     """Those over which the lead is proved, and still holds."""
     proved: bool
     """That at some look the leaders had beaten every line that had been tried by then, and that those leads hold."""
+    chance: float
+    """That the leaders are the best."""
     rests_on_cuts: bool
     """That one of the beaten would be ahead if outliers counted in full."""
 
@@ -167,19 +182,21 @@ class Contest(NamedTuple):
 
 
 def contest(trial: Trial, lines: Ints, pick: int, needed: float) -> Contest | None:
-    """None if too few of the lines are tried. Proved leaders stay until a later line is likely to be better."""
+    """None if too few of the lines are tried. Proved leaders stay until another line is likely to be better."""
     lines = trial.tried(lines)
     if len(lines) <= pick:
         return None
-    present = _judge(trial, trial.belief.leaders(lines, pick), lines, needed)
-    tried_at, former = trial.tried_at[lines], [present.leaders]
-    while not present.proved and len(former) <= _MOST_FORMER_LEADERS:
-        older = lines[tried_at < trial.tried_at[former[-1]].max()]
-        if len(older) <= pick:
+    present, older = _judge(trial, trial.belief.leaders(lines, pick), lines, needed), lines
+    # The model's leaders may be newcomers, or ahead only lately. Then those that led the older lines may still stand.
+    are_new = trial.tried_at[present.leaders].max() > trial.tried_at[lines].min()
+    if present.proved or not (are_new or trial.changed or present.comparison.looks.difference[-1].min() < 0):
+        return present
+    for _ in range(_MOST_FORMER_LEADERS):
+        leaders = trial.all_time_leaders(older, pick)
+        if (leaders != present.leaders).any() and (former := _judge(trial, leaders, lines, needed)).proved:
+            return former
+        if len(older := older[trial.tried_at[older] < trial.tried_at[leaders].max()]) <= pick:
             break
-        former.append(trial.belief.leaders(older, pick))
-        if (earlier := _judge(trial, former[-1], lines, needed)).proved:
-            return earlier
     return present
 
 
@@ -188,11 +205,13 @@ def _judge(trial: Trial, leaders: Ints, lines: Ints, needed: float) -> Contest:
     comparison = trial.compare(leaders, rest, needed)
     gap, sd = trial.belief.gaps(leaders, rest)
     lead = (gap / sd).min(axis=0)
-    beaten_at = np.where(lead >= PRIORS.hold, comparison.proved_at, never)
+    beaten_at = np.where(lead > -PRIORS.hold, comparison.proved_at, never)
     beaten = beaten_at < never
     # Taking the rest in the order in which they were tried: all so far were beaten before the next one was tried.
     order = trial.tried_at[rest].argsort(kind="stable")
     next_tried = np.append(trial.tried_at[rest][order][1:], never)
     proved = (np.maximum.accumulate(beaten_at[order]) < next_tried).any() and lead.min() > -PRIORS.hold
-    reversed_ = (comparison.by_rival(comparison.uncut.difference[-1]) <= 0).any(axis=0)
-    return Contest(trial, comparison, lead, rest[beaten], bool(proved), bool((reversed_ & beaten).any()))
+    reversed_ = comparison.by_rival(comparison.reversed_by_outliers).any(axis=0)
+    draws, leads = trial.belief.draws(lines).T, np.isin(lines, leaders)
+    chance = float((draws[leads].min(axis=0) > draws[~leads].max(axis=0)).mean())
+    return Contest(trial, comparison, rest[beaten], bool(proved), chance, bool((reversed_ & beaten).any()))

@@ -47,7 +47,7 @@ def division_of(likelihood: Likelihood, memory: Floats, shared: Posterior, sizes
         np.unique(values[:, each[0]] if len(each) == 1 else likelihood.contexts, return_inverse=True)[1]
         for each in choices
     ]
-    ridge = float(np.exp(np.log(shared.ridge).mean()))
+    ridge = shared.ridge
     support = [
         log_support(sum_groups(residuals, by), sum_groups(precisions, by), shared.mean, ridge, _DEPARTURES)
         for by in groups

@@ -30,7 +30,10 @@ def drift_of(likelihood: Likelihood) -> Drift:
     if epochs == 1:
         return Drift(memory, np.zeros(dim))
     xx, xr = likelihood.pooled(memory)
-    lasting = np.linalg.solve(xx + _RIDGE * np.eye(dim), xr)
+    # A line whose effect is far larger than usual gets a prior to match, or what shrinking it leaves would seem a move.
+    usual = np.linalg.solve(xx + _RIDGE * np.eye(dim), xr)
+    ridge = 1 / np.maximum(1 / _RIDGE, (usual / PRIORS.farthest_move) ** 2)
+    lasting = np.linalg.solve(xx + np.diag(ridge), xr)
     residuals, precisions = _without_contexts(likelihood.residuals(lasting), likelihood.diagonal)
     log_prior = np.log(2 * PRIORS.change_odds * np.diff(likelihood.fade).clip(1e-12)[:, None] * PRIORS.moves.chances)
 
@@ -40,7 +43,7 @@ def drift_of(likelihood: Likelihood) -> Drift:
         kept = precisions * memory[:, None]
         sides = _either_side(residuals * memory[:, None])[start:], _either_side(kept)[start:]
         found = np.zeros_like(chance)
-        found[start:] = chances(log_prior[start:] + log_support(*sides, lasting, _RIDGE, _MOVES))
+        found[start:] = chances(log_prior[start:] + log_support(*sides, lasting, ridge, _MOVES))
         memory, chance = memory * _memory(kept, found), np.maximum(chance, found)
         start = int(found.sum(axis=1).argmax()) + 1
         if found.sum() < PRIORS.sure_change or start == epochs - 1:

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 from stream_app.model.tally import UNCOMPARED
 
 # Each set has sums of its own, so a pool with many lines and contexts has room for fewer sets.
-_MOST_SETS, _FEWEST_SETS, _SETS_TIMES_CELLS = UNCOMPARED - 11, 16, 40_000
+_MOST_SETS, _FEWEST_SETS, _SETS_TIMES_CELLS = 250, 16, 40_000
 _HALF_LIFE_DAYS = 30
 
 

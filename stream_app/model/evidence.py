@@ -8,12 +8,13 @@ from stream_app.model.arrays import Floats, Ints, group, number_runs, run_starts
 from stream_app.model.calendar import fading, full_days_after, ladder, strays
 from stream_app.model.ledger import LINE_MASK, Ledger, class_in
 from stream_app.model.pages import pair_cells, pair_table
+from stream_app.model.priors import PRIORS
 from stream_app.model.rewards import CLASSES, ceiling
-from stream_app.model.tally import CELL_BITS, UNCOMPARED, cell_of, context_of, eligible_of, period_of, stratum_of
+from stream_app.model.tally import CELL, CONTEXT, ELIGIBLE, PART, PERIOD, UNCOMPARED, stratum_of
 
 
 class Evidence:
-    """A row for each stratum that has observations: by eligible set, and then in order of time.
+    """A row for each stratum that has observations.
 
     Rewards are measured from `centre`. `lines` are the ledger's indexes of the lines wanted, in the order wanted.
     With `compared`, it leaves out the pages of the eligible sets that the pool had no room for.
@@ -25,9 +26,9 @@ class Evidence:
         self.has_pairs = bool(len(ledger.pairs.keys))
         self._options = exclude, compared
         calendar, keys = ledger.calendar, ledger.totals.keys
-        begins = run_starts(keys >> CELL_BITS)
-        self._strata = keys[begins] >> CELL_BITS << CELL_BITS
-        period, eligible = period_of(self._strata), eligible_of(self._strata)
+        begins = run_starts(CONTEXT.heads(keys))
+        self._strata = CONTEXT.heads(keys[begins])
+        period, eligible = PERIOD.of(self._strata), ELIGIBLE.of(self._strata)
 
         self._kept_days, self._kept = ~calendar.left_out(exclude), np.ones(len(period), bool)
         if len(exclude):
@@ -39,7 +40,9 @@ class Evidence:
         periods, first = np.unique(calendar.periods[self._kept_days], return_index=True)
         self.day = first[periods.searchsorted(period[self._kept])]
         """The index in `days` of the first day of each row's period."""
-        self.context, self.eligible = context_of(self._strata[self._kept]), eligible[self._kept]
+        self.context, self.eligible = CONTEXT.of(self._strata[self._kept]), eligible[self._kept]
+        self.part = PART.of(self._strata[self._kept]) * (self.day_counts[self.day] >= PRIORS.busy_day)
+        """The part of the day, or 0 for all parts of a day that is too quiet to divide."""
 
         stratum = number_runs(begins)
         kept = self._kept[stratum]
@@ -179,6 +182,6 @@ class Evidence:
         at = kept.searchsorted(strata).clip(max=len(kept) - 1)
         row, sizes = row[at], tally.sizes(strata)
         width = pair_cells(int(self._lines.max(initial=0)) + 1)
-        cells = cell_of(tally.keys) + (groups[row] * width).repeat(sizes)
+        cells = CELL.of(tally.keys) + (groups[row] * width).repeat(sizes)
         sums = sum_by(cells, tally.values[0] * (weights[row] * (kept[at] == strata)).repeat(sizes), count * width)
         return sums.reshape(count, width).take(pair_table(self._lines), axis=1)

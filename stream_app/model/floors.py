@@ -33,38 +33,40 @@ def needs_of(contest: Contest, window_days: float) -> Needs:
 
     gap, sd = (each.ravel() for each in trial.belief.gaps(contest.leaders, rest))
     pages_a_precision = np.where(looks.precision[-1] > 0, ratio(looks.pages[-1], looks.precision[-1]), np.inf)
-    unbeaten = ~np.isin(rest, contest.beaten)
 
-    def missing_pages(gap: Floats) -> Floats:
-        by_pair = looks.missing_precision(gap, comparison.needed) * pages_a_precision
-        return np.where(unbeaten, comparison.by_rival(by_pair).max(axis=0), 0)
+    def missing_pages(gap: Floats, needed: float) -> Floats:
+        lacking = ~comparison.settled & (looks.first_proof(needed) == len(days))
+        by_pair = np.where(lacking, looks.missing_precision(gap, needed) * pages_a_precision, 0)
+        pages: Floats = comparison.by_rival(by_pair).max(axis=0)
+        return pages
 
     # A rival that was unlucky must not be given up on, so the lead is taken to be somewhat more than it seems.
-    missing = missing_pages(gap.clip(0) + sd / 2) / traffic
+    missing = missing_pages(gap.clip(0) + sd / 2, comparison.needed * PRIORS.proof_margin) / traffic
     aim = max(2 * window_days, min(PRIORS.proof_days, (days[-1] - days[0]) / 2), 1)
-    budget = PRIORS.proof_share
+    budget = PRIORS.proof_share * pick
     takes = missing.sum() / budget
     wanted = np.zeros(len(rest))
     if np.isfinite(takes):
         wanted = missing / max(aim, takes) * min(1, PRIORS.reach_days / max(takes, 1)) ** 2
-    wanted = np.maximum(wanted, budget * _awaits_company(contest))
+    wanted *= np.interp(contest.chance, PRIORS.proof_chances, (0, 1))
+    wanted = np.maximum(wanted, PRIORS.proof_share * _awaits_company(contest))
 
     shown = trial.shown[:, rest]
     age = ratio((days[-1] - days) @ shown, shown.sum(axis=0))
     for_proof, for_comeback = np.zeros((2, trial.shown.shape[1]))
-    for_proof[rest] = wanted
+    for_proof[rest] = wanted = wanted.clip(max=PRIORS.proof_share)
     for_comeback[rest] = PRIORS.comeback_share / len(rest) * (age / PRIORS.comeback_days).clip(max=1)
 
     behind, ahead = np.maximum(daily[rest], wanted * traffic), daily[contest.leaders].min()
     worth = ratio(behind * ahead, behind + ahead).clip(1e-9)
-    left = float((missing_pages(gap) / worth).max())
+    left = float((missing_pages(gap, comparison.needed) / worth).max())
     return Needs(for_proof, for_comeback, max(1, round(left)) if 0 < left <= _MOST_DAYS_LEFT else None)
 
 
 def least_shares(contests: list[Contest], needs: list[Needs]) -> Floats:
     """By line, for one slot that has a contest in each of some groups of contexts."""
     for_proof = np.max([each.for_proof for each in needs], axis=0)
-    for_proof *= min(1, PRIORS.proof_share / max(for_proof.sum(), 1e-9))
+    for_proof *= min(1, PRIORS.proof_share * len(contests[0].leaders) / max(for_proof.sum(), 1e-9))
     shares: Floats = np.maximum(for_proof, np.max([each.for_comeback for each in needs], axis=0))
     # A comparison needs both sides, and early signs may be steering traffic away from the leaders.
     leaders = np.concatenate([each.leaders for each in contests])
@@ -90,6 +92,6 @@ def _awaits_company(contest: Contest) -> Floats:
     looks, uncut = comparison.looks, comparison.uncut
     cut_at = np.diff((uncut.difference - looks.difference) * looks.pages, axis=0, prepend=0).argmin(axis=0)
     pages_then = np.take_along_axis(looks.pages, cut_at[None], axis=0)[0]
-    waiting = (uncut.difference[-1] < 0) & (looks.difference[-1] > 0) & (looks.pages[-1] < _PATIENCE * pages_then)
+    waiting = comparison.reversed_by_outliers & (looks.pages[-1] < _PATIENCE * pages_then)
     flags: Floats = comparison.by_rival(waiting).max(axis=0).astype(float)
     return flags

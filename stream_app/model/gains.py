@@ -4,7 +4,7 @@ A page x earns the mean reward, plus the weights times x less the average page. 
 beside a good line, or in a good context, gets no credit for that, as it would in its raw mean.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,18 @@ from stream_app.snapshots import BestPage, ByContext, ContextFigures
 _MOST_GROUPS, _MOST_FIGURES = 32, 768
 
 
+class _Groups(NamedTuple):
+    """By group of contexts, and from `weight` on by line of the division too."""
+
+    windows: Floats
+    pages: Floats
+    """Faded."""
+    mean_reward: Floats
+    weight: Floats
+    interval: Floats
+    mean: Floats
+
+
 class Gains:
     def __init__(self, found: Estimate, bounds: tuple[float, float]) -> None:
         """No mean reward can lie outside `bounds`."""
@@ -29,12 +41,18 @@ class Gains:
         self._mean = evidence.centre + sums / pages
         self._variance = max(squares / pages - (sums / pages) ** 2, 0) * (weights**2 @ evidence.pages) / pages**2
         self._average_page = evidence.line_pages(np.zeros_like(evidence.day), 1, weights)[0] / pages
+        self._average = _slot_averages(self._average_page, found.lineup.same_slot)
+        self._gains = found.weight - (found.weight @ self._average)[found.lineup.slot]
+        """Each line's mean, less the mean reward."""
+        self._groups = groups = self._by_group(found.division) if found.division else None
+        if groups and found.division:
+            # The shared weight leans to the contexts in which a line was compared most. Visitors come as they come.
+            self._gains[found.division.lines] = groups.pages @ groups.mean / groups.pages.sum() - self._mean
 
     def of_lines(self) -> tuple[Floats, Floats]:
         """Each line's mean and its interval, in the place of a line of its slot on the average page."""
         found, lineup = self._found, self._found.lineup
-        average = _slot_averages(self._average_page, lineup.same_slot)
-        mean = self._mean + found.weight - (found.weight @ average)[lineup.slot]
+        mean, average = self._mean + self._gains, self._average
         variance = found.scale**2 * contrast_variance(found.belief.covariance, average, lineup.slot) + self._variance
         return mean.clip(*self._bounds), _around(mean, variance).clip(*self._bounds)
 
@@ -48,14 +66,12 @@ class Gains:
         else:
             for slot, pick in enumerate(lineup.picks):
                 pages[1, lineup.rivals(slot)] = min(1, pick / max(len(lineup.rivals(slot)), 1))
+        mean = self._mean + pages @ self._gains
         # The evidence says nothing of leaving a slot empty, so each slot is filled as far as the average page's.
-        for members in lineup.same_slot.T:
-            count, usual = pages[:, members].sum(axis=1, keepdims=True), self._average_page[members]
-            pages[:, members] -= ratio(count * usual, usual.sum()) if usual.any() else ratio(count, members.sum())
-        mean = self._mean + found.scale * pages @ found.belief.mean
+        pages -= pages @ lineup.same_slot @ self._average.T
         covariance = found.scale**2 * pages @ found.belief.covariance @ pages.T
         gap = pages[0] - pages[1]
-        difference, variance = mean[0] - mean[1], found.scale**2 * gap @ found.belief.covariance @ gap
+        variance = found.scale**2 * gap @ found.belief.covariance @ gap
         best, other = mean.clip(*self._bounds).tolist()
         return BestPage(
             lineup.names(lines),
@@ -63,8 +79,8 @@ class Gains:
             best,
             _around(mean[0], covariance[0, 0] + self._variance).clip(*self._bounds).tolist(),
             other,
-            float(difference),
-            _around(difference, variance).tolist(),
+            best - other,
+            _around(np.array(best - other), variance).tolist(),
             *(
                 relative(float(mean[0]), float(mean[1]), covariance + self._variance)
                 if gap.any()
@@ -74,24 +90,9 @@ class Gains:
 
     def by_context(self, division: Division) -> ByContext:
         """The busiest groups, and the lines that rank highest in any of them."""
-        found, evidence, lines = self._found, self._found.evidence, division.lines
-        row_group, count = found.group_of_rows(division), len(division.values)
-        windows, pages = sum_by(row_group, evidence.pages), sum_by(row_group, self._weights * evidence.pages)
-        mean_reward = evidence.centre + ratio(sum_by(row_group, self._weights * evidence.sums), pages)
-
-        # The model has a context's effects grow with its base rate, and these figures are in its own units.
-        known = found.memory[:, None] * found.likelihood.diagonal.sum(axis=2)
-        levelled, unlevelled = (
-            sum_groups(x.sum(axis=0), division.group) for x in (known, known / found.likelihood.level)
-        )
-        unit = found.scale * np.where(unlevelled > 0, ratio(levelled, unlevelled), 1)[:, None]
-        slot, same_slot = found.lineup.slot[lines], found.lineup.same_slot[lines]
-        average = _slot_averages(found.lineup.average[lines].sum(axis=1), same_slot)
-        weight = unit * (division.mean - (division.mean @ average)[:, slot])
-        interval = _around(weight, unit**2 * contrast_variance(division.covariance, average, slot))
-        usual = _slot_averages(evidence.line_pages(row_group, count, self._weights)[:, lines], same_slot)
-        mean = (mean_reward[:, None] + weight - np.einsum("gl,gls->gs", weight, usual)[:, slot]).clip(*self._bounds)
-
+        found, lines, slot = self._found, division.lines, self._found.lineup.slot[division.lines]
+        windows, _, mean_reward, weight, interval, mean = self._groups or self._by_group(division)
+        mean = mean.clip(*self._bounds)
         groups = np.sort((-windows).argsort(kind="stable")[:_MOST_GROUPS])
         live = found.lineup.live[lines]
         ranked = np.where(live, division.mean[groups].round(9), -np.inf)
@@ -108,6 +109,26 @@ class Gains:
                 for group, *own in zip(groups.tolist(), *figures, strict=True)
             ],
         )
+
+    def _by_group(self, division: Division) -> _Groups:
+        found, evidence, lines = self._found, self._found.evidence, division.lines
+        row_group, count = found.group_of_rows(division), len(division.values)
+        windows, pages = sum_by(row_group, evidence.pages), sum_by(row_group, self._weights * evidence.pages)
+        mean_reward = evidence.centre + ratio(sum_by(row_group, self._weights * evidence.sums), pages)
+
+        # The model has a context's effects grow with its base rate, and these figures are in its own units.
+        known = found.memory[:, None] * found.likelihood.diagonal.sum(axis=2)
+        levelled, unlevelled = (
+            sum_groups(x.sum(axis=0), division.group) for x in (known, known / found.likelihood.level)
+        )
+        unit = found.scale * np.where(unlevelled > 0, ratio(levelled, unlevelled), 1)[:, None]
+        slot, same_slot = found.lineup.slot[lines], found.lineup.same_slot[lines]
+        average = _slot_averages(found.lineup.average[lines].sum(axis=1), same_slot)
+        weight = unit * (division.mean - (division.mean @ average)[:, slot])
+        interval = _around(weight, unit**2 * contrast_variance(division.covariance, average, slot))
+        usual = _slot_averages(evidence.line_pages(row_group, count, self._weights)[:, lines], same_slot)
+        mean = mean_reward[:, None] + weight - np.einsum("gl,gls->gs", weight, usual)[:, slot]
+        return _Groups(windows, pages, mean_reward, weight, interval, mean)
 
 
 def _slot_averages(shares: Floats, same_slot: Flags) -> Floats:

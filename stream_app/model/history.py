@@ -6,26 +6,19 @@ from typing import Any
 import numpy as np
 
 from stream_app.model.adaptive import Estimate
-from stream_app.model.arrays import Floats, Ints, number_runs, rounded, run_starts, starts_of, sum_by
+from stream_app.model.arrays import Floats, Ints, rounded, starts_of, sum_by
 from stream_app.model.evidence import Evidence
-from stream_app.model.likelihood import likelihood_of, most_epochs
 from stream_app.model.lineup import contrast_variance
 from stream_app.model.priors import Z_90
 from stream_app.model.reading import Reading
 from stream_app.model.traffic import dates_of
 from stream_app.snapshots import LineHistory
 
-# A record has room for this many numbers. Past that, the oldest stretches are merged further.
-_MOST_NUMBERS = 30_000
-# Weights are worked out again for as many past days as take about this many steps, of lines cubed each.
-_MOST_STEPS = 3e7
-_POINT_OBSERVATIONS = 100
 
-
-def history_of(reading: Reading) -> dict[str, Any]:
-    """The fields of the history record."""
-    evidence, names = reading.goal.evidence, [name for name, each in reading.metrics.items() if len(each.evidence.days)]
-    room = max(1, _MOST_NUMBERS // (max(evidence.dim, 1) * (5 + len(names))))
+def history_of(reading: Reading, room: int, with_metrics: bool) -> dict[str, Any]:
+    """The fields of the history record, in at most `room` stretches."""
+    evidence = reading.goal.evidence
+    names = [name for name, each in reading.metrics.items() if with_metrics and len(each.evidence.days)]
     firsts = _stretches(evidence.days[np.unique(evidence.day)], room)
     lasts = evidence.days[np.append(evidence.days.searchsorted(firsts)[1:], len(evidence.days))[: len(firsts)] - 1]
     windows, rewards = _sums(evidence, firsts)
@@ -72,9 +65,8 @@ def _past_weights(found: Estimate) -> tuple[list[int], list[Any], list[Any]]:
     """Some days, and the weights and intervals from the windows up to each, under the priors that have been learned."""
     evidence, lineup = found.evidence, found.lineup
     days, weights, intervals = [int(evidence.days[-1])], [found.weight.tolist()], [found.interval.tolist()]
-    point = _points(evidence, min(most_epochs(evidence), int(_MOST_STEPS / evidence.dim**3)))
-    likelihood = likelihood_of(evidence, np.ones(len(point)), point) if point[-1] else None
-    if likelihood is None:
+    likelihood = found.timeline if evidence.day_counts.size > 1 else None
+    if likelihood is None or not (point := likelihood.epoch)[-1]:
         return days, weights, intervals
     # Row p has each earlier point's weight as seen from p, which is 1 for p itself.
     kept = (sum_by(point, found.day_weights * evidence.day_counts) / sum_by(point, evidence.day_counts)).clip(1e-9)
@@ -95,11 +87,3 @@ def _past_weights(found: Estimate) -> tuple[list[int], list[Any], list[Any]]:
         rounded(weight) + weights,
         rounded(interval) + intervals,
     )
-
-
-def _points(evidence: Evidence, most: int) -> Ints:
-    """Numbers the days in at most `most` runs of blocks, each with enough observations to compare."""
-    counts = sum_by(evidence.block, evidence.day_counts)
-    before = counts.cumsum() - counts
-    point = number_runs(run_starts((before // _POINT_OBSERVATIONS).astype(np.intp)))
-    return point[evidence.block] // math.ceil(int(point[-1] + 1) / max(most, 1))

@@ -1,6 +1,7 @@
 """A pool's observations, as sums by stratum that any later settings can be applied to."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -13,7 +14,7 @@ from stream_app.model.arrays import Flags, Floats, Ints, count, group
 from stream_app.model.calendar import Calendar
 from stream_app.model.pages import by_length, pair_cells, pair_table, pairs_on
 from stream_app.model.rewards import CLASSES, class_of
-from stream_app.model.tally import UNCOMPARED, Tally, cell_of, context_of, eligible_of, period_of, stratum_of
+from stream_app.model.tally import CELL, CONTEXT, ELIGIBLE, PART, PERIOD, UNCOMPARED, Tally, stratum_of
 from stream_app.settings.pool import OTHER
 from stream_app.times import DAY
 
@@ -123,7 +124,7 @@ class Ledger(RewardSums):
 
     calendar: Calendar = field(default_factory=Calendar.empty)
     pairs: Tally = field(default_factory=lambda: Tally.empty(1))
-    """By pair of lines, in strata that have blocks for periods: pages."""
+    """By pair of lines, in strata that have blocks for periods, and whole days: pages."""
     pairs_by_context: bool = True
     variates: Variates = field(default_factory=dict)
     """What its context codes stand for."""
@@ -134,12 +135,13 @@ class Ledger(RewardSums):
         days, day_at = days_of(rows.time)
         self.regroup(self.calendar.plus(days, np.bincount(day_at), exclude))
 
-        shape = (len(days), int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
-        codes = (day_at * shape[1] + rows.context) * shape[2] + rows.eligible
-        codes, stratum = group(codes, shape[0] * shape[1] * shape[2])
-        day_at, context, eligible = np.unravel_index(codes, shape)
+        shape = (len(days), 1 << PART.bits, int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
+        part = (rows.time // (DAY // shape[1])) & shape[1] - 1
+        codes = ((day_at * shape[1] + part) * shape[2] + rows.context) * shape[3] + rows.eligible
+        codes, stratum = group(codes, math.prod(shape))
+        day_at, part, context, eligible = np.unravel_index(codes, shape)
         at = self.calendar.days.searchsorted(days)[day_at]
-        strata = stratum_of(self.calendar.periods[at], context, eligible)
+        strata = PART.set(stratum_of(self.calendar.periods[at], context, eligible), part)
 
         self.add_rewards(strata, stratum, rows.reward, rows.holdout, rows.pages, dim)
         for sums, values in zip(self.watched.values(), rows.watch.T, strict=True):
@@ -161,27 +163,27 @@ class Ledger(RewardSums):
                 keys, first = np.unique(old, return_index=True)
                 for tally in tallies:
                     strata = tally.strata()
-                    periods = new[first][keys.searchsorted(period_of(strata))]
-                    tally.move(strata, stratum_of(periods, context_of(strata), eligible_of(strata)))
+                    tally.move(strata, PERIOD.set(strata, new[first][keys.searchsorted(PERIOD.of(strata))]))
 
     def recode_contexts(self, variates: Variates) -> None:
         if list(variates.items()) != list(self.variates.items()):
             codes = context_recoding(self.variates, variates)
-            tallies = self._by_period() + [self.pairs] * self.pairs_by_context
-            _move(tallies, lambda period, context, eligible: stratum_of(period, codes[context], eligible))
+            for tally in self._by_period() + [self.pairs] * self.pairs_by_context:
+                tally.recode(CONTEXT, codes.take)
             self.variates = variates
 
     def pool_pairs(self) -> None:
         """From now on, pairs are counted over all contexts together."""
         if self.pairs_by_context:
-            _move([self.pairs], lambda period, _, eligible: stratum_of(period, 0, eligible))
+            self.pairs.recode(CONTEXT, np.zeros_like)
             self.pairs_by_context = False
 
     def forget_sets(self, codes: Sequence[int]) -> None:
         """The pages of these eligible sets are compared no longer."""
         kept = np.arange(UNCOMPARED + 1)
         kept[codes] = UNCOMPARED
-        _move([*self._by_period(), self.pairs], lambda period, context, at: stratum_of(period, context, kept[at]))
+        for tally in (*self._by_period(), self.pairs):
+            tally.recode(ELIGIBLE, kept.take)
 
     def forget(self, lines: Ints, dim: int) -> None:
         """Makes it as if no page had had these lines."""
@@ -191,7 +193,7 @@ class Ledger(RewardSums):
             sums.lines.keep(kept.take(sums.lines.keys & LINE_MASK))
         kept_pairs = np.ones(pair_cells(dim), bool)
         kept_pairs[pair_table(np.arange(dim))[lines]] = False
-        self.pairs.keep(kept_pairs.take(cell_of(self.pairs.keys)))
+        self.pairs.keep(kept_pairs.take(CELL.of(self.pairs.keys)))
 
     def of_metric(self, measure: str) -> "Ledger":
         """A ledger of the same windows, with a watched metric as their reward. Its zeros are the pages left over."""
@@ -259,9 +261,3 @@ def _summed(parts: Sequence[RewardSums]) -> RewardSums:
         shift, (pages, distances) = shifts.take(class_in(part.lines.keys)), part.lines.values
         lines.append(Tally(part.lines.keys, np.array([pages, distances + pages * shift])))
     return RewardSums(origins, Tally.summed(totals), Tally.summed(lines))
-
-
-def _move(tallies: Sequence[Tally], target: Callable[[Ints, Ints, Ints], Ints]) -> None:
-    for tally in tallies:
-        strata = tally.strata()
-        tally.move(strata, target(period_of(strata), context_of(strata), eligible_of(strata)))

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, starts_of, sum_by
+from stream_app.model.arrays import Flags, Floats, starts_of, sum_by
 from stream_app.model.evidence import Evidence
 from stream_app.model.likelihood import scale_of
 from stream_app.model.priors import PRIORS, Z_90
@@ -18,9 +18,9 @@ _FEWEST_OBSERVATIONS = 30
 _FEWEST_CONVERSIONS = 8
 
 
-def measure_lift(evidence: Evidence, since_day: int, baseline: Literal["control", "uniform"]) -> Lift:
-    """Nothing fades: it is the gain since `since_day`, as the mean of each period's difference, by its pages."""
-    by_day = _by_day(evidence, since_day)
+def measure_lift(evidence: Evidence, days: Flags, baseline: Literal["control", "uniform"]) -> Lift:
+    """Nothing fades: it is the gain on these `days`, as the mean of each period's difference, by its pages."""
+    by_day = _by_day(evidence, days)
     others, held = by_day[0].sum(axis=0)
     lift = Lift(
         baseline=baseline, status="too_early", observations=int(others), holdout_observations=int(held), verdict=None
@@ -44,7 +44,7 @@ def measure_lift(evidence: Evidence, since_day: int, baseline: Literal["control"
     lift.relative, lift.relative_interval = relative(sampled, held_out, np.diag(variances))
 
     sign, scale = np.sign(difference), scale_of(evidence, np.ones(len(evidence.day)))
-    if scale > 0 and abs(difference) > PRIORS.hold * sd and sign == np.sign(_uncut(evidence, since_day, difference)):
+    if scale > 0 and sign == np.sign(_uncut(evidence, days, difference)):
         means, sizes = sign * sums / pages / scale, pages.T[:, :, None]
         gaps = means[:, :1] - means[:, 1:]
         looks = Looks.of(sizes[0], sizes[1], gaps, pooled / scale / scale, np.arange(len(pages)), len(pages))
@@ -53,10 +53,10 @@ def measure_lift(evidence: Evidence, since_day: int, baseline: Literal["control"
     return lift
 
 
-def _by_day(evidence: Evidence, since_day: int) -> Floats:
+def _by_day(evidence: Evidence, days: Flags) -> Floats:
     """Pages, sums and squares, by day, outside the holdout and in it."""
     day = evidence.day[evidence.cell_row]
-    counted = evidence.days[day] >= since_day
+    counted = days[day]
     cell = (2 * day + evidence.cell_holdout)[counted]
     columns = evidence.cell_pages, evidence.cell_sums, evidence.cell_squares
     return np.array([sum_by(cell, each[counted], 2 * len(evidence.days)).reshape(-1, 2) for each in columns], float)
@@ -71,11 +71,11 @@ def _runs(by_day: Floats) -> Floats:
     return runs[:, runs[0].min(axis=1) > 0]
 
 
-def _uncut(evidence: Evidence, since_day: int, difference: float) -> float:
+def _uncut(evidence: Evidence, days: Flags, difference: float) -> float:
     """The difference with outliers at their full size."""
     if not evidence.outliers:
         return difference
-    pages, sums, _ = _runs(_by_day(evidence.uncut(), since_day))
+    pages, sums, _ = _runs(_by_day(evidence.uncut(), days))
     return float(pages.sum(axis=1) @ (sums / pages) @ [1, -1])
 
 

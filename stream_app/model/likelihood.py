@@ -1,6 +1,6 @@
 """The likelihood of the lines' weights, by epoch and context, with base rates taken out.
 
-Pages are compared only with others of their run: their eligible set, context and day, or days if those are quiet.
+Pages are compared only with others of their run: their eligible set, their context, and three hours or a few days.
 So a base rate that moves, or differs by context, is not credited to whichever line was popular then or there.
 Giving each run its own intercept is the same as centring lines and rewards within it (Frisch-Waugh-Lovell):
 
@@ -20,8 +20,9 @@ import numpy as np
 from stream_app.model.arrays import Floats, Ints, number_runs, ratio, run_starts, starts_of, sum_by
 from stream_app.model.evidence import Evidence
 from stream_app.model.priors import PRIORS
+from stream_app.model.tally import PART, UNCOMPARED
 
-_ROUNDING = 1e-12
+_ROUNDING, _NEGLIGIBLE = 1e-12, 1e-9
 _TABLE_CELLS = 6_000_000
 
 
@@ -39,6 +40,8 @@ class Likelihood:
     """The likelihood of weights w, in units of `scale`, is exp(xr w - w xx w / 2). Epochs come oldest first."""
 
     scale: float
+    precision: float
+    """Of one reward, in units of the scale."""
     contexts: Ints
     epoch: Ints
     """By day of the evidence."""
@@ -87,11 +90,14 @@ class Runs:
     def __init__(self, evidence: Evidence, table: Ints, weights: Floats) -> None:
         """`table` and `weights` are by row of the evidence. Runs are in the order of the tables."""
         self._evidence, self._weights = evidence, weights
-        order = table.argsort(kind="stable")
-        table, pages = table[order], evidence.pages[order]
-        before, begins = pages.cumsum() - pages, run_starts(table, evidence.eligible[order])
+        # The parts of a busy day each have runs of their own. Those of a quiet day are in one run.
+        kind, day = (table * (UNCOMPARED + 1) + evidence.eligible << PART.bits) + evidence.part, evidence.day
+        order = np.lexsort((day, kind))
+        table, kind, pages = table[order], kind[order], evidence.pages[order]
+        before, begins = pages.cumsum() - pages, run_starts(kind)
         before -= np.maximum.accumulate(before * begins)
-        begins |= run_starts((before // PRIORS.run_observations).astype(np.intp))
+        new_day = run_starts(kind, day[order])
+        begins[new_day] |= run_starts((before[new_day] // PRIORS.run_observations).astype(np.intp))
         self.of_row = np.empty(len(order), np.intp)
         self.of_row[order] = number_runs(begins)
         self.table = table[begins]
@@ -131,7 +137,9 @@ class LineSums(NamedTuple):
     """The centred sum of its products with the reward."""
 
 
-def likelihood_of(evidence: Evidence, fade: Floats, by_day: Ints | None = None) -> Likelihood | None:
+def likelihood_of(
+    evidence: Evidence, fade: Floats, by_day: Ints | None = None, levelled: bool = True
+) -> Likelihood | None:
     """`fade` is each day's weight, and `by_day` its epoch if not the usual. None until rewards have varied in a run."""
     dim, weights = evidence.dim, fade[evidence.day]
     contexts, context = np.unique(evidence.context, return_inverse=True)
@@ -142,25 +150,35 @@ def likelihood_of(evidence: Evidence, fade: Floats, by_day: Ints | None = None) 
     epochs = int(epoch.max()) + 1
     # There is a table for each epoch and context. Where contexts share their counts of pairs, so many share a square.
     table, tables, sharing = epoch * len(contexts) + context, epochs * len(contexts), len(contexts) // kept_apart
+    faded, faded_twice = (sum_by(epoch, each * evidence.pages) for each in (weights, weights**2))
     runs = Runs(evidence, table, weights)
+    # Days on which everyone saw one page, as after shipping it, must not move the scale that the weights are in.
+    block = evidence.block[evidence.day]
+    compared = sum_by(block, (runs.lines.xx.sum(axis=1) > _NEGLIGIBLE * runs.pages)[runs.of_row] * 1.0)
+    alike = ((compared == 0) & (sum_by(block, evidence.pages) > PRIORS.run_observations))[block]
+    if alike.any() and not alike.all():
+        weights = np.where(alike, _NEGLIGIBLE * weights, weights)
+        runs = Runs(evidence, table, weights)
     if not runs.vary:
         return None
     scale = scale_of(evidence, weights)
     precision = scale**2 * runs.freedom.sum() / runs.variation.sum()
 
-    level = _levels(evidence, weights, runs, table // sharing, tables // sharing, precision)
+    level: Floats = np.ones(tables // sharing)
+    if levelled:
+        level = _levels(evidence, weights, runs, table // sharing, len(level), precision)
     xr = runs.by_table(runs.lines.xr, tables) * (precision / scale)
     diagonal = runs.by_table(runs.lines.xx, tables) * precision * level.repeat(sharing)[:, None]
     xx = _centred_pairs(evidence.pair_pages(table // sharing, len(level), weights), runs.lines, runs.table // sharing)
     xx *= precision * level[:, None, None]
     xx.reshape(len(xx), -1)[:, :: dim + 1] = diagonal.reshape(len(xx), sharing, dim).sum(axis=1)
-    faded = sum_by(epoch, weights * evidence.pages)
     return Likelihood(
         scale,
+        precision,
         contexts,
         by_day,
         faded,
-        sum_by(epoch, weights**2 * evidence.pages) / faded,
+        faded_twice / faded,
         xx.reshape(epochs, kept_apart, dim, dim),
         xr.reshape(epochs, -1, dim),
         diagonal.reshape(epochs, -1, dim),

@@ -27,6 +27,7 @@ _WAITING_PAGES, _WAITING_BATCHES = 100_000, 64
 # Every pool gets its open windows in every round, so few of those may wait.
 _WAITING_OPEN_PAGES = 1_000
 _FEW_CODES = 200
+_FORMER_CONTROLS = 16
 _REFUSED = -2
 _FIRST_DAY = date(1970, 1, 1)
 
@@ -292,7 +293,10 @@ class PoolModel:
         if state.control == _control(settings):
             return
         if state.now_ms and (state.open_windows or state.observations):
-            state.lift_since_day = state.now_ms // DAY + 1
+            if state.lift_since_day < (today := state.now_ms // DAY):
+                ended = state.control, state.lift_since_day, today
+                state.former_controls = [*state.former_controls, ended][-_FORMER_CONTROLS:]
+            state.lift_since_day = today + 1
         elif state.observations:
             # With no round yet, the present is known only from the windows that have closed.
             calendar = self._closed_calendar()

@@ -51,6 +51,8 @@ class Priors:
     # Which pages are compared (likelihood.py).
     run_observations: int = 40
     """A quiet day runs on until it has about this many, since estimating each mean costs one of them."""
+    busy_day: int = 1_000
+    """A day with this many is divided into parts of three hours, since rates and traffic both move with the hour."""
     epoch_observations: int = 300
     epochs_per_doubling: float = 2.5
     """A change is looked for at this many points, each time that the age of the evidence doubles."""
@@ -92,20 +94,29 @@ class Priors:
     same_day_proof: float = 2
     """The latest day is not over, so its look needs this many times as much. A verdict then outlasts that day."""
     hold: float = 0.84
-    """A proved lead stands while it is this many standard deviations, which is a chance of 0.8."""
+    """In standard deviations, for a chance of 0.8. A proved lead stands while it is this much in the test's own
+    evidence, and the rival has no such lead in the model, which heeds recent days more."""
+    forgotten: float = 0.1
+    """A proof may start afresh after the epochs that a change has left less than this share of their weight."""
     leaning: float = 0.8
+    dissent: float = 0.75
+    """No winner is named for all while some context has this chance of doing better with another line."""
     tried_windows: int = 20
     alike: float = 0.05
-    """Lines are equal once every interval lies within this part of the mean reward."""
+    """Lines are equal once every interval lies within this part of the mean reward, or of twice the scale."""
 
     # Least shares (floors.py).
     proof_share: float = 0.2
-    """The most of a slot's traffic that goes to rivals so that a verdict comes."""
+    """The most of a slot's places that goes to rivals so that a verdict comes."""
+    proof_chances: tuple[float, float] = (0.3, 0.7)
+    """They get none of it and all of it at these chances that the leaders are the best."""
+    proof_margin: float = 4
+    """They get it until the proof has been this many times what it needs, so that it outlasts days being merged."""
     proof_days: float = 20
     """It aims to gather what is missing within this long, or sooner in a young pool."""
     reach_days: float = 150
     """Less is spent on a verdict that would take longer than this."""
-    comeback_share: float = 0.05
+    comeback_share: float = 0.04
     """What a slot's rivals get together, so that one that improves is noticed."""
     comeback_days: float = 90
     """A rival gets all of its part once its evidence is this old on average."""

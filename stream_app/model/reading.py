@@ -50,10 +50,11 @@ class Measured:
         return estimate(evidence, reading.half_life_days, reading.lineup)
 
     def lift(self) -> Lift:
-        reading = self._reading
-        return measure_lift(
-            self.evidence, reading.state.lift_since_day, "control" if reading.settings.control else "uniform"
-        )
+        state, days = self._reading.state, self.evidence.days
+        counted = days >= state.lift_since_day
+        for control, first, end in state.former_controls:
+            counted |= (control == state.control) & (first <= days) & (days < end)
+        return measure_lift(self.evidence, counted, "control" if state.control else "uniform")
 
 
 class Reading:

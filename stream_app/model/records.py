@@ -44,6 +44,8 @@ Record = dict[str, Any]
 # Both outcomes of every line in every declared context, and in `other`.
 _AGENT_CELLS = 2 * (limits.LINES_TIMES_COMBINATIONS + limits.LINES_PER_POOL)
 _HEAD_BYTES = 2_000
+# No more than this would fit.
+_HISTORY_NUMBERS = 200_000
 # The stage that publishes a record fills these in.
 _HEAD: dict[str, Any] = {"schema": SCHEMA, "pool": "", "version": 0, "time": ""}
 
@@ -62,7 +64,13 @@ def weights_record(reading: Reading) -> Record:
 
 
 def history_record(reading: Reading) -> Record:
-    return _body(History(kind="history", **_HEAD, **history_of(reading)))
+    """One that would be too large has fewer stretches, and in the end no metrics."""
+    room = _HISTORY_NUMBERS // ((len(reading.entries) + 1) * (4 + len(reading.metrics)))
+    while True:
+        record = History(kind="history", **_HEAD, **history_of(reading, max(room, 1), with_metrics=room > 0))
+        if (fits := (limits.OUTPUT_BYTES - _HEAD_BYTES) / json_bytes(record)) >= 1:
+            return _body(record)
+        room = int(len(record.dates) * fits * 0.9) or int(len(record.dates) > 1)
 
 
 def agent_record(reading: Reading) -> Record:
@@ -241,7 +249,8 @@ def _add_metrics(record: Weights, reading: Reading) -> None:
             ):
                 line.watch[name] = Effect(weight, interval)
         elif settings.model == "plain":
-            weights = plain.solve(plain.rebuild(evidence.uncut(), settings.bleed), np.arange(evidence.dim))[1]
+            moments = plain.rebuild(evidence.uncut(), settings.bleed)
+            metric.mean, weights = moments.mean_r, plain.solve(moments, np.arange(evidence.dim))[1]
             for line, weight in zip(record.lines, weights.tolist(), strict=True):
                 line.watch[name] = Effect(weight, None)
 

@@ -36,6 +36,8 @@ class State(msgspec.Struct):
     """The excluded days that `moments` lacks."""
     control: list[str] | None = None
     lift_since_day: int = 0
+    former_controls: list[tuple[list[str] | None, int, int]] = []
+    """Each with its first day and the day that it ended on. Those days count in the lift again if it comes back."""
     early: EarlySums = msgspec.field(default_factory=EarlySums)
 
 

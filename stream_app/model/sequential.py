@@ -17,6 +17,7 @@ from stream_app.model.priors import PRIORS
 
 # Of the difference between two lines.
 _PRIOR_VARIANCE = 2 * PRIORS.usual_size**2
+_GROWTH = np.geomspace(0.02, 1_000, 80)[:, None]
 
 
 def log_ratio(difference: Floats, precision: Floats) -> Floats:
@@ -51,13 +52,13 @@ class Looks(NamedTuple):
         """For each pair, the first look at which E was enough. One past the last if none, or if the lead is gone."""
         logs = log_ratio(self.difference, self.precision)
         logs[-1] -= np.log(PRIORS.same_day_proof)
-        enough = (logs >= np.log(needed)) & (self.difference[-1] > 0)
+        enough = (logs >= np.log(needed)) & (self.difference[-1] * self.precision[-1] ** 0.5 >= PRIORS.hold)
         return np.where(enough.any(axis=0), enough.argmax(axis=0), len(logs))
 
     def missing_precision(self, gap: Floats, needed: float) -> Floats:
         """For each pair, how much more a proof takes, if the pages to come differ by `gap`. It may be infinite."""
         now, difference = self.precision[-1], self.difference[-1]
-        more = np.geomspace(0.02, 1_000, 80)[:, None] * (now + 1 / _PRIOR_VARIANCE)
+        more = _GROWTH * (now + 1 / _PRIOR_VARIANCE)
         enough = log_ratio((now * difference + more * gap) / (now + more), now + more) >= np.log(needed)
         missing: Floats = np.where(enough, more, np.inf).min(axis=0)
         return missing

@@ -1,41 +1,46 @@
 """Sparse sums by stratum and cell. Addition commutes, so the order of arrival leaves no trace.
 
-A stratum is the pages that share an eligible set, a period and a context. A key holds those, and then the cell.
+A stratum is the pages that share an eligible set, a part of the day, a period and a context. A key holds those, and
+then the cell.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_app.model.arrays import Flags, Floats, Ints, starts_of
-from stream_app.settings.pool import COMBINATIONS_WITH_OTHER
 
-CELL_BITS = 21
-CONTEXT_BITS = (COMBINATIONS_WITH_OTHER - 1).bit_length()
-_PERIOD_BITS = 20
+
+class Field(NamedTuple):
+    """Some bits of a key."""
+
+    shift: int
+    bits: int
+
+    def of(self, keys: Ints) -> Ints:
+        return keys >> self.shift & (1 << self.bits) - 1
+
+    def heads(self, keys: Ints) -> Ints:
+        """The keys without the fields below this one."""
+        return keys >> self.shift << self.shift
+
+    def cleared(self, keys: Ints) -> Ints:
+        return self.set(keys, 0)
+
+    def set(self, keys: Ints, values: Ints | int) -> Ints:
+        return keys + (values - self.of(keys) << self.shift)
+
+
+# Saved pools have these places, so a field can be added only above the others.
+CELL, CONTEXT, PERIOD, PART, ELIGIBLE = Field(0, 21), Field(21, 13), Field(34, 18), Field(52, 3), Field(55, 8)
 # The code of the eligible sets that a pool has no room for. Their pages are counted, and not compared.
-UNCOMPARED = 511
+UNCOMPARED = (1 << ELIGIBLE.bits) - 1
 
 
-def stratum_of(period: Ints, context: Ints | int, eligible: Ints | int = 0) -> Ints:
-    """The key of a stratum's first cell."""
-    return ((eligible << _PERIOD_BITS | period) << CONTEXT_BITS | context) << CELL_BITS
-
-
-def eligible_of(keys: Ints) -> Ints:
-    return keys >> (_PERIOD_BITS + CONTEXT_BITS + CELL_BITS)
-
-
-def period_of(keys: Ints) -> Ints:
-    return keys >> (CONTEXT_BITS + CELL_BITS) & ((1 << _PERIOD_BITS) - 1)
-
-
-def context_of(keys: Ints) -> Ints:
-    return keys >> CELL_BITS & ((1 << CONTEXT_BITS) - 1)
-
-
-def cell_of(keys: Ints) -> Ints:
-    return keys & ((1 << CELL_BITS) - 1)
+def stratum_of(period: Ints, context: Ints, eligible: Ints) -> Ints:
+    """The key of a stratum's first cell, in the first part of the day."""
+    return eligible << ELIGIBLE.shift | period << PERIOD.shift | context << CONTEXT.shift
 
 
 class Tally:
@@ -83,8 +88,13 @@ class Tally:
         self.keys, self.values = self.keys[kept], self.values.compress(kept, axis=1)
 
     def strata(self) -> Ints:
-        heads = self.keys >> CELL_BITS
-        return heads[starts_of(heads)] << CELL_BITS
+        heads = CONTEXT.heads(self.keys)
+        return heads[starts_of(heads)]
+
+    def recode(self, field: Field, recoded: Callable[[Ints], Ints]) -> None:
+        """Changes one field of every stratum."""
+        strata = self.strata()
+        self.move(strata, field.set(strata, recoded(field.of(strata))))
 
     def move(self, strata: Ints, targets: Ints) -> None:
         """Gives the cells of each stratum to its target. `strata` are sorted, and include all that have cells."""

@@ -1,6 +1,7 @@
 """What can be said of each slot. docs/model.md gives the rules in words."""
 
 from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,6 @@ from stream_app.snapshots import LineEarly, Verdict, Winners
 _MOST_GROUPS = 16
 # Contexts get contests of their own once they are more likely to differ than not.
 _CONTEXTS_DIFFER = 0.5
-# A context holds back a verdict if another line leads there by this many standard deviations, a chance of 0.9.
-_DISSENT = 1.28
 
 
 class Guardrail(NamedTuple):
@@ -84,9 +83,7 @@ def lean_on_early_signs(verdicts: list[Verdict], lineup: Lineup, early: Sequence
 def _decide(verdict: Verdict, overall: Contest, local: list[Contest], is_split: bool, tried: Ints) -> None:
     found, rest = overall.trial.found, overall.comparison.behind
     names = found.lineup.names
-    verdict.lines = names(overall.leaders)
-    draws, leads = found.belief.draws(tried), np.isin(tried, overall.leaders)
-    verdict.chance = float((draws[:, leads].min(axis=1) > draws[:, ~leads].max(axis=1)).mean())
+    verdict.lines, verdict.chance = names(overall.leaders), overall.chance
 
     proved = [each for each in local if each.proved and not each.rests_on_cuts]
     if len({tuple(each.leaders) for each in proved}) > 1:
@@ -100,7 +97,7 @@ def _decide(verdict: Verdict, overall: Contest, local: list[Contest], is_split: 
         verdict.reason = "context"
     elif _are_alike(found, overall, tried):
         verdict.status = "equal"
-    elif verdict.chance >= PRIORS.leaning:
+    elif overall.chance >= PRIORS.leaning:
         verdict.status = "leaning"
 
 
@@ -120,7 +117,8 @@ def _dissents(local: Contest, leaders: Ints) -> bool:
         np.intersect1d(np.setdiff1d(leaders, local.leaders), belief.lines),
     )
     gap, sd = belief.gaps(own, others)
-    return bool((gap > _DISSENT * sd).any())
+    differ = division.chance if (division := local.trial.found.division) else 0
+    return differ * NormalDist().cdf((gap / sd).max(initial=-np.inf)) > PRIORS.dissent
 
 
 def _are_alike(found: Estimate, overall: Contest, tried: Ints) -> bool:
@@ -128,7 +126,7 @@ def _are_alike(found: Estimate, overall: Contest, tried: Ints) -> bool:
     even, belief = np.full(len(tried), 1 / len(tried)), found.belief
     mean, covariance = belief.mean[tried], belief.covariance[tried[:, None], tried]
     sd = np.sqrt(contrast_variance(covariance, even[:, None], np.zeros_like(tried)))
-    near = PRIORS.alike * abs(found.evidence.mean(found.fade)) / found.scale
+    near = PRIORS.alike * min(abs(found.evidence.mean(found.fade)) / found.scale, 2)
     uncut = overall.comparison.uncut.difference[-1]
     return bool((abs(mean - mean.mean()) + Z_90 * sd).max() < near and abs(uncut).max() < 2 * near)
 
@@ -142,7 +140,7 @@ def _harms(guardrail: Guardrail, leaders: Ints, lines: Ints, needed: float) -> b
         for other in others[:, None]:
             ahead, behind = (other, leader) if guardrail.higher_is_better else (leader, other)
             gap, sd = trial.belief.gaps(ahead, behind)
-            holds = gap.item() >= PRIORS.hold * sd.item()
+            holds = gap.item() > -PRIORS.hold * sd.item()
             worse.append(
                 holds and trial.compare(ahead, behind, needed * len(leaders)).proved_at[0] < len(trial.periods)
             )

@@ -81,10 +81,11 @@ def likelihood(pages):
     return scale, xx, [(xr[number], noise, size) for number, (_, noise, size) in enumerate(parts)]
 
 
-def log_support(residuals, precisions, weights, ridge, variance):
+def log_support(residuals, precisions, weights, ridges, variance):
     """The log Bayes factor that groups, which are the rows, depart from a shared weight. Lines are independent."""
-    total, together = 0, np.ones((len(residuals), len(residuals))) / ridge
-    for residual, precision, weight in zip(residuals.T, precisions.T, weights, strict=True):
+    total = 0
+    for residual, precision, weight, ridge in zip(residuals.T, precisions.T, weights, ridges, strict=True):
+        together = np.ones((len(residuals), len(residuals))) / ridge
         xx, xr = np.diag(precision), residual + precision * weight
         total += log_evidence(xx, xr, together + variance * np.eye(len(xr))) - log_evidence(xx, xr, together)
     return total
@@ -94,7 +95,9 @@ def drift(xx, xr, fade):
     """Each epoch's memory, and each line's variance from moves. `fade` is by epoch."""
     epochs, _, dim = xr.shape
     ridge, moves, memory = PRIORS.usual_precision, PRIORS.moves.variances, np.ones(epochs)
-    lasting = np.linalg.solve(xx.sum(axis=(0, 1)) + ridge * np.eye(dim), xr.sum(axis=(0, 1)))
+    usual = np.linalg.solve(xx.sum(axis=(0, 1)) + ridge * np.eye(dim), xr.sum(axis=(0, 1)))
+    ridges = np.array([min(ridge, (PRIORS.farthest_move / each) ** 2) for each in usual])
+    lasting = np.linalg.solve(xx.sum(axis=(0, 1)) + np.diag(ridges), xr.sum(axis=(0, 1)))
     residuals, precisions = xr - xx @ lasting, np.einsum("ecii->eci", xx)
     by_context = residuals.sum(axis=0) / (precisions.sum(axis=0) + ridge)
     by_context -= residuals.sum(axis=(0, 1)) / (precisions.sum(axis=(0, 1)) + ridge)
@@ -110,7 +113,7 @@ def drift(xx, xr, fade):
             sides = [np.array([each[:after].sum(axis=0), each[after:].sum(axis=0)]) for each in (left, known)]
             odds = 2 * PRIORS.change_odds * max(fade[after] - fade[after - 1], 1e-12)
             for move, chance in zip(moves, PRIORS.moves.chances, strict=True):
-                logs[after, move] = np.log(odds * chance) + log_support(*sides, lasting, ridge, move)
+                logs[after, move] = np.log(odds * chance) + log_support(*sides, lasting, ridges, move)
         found = dict(zip(logs, normalised(list(logs.values())), strict=True))
         unchanged, importance = found.pop(None), known.sum(axis=0) ** 2 / (known.sum(axis=0) ** 2).sum()
         weight = np.full(epochs, unchanged / (known.sum(axis=0) @ importance + ridge))

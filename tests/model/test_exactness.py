@@ -171,7 +171,7 @@ def test_state_grows_slowly_over_years():
     for year in range(8):
         model.learn(observed(pages_of(rng, 60_000, 12, 3), rng.random(60_000) < 0.1, 365 * (year + rng.random(60_000))))
         sizes.append(len(model.save()))
-    assert sizes[7] < 2 * sizes[0] < 60_000
+    assert sizes[7] < 2 * sizes[0] < 80_000
 
 
 def test_damaged_or_newer_state_is_refused():

@@ -91,6 +91,8 @@ def test_a_pool_that_the_first_release_saved_opens_whole_and_goes_on(name):
             return {key: same_keys(now[key], then[key]) for key in then}
         return [same_keys(*pair) for pair in zip(now, then, strict=True)] if isinstance(then, list) else now
 
+    # Contexts are now judged with each line's own prior.
+    saved["weights"].pop("segments", None)
     assert_same(same_keys(model.weights_record(), saved["weights"]), saved["weights"])
     assert model.agent_record() == saved["agent"]
     first, later = varied(np.random.default_rng(0), 3_000, 150, 6), varied(np.random.default_rng(1), 900, 170, 6)

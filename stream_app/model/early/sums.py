@@ -7,7 +7,6 @@ It is compared only with the others of its stratum, which share its time, contex
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from stream_app.model.early.steps import span_steps, step_edges
 from stream_app.model.ledger import LINE_BITS, Rows, Variates, add_pairs, context_recoding, days_of
 from stream_app.model.pages import by_length, pair_table
 from stream_app.model.rewards import class_of
-from stream_app.model.tally import CONTEXT_BITS, UNCOMPARED, Tally
+from stream_app.model.tally import UNCOMPARED, Field, Tally
 from stream_app.times import DAY
 
 # With more lines, the pairs would cost more than they tell, and each line is measured on its own.
@@ -28,25 +27,8 @@ _MOST_PARTED_CELLS = 512
 FIRST_STEP_PARTS, FINISHED = 4, 15
 
 
-class Field(NamedTuple):
-    """Some bits of a key."""
-
-    shift: int
-    bits: int
-
-    def of(self, keys: Ints) -> Ints:
-        return keys >> self.shift & (1 << self.bits) - 1
-
-    def cleared(self, keys: Ints) -> Ints:
-        return keys & ~((1 << self.bits) - 1 << self.shift)
-
-    def heads(self, keys: Ints) -> Ints:
-        """The keys without the fields below this one."""
-        return keys >> self.shift << self.shift
-
-
 LINE, CLASS, STAGE = Field(0, LINE_BITS), Field(10, 7), Field(17, 4)
-ELIGIBLE, CONTEXT = Field(21, 9), Field(30, CONTEXT_BITS)
+ELIGIBLE, CONTEXT = Field(21, 9), Field(30, 13)
 # Signs move traffic within a day, and rates move with the hour. So recent days are divided into parts of three hours.
 PART, PERIOD = Field(43, 3), Field(46, 17)
 _LATEST_TIME = (1 << PERIOD.bits - 1) * DAY - 1
