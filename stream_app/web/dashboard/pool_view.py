@@ -42,6 +42,7 @@ class Row(NamedTuple):
 class SlotView(NamedTuple):
     name: str | None
     pick: int
+    size: int
     rows: list[Row]
     placed: list[Placed]
     is_sorted: bool
@@ -230,6 +231,7 @@ class PoolView:
         return SlotView(
             name,
             next((slot.pick for slot in self.weights.slots if slot.name == name), 1),
+            len(lines),
             rows,
             placed,
             [row.line.id for row in rows] == [line.id for line in lines if line.id in on_show],
