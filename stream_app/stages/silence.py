@@ -4,7 +4,7 @@ A silence is compared with the same hours of each earlier day. It is a stop only
 events than chance could have withheld.
 """
 
-from itertools import pairwise
+from itertools import accumulate, count, pairwise, takewhile
 from statistics import median
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ _LONGEST_NIGHT, _LONGEST_HOLIDAY = 18 * HOUR, 60 * HOUR
 _WHOLE_DAY, _EVENTS_IN_A_DAY = 36 * HOUR, 50
 _FORGOTTEN = 7 * DAY
 _SIMILAR = 0.7
+_STEP = 1.1
 _MEDIAN_OF_CHI_SQUARED = 0.455
 
 
@@ -33,60 +34,79 @@ class Silence(NamedTuple):
 
 def silence_of(events: Series, since: int, until: int, visits: Series | None = None) -> Silence | None:
     """`since` is when reading began. `visits` are what causes these events, so fewer of them explain a lull."""
-    last, length = events.last, until - events.last
     # History from files is read at no time.
-    if not last or length < max(_SHORTEST, 3 * HOUR * events.busy_hours // events.busy_minutes):
+    if not events.last:
         return None
+    length, shortest = until - events.last, max(_SHORTEST, 3 * HOUR * events.busy_hours // events.busy_minutes)
     if length > _FORGOTTEN:
         return Silence(length, 0, True) if events.total >= _EVENTS_IN_A_DAY else None
-    start = max(since, last - (HOURS_KEPT - 1) * HOUR)
-    past = _Hours(events, start, until)
-    seen = _Hours(visits, start, until) if visits else None
-    known = past.counts[: last // HOUR - start // HOUR + 1]
-    needed = _BURSTS * _burst_size(known)
-    needed = min(needed, _EVENTS_IN_A_DAY) if length >= _WHOLE_DAY else needed
+    if length < shortest:
+        return None
+    past = _Past(events, since, until, visits)
+    # A stop stays one through the next night or weekend, so it is enough that it ever was one.
+    steps = takewhile(lambda each: each <= length, (round(shortest * _STEP**at) for at in count()))
+    is_stop = any(past.judge(each)[1] for each in steps)
+    usual = round(past.judge(length)[0])
+    return Silence(length, usual, is_stop) if is_stop or usual else None
 
-    def expected(end: int) -> list[float]:
-        """For the silence up to `end`, by each earlier day that it can be compared with."""
-        found, visited = [], seen.between(last, end) if seen else 0
-        for days in range(-(-(end - last) // DAY), (last - start) // DAY + 1):
-            before = seen.between(last - days * DAY, end - days * DAY) if seen else 0
+
+class _Past:
+    """The hours up to a silence, and the visits during it."""
+
+    def __init__(self, events: Series, since: int, until: int, visits: Series | None) -> None:
+        self._last, self._is_first_batch = events.last, events.busy_hours == 1
+        self._start = max(since, events.last - (HOURS_KEPT - 1) * HOUR)
+        self._events = _Hours(events, self._start, until)
+        self._visits = _Hours(visits or Series(), self._start, until)
+        known = events.by_hour(self._start // HOUR, events.last // HOUR + 1)
+        self._total, self._burst, self._pause_hours = sum(known), _burst_size(known), _longest_pause(known)
+
+    def judge(self, length: int) -> tuple[float, bool]:
+        """How many events a silence so long usually brings, or 0 if chance explains it; and whether it is a stop."""
+        last, needed = self._last, _BURSTS * self._burst
+        needed = min(needed, _EVENTS_IN_A_DAY) if length >= _WHOLE_DAY else needed
+        may_be_weekend = _may_be_weekend(last, last + length)
+        if not (counts := self._on_earlier_days(length)):
+            # No whole day has gone before, so all that is known is the rate so far.
+            usual = self._total * length / max(last - self._start, HOUR)
+            if before := self._visits.between(self._start, last):
+                usual = min(usual, self._total * self._visits.between(last, last + length) / before)
+            is_long = length > (_WHOLE_DAY if self._is_first_batch else _LONGEST_NIGHT)
+            return (usual, is_long and not may_be_weekend) if usual >= needed else (0, False)
+        if median(counts) < needed:
+            return 0, False
+        fewest = min(counts)
+        if self._pause_hours >= _WEEKEND_HOURS and length > DAY:
+            # What closes at the weekend may stay closed for a holiday beside it.
+            fewest = min(fewest, *self._on_earlier_days(max(DAY, length - _LONGEST_HOLIDAY)) or [0])
+        is_first_weekend = may_be_weekend and last - self._start < 8 * DAY and self._pause_hours >= _NIGHT_HOURS
+        return median(counts), fewest >= needed and not is_first_weekend
+
+    def _on_earlier_days(self, length: int) -> list[float]:
+        found, visited = [], self._visits.between(self._last, self._last + length)
+        for days in range(-(-length // DAY), (self._last - self._start) // DAY + 1):
+            start = self._last - days * DAY
+            before = self._visits.between(start, start + length)
             # A day with clearly fewer visits, such as a Sunday, is no excuse for a silence on a busy one.
             if days % 7 and before < min(_SIMILAR * visited, visited - 3 * (visited + before) ** 0.5):
                 continue
-            count = past.about(last - days * DAY, end - days * DAY)
-            found.append(count * min(1, visited / before) if before else count)
+            found.append(self._events.about(start, start + length) * (min(1, visited / before) if before else 1))
         return found
-
-    pause_hours = _longest_pause(known)
-    if not (counts := expected(until)):
-        # No whole day has gone before, so all that is known is the rate so far.
-        causes = seen.between(last, until) / (seen.between(start, last) or 1) if seen else None
-        usual = sum(known) * min(length / max(last - start, HOUR), causes if causes is not None else 1e9)
-        is_stop = length > (_LONGEST_NIGHT if events.busy_hours > 1 else _WHOLE_DAY) and not _may_be_weekend(
-            last, until
-        )
-        return Silence(length, round(usual), is_stop) if usual >= needed else None
-    if median(counts) < needed:
-        return None
-    fewest = min(counts)
-    if pause_hours >= _WEEKEND_HOURS and length > DAY:
-        # What closes at the weekend may stay closed for a holiday beside it.
-        fewest = min(fewest, *expected(max(last + DAY, until - _LONGEST_HOLIDAY)) or [0])
-    is_first_weekend = last - start < 8 * DAY and pause_hours >= _NIGHT_HOURS and _may_be_weekend(last, until)
-    return Silence(length, round(median(counts)), fewest >= needed and not is_first_weekend)
 
 
 class _Hours:
     def __init__(self, series: Series, start: int, end: int) -> None:
         self._start = start // HOUR * HOUR
-        self.counts = series.by_hour(start // HOUR, end // HOUR + 1)
+        self._counts = series.by_hour(start // HOUR, end // HOUR + 2)
+        self._so_far = [0, *accumulate(self._counts)]
 
     def between(self, start: int, end: int) -> float:
+        return self._up_to(end) - self._up_to(start)
+
+    def _up_to(self, time: int) -> float:
         """Events are taken to be spread evenly over their hour."""
-        start, end = max(0, start - self._start), end - self._start
-        hours = range(start // HOUR, min(end // HOUR + 1, len(self.counts)))
-        return sum(self.counts[at] * (min(end, (at + 1) * HOUR) - max(start, at * HOUR)) for at in hours) / HOUR
+        hour, part = divmod(max(0, time - self._start), HOUR)
+        return self._so_far[hour] + self._counts[hour] * part / HOUR
 
     def about(self, start: int, end: int) -> float:
         """The least that the stretch may have had, given summer time and where in their hours a day begins and ends."""
@@ -102,7 +122,7 @@ def _burst_size(hours: list[int]) -> float:
 
 
 def _longest_pause(hours: list[int]) -> int:
-    return max(map(len, "".join("x" if count else "." for count in hours).split("x")))
+    return max(map(len, "".join("x" if each else "." for each in hours).split("x")))
 
 
 def _may_be_weekend(start: int, end: int) -> bool:

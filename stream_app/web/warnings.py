@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from stream_app.events.mapping import matcher, outcome_patterns
 from stream_app.settings.events import several
+from stream_app.stages.account import LONGEST_HOLD
 from stream_app.stages.arrivals import HOURS_KEPT, Arrivals, Series
 from stream_app.stages.silence import Silence, silence_of
 from stream_app.times import DAY, HOUR, MINUTE
@@ -184,10 +185,12 @@ def _outcome_names(overview: Overview) -> Diagnosis | None:
 
 
 def _outcomes_stopped(overview: Overview) -> Diagnosis | None:
-    advice = "Windows without them count as no reward. Mend the sender, and send what was missed within `grace`."
     if overview.ever.count(kind="outcome", fate="read"):
-        silence = _silence_beside_impressions(overview, Arrivals.OUTCOMES)
-        return silence and _of_silence("outcomes_stopped", "Outcomes", silence, advice)
+        if not (silence := _silence_beside_impressions(overview, Arrivals.OUTCOMES)):
+            return None
+        return _of_silence(
+            "outcomes_stopped", "Outcomes", silence, f"Check what sends them. {_what_is_lost(silence)}".strip()
+        )
     if _ripe_windows(overview) < _ENOUGH_WINDOWS or _outcome_names(overview):
         return None
     detail = f"{overview.ever.count(kind='impression', fate='read'):,} impressions have come, and not one outcome."
@@ -303,6 +306,17 @@ def _silence_beside_impressions(overview: Overview, key: str) -> Silence | None:
     arrivals = overview.arrivals
     impressions = arrivals.of(Arrivals.IMPRESSIONS)
     return silence_of(arrivals.of(key), arrivals.since, min(overview.health.clock, impressions.last), impressions)
+
+
+def _what_is_lost(silence: Silence) -> str:
+    if not silence.is_stop:
+        return ""
+    if silence.length_ms >= LONGEST_HOLD:
+        return "Windows are closing with no reward, so list their days in `exclude`."
+    return (
+        f"No window closes meanwhile, for up to {span(LONGEST_HOLD)}. Nothing is lost if you send the missing ones "
+        "within a day of the first that comes again."
+    )
 
 
 def _of_silence(name: str, events: str, silence: Silence, advice: str) -> Diagnosis:

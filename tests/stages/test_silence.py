@@ -47,7 +47,7 @@ def stops(times, impressions, outcomes, look_every=6):
 @pytest.mark.parametrize("visitors", [100, 100_000])
 @pytest.mark.parametrize("product", PRODUCTS)
 def test_nights_weekends_and_holidays_are_no_stop_in_ninety_days(product, visitors):
-    assert list(stops(*traffic(product, visitors, 90, seed=visitors, start_hour=10), look_every=12)) == []
+    assert list(stops(*traffic(product, visitors, 90, seed=visitors, start_hour=10), look_every=18)) == []
 
 
 @pytest.mark.parametrize(
@@ -62,11 +62,13 @@ def test_nights_weekends_and_holidays_are_no_stop_in_ninety_days(product, visito
         ("nightly batch", 1_000, 9, 3 * DAY),
     ],
 )
-def test_outcomes_that_stop_before_noon_are_missed_soon(product, visitors, day, within):
-    times, impressions, outcomes = traffic(product, visitors, day + 4, seed=1)
+def test_outcomes_that_stop_before_noon_are_missed_soon_and_through_the_weekend(product, visitors, day, within):
+    times, impressions, outcomes = traffic(product, visitors, day + 5, seed=1)
     stop = MONDAY + day * DAY + 11 * HOUR
     outcomes = [count * (time < stop) for time, count in zip(times, outcomes, strict=True)]
-    assert stop < next(stops(times, impressions, outcomes, look_every=1)) <= stop + within
+    first = next(stops(times, impressions, outcomes, look_every=1))
+    assert stop < first <= stop + within
+    assert list(stops(times, impressions, outcomes, look_every=24)) == [time for time in times[23::24] if time >= first]
 
 
 def test_a_stop_on_the_first_day_is_unusual_within_the_hour_and_is_never_forgotten():

@@ -20,7 +20,7 @@ _MEANINGS = {
     "repeat": "seen again inside their window",
     "duplicate": "an outcome's id, seen before",
     "unmatched": "an outcome that no window holds",
-    "excluded": "bots, staff, or outside the audience",
+    "excluded": "bots, staff, or otherwise left out",
     "ignored": "not an event of ours",
     "rejected": "could not be used",
     "pending": "waiting for a window to close or open",
