@@ -11,10 +11,12 @@ from stream_app.errors import SettingsError, nearest
 from stream_app.events.formats import require_outcomes
 from stream_app.names import composed
 from stream_app.settings.load import canonical
-from stream_app.settings.merging import Conflict, Document, Key, merge, patched
+from stream_app.settings.merging import Conflict, Document, Key, differing_keys, merge, patched
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import KEYS, Rules
 from stream_app.stages.generations import Generation
+
+_KEYS_NAMED = 5
 
 
 @dataclass
@@ -77,6 +79,10 @@ class Draft:
             remedy = "Make the file agree, or let it win with `stream-app apply FILE --overwrite`"
             raise Refused("conflict", [_clash(each, "the file has") for each in conflicts], remedy)
         self.document = _without_stand_ins(document, file, self.document)
+        if not action.at_start and (kept := differing_keys(file, self.document)):
+            more = f" and {len(kept) - _KEYS_NAMED:,} more" if len(kept) > _KEYS_NAMED else ""
+            named = ", ".join(".".join(key) for key in kept[:_KEYS_NAMED])
+            self.notices.append(f"Kept as edited in the running service, although the file differs: {named}{more}")
         self.applied_file = merge(bases, file, self.applied_file).document
         if action.at_start or (action.path and action.path == self.start_path):
             self.start_file, self.start_path = file, action.path

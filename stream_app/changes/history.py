@@ -14,7 +14,7 @@ from stream_app.changes.proposal import Change, Entry, File, Outcome, Patch, Pro
 from stream_app.settings.load import Settings
 from stream_app.settings.merging import patch_between, patched
 from stream_app.settings.rules import Rules
-from stream_app.stages.generations import UNDO_WITHIN, Generation, packed
+from stream_app.stages.generations import UNDO_WITHIN, Generation, packed, unpacked
 from stream_app.times import now_ms
 
 _NOTHING = Generation(0, 0, packed({}))
@@ -57,7 +57,8 @@ class History:
         undone: set[int] = set()
         for before, after in reversed(self._steps()):
             if after.number not in self._descriptions:
-                self._descriptions[after.number] = describe(before, after)
+                stored = after.summary and Description(*unpacked(after.summary))
+                self._descriptions[after.number] = stored or describe(before, after)
             changes, pools, every_pool = self._descriptions[after.number]
             if is_undone := after.number in undone:
                 can_undo = False
@@ -81,7 +82,11 @@ class History:
         if unasked and not (change.confirmed or change.dry_run):
             raise Refused("unconfirmed", unasked, _remedy(losses) if draft.via == "start" else "")
         generation = _next_generation(draft, rules, change, now)
-        changes = describe(latest, generation).changes
+        description = describe(latest, generation)
+        generation, changes = msgspec.structs.replace(generation, summary=packed(description)), description.changes
+        if len(msgspec.msgpack.encode(generation)) > limits.OUTPUT_BYTES:
+            cause = f"the settings are over {limits.OUTPUT_BYTES:,} bytes once compressed"
+            raise Refused("invalid", [Problem((), cause)])
         is_new = latest is _NOTHING or bool(changes) or _files(generation) != _files(latest)
         is_stored = is_new and not change.dry_run
         version = generation.number if is_stored else latest.number
@@ -164,10 +169,7 @@ def _next_generation(draft: Draft, rules: Rules, change: Change, time: int) -> G
         undoes=draft.undoes,
     )
     files = [patch_between(generation.declared, file) for file in (draft.applied_file, draft.start_file)]
-    generation = msgspec.structs.replace(generation, files=packed(files))
-    if len(msgspec.msgpack.encode(generation)) > limits.OUTPUT_BYTES:
-        raise Refused("invalid", [Problem((), f"the settings are over {limits.OUTPUT_BYTES:,} bytes once compressed")])
-    return generation
+    return msgspec.structs.replace(generation, files=packed(files))
 
 
 def _former_lines(draft: Draft, rules: Rules) -> dict[str, list[str]]:

@@ -28,6 +28,13 @@ def patch_between(before: Document, after: Document) -> Document:
     return patch
 
 
+def differing_keys(one: Any, other: Any, within: Key = ()) -> list[Key]:
+    if isinstance(one, dict) and isinstance(other, dict):
+        names = {**one, **other}
+        return [key for name in names for key in differing_keys(one.get(name), other.get(name), (*within, name))]
+    return [] if one == other else [within]
+
+
 class Conflict(NamedTuple):
     key: Key
     edited: Any

@@ -41,6 +41,8 @@ class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     via: str = ""
     note: str = ""
     author: str = ""
+    summary: bytes = b""
+    """What it changed, in words, packed. To work that out again takes the whole of two generations."""
     undoes: int = 0
     discovered: list[str] = []
     """Pools that existed before this generation declared them."""
@@ -80,7 +82,7 @@ class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
         return archived | dict.fromkeys(self.removed, "its pool was removed")
 
     def _file(self, which: int) -> Document:
-        document: Document = patched(self.declared, _unpacked(self.files)[which] if self.files else {})
+        document: Document = patched(self.declared, unpacked(self.files)[which] if self.files else {})
         return document
 
 
@@ -92,12 +94,12 @@ def packed(value: object) -> bytes:
     return zlib.compress(msgspec.json.encode(value))
 
 
-def _unpacked(data: bytes) -> Any:
+def unpacked(data: bytes) -> Any:
     return msgspec.json.decode(zlib.decompress(data))
 
 
 def _declared(data: bytes, removed: Collection[str]) -> Document:
-    document: Document = _unpacked(data)
+    document: Document = unpacked(data)
     for name in removed:
         document.get("pools", {}).pop(name, None)
     return document
@@ -105,7 +107,7 @@ def _declared(data: bytes, removed: Collection[str]) -> Document:
 
 @lru_cache(maxsize=4)
 def _rules(data: bytes, removed: frozenset[str]) -> Rules:
-    return Rules(_unpacked(data), without_defaults=removed)
+    return Rules(unpacked(data), without_defaults=removed)
 
 
 @lru_cache(maxsize=4)

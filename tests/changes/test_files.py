@@ -126,6 +126,8 @@ def test_the_file_and_live_edits_keep_each_other(site):
     site.start(file(holdout=0.1, slots={"headline": {"lines": ["h1", "h2", "h3", "h5"]}}))
     pool = site.settings["pools"]["landing"]
     assert pool["slots"]["headline"]["lines"] == ["h1", "h2", "h3", "h4", "h5"]
+    [notice] = site.apply(site.history.latest.applied_file).notices
+    assert notice.endswith("the file differs: pools.landing.slots.headline.lines, pools.landing.lines.h4")
     assert (pool["holdout"], pool["lines"]["h4"]) == (0.1, {"text": "Live"})
 
 

@@ -146,7 +146,7 @@ def test_an_archived_pool_keeps_its_results_and_takes_no_more(site):
     assert site.observations() == 5
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 60))])
 def test_random_edits_stale_restarts_kills_and_undos_leave_the_evidence_intact(tmp_path, seed):
     rng, files, shown, rewarded = random.Random(seed), [file()], Counter(), 0
 

@@ -85,6 +85,18 @@ def test_a_reset_and_a_removal_are_undone_whole_after_a_kill(rig):
     rig.is_exact()
 
 
+def test_a_worker_that_is_slow_to_hear_of_a_new_line_rejects_none_of_its_impressions(rig):
+    rig.create_sources()
+    rig.pools = {"launch": {"lines": {"x": {}}}}
+    rig.start(before="from stream_app.runners.kafka import worker\nworker._FOLLOW_SECONDS = 8").ready()
+    rig.pools = {"launch": {"lines": {"x": {}, "y": {}}}}
+    assert rig.command("apply", rig.config()).returncode == 0
+    page = {"time": judge.LONG_AGO, "pool": "launch", "visitor": "v1", "lines": ["y"]}
+    rig.send(rig.impressions, [json.dumps(page)])
+    rig.until(lambda: rig.status("account").get("read"), "the impression")
+    assert rig.status("account")["rejected"] == 0
+
+
 @pytest.mark.soak
 @pytest.mark.timeout(900)
 def test_random_edits_stale_restarts_kills_and_undos_leave_the_evidence_intact(rig):

@@ -15,6 +15,7 @@ from stream_app.runners.kafka.intake.group import Membership
 from stream_app.runners.kafka.intake.offsets import Positions
 from stream_app.runners.kafka.intake.rejected import rejected_record
 from stream_app.settings.events import Source
+from stream_app.stages.generations import Generation
 from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake
 from stream_app.stages.table import Column
 
@@ -56,7 +57,7 @@ class SourceReader:
             is_behind = await self._gather(intake, sources)
             is_whole = len(positions.next) == len(wanted) and not self._out_of_range
             # Offsets of a topic that has taken the place of ours would pass for ours, so they are dropped unsent.
-            if await positions.still_the_same_topics():
+            if await positions.still_the_same_topics() and await self._is_latest(generation, intake):
                 await self._flush(intake)
             else:
                 is_whole = False
@@ -65,6 +66,13 @@ class SourceReader:
                     await asyncio.wait_for(self._stopping.wait(), _LINGER_SECONDS if wanted else 0.1)
             if not is_whole or self._stopping.is_set():
                 return
+
+    async def _is_latest(self, generation: Generation, intake: Intake) -> bool:
+        """A line that was added through another worker may be on pages before this one has heard of it. What was
+        read under the old rules is then read again, rather than rejected."""
+        if intake.unflushed:
+            await self._context.settings_log.catch_up()
+        return self._context.settings_log.history.version == generation.number
 
     async def _gather(self, intake: Intake, sources: dict[str, Source]) -> bool:
         """Reads enough for one flush. Returns whether more is waiting."""
