@@ -167,6 +167,7 @@ class Cluster:
                         self.kafka,
                         f"Kafka at {self.kafka.bootstrap} has not answered for {self.patience:g} s ({error}); "
                         "check that its brokers are up, and reachable at the addresses that they advertise",
+                        ((broker.host, broker.port) for broker in self._client.cluster.brokers()),
                     ) from None
             self._topics.clear()
             self._coordinators.clear()

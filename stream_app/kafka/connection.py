@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+from collections.abc import Iterable
 from typing import Any
 
 from aiokafka import errors
@@ -11,6 +12,8 @@ from stream_app.errors import SettingsError, StreamAppError
 from stream_app.kafka.internals import collect_hosts, create_conn
 from stream_app.kafka.tokens import NoToken, TokenServerAway, tokens_for
 from stream_app.settings.kafka import KafkaSettings
+
+Address = tuple[str, int]
 
 CONNECT_SECONDS = 10
 REQUEST_SECONDS = 30
@@ -55,17 +58,27 @@ def tls_context(kafka: KafkaSettings) -> ssl.SSLContext | None:
     return context
 
 
-async def why_no_connection(kafka: KafkaSettings, otherwise: str = "") -> BrokerError:
+async def why_no_connection(kafka: KafkaSettings, otherwise: str = "", brokers: Iterable[Address] = ()) -> BrokerError:
     """aiokafka's clients drop the cause of a failure to connect, so this connects once more to see it.
 
-    A caller that had been connected gives `otherwise`, to be said unless the fault is in the credentials.
+    A caller that had been connected gives the brokers that it knows, and `otherwise`, to be said unless one refuses us.
     """
-    where = f"Kafka at {kafka.bootstrap}"
-    hint = f"check that it is up, and that it takes kafka.security_protocol = {kafka.protocol!r} with these credentials"
     try:
-        await _sign_in(kafka)
+        if tokens := tokens_for(kafka):
+            await asyncio.to_thread(tokens.current)
     except NoToken as error:
         return (UnreachableError if isinstance(error, TokenServerAway) else BrokerError)(str(error))
+    addresses = dict.fromkeys([*(each[:2] for each in collect_hosts(kafka.servers, randomize=False)), *brokers])
+    faults = await asyncio.gather(*(_fault_at(kafka, *address) for address in addresses))
+    refusals = (fault for fault in faults if not isinstance(fault, UnreachableError))
+    return next(refusals, UnreachableError(otherwise) if otherwise else faults[0])
+
+
+async def _fault_at(kafka: KafkaSettings, host: str, port: int) -> BrokerError:
+    where = f"Kafka at {host}:{port}"
+    hint = f"check that it is up, and that it takes kafka.security_protocol = {kafka.protocol!r} with these credentials"
+    try:
+        connection = await create_conn(host, port, request_timeout_ms=3_000, **_security(kafka))
     except ssl.SSLCertVerificationError as error:
         return BrokerError(f"the certificate of {where} is not trusted: {error.verify_message}; check kafka.ca_file")
     except errors.SaslAuthenticationFailed as error:
@@ -80,16 +93,9 @@ async def why_no_connection(kafka: KafkaSettings, otherwise: str = "") -> Broker
         cause = "nothing listens there" if isinstance(error, ConnectionRefusedError) or not error.errno else str(error)
         hint = "check kafka.bootstrap, and that the broker is up"
     else:
+        connection.close()
         cause = "it took no request"
-    return UnreachableError(otherwise or f"cannot reach {where}: {cause}; {hint}")
-
-
-async def _sign_in(kafka: KafkaSettings) -> None:
-    if tokens := tokens_for(kafka):
-        await asyncio.to_thread(tokens.current)
-    host, port, _ = collect_hosts(kafka.servers, randomize=False)[0]
-    connection = await create_conn(host, port, request_timeout_ms=3_000, **_security(kafka))
-    connection.close()
+    return UnreachableError(f"cannot reach {where}: {cause}; {hint}")
 
 
 def _refused_credentials(kafka: KafkaSettings, error: Exception) -> str:

@@ -16,11 +16,14 @@ UNDO_WITHIN = 30 * DAY
 
 
 class Gap(msgspec.Struct, frozen=True):
-    """At the first start, the sources had lost their oldest outcomes. Windows that lack them would close as zeros."""
+    """What the sources had lost of their outcomes by the first start. Windows that lack them would close as zeros."""
 
     outcomes_from: int
+    """0 if nothing was lost."""
     noticed: int
     """History that is sent after this moment brings its own outcomes."""
+    first_offsets: dict[str, int] = {}
+    """Where those sources began then, so that a later loss is noticed even if nothing has been read."""
 
 
 class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):

@@ -43,7 +43,7 @@ class Broker:
         self.folder = Path(self._folder.name)
         self.ports = dict(zip(_LISTENERS, free_ports(len(_LISTENERS)), strict=True))
         self.bootstrap = self.address("PLAIN")
-        self.authority = trustme.CA()
+        self.authority = joining.authority if joining else trustme.CA()
         self.ca_file = str(self.folder / "ca.pem")
 
     def __enter__(self):

@@ -12,7 +12,7 @@ from stream_app.errors import SettingsError, StreamAppError
 from stream_app.kafka.cluster import Cluster
 from stream_app.settings.load import load_settings
 from tests.kafka import judge
-from tests.kafka.broker import LIMITED_USER, PASSWORD, USER
+from tests.kafka.broker import LIMITED_USER, PASSWORD, USER, free_ports
 
 
 def connect(**kafka):
@@ -96,6 +96,12 @@ def test_tls_alone_and_the_other_scram(broker):
     assert connect(bootstrap=broker.address("SASL"), ca_file=broker.ca_file, **scram) == 1
     with pytest.raises(StreamAppError, match="refused the user"):
         connect(bootstrap=broker.address("SASL"), ca_file=broker.ca_file, **scram | {"password": "wrong"})
+
+
+def test_a_refusal_is_named_though_the_first_broker_is_down(broker):
+    bootstrap = f"127.0.0.1:{free_ports(1)[0]},{broker.address('SASL')}"
+    with pytest.raises(StreamAppError, match=f"Kafka at {broker.address('SASL')} refused the user"):
+        connect(bootstrap=bootstrap, ca_file=broker.ca_file, username=USER, password="wrong")
 
 
 def test_certificates_are_verified(broker, tmp_path):

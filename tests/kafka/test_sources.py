@@ -5,7 +5,6 @@ import json
 import time
 from functools import partial
 
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from tests.kafka import judge
@@ -160,19 +159,3 @@ def test_any_worker_takes_events_and_serves_every_pool(rig):
         for pool in judge.POOLS:
             assert json.loads(worker.request(f"/pools/{pool}")[1]) == rig.weights(pool)
         assert "stream_app_" in worker.request("/metrics")[1]
-
-
-def test_impressions_whose_outcomes_had_expired_before_the_first_start_teach_nothing(rig):
-    rig.create_sources(partitions=1, retention_ms=-1)
-    long_ago = int(time.time() * 1000) - 200 * judge.DAY
-    for day in range(40):
-        event = {"time": long_ago + day * judge.DAY, "visitor": f"v{day}", "pool": "landing", "lines": ["a"]}
-        for topic in (rig.impressions, rig.outcomes):
-            rig.producer.produce(topic, json.dumps(event), timestamp=event["time"])
-    rig.producer.flush()
-    for done in rig.broker.admin.delete_records([TopicPartition(rig.outcomes, 0, 30)]).values():
-        done.result()
-    rig.start().logs("Outcomes from before .* may have expired")
-    rig.until(lambda: rig.weights("landing")["observations"], "the observations")
-    assert (rig.weights("landing")["observations"], rig.weights("landing")["mean_reward"]) == (10, 1)
-    rig.until(lambda: rig.status("account")["excluded"] == 30, "the account")

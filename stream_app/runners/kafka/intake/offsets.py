@@ -2,33 +2,51 @@
 
 import logging
 from collections.abc import Collection
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from stream_app.errors import StateError
 from stream_app.kafka.cluster import Cluster, Partition
+from stream_app.kafka.connection import BrokerError
 from stream_app.kafka.reading import catch_up
+from stream_app.kafka.topics import topic_configs
 from stream_app.runners.kafka.context import Context
 from stream_app.settings.rules import Rules
+from stream_app.stages.generations import Gap
 
 log = logging.getLogger(__name__)
 
 
-async def outcomes_kept_from(cluster: Cluster, rules: Rules, now: int) -> int | None:
-    """The moment from which on every source of outcomes or links is whole, unless none has lost a record."""
-    moments = []
-    for source in rules.sources:
-        starts = await cluster.starts(await cluster.partitions([source.topic] if source.type != "impression" else []))
-        if trimmed := {partition: start for partition, start in starts.items() if start}:
-            stamps = [await _first_timestamp(cluster, *each) for each in trimmed.items()]
-            # A partition that has expired to its end tells nothing, if another still has records.
-            moments.append(max(filter(None, stamps), default=now))
-    return min(max(moments), now) if moments else None
+async def find_gap(cluster: Cluster, rules: Rules, now: int) -> Gap:
+    """From when on every source of outcomes or links is whole."""
+    whole_from, first_offsets = 0, dict[str, int]()
+    topics = await cluster.topics(source.topic for source in rules.sources if source.type != "impression")
+    for name, topic in topics.items():
+        starts = await cluster.starts(Partition(name, at) for at in topic.leaders)
+        first_offsets |= {_source(partition, topic.id): start for partition, start in starts.items()}
+        stamps = [await _first_timestamp(cluster, partition, start) for partition, start in starts.items() if start]
+        if None in stamps:
+            # A partition has expired to its end. The others may have kept older records than it lost.
+            stamps.append(now - await _retention_ms(cluster, name) if any(stamps) else now)
+        whole_from = max([whole_from, *filter(None, stamps)])
+    return Gap(min(whole_from, now), now, first_offsets)
+
+
+async def _retention_ms(cluster: Cluster, topic: str) -> int:
+    """0 if it has none, or this user may not see it."""
+    with suppress(BrokerError):
+        return max(0, int((await topic_configs(cluster, [topic], ["retention.ms"]))[topic].get("retention.ms", 0)))
+    return 0
+
+
+def _source(partition: Partition, topic_id: str) -> str:
+    """A topic that is deleted and created again starts at offset 0, so it must be another source to the marks."""
+    return f"{partition.topic}/{partition.partition}/{topic_id}"
 
 
 async def _first_timestamp(cluster: Cluster, partition: Partition, start: int) -> int | None:
     async with aclosing(catch_up(cluster, {partition: start})) as records:
         async for _, record in records:
-            return record.timestamp
+            return record.timestamp if record.timestamp > 0 else None
     return None
 
 
@@ -41,8 +59,7 @@ class Positions:
         self._recreated: set[str] = set()
 
     def source(self, partition: Partition) -> str:
-        """A topic that is deleted and created again starts at offset 0, so it must be another source to the marks."""
-        return f"{partition.topic}/{partition.partition}/{self.topic_ids[partition.topic]}"
+        return _source(partition, self.topic_ids[partition.topic])
 
     async def load(self, partitions: Collection[Partition]) -> None:
         """From the furthest point known to be acknowledged, or else from the partition's start."""
@@ -54,6 +71,7 @@ class Positions:
         # The group's offsets expire after a long stop; the account's do not.
         accounted = (self._context.reports.board.account() or {}).get("next_offsets", {})
         self._warn_of_recreated(accounted)
+        first_offsets = gap.first_offsets if (gap := self._context.generation.gap) else {}
         self.next, self._committed = {}, {}
         for partition, start in starts.items():
             known = [accounted[source]] if (source := self.source(partition)) in accounted else []
@@ -61,7 +79,7 @@ class Positions:
             # Kafka's own tools write no note.
             if note in ("", self._context.offset_note(self.topic_ids[partition.topic])):
                 known.append(offset)
-            self.next[partition] = max(known, default=start)
+            self.next[partition] = max(known, default=first_offsets.get(source, start))
 
     async def still_the_same_topics(self) -> bool:
         topics = await self._context.cluster.topics(self.topic_ids)
