@@ -92,6 +92,16 @@ def no_impressions(wanted: Sequence[str], seen: Mapping[str, int], setting: str 
     )
 
 
+def wrong_format(seen_type: str) -> Diagnosis:
+    return Diagnosis(
+        "no_impressions",
+        "No event is an impression",
+        f"Events of the type {quoted(seen_type)} look like Segment's or RudderStack's, but are read as native ones.",
+        "Name their `format`, in the address that they are posted to or in their `[[sources]]` table.",
+        "/events?format=segment",
+    )
+
+
 def wrong_outcome_names(setting: str, wanted: Sequence[str], seen: Mapping[str, int]) -> Diagnosis:
     """`setting` is "events.outcomes", or "outcomes" for a pool's. `seen` counts the events that came, by name."""
     meant = next(filter(None, (misspelling_of(name, seen) for name in wanted)), None)

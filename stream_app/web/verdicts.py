@@ -15,6 +15,8 @@ from stream_app.web.units import Unit, goal_unit, who_counts
 
 Tone = Literal["bad", "good", "plain", "early"]
 _BY_URGENCY: tuple[Tone, ...] = ("bad", "good", "plain", "early")
+# A verdict outlasts a dip in its chance, which the table beside it would otherwise seem to deny.
+_NARROWED = 0.8
 _HELD_BACK = {
     "outliers": "It leads only because some very large rewards were cut down. Set `cap` to say how much of one counts, "
     "or `exclude` their days if they were mistakes.",
@@ -238,6 +240,8 @@ def _notes(verdict: Verdict) -> Iterator[str]:
     elif is_open and verdict.chance and not verdict.reason:
         leader = "the leading lines are" if len(verdict.lines) > 1 else "the leader is"
         yield f"The chance that {leader} the best is {chance(verdict.chance)}."
+    elif verdict.status == "best" and verdict.chance is not None and verdict.chance < _NARROWED:
+        yield f"The lead has narrowed since it was proved: its chance is now {chance(verdict.chance)}."
     if is_open and verdict.days_left is not None:
         yield f"If the lead is as it seems, a verdict takes about {_wait(verdict.days_left)} more."
     if count := len(verdict.challengers):

@@ -29,6 +29,7 @@ _POOLS_COMPARED = 100
 # Chance passes this with a probability under 2 exp(-16) (Chernoff), so even 10,000 pools raise no false warning.
 _SURPRISE = 16.0
 _HOLDOUT_TOLERANCE = 0.1
+_VENDORS_TYPES = {"track", "identify", "page", "screen", "alias", "group"}
 _REFUSALS = {
     "origin": ("came from a site that is not listed", "Add the site to `http.origins`."),
     "key": ("had no write key, or a wrong one", "Give the sender `http.write_key`."),
@@ -114,12 +115,15 @@ def _no_impressions(overview: Overview) -> Diagnosis | None:
     arrivals = overview.arrivals
     if any(entry.kind == "impression" for entry in overview.account.entries):
         return None
-    if types := arrivals.named("type"):
-        wanted, seen, setting = several("impression"), types, ""
-    elif seen := arrivals.named("other"):
-        wanted, setting = several(overview.rules.events.impression), "events.impression"
-    else:
+    if not (kinds := [kind for kind in ("type", "other") if arrivals.names.get(kind)]):
         return None
+    # Whoever is setting this up wants to hear of their latest try.
+    kind = max(kinds, key=lambda kind: max(name.last for name in arrivals.names[kind].values()))
+    seen = arrivals.named(kind)
+    if kind == "type" and seen.keys() & _VENDORS_TYPES:
+        return diagnoses.wrong_format(min(seen.keys() & _VENDORS_TYPES))
+    wanted = several("impression" if kind == "type" else overview.rules.events.impression)
+    setting = "" if kind == "type" else "events.impression"
     is_slip = any(misspelling_of(name, seen) for name in wanted)
     return _warning_if(
         is_slip or overview.health.clock - arrivals.since > DAY, diagnoses.no_impressions(wanted, seen, setting)

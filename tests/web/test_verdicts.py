@@ -43,6 +43,11 @@ def verdict(status, lines="a", slot="headline", **keys):
     ("given", "tone", "words"),
     [
         (verdict("best"), "good", "“Ship on Friday” is the best headline."),
+        (
+            verdict("best", chance=0.45),
+            "good",
+            "“Ship on Friday” is the best headline. The lead has narrowed since it was proved: its chance is now 45%.",
+        ),
         (verdict("best", "ac", None), "good", "“Ship on Friday” and “c” are the best 2 lines."),
         (
             verdict("best", untried=["c"], challengers=["b"]),

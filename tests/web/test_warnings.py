@@ -132,6 +132,7 @@ def test_an_outcome_that_is_rare_is_only_a_notice_until_windows_have_ended_witho
         (as_vendor(outcome="report saved"), "outcome_names", "`events.outcomes`"),
         (as_vendor(impression="Copy shown"), "no_impressions", "`events.impression`"),
         (changed("impression", type="impresion"), "no_impressions", "`type`"),
+        (changed("impression", type="track"), "no_impressions", "`format`"),
     ],
 )
 def test_a_misspelt_event_is_named_with_the_setting_that_applies(alter, name, setting):

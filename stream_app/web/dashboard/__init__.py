@@ -1,6 +1,8 @@
 """The dashboard: one page, served live at `/` or saved as a report."""
 
-from functools import partial
+import asyncio
+from functools import cache
+from types import ModuleType
 from typing import NamedTuple
 
 from aiohttp import web
@@ -9,7 +11,6 @@ from stream_app import limits
 from stream_app.names import composed
 from stream_app.settings.http import HttpSettings
 from stream_app.web.dashboard import export
-from stream_app.web.overview import Overview
 from stream_app.web.overview_cache import OverviewCache
 from stream_app.web.service import Service
 
@@ -39,13 +40,14 @@ class Addresses(NamedTuple):
 
 
 def routes(service: Service, http: HttpSettings) -> list[web.RouteDef]:
-    cache = OverviewCache[tuple[int, bytes]](service)
+    answers = OverviewCache[tuple[int, bytes]](service)
     site = next((origin for origin in http.origins if origin != "*"), "")
 
     async def dashboard(request: web.Request) -> web.Response:
         scheme = "https" if request.headers.get("X-Forwarded-Proto", request.scheme) == "https" else "http"
         question = _query(request), Addresses(f"{scheme}://{request.host}", site, bool(http.write_key))
-        status, body = await cache.answer(question, partial(_render, *question))
+        page = await asyncio.to_thread(_page_module)
+        status, body = await answers.answer(question, lambda overview: page.live_page(overview, *question))
         return web.Response(status=status, body=body, content_type="text/html", charset="utf-8")
 
     return [web.get("/", dashboard), export.route(service)]
@@ -66,8 +68,12 @@ def _query(request: web.Request) -> Query:
     )
 
 
-def _render(query: Query, addresses: Addresses, overview: Overview) -> tuple[int, bytes]:
-    # Not at the top: Jinja would add to every worker's start, and here it loads off the event loop.
-    from stream_app.web.dashboard.page import live_page
+@cache
+def _page_module() -> ModuleType:
+    """Jinja would add to every worker's start. Nor may loading it count as a page's cost, and delay the next one."""
+    from stream_app.web.dashboard import page, templating
 
-    return live_page(overview, query, addresses)
+    templates = templating.environment(__package__)
+    for name in templates.list_templates(["html"]):
+        templates.get_template(name)
+    return page

@@ -60,6 +60,30 @@ def test_a_money_pool_where_the_line_that_sells_most_often_earns_least(browser):
         expect(page.get_by_role("link", name="Ship the winner")).to_have_attribute("href", "edit/ship?name=landing")
 
 
+def test_four_of_sixty_lines(browser):
+    best = {"h7", "h23", "h41", "h58"}
+    story = converts(lambda lines, _: 0.05 + 0.2 * len(best.intersection(lines)))
+    with dashboard(browser, pool(60, pick=4).drawn(8, 1_500, story)) as page:
+        expect(page.locator(".verdict")).to_contain_text("are the best 4 lines for headline.")
+        assert named(page.locator(".verdict")) == named(winners(page)) == {f"Headline {line[1:]}" for line in best}
+        expect(page.locator(".lines thead .best")).to_have_text("Chance in best 4")
+        chances = [int(text.strip("<>%")) for text in page.locator(".lines tbody .best").all_inner_texts()]
+        assert min(chances[:4]) > 50 > max(chances[4:])
+        expect(page.get_by_role("link", name="Show 48 more lines")).to_be_visible()
+
+
+def test_a_pinned_loser(browser):
+    story = converts(lambda lines, _: 0.3 if "h2" in lines else 0.1)
+    scene = pool(3).drawn(4, 800, story).change({"lines": {"h0": {"pinned": True}}}, "The founder likes it")
+    with dashboard(browser, scene.drawn(3, 800, story)) as page:
+        expect(page.locator(".verdict")).to_have_text(
+            "“Headline 2” is the best headline, but the pin on “Headline 0” keeps it off the page."
+        )
+        expect(page.locator(".lines tr", has_text="Headline 0").locator(".tag")).to_have_text(["pinned"])
+        expect(page.locator(".mark title")).to_have_text("5 Mar 2026: The founder likes it")
+        expect(page.locator(".mark")).to_have_attribute("href", "edit/history?name=landing#change-2")
+
+
 def test_bait_and_a_winner_that_breaks_a_guardrail(browser):
     def story(lines, device, draw):
         signs_up, stays, complains = {"h0": (0.6, 0.1, 0.1), "h1": (0.3, 0.9, 0.8), "h2": (0.3, 0.4, 0.1)}[lines[0]]
