@@ -227,6 +227,14 @@ class Traffic(Struct):
     shares: Annotated[list[list[float]], about("A list for each of `lines`.")]
 
 
+class RunningTraffic(Struct):
+    """The windows that have not run their length, in up to 30 stretches of impression time, oldest first."""
+
+    dates: Annotated[list[date], about("The first day of each.")]
+    windows: list[Count]
+    shares: Annotated[list[list[float]], about("A list for each of `lines`.")]
+
+
 class Weights(Envelope, kw_only=True):
     """What one pool has learned. Readers should ignore keys that they do not know."""
 
@@ -261,6 +269,7 @@ class Weights(Envelope, kw_only=True):
     excluded: Annotated[list[date], about("Days whose observations are left out.")]
     too_old_to_exclude: Annotated[list[date], about("Days that were listed too late, and still count.")]
     history: Traffic
+    running: Annotated[RunningTraffic | None, about("Null without `learn_early`, or if there are none.")] = None
 
     def __post_init__(self) -> None:
         if (segments := self.segments) and not (

@@ -68,7 +68,7 @@ class Reading:
 
     @cached_property
     def traffic(self) -> Shares:
-        return measure_traffic(self.goal.evidence)
+        return measure_traffic(self.goal.evidence, *self.state.early.running_pages(self.indexes, self.exclude))
 
     @cached_property
     def lineup(self) -> Lineup:

@@ -128,6 +128,7 @@ def _whatever_the_model(reading: Reading) -> Weights:
         excluded=dates_of(calendar.days[left_out]),
         too_old_to_exclude=dates_of(np.intersect1d(calendar.days[~left_out], reading.exclude)),
         history=traffic.history,
+        running=traffic.running,
         uncompared=int(evidence.pages[evidence.eligible == UNCOMPARED].sum()) if state.moments is None else 0,
     )
 
@@ -258,7 +259,7 @@ def _add_metrics(record: Weights, reading: Reading) -> None:
 def _without_details(record: Weights) -> Iterator[None]:
     """Takes away one kind of detail at a time, the least missed first. Only a pool near its limits needs that."""
     yield
-    record.history = no_history(len(record.lines))
+    record.history, record.running = no_history(len(record.lines)), None
     yield
     # The lines say themselves whether they are tried.
     for verdict in record.verdicts:

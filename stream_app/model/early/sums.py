@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, count, group
+from stream_app.model.arrays import Flags, Floats, Ints, count, group, sum_by
 from stream_app.model.calendar import Calendar
 from stream_app.model.early.steps import span_steps, step_edges
 from stream_app.model.ledger import LINE_BITS, Rows, Variates, add_pairs, context_recoding, days_of
@@ -107,6 +107,18 @@ class EarlySums:
 
     def clear_open(self) -> None:
         self.open = Sums()
+
+    def running_pages(self, lines: Ints, exclude: Ints) -> tuple[Ints, Floats, Floats]:
+        """The days of the windows that have not finished, each one's pages, and those that had each of these lines."""
+        totals, cells = self.open.totals, self.open.lines
+        kept, kept_cells = (
+            (STAGE.of(each.keys) != FINISHED) & ~np.isin(PERIOD.of(each.keys), 2 * exclude) for each in (totals, cells)
+        )
+        periods, at = np.unique(PERIOD.of(totals.keys[kept]), return_inverse=True)
+        keys, width = cells.keys[kept_cells], int(lines.max(initial=0)) + 1
+        places = periods.searchsorted(PERIOD.of(keys)) * width + LINE.of(keys)
+        by_line = sum_by(places, cells.values[0, kept_cells], len(periods) * width).reshape(-1, width)
+        return periods >> 1, sum_by(at, totals.values[0, kept]), by_line[:, lines]
 
     def configure(self, variates: Variates, exclude: Ints) -> None:
         self._regroup(Calendar.union([self.calendar], exclude))

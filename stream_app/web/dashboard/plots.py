@@ -1,6 +1,7 @@
 """The geometry of the plots, in per cent of their boxes. The templates draw them as SVG."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from typing import NamedTuple
@@ -67,15 +68,14 @@ class Shares(NamedTuple):
 
 def stacked_shares(weights: Weights, lines: Sequence[Line], rows: Sequence[Placed]) -> Shares | None:
     """Each coloured line's part of its slot over time, with the other lines as one band."""
-    history, coloured = weights.history, [row for row in rows if row.colour is not None]
-    absent = [0.0] * len(history.dates)
-    recorded = dict(zip((line.id for line in weights.lines), history.shares, strict=False))
+    dates, recorded = _shares_to_date(weights)
+    coloured, absent = [row for row in rows if row.colour is not None], [0.0] * len(dates)
     series = {line.id: recorded.get(line.id, absent) for line in lines}
     shares = np.array([*(series.pop(row.line.id) for row in coloured), np.sum([absent, *series.values()], axis=0)])
     shown = shares.sum(axis=0) > 0
     if shown.sum() < 2:
         return None
-    days = [day for day, kept in zip(history.dates, shown, strict=True) if kept]
+    days = [day for day, kept in zip(dates, shown, strict=True) if kept]
     shares = shares[:, shown] / shares[:, shown].sum(axis=0)
     edges = np.vstack([np.zeros(len(days)), shares.cumsum(axis=0)]) * 100
     paths = [[f"{x:.1f},{y:.1f}" for x, y in zip(_across(days), edge, strict=True)] for edge in edges]
@@ -86,6 +86,16 @@ def stacked_shares(weights: Weights, lines: Sequence[Line], rows: Sequence[Place
         if shares[at].any()
     ]
     return Shares(bands, days[0], days[-1])
+
+
+def _shares_to_date(weights: Weights) -> tuple[list[date], dict[str, list[float]]]:
+    """The finished windows' stretches, and then the running ones'."""
+    dates, shares = weights.history.dates, weights.history.shares
+    if running := weights.running:
+        before = bisect_left(dates, running.dates[0])
+        dates = dates[:before] + running.dates
+        shares = [old[:before] + new for old, new in zip(shares, running.shares, strict=True)]
+    return dates, dict(zip((line.id for line in weights.lines), shares, strict=False))
 
 
 class Curve(NamedTuple):

@@ -5,6 +5,7 @@ import pytest
 
 from stream_app.times import DAY
 from tests.model.early.stories import early, record_on, stories
+from tests.model.traffic import date_of, pages_of
 
 SIGNING_UP = np.array([0.08, 0.1, 0.13, 0.2])
 
@@ -49,6 +50,22 @@ def test_a_line_that_has_lost_its_traffic_is_not_credited_with_the_winners_visit
     rng = np.random.default_rng(1)
     even, late = stories(rng, [0.3, 0.3], [1, 0.2], 10_000, days=2), stories(rng, [0.3], 1, 50_000, 10, 2)
     assert early(record_on(30, even, late), "active")[:, -1] == pytest.approx([0.15, 0.03], abs=0.008)
+
+
+def test_the_traffic_is_shown_up_to_the_present():
+    rng = np.random.default_rng(1)
+    even, late = stories(rng, [0.1, 0.1], 0.4, 4_000, days=2), stories(rng, [0.1], 0.4, 4_000, 2, 18)
+    record = record_on(20, even, late)
+    assert record["history"]["dates"] == [date_of(0), date_of(1)]
+    assert record["running"]["dates"] == [date_of(18), date_of(19)]
+    assert (sum(record["running"]["windows"]), record["running"]["shares"]) == (4_000, [[1, 1], [0, 0]])
+    assert [line["share"] for line in record["lines"]] == [1, 0]
+
+
+def test_a_pool_without_slots_draws_pages_as_long_as_its_open_ones():
+    rng = np.random.default_rng(1)
+    record = record_on(1, stories(rng, 0.1, 0.4, 100, days=1, lines=pages_of(rng, 100, 8, 3)))
+    assert record["slots"] == [{"name": None, "pick": 3}]
 
 
 def test_the_first_sign_is_named_for_what_it_is():
