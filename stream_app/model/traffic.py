@@ -33,7 +33,8 @@ def measure_traffic(evidence: Evidence, running_days: Ints, running_pages: Float
     pages = sum_by(evidence.day, evidence.pages * evidence.dated, count)
     at = np.flatnonzero(pages)
     days, pages = evidence.days[at], pages[at]
-    lines, history, running, holdout_share = np.zeros((0, evidence.dim)), no_history(evidence.dim), None, None
+    lines: Floats = np.zeros((0, evidence.dim))
+    history, running, holdout_share = no_history(evidence.dim), None, None
     recent = float(_is_recent(pages) @ pages)
     if len(at):
         lines, rewards = evidence.line_pages(evidence.day, count)[at], sum_by(evidence.day, evidence.sums, count)[at]
