@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import orjson
 
 from stream_app.model.roster import digest
+from stream_app.stages.generations import Generation
 from stream_app.times import MINUTE
 
 _FRESH_FOR = MINUTE
@@ -59,7 +60,8 @@ class Holdings:
             for pool, windows in survey["pools"].items():
                 self._open[pool].append(windows)
         self.pools = {*pools, *self._open}
-        self.is_partial = surveyed < _pending_impressions(account or {})
+        self._pending = _pending_impressions(account or {})
+        self.is_partial = surveyed < self._pending
         """Whether there are impressions that no survey has seen yet, so that any pool may have open windows."""
 
     @classmethod
@@ -68,6 +70,10 @@ class Holdings:
             return orjson.loads(board.snapshot(pool) or b"null")
 
         return cls(board.pools(), weights, map(orjson.loads, board.survey_pages()), board.account(), topics)
+
+    def needs_round(self, latest: Generation) -> bool:
+        """Whether a survey made now could find more: new impressions, or the windows of a pool that has come back."""
+        return self.is_partial or (bool(self._pending) and latest.time >= self._surveyed_at)
 
     def is_stale(self, now: int) -> bool:
         """Whether more than the last few impressions are unknown, as between the rounds of a large state."""

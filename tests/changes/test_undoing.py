@@ -195,5 +195,8 @@ def test_random_edits_stale_restarts_kills_and_undos_leave_the_evidence_intact(t
         site.edit(half_life="3650d", model="plain", bleed=1.0)
         site.wait()
         assert {line["id"]: line["shown"] for line in site.weights()["lines"] if line["shown"]} == shown
-        assert site.state.stages.account()["used"] == shown.total() + rewarded
+        used = {
+            each["kind"]: each["count"] for each in site.state.stages.account()["entries"] if each["fate"] == "used"
+        }
+        assert used == {"impression": shown.total(), "outcome": rewarded}
         assert site.history.latest.rules.pool("landing").measure == site.history.generations[0].rules.defaults.measure

@@ -130,7 +130,7 @@ class Journal:
 
 def propose_now(journal: Journal, state: State, change: Change, now: int) -> Outcome:
     """For the one thread that has both the folder and the stages."""
-    if state.holdings().is_partial:
+    if state.holdings().needs_round(journal.history.latest):
         journal.ask_for_round()
         state.apply(journal.take())
     generation, _, outcome = journal.history.decide(change, state.holdings(), now)

@@ -226,7 +226,7 @@ class LocalService:
 
     async def _answer(self, change: Change, answer: asyncio.Future[Outcome]) -> None:
         loop = asyncio.get_running_loop()
-        if (await loop.run_in_executor(self._stages, self._state.holdings)).is_partial:
+        if (await loop.run_in_executor(self._stages, self._state.holdings)).needs_round(self.history.latest):
             await self._write("log", self._journal.ask_for_round)
             await self._apply()
         try:
