@@ -13,8 +13,8 @@ It is a Bayesian linear regression, in these steps. tests/model/reference.py has
 `scores`, `verdicts`, `floors` and `gains` go on from the estimate.
 """
 
+from dataclasses import dataclass, field
 from functools import cache, cached_property, reduce
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,12 +33,14 @@ from stream_app.model.timeline import timeline_of
 _DRAWS = 2_000
 
 
-class Belief(NamedTuple):
+@dataclass
+class Belief:
     """A normal distribution of some lines' weights, in units of the scale. `lines` are sorted."""
 
     lines: Ints
     mean: Floats
     covariance: Floats
+    _drawn: dict[bytes, Floats] = field(default_factory=dict, init=False)
 
     def leaders(self, among: Ints, pick: int) -> Ints:
         # Rounding must not choose between lines that have the same evidence.
@@ -55,11 +57,14 @@ class Belief(NamedTuple):
         return self.mean[one] - self.mean[other], np.sqrt(variance.clip(1e-300))
 
     def draws(self, among: Ints) -> Floats:
-        at = self.lines.searchsorted(among)
-        noise = _noise(1 << len(at).bit_length())[:, : len(at)]
-        draws: Floats = noise @ np.linalg.cholesky(self.covariance[at[:, None], at]).T
-        draws += self.mean[at]
-        return draws
+        if (key := among.tobytes()) not in self._drawn:
+            at = self.lines.searchsorted(among)
+            draws = (
+                _noise(1 << len(at).bit_length())[:, : len(at)] @ np.linalg.cholesky(self.covariance[at[:, None], at]).T
+            )
+            draws += self.mean[at]
+            self._drawn[key] = draws
+        return self._drawn[key]
 
 
 class Estimate:

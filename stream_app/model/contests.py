@@ -1,5 +1,6 @@
 """One slot's lines against each other: who leads, and whether that is proved."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from stream_app.model.sequential import Looks
 from stream_app.model.timeline import least_squares
 
 _MOST_FORMER_LEADERS = 3
+_CLOSEST_RIVALS = 32
 
 
 class _DailyRuns:
@@ -94,7 +96,7 @@ class Trial:
         """By least squares, with nothing faded or forgotten."""
         if not (timeline := self.found.timeline):
             return self.belief.leaders(among, pick)
-        return self.belief._replace(mean=self._regression(timeline, 0)[0][-1]).leaders(among, pick)
+        return replace(self.belief, mean=self._regression(timeline, 0)[0][-1]).leaders(among, pick)
 
     def _looks(self, runs: _DailyRuns, one: Ints, other: Ints, first_epoch: int) -> Looks:
         """Pages with `one` against pages with `other`, in the same runs.
@@ -165,8 +167,9 @@ class Contest(NamedTuple):
     """The tried lines of one slot in one trial."""
 
     trial: Trial
+    rest: Ints
     comparison: Comparison
-    """The leaders against the rest."""
+    """The leaders against the rest, or only against the closest of them if a verdict is far off."""
     beaten: Ints
     """Those over which the lead is proved, and still holds."""
     proved: bool
@@ -201,17 +204,27 @@ def contest(trial: Trial, lines: Ints, pick: int, needed: float) -> Contest | No
 
 
 def _judge(trial: Trial, leaders: Ints, lines: Ints, needed: float) -> Contest:
-    rest, never = np.setdiff1d(lines, leaders), len(trial.periods)
-    comparison = trial.compare(leaders, rest, needed)
+    leads, never = np.isin(lines, leaders), len(trial.periods)
+    rest, draws = lines[~leads], trial.belief.draws(lines).T
+    chance = float((draws[leads].min(axis=0) > draws[~leads].max(axis=0)).mean())
     gap, sd = trial.belief.gaps(leaders, rest)
-    lead = (gap / sd).min(axis=0)
+    lead, tried_at = (gap / sd).min(axis=0), trial.tried_at[rest]
+
+    # Comparing with hundreds is slow. No proof can do without the lines that were tried no later than the leaders.
+    older = np.flatnonzero(tried_at <= max(trial.tried_at[leaders].max(), tried_at.min()))
+    if len(older) > _CLOSEST_RIVALS and chance < PRIORS.proof_chances[0]:
+        closest = np.sort(older[lead[older].round(9).argsort(kind="stable")[:_CLOSEST_RIVALS]])
+        if (comparison := trial.compare(leaders, rest[closest], needed)).proved_at.max() == never:
+            return Contest(trial, rest, comparison, rest[:0], False, chance, False)
+
+    comparison = trial.compare(leaders, rest, needed)
     beaten_at = np.where(lead > -PRIORS.hold, comparison.proved_at, never)
     beaten = beaten_at < never
     # Taking the rest in the order in which they were tried: all so far were beaten before the next one was tried.
-    order = trial.tried_at[rest].argsort(kind="stable")
-    next_tried = np.append(trial.tried_at[rest][order][1:], never)
-    proved = (np.maximum.accumulate(beaten_at[order]) < next_tried).any() and lead.min() > -PRIORS.hold
-    reversed_ = comparison.by_rival(comparison.reversed_by_outliers).any(axis=0)
-    draws, leads = trial.belief.draws(lines).T, np.isin(lines, leaders)
-    chance = float((draws[leads].min(axis=0) > draws[~leads].max(axis=0)).mean())
-    return Contest(trial, comparison, rest[beaten], bool(proved), chance, bool((reversed_ & beaten).any()))
+    order = tried_at.argsort(kind="stable")
+    next_tried = np.append(tried_at[order][1:], never)
+    proved = (np.maximum.accumulate(beaten_at[order]) < next_tried)[
+        len(older) - 1 :
+    ].any() and lead.min() > -PRIORS.hold
+    cut = comparison.by_rival(comparison.reversed_by_outliers).any(axis=0) & beaten
+    return Contest(trial, rest, comparison, rest[beaten], bool(proved), chance, bool(cut.any()))

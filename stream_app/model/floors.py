@@ -29,7 +29,7 @@ def needs_of(contest: Contest, window_days: float) -> Needs:
     trial, comparison, rest = contest.trial, contest.comparison, contest.comparison.behind
     looks, days = comparison.looks, trial.found.evidence.days[trial.periods]
     daily, pick = _daily_pages(contest), len(contest.leaders)
-    traffic = max((daily[rest].sum() + daily[contest.leaders].sum()) / pick, 1)
+    traffic = max((daily[contest.rest].sum() + daily[contest.leaders].sum()) / pick, 1)
 
     gap, sd = (each.ravel() for each in trial.belief.gaps(contest.leaders, rest))
     pages_a_precision = np.where(looks.precision[-1] > 0, ratio(looks.pages[-1], looks.precision[-1]), np.inf)
@@ -51,16 +51,17 @@ def needs_of(contest: Contest, window_days: float) -> Needs:
     wanted *= np.interp(contest.chance, PRIORS.proof_chances, (0, 1))
     wanted = np.maximum(wanted, PRIORS.proof_share * _awaits_company(contest))
 
-    shown = trial.shown[:, rest]
+    shown = trial.shown[:, contest.rest]
     age = ratio((days[-1] - days) @ shown, shown.sum(axis=0))
     for_proof, for_comeback = np.zeros((2, trial.shown.shape[1]))
     for_proof[rest] = wanted = wanted.clip(max=PRIORS.proof_share)
-    for_comeback[rest] = PRIORS.comeback_share / len(rest) * (age / PRIORS.comeback_days).clip(max=1)
+    for_comeback[contest.rest] = PRIORS.comeback_share / len(age) * (age / PRIORS.comeback_days).clip(max=1)
 
     behind, ahead = np.maximum(daily[rest], wanted * traffic), daily[contest.leaders].min()
     worth = ratio(behind * ahead, behind + ahead).clip(1e-9)
     left = float((missing_pages(gap, comparison.needed) / worth).max())
-    return Needs(for_proof, for_comeback, max(1, round(left)) if 0 < left <= _MOST_DAYS_LEFT else None)
+    is_known = 0 < left <= _MOST_DAYS_LEFT and len(rest) == len(contest.rest)
+    return Needs(for_proof, for_comeback, max(1, round(left)) if is_known else None)
 
 
 def least_shares(contests: list[Contest], needs: list[Needs]) -> Floats:

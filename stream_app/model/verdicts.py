@@ -81,7 +81,7 @@ def lean_on_early_signs(verdicts: list[Verdict], lineup: Lineup, early: Sequence
 
 
 def _decide(verdict: Verdict, overall: Contest, local: list[Contest], is_split: bool, tried: Ints) -> None:
-    found, rest = overall.trial.found, overall.comparison.behind
+    found, rest = overall.trial.found, overall.rest
     names = found.lineup.names
     verdict.lines, verdict.chance = names(overall.leaders), overall.chance
 
