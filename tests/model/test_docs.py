@@ -32,7 +32,7 @@ def test_a_docstring_shows_what_its_examples_print(module):
 def test_the_settings_on_the_models_page_are_taken(tmp_path):
     [block] = re.findall(r"^```toml\n(.*?)^```", (DOCS / "model.md").read_text(encoding="utf-8"), re.M | re.S)
     (tmp_path / "settings.toml").write_text(block)
-    assert load_settings(tmp_path / "settings.toml").rules.pool("landing").exclude
+    assert load_settings(tmp_path / "settings.toml").rules.pool("landing").watch["tickets"].better == "lower"
 
 
 @pytest.mark.parametrize("model", ["adaptive", "plain"])
