@@ -75,6 +75,7 @@ class PoolModel:
         state.early.configure(self._variates, self._exclude)
         self._set_model()
         self._set_control()
+        self._set_watch()
 
     def learn(self, batch: Observations) -> dict[str, int]:
         """Takes closed windows. Returns how many pages were refused, by reason."""
@@ -216,6 +217,9 @@ class PoolModel:
         values[:, 0] = np.nan if batch.signed_up is None else batch.signed_up
         if self._settings.watch:
             values[:, 1:] = np.nan if batch.watch is None else batch.watch
+            for column, measure in zip(values.T[1:], self._measures[1:], strict=True):
+                if since := self._state.watched_since[measure]:
+                    column[batch.time < since] = np.nan
         return values
 
     def _activity(self, batch: Observations) -> Ints:
@@ -292,17 +296,29 @@ class PoolModel:
         state, settings = self._state, self._settings
         if state.control == _control(settings):
             return
-        if state.now_ms and (state.open_windows or state.observations):
-            if state.lift_since_day < (today := state.now_ms // DAY):
+        if (now := self._now_if_used()) is not None:
+            if state.lift_since_day < (today := now // DAY):
                 ended = state.control, state.lift_since_day, today
                 state.former_controls = [*state.former_controls, ended][-_FORMER_CONTROLS:]
             state.lift_since_day = today + 1
-        elif state.observations:
-            # With no round yet, the present is known only from the windows that have closed.
-            calendar = self._closed_calendar()
-            latest = calendar.days[~strays(calendar.days, calendar.counts)][-1]
-            state.lift_since_day = int(latest) + (settings.window + settings.grace) // DAY + 2
         state.control = _control(settings)
+
+    def _set_watch(self) -> None:
+        """Windows that are open when a metric is added may have lost its outcomes, which nothing asked for then."""
+        since = self._state.watched_since
+        self._state.watched_since = {
+            measure: since[measure] if measure in since else self._now_if_used() or 0 for measure in self._measures[1:]
+        }
+
+    def _now_if_used(self) -> int | None:
+        """A time by which the open windows had begun. None if the pool has had no windows."""
+        state, settings = self._state, self._settings
+        if state.now_ms or not state.observations:
+            return state.now_ms if state.open_windows or state.observations else None
+        # With no round yet, the present is known only from the windows that have closed.
+        calendar = self._closed_calendar()
+        latest = calendar.days[~strays(calendar.days, calendar.counts)][-1]
+        return (int(latest) + 1) * DAY + settings.window + settings.grace
 
 
 @lru_cache(maxsize=1)

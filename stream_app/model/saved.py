@@ -35,6 +35,8 @@ class State(msgspec.Struct):
     left_out: list[int] = []
     """The excluded days that `moments` lacks."""
     control: list[str] | None = None
+    watched_since: dict[str, int] = {}
+    """For each metric in the settings, by what it measures: the time of the first windows that count in it."""
     lift_since_day: int = 0
     former_controls: list[tuple[list[str] | None, int, int]] = []
     """Each with its first day and the day that it ended on. Those days count in the lift again if it comes back."""

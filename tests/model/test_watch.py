@@ -68,10 +68,14 @@ def test_a_metric_has_the_figures_of_a_pool_that_has_it_as_its_goal(table):
 def test_a_metric_counts_since_it_was_added_and_its_sums_outlast_its_removal():
     batch = watching(np.random.default_rng(1), 6_000, 20)
     late = batch.time >= START + 10 * DAY
-    model = learned(replace(taken(batch, ~late), watch=None))
+    model = PoolModel(settings())
+    model.clear_open(START + 10 * DAY)
+    model.learn_open(replace(taken(batch, ~late), watch=None))
     model.configure(settings(watch=WATCH))
+    model = PoolModel.restore(settings(watch=WATCH), model.save())
+    model.clear_open(START + 40 * DAY)
     assert model.weights_record()["watch"]["spend"]["since"] is None
-    model.learn(taken(batch, late))
+    model.learn(batch)
     unmeasured = replace(batch, watch=np.where(late[:, None], batch.watch, np.nan))
     expected = learned(taken(batch, late), watch=WATCH).weights_record()
     for record in (model.weights_record(), learned(unmeasured, watch=WATCH).weights_record()):
