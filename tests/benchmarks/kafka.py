@@ -1,4 +1,4 @@
-"""What `run` costs on a real broker: `python -m tests.benchmarks.kafka [backlog live restore ...]`.
+"""What `run` costs on a real broker: `python -m tests.benchmarks.kafka [backlog live large ...]`.
 
 CPU time and memory are the workers' own, start-up included; the broker's are not counted.
 """
@@ -6,13 +6,21 @@ CPU time and memory are the workers' own, start-up included; the broker's are no
 import argparse
 import json
 import random
+import shutil
 import time
-from collections import defaultdict
 from datetime import UTC, datetime
 
 import numpy as np
 import psutil
 
+from stream_app.runners.local.folder import Folder
+from stream_app.runners.local.journal import Journal
+from stream_app.runners.local.state import State
+from stream_app.settings.load import load_settings
+from stream_app.stages.generations import first_generation
+from stream_app.stages.messages import Delivery, Envelope, Rows
+from stream_app.stages.table import Table
+from stream_app.times import now_ms
 from tests.kafka.broker import Broker
 from tests.kafka.rig import Rig
 
@@ -35,8 +43,6 @@ class Bench(Rig):
         self.producer = broker.producer(compression_type="lz4", linger_ms=20)
         self._rng, self.peak_mib = random.Random(), 0
         self._pages = [json.dumps([f"line-{at}" for at in self._rng.sample(range(30), 3)]) for _ in range(4096)]
-        self.times = defaultdict(list)
-        """Of each pool's impressions."""
 
     def __exit__(self, *error):
         super().__exit__(*error)
@@ -44,7 +50,7 @@ class Bench(Rig):
             if topic.startswith(self.prefix):
                 self.delete_topic(topic)
 
-    def visit(self, visitors, start, end, keep_times=False):
+    def visit(self, visitors, start, end):
         """So many visitors, evenly between two epoch times. One in four has an outcome."""
         bits, produce = self._rng.getrandbits, self.producer.produce
         for number in range(visitors):
@@ -56,8 +62,6 @@ class Bench(Rig):
             produce(self.impressions, IMPRESSION % (bits(144), text, pool, visitor, self._pages[bits(12)], device))
             if number % 4 == 0:
                 produce(self.outcomes, OUTCOME % (bits(144), text, visitor, 1 + bits(2)))
-            if keep_times:
-                self.times[pool].append(moment)
         self.producer.flush()
 
     def wait(self, condition):
@@ -78,7 +82,11 @@ class Bench(Rig):
         return round(100 * (sum(self.cpu()) - cpu) / (time.monotonic() - began), 1)
 
     def observations(self):
-        return {each["pool"]: each["observations"] for each in self.latest("snapshots").values() if "lines" in each}
+        return {
+            each["pool"]: each["observations"]
+            for each in self.latest("snapshots").values()
+            if each["kind"] == "weights"
+        }
 
     def has_caught_up(self, since):
         return self.status("clock").get("clock", 0) > since * 1000 and self.status("survey/0/0").get("clock", 0) > 0
@@ -133,34 +141,22 @@ def cold(broker, scale):
     return history(broker, 20e6 * scale, 4, [1])
 
 
+def feed_live(bench, seconds, rate=1_600):
+    """2,000 events a second, in batches of 100."""
+    began = time.time()
+    for step in range(seconds * 20):
+        time.sleep(max(0, began + step / 20 - time.time()))
+        bench.visit(rate // 20, time.time(), time.time())
+
+
 def live(broker, scale, partitions=4):
-    """2,000 events a second in batches of 100, with a million windows open, which close as fast as they open."""
-    rate, seconds, publish_every = 1_600, 70, 10
-    window = round(1e6 * scale / rate)
-    with Bench(broker, partitions, window=f"{window}s", grace="1s", publish_every=f"{publish_every}s") as bench:
-        bench.visit(window * rate, time.time() - window, time.time(), keep_times=True)
+    """2,000 events a second for two minutes, with a million windows open."""
+    with Bench(broker, partitions) as bench:
+        bench.visit(int(1e6 * scale), time.time() - 10 * DAY, time.time())
         since = time.time()
         bench.start()
-        bench.wait(lambda: bench.has_caught_up(since) and bench.observations())
-        time.sleep(5)
-        began, seen = time.time(), len(bench.records("snapshots"))
-
-        def feed():
-            for step in range(seconds * 20):
-                time.sleep(max(0, began + step / 20 - time.time()))
-                bench.visit(rate // 20, time.time(), time.time(), keep_times=True)
-
-        percent = bench.percent_of_a_core(feed)
-        delays, closed = [], {}
-        # A snapshot's timestamp is the moment at which it was sent.
-        for number, message in enumerate(bench.messages_now(bench.topic("snapshots"))):
-            if (record := json.loads(message.value()))["kind"] == "weights":
-                pool, count = record["pool"], record["observations"]
-                due = np.array(bench.times[pool][closed.get(pool, 0) : count]) + window + 1
-                delays += list(message.timestamp()[1] / 1000 - due[(due > began) & (number >= seen)])
-                closed[pool] = count
-        late = np.percentile(delays, [50, 99]).round(2).tolist()
-        return {"percent_of_a_core": percent, "due_to_snapshot_p50_p99": late, "publish_every": publish_every}
+        bench.wait(lambda: bench.has_caught_up(since))
+        return {"percent_of_a_core": bench.percent_of_a_core(lambda: feed_live(bench, 120)), "mib": bench.mib()}
 
 
 def live64(broker, scale):
@@ -168,31 +164,56 @@ def live64(broker, scale):
     return live(broker, scale, 64)
 
 
-def restore(broker, scale):
-    """10 million open windows: their memory, an idle worker, a stop, and a start."""
-    visitors = int(10e6 * scale)
+def write_large_folder(path, bench, open_windows, remembered):
+    """Straight into the join's stores, since events enough would take an hour to send."""
+    rng, now, step = np.random.default_rng(0), now_ms(), 1 << 17
+    names = {"pool": tuple(sorted(POOLS)), "lines": tuple(sorted(f"line-{at}" for at in range(30)))}
+    with Folder(path, create=True) as folder:
+        state = State(folder, 8, uses_cache=True)
+        journal = Journal(folder, state)
+        journal.announce(first_generation(load_settings(bench.config()).rules, now))
+        state.apply(journal.take())
+        for kind, count, days in (("remembered", remembered, (180, 17)), ("impressions", open_windows, (16, 0))):
+            for start in range(0, count, step):
+                age = days[0] + (days[1] - days[0]) * (start + np.arange(step)) / count
+                ids, times = rng.integers(1 << 64, size=step, dtype=np.uint64), now - (age * 1000 * DAY).astype(int)
+                shard = start // step % 8
+                ids = ids >> np.uint64(32) << np.uint64(32) | np.uint64(shard << 29) | ids & np.uint64((1 << 29) - 1)
+                zeros = np.zeros(step, np.int8)
+                columns = {"key": ids, "visitor": ids, "time": times, "arrival": times, "holdout": zeros != 0}
+                columns |= {"pool": rng.integers(20, size=step, dtype=np.int8), "context": zeros, "eligible": zeros - 1}
+                columns["lines"] = rng.integers(10, size=(step, 3), dtype=np.int8) + np.int8([0, 10, 20])
+                columns["closed_day"] = (times // (1000 * DAY) + 17).astype(np.uint16)
+                columns["reset"] = zeros.astype(np.uint16)
+                rows = Table(columns, names | {"context": ("{}",), "eligible": ()})
+                message = Rows(0, "inherited" if kind == "remembered" else kind, rows)
+                state.stages.deliver([Delivery("join", shard, Envelope(message))])
+        folder.checkpoint(*state.checkpoint())
+
+
+def large(broker, scale):
+    """30 million open windows and 100 million remembered: a start without the cache, one with it, and live events."""
+    figures = {}
     with Bench(broker) as bench:
-        since = time.time()
-        bench.start()
-        bench.wait(lambda: bench.has_caught_up(since))
-        empty_mib = bench.mib()
-        bench.visit(visitors, time.time() - 10 * DAY, time.time())
-        bench.wait(lambda: bench.status("account").get("read") == visitors * EVENTS_PER_VISITOR)
-        time.sleep(32)  # For a checkpoint.
-        figures = {"bytes_per_visitor": ((bench.mib() - empty_mib) << 20) // visitors}
-        figures["stop_seconds"] = bench.retire()
-        began, worker = time.monotonic(), bench.start()
-        bench.peak_mib = 0
-        bench.wait(lambda: worker.request("/health/ready")[0] == 200)
-        figures |= {"ready_seconds": round(time.monotonic() - began, 1), "cpu_seconds": round(sum(bench.cpu()), 1)}
-        figures["restoring_peak_mib"] = bench.peak_mib
-        # Open windows are counted for the dashboard at the start, and at this size next in about 13 minutes.
-        figures["percent_of_a_core_while_counting"] = bench.percent_of_a_core(lambda: time.sleep(10))
-        return figures | {"idle_percent_of_a_core": bench.percent_of_a_core(lambda: time.sleep(35))}
+        write_large_folder(bench.folder / "data", bench, int(30e6 * scale), int(100e6 * scale))
+        bench.command("move", "--data", bench.folder / "data").check_returncode()
+        shutil.rmtree(bench.folder / "data")
+        for start in ("cold", "cached"):
+            began, worker = time.monotonic(), bench.start()
+            bench.wait(lambda: worker.request("/health/ready")[0] == 200)  # noqa: B023
+            figures[f"{start}_ready_seconds"] = round(time.monotonic() - began, 1)
+            figures[f"{start}_cpu_seconds"] = round(ready_cpu := sum(bench.cpu()), 1)
+            if start == "cold":
+                bench.wait(lambda: bench.has_caught_up(0))
+                figures["round_cpu_seconds"] = round(sum(bench.cpu()) - ready_cpu, 1)
+                figures["stop_seconds"] = bench.retire()
+        figures["percent_of_a_core_between_rounds"] = bench.percent_of_a_core(lambda: feed_live(bench, 45))
+        figures["cache_mib"] = sum(path.stat().st_size for path in (bench.folder / "cache").rglob("*")) >> 20
+        return figures | {"peak_mib": max(bench.peak_mib, bench.mib())}
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (backlog, partitions, live, live64, restore, cold)}
+    cases = {case.__name__: case for case in (backlog, partitions, live, live64, large, cold)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"some of {', '.join(cases)}; all by default")
     parser.add_argument("--scale", type=float, default=1, help="a factor on every size")

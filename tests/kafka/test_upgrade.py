@@ -11,11 +11,11 @@ def test_open_windows_links_and_waiting_outcomes_go_on_after_an_upgrade_that_is_
     impressions, outcomes = rig.traffic.more(300)
     rig.send(rig.outcomes, outcomes)
     rig.clock_passes()
+    rig.until(lambda: rig.status("account").get("pending", 0) > 600, "the open windows")
     released.stop()
     assert "Saved and stopped" in released.log
     manifests = [value for _, key, value in rig.records_now("join-state") if value and key.endswith(b"/manifest")]
     assert {value[0] for value in manifests} == {1}
-    assert rig.status("account")["pending"] > 600
 
     with rig.under_load():
         for seed, topic in enumerate((".join-state", ".identity-state")):
