@@ -11,7 +11,7 @@ from stream_app.changes.drafting import Draft, checked
 from stream_app.changes.harms import Loss, find_losses
 from stream_app.changes.holdings import Holdings
 from stream_app.changes.proposal import Change, Entry, File, Outcome, Patch, Problem, Refused, Remove, Reset, Undo
-from stream_app.settings.load import Settings
+from stream_app.settings.load import Settings, canonical
 from stream_app.settings.merging import patch_between, patched
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import UNDO_WITHIN, Generation, packed, unpacked
@@ -29,8 +29,12 @@ class Decision(NamedTuple):
 
 class History:
     def __init__(self, generations: Iterable[Generation] = ()) -> None:
-        self.generations: list[Generation] = list(generations)
+        self.generations: list[Generation] = []
+        self.raw_up_to = 0
+        """The last generation that was stored with the ids of `ignore_users`, as the first release did."""
         self._descriptions: dict[int, Description] = {}
+        for generation in generations:
+            self.add(generation)
 
     @property
     def latest(self) -> Generation:
@@ -41,8 +45,21 @@ class History:
         return self.latest.number
 
     def add(self, generation: Generation | None) -> None:
-        if generation:
-            self.generations.append(generation)
+        if not generation:
+            return
+        # Only the first release left `via` empty.
+        if not generation.via and (document := canonical(generation.declared)) != generation.declared:
+            generation, self.raw_up_to = (
+                msgspec.structs.replace(generation, document=packed(document)),
+                generation.number,
+            )
+        self.generations.append(generation)
+
+    def restated(self, now: int) -> Generation | None:
+        """The same rules again, if they are stored with raw ids, so that the stored ones can be deleted."""
+        if not self.version or self.raw_up_to < self.version:
+            return None
+        return msgspec.structs.replace(self.latest, number=self.version + 1, time=now, via="start")
 
     def at_start(self, settings: Settings) -> Change | None:
         """What a start with these settings asks for, unless it is plain that it asks for nothing."""

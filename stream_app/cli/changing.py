@@ -1,9 +1,10 @@
-"""What `apply`, `undo`, `reset`, `remove` and `settings` share: finding the service, and asking before a change."""
+"""What `settings` and the commands that change a service share: finding it, and asking before a change."""
 
 import asyncio
 import getpass
+import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,9 +26,12 @@ from stream_app.runners.local.address import address_of
 from stream_app.runners.local.database import DATABASE
 from stream_app.runners.local.folder import Folder, FolderInUse
 from stream_app.settings.load import Settings
+from stream_app.stages.ids import to_forget
 from stream_app.times import now_ms
 
 F = TypeVar("F", bound=Callable[..., Any])
+Forgetting = Callable[[Sequence[str], Sequence[str]], bool]
+"""Takes visitors and users. True if they are erased on return, and False if the service will see to it."""
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Service:
     propose: Callable[[Change], Outcome]
     document: Callable[[], dict[str, Any]]
     entries: Callable[[], list[Entry]]
+    forget: Forgetting
 
 
 def service_options(command: F) -> F:
@@ -63,7 +68,9 @@ def reaching(settings: Settings, url: str | None, data: Path) -> Iterator[Servic
         if is_named or (url is None and not settings.names_a_cluster and (data / DATABASE).is_file()):
             yield _in_folder(data, settings, source("data") is ParameterSource.DEFAULT, stack)
         elif remote := find_service(settings, url):
-            yield _over_http(remote, "admin_key" if settings.http.admin_key else "read_key")
+            http = settings.http
+            reading_key = "admin_key" if http.admin_key else "read_key"
+            yield _over_http(remote, reading_key, "erase_key" if http.erase_key else "admin_key")
         else:
             yield _on_kafka(settings, stack)
 
@@ -105,7 +112,7 @@ class _Changes(msgspec.Struct):
     changes: list[Entry]
 
 
-def _over_http(remote: Remote, reading_key: str) -> Service:
+def _over_http(remote: Remote, reading_key: str = "admin_key", erasing_key: str = "admin_key") -> Service:
     def propose(change: Change) -> Outcome:
         headers = {"Content-Type": "application/json"}
         body = msgspec.json.encode(change)
@@ -115,12 +122,18 @@ def _over_http(remote: Remote, reading_key: str) -> Service:
     def get(path: str, kind: Any) -> Any:
         return msgspec.json.decode(remote.request("GET", path, key=reading_key).body, type=kind)
 
+    def forget(visitors: Sequence[str], users: Sequence[str]) -> bool:
+        body = json.dumps({"visitors": visitors, "users": users}).encode()
+        remote.request("POST", "/forget", body, key=erasing_key, headers={"Content-Type": "application/json"})
+        return False
+
     return Service(
-        remote.url, propose, lambda: get("/settings", dict), lambda: get("/settings/history", _Changes).changes
+        remote.url, propose, lambda: get("/settings", dict), lambda: get("/settings/history", _Changes).changes, forget
     )
 
 
 def _in_folder(data: Path, settings: Settings, is_a_guess: bool, stack: ExitStack) -> Service:
+    from stream_app.runners.local.erasing import erase_now
     from stream_app.runners.local.journal import Journal, propose_now
     from stream_app.runners.local.state import State
 
@@ -128,13 +141,20 @@ def _in_folder(data: Path, settings: Settings, is_a_guess: bool, stack: ExitStac
         folder = stack.enter_context(Folder(data))
     except FolderInUse:
         address = address_of(data)
-        return _over_http(Remote(address.url, {"admin_key": address.key}), "admin_key")
+        return _over_http(Remote(address.url, {"admin_key": address.key}))
     folder.require_unmoved()
     if is_a_guess and settings.http.port and Remote(url := settings.http.url()).runner():
         raise InputError(f"{data} is here, but the service at {url} has another folder; pass --data or --url")
     state = State(folder, settings.kafka.shards)
     journal = Journal(folder, state)
-    return _with_history(str(data), lambda change: propose_now(journal, state, change, now_ms()), journal.history)
+
+    def forget(visitors: Sequence[str], users: Sequence[str]) -> bool:
+        erase_now(folder, journal, state, to_forget(visitors, users))
+        return True
+
+    return _with_history(
+        str(data), lambda change: propose_now(journal, state, change, now_ms()), journal.history, forget
+    )
 
 
 def _on_kafka(settings: Settings, stack: ExitStack) -> Service:
@@ -143,8 +163,14 @@ def _on_kafka(settings: Settings, stack: ExitStack) -> Service:
     kafka, run, connections = settings.kafka, stack.enter_context(asyncio.Runner()).run, AsyncExitStack()
     stack.callback(lambda: run(connections.aclose()))
     log = run(open_settings_log(kafka, connections))
-    return _with_history(f"{kafka.prefix} at {kafka.bootstrap}", lambda change: run(log.propose(change)), log.history)
+
+    def forget(visitors: Sequence[str], users: Sequence[str]) -> bool:
+        run(log.forget(to_forget(visitors, users)))
+        return False
+
+    place = f"{kafka.prefix} at {kafka.bootstrap}"
+    return _with_history(place, lambda change: run(log.propose(change)), log.history, forget)
 
 
-def _with_history(place: str, propose: Callable[[Change], Outcome], history: History) -> Service:
-    return Service(place, propose, lambda: history.latest.declared, history.entries)
+def _with_history(place: str, propose: Callable[[Change], Outcome], history: History, forget: Forgetting) -> Service:
+    return Service(place, propose, lambda: history.latest.declared, history.entries, forget)

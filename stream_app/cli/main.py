@@ -28,6 +28,7 @@ COMMANDS = {
     "undo": "Take back a change of the settings, a reset or a removal.",
     "reset": "Start a pool afresh.",
     "remove": "Remove a pool.",
+    "forget": "Erase a person, and keep their later events out.",
     "rejected": "Print the records that `serve` lately rejected.",
     "backup": "Copy the data folder of `serve`, even while it runs.",
     "move": "Move from `serve` to Kafka, keeping all that it holds.",

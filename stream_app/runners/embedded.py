@@ -10,6 +10,7 @@ import msgspec
 from stream_app.runners.cache import FileCache
 from stream_app.stages.account import Account
 from stream_app.stages.generations import Generation
+from stream_app.stages.join.stage import Join
 from stream_app.stages.learn import KINDS, Learn, SnapshotKind
 from stream_app.stages.messages import (
     Delivery,
@@ -25,7 +26,7 @@ from stream_app.stages.messages import (
 )
 from stream_app.stages.shard import STAGES, Shard
 from stream_app.stages.stage import Stage
-from stream_app.stages.table import Table
+from stream_app.stages.table import Column, Table
 
 S = TypeVar("S", bound=Stage)
 
@@ -53,6 +54,9 @@ class Embedded:
     def forget(self, people: Forget) -> None:
         """They are erased in the rounds that follow: the named ids in the first, and their others in the next two."""
         self.deliver(map(to_conductor, people.pieces()))
+
+    def erased(self) -> Column:
+        return self._stages(Join)[0].erased()
 
     def deliver(self, deliveries: Iterable[Delivery]) -> None:
         """Returns once everything that follows from them has been applied too."""

@@ -4,20 +4,22 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import msgspec
 import numpy as np
 
 from stream_app.errors import InputError, nearest
 from stream_app.events.mapping import Values
-from stream_app.events.native import Event, each_event
+from stream_app.events.native import Event, Id, each_event
 from stream_app.events.native_reader import with_value
 from stream_app.names import composed
 from stream_app.runners.embedded import Embedded
 from stream_app.settings.load import Config, load_settings
 from stream_app.stages.generations import first_generation
+from stream_app.stages.ids import to_forget
 from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake
+from stream_app.stages.join.erasure import ROUNDS_TO_ERASE
 from stream_app.stages.learn import SnapshotKind
 from stream_app.stages.messages import Tick
 from stream_app.stages.observations import observation_rows
@@ -103,6 +105,17 @@ class Pipeline:
             else:
                 self._unreported.popleft()
 
+    def forget(self, *, users: Id | Iterable[Id] = (), visitors: Id | Iterable[Id] = ()) -> None:
+        """Erases these people, with the ids that are linked to them, and keeps their later events out.
+
+        What their closed windows added to the sums stays.
+        """
+        people = to_forget(*(list(ids) if _is_several(ids) else [ids] for ids in (visitors, users)))
+        self._flush()
+        self.stages.forget(people)
+        for _ in range(ROUNDS_TO_ERASE):
+            self.stages.tick(Tick(self._clock or 0, self._generation.number, pace="now"))
+
     def pools(self) -> list[str]:
         """Those that are declared, or have had a window."""
         return self.stages.pools()
@@ -137,6 +150,10 @@ class Pipeline:
     def _flush(self) -> None:
         self._check()
         self.stages.deliver(self._intake.flush())
+
+
+def _is_several(ids: object) -> TypeGuard[Iterable[Id]]:
+    return isinstance(ids, Iterable) and not isinstance(ids, str)
 
 
 def _until_error(events: Iterable[object], errors: list[BaseException]) -> Iterator[object]:

@@ -1,8 +1,10 @@
 """Where events come from, and which of a vendor's events are ours: `[[sources]]` and `[events]`."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from xxhash import xxh3_64_hexdigest
 
 from stream_app.settings.section import Duration, Section
 from stream_app.times import DAY
@@ -14,6 +16,7 @@ Pattern = Annotated[str, Meta(min_length=1)]
 """An event's name, in which `*` stands for any text."""
 FieldPath = Annotated[str, Meta(min_length=1)]
 """A property, with dots to go into objects. After `$.`, it starts from the whole record."""
+_HASHED = re.compile("hash:[0-9a-f]{16}")
 
 
 class Source(Section, frozen=True):
@@ -61,6 +64,12 @@ class EventSettings(Section, frozen=True):
 
     def is_refund(self, name: str) -> bool:
         return self.values.get(name, "").startswith("-")
+
+
+def hashed_id(user: str | int) -> str:
+    """As `ignore_users` is stored: with the hash that intake gives the id. A file may have either form."""
+    text = str(user)
+    return text if _HASHED.fullmatch(text) else f"hash:{xxh3_64_hexdigest(text.encode(errors='surrogatepass'))}"
 
 
 def several(setting: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -19,7 +19,9 @@ class HttpSettings(Section, frozen=True):
     """Posts events and draws pages, and nothing else, so it may sit in a web page."""
     read_key: Secret | None = None
     admin_key: Secret | None = None
-    """Changes the settings, and reads."""
+    """Does everything."""
+    erase_key: Secret | None = None
+    """Posts events and erases people, for a vendor or a server that forwards deletion requests."""
     origins: tuple[str, ...] = ()
     """The sites whose pages may post events and draw pages."""
 
@@ -27,6 +29,7 @@ class HttpSettings(Section, frozen=True):
         if not (match := _BIND.fullmatch(self.bind)) or int(match[3]) >= 1 << 16:
             raise ValueError('`bind` must be host:port, such as "127.0.0.1:6066" or "[::1]:6066"')
         keys = {"write_key": self.write_key, "read_key": self.read_key, "admin_key": self.admin_key}
+        keys["erase_key"] = self.erase_key
         names: dict[str, str] = {}
         for name, key in ((name, key.reveal()) for name, key in keys.items() if key):
             if not _KEY.fullmatch(key):

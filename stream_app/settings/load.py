@@ -11,6 +11,7 @@ import msgspec
 
 from stream_app.errors import SettingsError, nearest
 from stream_app.names import composed
+from stream_app.settings.events import hashed_id
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.notify import Notify, read_notify
@@ -68,12 +69,19 @@ def _document(config: Config) -> dict[str, Any]:
 
 
 def canonical(value: Any) -> Any:
-    """With lists for tuples, and with accents composed, as they are in the names that intake reads."""
+    """With lists for tuples, accents composed as in the names that intake reads, and hashes for people's ids."""
     if isinstance(value, dict):
-        return {canonical(key): each if key == "ignore_users" else canonical(each) for key, each in value.items()}
+        return {canonical(key): (_hashed if key == "ignore_users" else canonical)(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [canonical(each) for each in value]
     return composed(value) if isinstance(value, str) else value
+
+
+def _hashed(ids: Any) -> Any:
+    """What is not an id is left for the check to refuse."""
+    if not isinstance(ids, list | tuple):
+        return ids
+    return [hashed_id(each) if type(each) in (str, int) else each for each in ids]
 
 
 def _with_environment(kind: type[S], document: Mapping[str, Any], key: str) -> dict[str, Any]:

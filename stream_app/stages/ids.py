@@ -8,8 +8,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stream_app.errors import InputError
+from stream_app.settings.events import hashed_id
 from stream_app.settings.rules import Rules
 from stream_app.stages.messages import Forget
+from stream_app.stages.runs import distinct
 from stream_app.stages.table import Column
 
 _JUNK_WORDS = ("null", "undefined", "anonymous", "none", "nan")
@@ -39,10 +41,12 @@ def hash_ids(ids: Sequence[Any]) -> Column:
 
 def to_forget(visitors: Sequence[object] = (), users: Sequence[object] = ()) -> Forget:
     """Refuses a junk id, which no event was ever stored under."""
+    if not (visitors or users):
+        raise InputError("name at least one user or visitor to erase")
     hashes = hash_ids([*visitors, *users])
     if not hashes.all():
         raise InputError(f"{[*visitors, *users][hashes.argmin()]!r} is nobody's id")
-    return Forget(hashes[: len(visitors)].tolist(), hashes[len(visitors) :].tolist())
+    return Forget(distinct(hashes[: len(visitors)]).tolist(), distinct(hashes[len(visitors) :]).tolist())
 
 
 def origins(source: str, offsets: Column) -> Column:
@@ -55,8 +59,8 @@ def origins(source: str, offsets: Column) -> Column:
 @lru_cache(maxsize=4)
 def staff_of(rules: Rules) -> Column:
     """Sorted."""
-    hashes = np.sort(hash_ids(rules.events.ignore_users))
-    return hashes.compress(hashes != 0)
+    hashes = (int(hashed_id(user).partition(":")[2], 16) for user in rules.events.ignore_users)
+    return np.array(sorted(filter(None, hashes)), np.uint64)
 
 
 # The least table in which no two junk ids share a slot, so that one look-up finds them.

@@ -23,11 +23,14 @@ class Right(Flag):
     DRAW = auto()
     READ = auto()
     CHANGE = auto()
+    ERASE = auto()
 
 
 _OF_WRITE_KEY = Right.POST | Right.DRAW
 _OF_READ_KEY = Right.READ | Right.DRAW
-_OF_ADMIN_KEY = _OF_READ_KEY | Right.CHANGE
+_OF_ERASE_KEY = Right.POST | Right.ERASE
+_OF_ADMIN_KEY = _OF_READ_KEY | _OF_ERASE_KEY | Right.CHANGE
+_DESTRUCTIVE = Right.CHANGE | Right.ERASE
 _OF_LISTED_SITES = Right.POST | Right.DRAW
 _PROXY_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
 _ORIGIN_CHARACTERS = 100
@@ -38,12 +41,13 @@ class Access:
         """`owner_key` is one that only those who can read the data folder know. They could change it anyway."""
         http.check_safe_to_listen()
         keys = ((http.write_key, _OF_WRITE_KEY), (http.read_key, _OF_READ_KEY), (http.admin_key, _OF_ADMIN_KEY))
-        self._keys = [(key.reveal().encode(), rights) for key, rights in (*keys, (owner_key, _OF_ADMIN_KEY)) if key]
+        more = ((http.erase_key, _OF_ERASE_KEY), (owner_key, _OF_ADMIN_KEY))
+        self._keys = [(key.reveal().encode(), rights) for key, rights in (*keys, *more) if key]
         self._is_local = not http.read_key
         """Then only this machine gets in, and it needs no key but the admin key, if there is one."""
         self._keyless = Right.PUBLIC | Right.PROBE
         if self._is_local:
-            self._keyless = ~Right.CHANGE if http.admin_key else ~Right(0)
+            self._keyless = ~_DESTRUCTIVE if http.admin_key else ~Right.ERASE if http.erase_key else ~Right(0)
         self._origins = frozenset(http.origins)
         self.allows_changes = self._is_local or bool(http.admin_key)
         self.refused: dict[str, Refused] = {}
@@ -60,7 +64,7 @@ class Access:
     def check_site(self, request: web.Request, right: Right) -> None:
         if right is Right.PUBLIC:
             return
-        if self._is_local and (fault := _why_not_local(request, right in self._keyless & Right.CHANGE)):
+        if self._is_local and (fault := _why_not_local(request, right in self._keyless & _DESTRUCTIVE)):
             self._count(request, right, "host")
             raise Refusal(403, fault)
         if _is_from_another_site(request) and not self.listed_origin(request, right):
@@ -74,6 +78,10 @@ class Access:
         self._count(request, right, "key")
         if right is Right.CHANGE:
             raise self._refusal_to_change(request)
+        if right is Right.ERASE:
+            if any(self._opens(offered, Right.DRAW) for offered in _keys_in_header(request)):
+                raise Refusal(403, "this key cannot erase people; use http.erase_key or http.admin_key")
+            raise _key_needed("erase key or the admin", "Bearer")
         if right is Right.READ:
             # Always 401, so that a browser that was given the wrong key asks again.
             raise _key_needed("read", _browser_challenge("read"))
@@ -88,7 +96,15 @@ class Access:
             return True
         # Addresses end up in logs and histories, so nothing can be read or changed with a key in one.
         in_address = request.query.get("key", "").encode(errors="replace")
-        return right in _OF_WRITE_KEY and self._opens(in_address, right) and not self._opens(in_address, Right.CHANGE)
+        return right in _OF_WRITE_KEY and self._opens(in_address, right) and not self._opens(in_address, Right.ERASE)
+
+    def may_erase(self, request: web.Request) -> bool:
+        """For a request that was let in to post events."""
+        try:
+            self.check_site(request, Right.ERASE)
+        except Refusal:
+            return False
+        return self.allows(request, Right.ERASE)
 
     def author(self, request: web.Request) -> str:
         """The user name that a person gave with the admin key. It is shown to readers, so it must not be a key."""

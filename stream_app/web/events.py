@@ -15,7 +15,11 @@ from stream_app import limits
 from stream_app.errors import InputError, StreamAppError, nearest
 from stream_app.events.bodies import is_broken_batch, split_body
 from stream_app.settings.events import FormatName
+from stream_app.stages.intake import Rejections
+from stream_app.stages.messages import Forget
 from stream_app.times import now_ms, parse_time
+from stream_app.web.access import Access
+from stream_app.web.forget import deletions_in, erase
 from stream_app.web.replies import Refusal, json_reply
 from stream_app.web.service import Service
 
@@ -34,13 +38,13 @@ _RETRY = {"Retry-After": "2"}
 log = logging.getLogger(__name__)
 
 
-def routes(service: Service) -> list[web.RouteDef]:
-    return [web.post("/events", _Door(service).post)]
+def routes(service: Service, access: Access) -> list[web.RouteDef]:
+    return [web.post("/events", _Door(service, access).post)]
 
 
 class _Door:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, access: Access) -> None:
+        self._service, self._access = service, access
         self._in_hand: dict[int, int] = {}
         """The bytes that each unanswered request holds in memory."""
         self._total = 0
@@ -55,7 +59,7 @@ class _Door:
             self._hold(request, _BYTES_PER_RECORD * len(records))
             if error_ms:
                 records = await asyncio.to_thread(_redated, records, error_ms)
-            rejections = await self._service.accept(records, format) if records else []
+            rejections = await self._accept(request, records, format)
         except InputError:
             raise
         except StreamAppError as error:
@@ -70,6 +74,21 @@ class _Door:
         ]
         counts = {"accepted": len(records) - len(rejections), "rejected": len(rejections)}
         return json_reply({**counts, "rejections": listed})
+
+    async def _accept(self, request: web.Request, records: list[bytes], format: FormatName) -> Rejections:
+        """Intake rejects the deletion requests that are not carried out here, so whoever runs the service sees them."""
+        deletions = deletions_in(records) if format in ("segment", "rudderstack") else {}
+        if deletions and self._access.may_erase(request):
+            visitors = [each for people in deletions.values() for each in people.visitors]
+            await erase(self._service, Forget(visitors, [each for some in deletions.values() for each in some.users]))
+            places = [at for at in range(len(records)) if at not in deletions]
+            rejections = await self._service.accept([records[at] for at in places], format) if places else []
+            return [(places[at], verdict) for at, verdict in rejections]
+        rejections = await self._service.accept(records, format) if records else []
+        # A vendor shows a failed delivery, and reads no body.
+        if deletions and len(deletions) == len(records):
+            raise Refusal(403, "nobody was erased: send deletion requests with http.erase_key in a header")
+        return rejections
 
     async def _records(self, request: web.Request, format: FormatName) -> list[bytes]:
         encoding = request.headers.get("Content-Encoding", "identity").lower()

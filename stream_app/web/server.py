@@ -16,7 +16,7 @@ from stream_app.errors import InputError, SettingsError
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.notify import Notify
 from stream_app.settings.section import Secret
-from stream_app.web import dashboard, draw, editor, events, health, metrics, pools, settings, snippet
+from stream_app.web import dashboard, draw, editor, events, forget, health, metrics, pools, settings, snippet
 from stream_app.web.access import Access, Right
 from stream_app.web.connections import Connections, deadlines
 from stream_app.web.replies import Refusal
@@ -98,7 +98,8 @@ def _application(service: Service, http: HttpSettings, access: Access, runner: s
     by_right = {
         Right.PROBE: health.routes(service, access, runner),
         Right.PUBLIC: snippet.routes(),
-        Right.POST: events.routes(service),
+        Right.POST: events.routes(service, access),
+        Right.ERASE: forget.routes(service),
         Right.DRAW: draw.routes(service),
         Right.READ: [
             *pools.routes(service),

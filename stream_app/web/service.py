@@ -9,6 +9,7 @@ from stream_app.changes.proposal import Change, Outcome
 from stream_app.settings.events import FormatName
 from stream_app.settings.rules import Rules
 from stream_app.stages.intake import Rejections
+from stream_app.stages.messages import Forget
 from stream_app.web.board import Board
 
 
@@ -63,6 +64,9 @@ class Service(Protocol):
 
         Calls overlap. A `StreamAppError` tells the sender to try again later.
         """
+
+    async def forget(self, people: Forget) -> None:
+        """Returns once the request is durable. A `StreamAppError` means to try again later."""
 
     @property
     def history(self) -> History: ...

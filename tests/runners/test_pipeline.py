@@ -100,3 +100,17 @@ def test_an_unknown_pool_is_an_error_with_a_hint():
 def test_the_library_does_not_load_faust():
     program = "import sys; from stream_app import *; import stream_app.client; sys.exit('faust' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("ids", [{"users": "ann"}, {"visitors": ["ann-phone"]}])
+@pytest.mark.parametrize("clock", [None, "2026-03-05"])
+def test_a_person_is_forgotten_with_their_other_devices(ids, clock):
+    pipeline, page = Pipeline(), {"type": "impression", "time": "2026-03-04", "pool": "landing", "lines": ["h1"]}
+    pipeline.feed([page | {"visitor": "ann-laptop", "user": "ann"}, page | {"visitor": "bob"}])
+    pipeline.feed({"type": "link", "time": "2026-03-04", "visitor": "ann-phone", "user": "ann"})
+    if clock:
+        pipeline.advance(clock)
+    pipeline.forget(**ids)
+    pipeline.feed(page | {"visitor": "ann-phone", "time": "2026-03-06"})
+    pipeline.advance("2026-05-01")
+    assert (pipeline.snapshot("landing")["observations"], pipeline.account()["excluded"]) == (1, 2)

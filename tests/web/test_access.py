@@ -162,10 +162,10 @@ def test_a_taken_port_is_one_clear_error(keyless):
         pass
 
 
-def test_the_admin_key_reads_and_draws_but_never_from_an_address(keyed):
+def test_the_admin_key_posts_reads_and_draws_but_never_from_an_address(keyed):
     assert {call(keyed + path, key=ADMIN_KEY).status for path in (*READS, DRAW)} == {200}
     assert call(f"{keyed}{DRAW}&key={ADMIN_KEY}").status == 401
-    assert call(f"{keyed}/events", EVENT, key=ADMIN_KEY).status == 403
+    assert call(f"{keyed}/events", EVENT, key=ADMIN_KEY).status == 200
 
 
 def test_refused_posts_and_draws_are_counted_by_cause():

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from stream_app.settings.events import hashed_id
 from tests.manual import blocks, page_text
 from tests.web.serving import ADMIN_KEY, KEYS, READ_KEY, WRITE_KEY, call, serving_folder
 
@@ -83,7 +84,8 @@ def test_the_read_key_sees_no_id_and_nobody_a_key(keyed):
     assert patch(keyed, {"events": {"ignore_users": ["u-staff-new"]}}, key=ADMIN_KEY).status == 200
     paths = ("/settings", "/settings/history", "/", "/?pool=landing")
     read, admin = (b"".join(call(keyed + path, key=key).body for path in paths) for key in (READ_KEY, ADMIN_KEY))
-    assert b"landing" in read and b"u-staff" not in read and b"u-staff-new" in admin
+    assert b"landing" in read and b"hash:" not in read and hashed_id("u-staff-new").encode() in admin
+    assert b"u-staff" not in read + admin
     assert b"0123456789abcdef" not in read + admin
     assert call(f"{keyed}/settings", key=WRITE_KEY).status == 401
 

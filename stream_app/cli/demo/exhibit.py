@@ -17,7 +17,7 @@ from stream_app.settings.rules import Rules
 from stream_app.simulation.loop import Round, Simulation
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Rejections
-from stream_app.stages.messages import Report
+from stream_app.stages.messages import Forget, Report
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal
 from stream_app.web.server import http_server
@@ -52,6 +52,9 @@ class _Exhibit:
 
     async def propose(self, change: Change) -> Outcome:
         raise Refusal(403, "the demo's settings are fixed; those of `stream-app serve` can be changed")
+
+    async def forget(self, people: Forget) -> None:
+        raise Refusal(403, "the demo's visitors are made up; `stream-app serve` erases people")
 
     async def recall(self, key: str) -> bytes | None:
         return None

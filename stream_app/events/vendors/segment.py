@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from stream_app.events.mapping import EventMapping, id_in
-from stream_app.events.native import OTHER, OUR_TYPES, Event, Id, Time, dismissed
+from stream_app.events.native import OTHER, OUR_TYPES, Event, Id, Time, Verdict, dismissed
 from stream_app.events.spellings import is_true
 from stream_app.events.vendors.common import BOT, Format, Reader, corrected, junk_ids, record_decoder, wrong_format
 
@@ -13,6 +13,12 @@ P = TypeVar("P")
 
 _JUNK = junk_ids(["-1", *("0" * size for size in range(1, 41)), *("-" * size for size in range(1, 9)), "0000-0000"])
 _NOT_TRACK = {"identify", "alias", "page", "screen", "group", *OUR_TYPES}
+# The write key is public, and reaches every source, so no record that intake reads may erase anyone.
+_NOT_ERASED = Verdict(
+    "rejected",
+    "a deletion request that was not carried out",
+    "post it to /events with http.erase_key and a real id, or run `stream-app forget`",
+)
 
 
 class _Context(msgspec.Struct, gc=False, rename="camel"):
@@ -47,6 +53,8 @@ def _reader(mapping: EventMapping) -> Reader:
         if call is None and name is None and (user is not None or visitor is not None):
             # A warehouse has a table for each call, with no `type`.
             call = "group" if message.group_id else "alias" if message.previous_id else "identify" if user else "page"
+        if call == "delete":
+            return dismissed(_NOT_ERASED)
         if call == "alias":
             visitor = message.previous_id or visitor
         if visitor in _JUNK:

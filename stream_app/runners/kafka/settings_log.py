@@ -14,11 +14,13 @@ from stream_app.kafka.connection import REQUEST_SECONDS
 from stream_app.kafka.reading import catch_up
 from stream_app.kafka.writing import Writer
 from stream_app.runners.kafka.broker_time import BrokerTime
-from stream_app.runners.kafka.layout import START_AGAIN, refuse_own_topics
+from stream_app.runners.kafka.layout import START_AGAIN, log_topic, refuse_own_topics
 from stream_app.runners.kafka.reports import Reports
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages import wire
 from stream_app.stages.generations import Gap, Generation
+from stream_app.stages.messages import Forget, to_conductor
+from stream_app.stages.shard import encode_delivery
 
 
 class SettingsLog:
@@ -28,6 +30,8 @@ class SettingsLog:
         self._position = {self._partition: 0}
         self._reading = asyncio.Lock()
         self.history = History()
+        self._raw_before = 0
+        """The offset of the first generation after those that have raw ids, until they are deleted."""
 
     async def catch_up(self) -> None:
         """Of two records with one number, the first counts."""
@@ -39,6 +43,23 @@ class SettingsLog:
                     raise StateError(f"records were removed from {topic}; {START_AGAIN}")
                 if generation.number > history.version:
                     history.add(generation)
+                    if history.raw_up_to >= generation.number - 1 > 0:
+                        self._raw_before = record.offset
+
+    async def drop_raw_ids(self) -> None:
+        """Deletes the generations in which the first release stored the ids of `ignore_users`."""
+        if generation := self.history.restated(self._time.now()):
+            await self._writer.store(self._partition, wire.encode(generation))
+            await self.catch_up()
+        if self._raw_before:
+            await self._cluster.trim({self._partition: self._raw_before})
+            self._raw_before = 0
+
+    async def forget(self, people: Forget) -> None:
+        """Erasures enter the stages where generations do, but are kept in no history."""
+        conductor = Partition(log_topic(self._cluster.kafka, "account"), 0)
+        for piece in people.pieces():
+            await self._writer.store(conductor, encode_delivery(to_conductor(piece)))
 
     async def propose(self, change: Change, gap: Gap | None = None) -> Outcome:
         """Decides again if another writer came first."""

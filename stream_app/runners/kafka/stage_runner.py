@@ -15,9 +15,11 @@ from stream_app.runners.cache import FileCache
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, state_topic
 from stream_app.runners.kafka.saved_state import SavedState
+from stream_app.stages.join.stage import Join
 from stream_app.stages.messages import Report, StageName, shard_name
 from stream_app.stages.migration import decode_envelope
 from stream_app.stages.shard import STAGES, Shard
+from stream_app.stages.table import Column
 from stream_app.times import steady_ms
 
 log = logging.getLogger(__name__)
@@ -100,6 +102,12 @@ class StageRunner:
                 self._unsaved_bytes += len(value)
                 if self._unsaved_bytes > _UNSAVED_BYTES:
                     self._much_unsaved.set()
+
+    async def erased(self) -> Column | None:
+        """The hashes of everyone who is kept out, if this is the join and its first shard is here."""
+        async with self._lock:
+            stage = None if self.position(0) is None else self._owned[0].shard.stage
+            return stage.erased() if isinstance(stage, Join) else None
 
     async def look_at_log(self, number: int, offset: int) -> tuple[int, str]:
         """Its end, and if it cannot be read from this offset, why not."""

@@ -21,13 +21,14 @@ from stream_app.runners.kafka.intake.posting import post_records
 from stream_app.runners.kafka.intake.reader import SourceReader
 from stream_app.runners.kafka.reports import MEMO_PREFIX, Reports
 from stream_app.runners.kafka.starting import prepare
+from stream_app.runners.kafka.sweeping import Sweeper
 from stream_app.runners.kafka.vitals import BROKER, Vitals
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake import Rejections
-from stream_app.stages.messages import Report, to_conductor
+from stream_app.stages.messages import Forget, Report, to_conductor
 from stream_app.times import now_ms
 from stream_app.web.board import Board
 from stream_app.web.service import Health
@@ -105,6 +106,9 @@ class Worker:
         self._changed.set()
         return outcome
 
+    async def forget(self, people: Forget) -> None:
+        await self._context().settings_log.forget(people)
+
     async def recall(self, key: str) -> bytes | None:
         await self._reports.catch_up(self._context().cluster)
         return self._reports.memos.get(key)
@@ -153,6 +157,7 @@ class Worker:
             self._spawn(runner.keep_reporting())
             self._spawn(runner.keep_saving())
         self._spawn(self._follow(context))
+        self._spawn(Sweeper(context, agents.runners["join"]).run())
 
     async def _follow(self, context: Context) -> None:
         while True:

@@ -6,7 +6,7 @@ import msgspec
 
 from stream_app.stages import wire
 from stream_app.stages.generations import Generation
-from stream_app.stages.messages import Events, StageName, Tick
+from stream_app.stages.messages import Events, Forget, StageName, Tick
 
 SOURCE = "serve"
 """The name under which records are numbered, as a topic's partition would be."""
@@ -18,7 +18,7 @@ class Arrivals(msgspec.Struct, tag=True, frozen=True):
     rows: list[tuple[StageName, Events]]
 
 
-Entry = Arrivals | Tick | Generation
+Entry = Arrivals | Tick | Generation | Forget
 
 
 class Logged(NamedTuple):

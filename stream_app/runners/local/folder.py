@@ -1,7 +1,7 @@
 """The data folder: one SQLite file with the log, the checkpoints and the rejected records, and a lock beside it."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -142,6 +142,13 @@ class Folder:
                 create_database(self.path)
                 self._connect()
             fresh.database.backup(self.database)
+
+    def drop_rejected(self, is_dropped: Callable[[Rejected], bool], newest: int = REJECTED_KEPT) -> None:
+        with self.transaction() as database:
+            query = f"SELECT number, {', '.join(Rejected._fields)} FROM rejected ORDER BY number DESC LIMIT ?"
+            for number, *fields in database.execute(query, (newest,)).fetchall():
+                if is_dropped(Rejected(*fields)):
+                    self._erase_rejected("number = ?", number)
 
     def tidy(self, now: int) -> None:
         """Forgets old rejected records, and gives unused space back to the disk."""

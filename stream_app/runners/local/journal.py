@@ -21,12 +21,12 @@ from stream_app.settings.events import FormatName
 from stream_app.stages import wire
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake import Batch, Intake, Rejections
-from stream_app.stages.messages import Events, StageName, Tick
+from stream_app.stages.messages import Events, Forget, StageName, Tick
 
 # Parsing holds the interpreter's lock for a whole slice, and a draw may have to wait for several.
 _SLICE_EVENTS = 1_024
 _DETAIL_CHARACTERS = 300
-_HISTORY = "generation."
+_HISTORY, _ERASURE = "generation.", "erasure"
 
 
 class Posted(NamedTuple):
@@ -51,6 +51,10 @@ class Journal:
         # The first release kept only the latest generation.
         self.history.add(None if stored else state.mark.generation)
         self._renew_intake()
+        self.last_erasure = int(folder.fact(_ERASURE) or 0)
+        """The position of the last entry after which some ids must leave the folder's files."""
+        self.rejected_count = REJECTED_KEPT
+        """It only grows, and starts from the most that the folder can hold."""
 
     def take(self) -> Iterator[Logged]:
         """What has not been applied yet. Any one thread may call this."""
@@ -58,9 +62,15 @@ class Journal:
 
     def announce(self, generation: Generation | None) -> None:
         if generation:
-            self._append(generation, facts=_as_facts([*self.history.generations[-1:], generation]))
+            replaces_raw_ids = 0 < self.history.raw_up_to == self.history.version
+            self._append(
+                generation, facts=_as_facts([*self.history.generations[-1:], generation]), erases=replaces_raw_ids
+            )
             self.history.add(generation)
             self._renew_intake()
+
+    def forget(self, people: Forget) -> None:
+        self._append(people, erases=True)
 
     def rewrite(self, position: int, mark: bytes, writes: Writes) -> None:
         """Replaces a damaged folder with a whole checkpoint, and what is in memory beside it."""
@@ -120,10 +130,12 @@ class Journal:
     def _renew_intake(self) -> None:
         self._intake = Intake(self.history.latest, 1)
 
-    def _append(self, entry: Entry, rejected: Sequence[Rejected] = (), facts: Facts = ()) -> None:
-        data = wire.encode(entry)
-        self._folder.append(self._position + 1, data, rejected, facts)
-        self._position += 1
+    def _append(self, entry: Entry, rejected: Sequence[Rejected] = (), facts: Facts = (), erases: bool = False) -> None:
+        data, position = wire.encode(entry), self._position + 1
+        self._folder.append(position, data, rejected, [*facts, (_ERASURE, b"%d" % position)] if erases else facts)
+        self._position = position
+        self.last_erasure = position if erases else self.last_erasure
+        self.rejected_count += len(rejected)
         self.logged_bytes += len(data)
         self.unapplied.append(Logged(self._position, entry, len(data)))
 

@@ -34,6 +34,9 @@ async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
         if state.mark.shards != kafka.shards:
             raise SettingsError(f"{path} has {state.mark.shards} shards, so set kafka.shards = {state.mark.shards}")
         history = Journal(folder, state).history
+        if restated := history.restated(now_ms()):
+            history.add(restated)
+            state.stages.configure(restated)
         # The workers' first start is made here, where the sources are free to change and a refusal leaves a way back.
         if change := history.at_start(settings):
             history.add(history.decide(change, state.holdings(), now_ms()).generation)

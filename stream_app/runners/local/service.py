@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from stream_app.changes.history import Decision
@@ -14,6 +15,7 @@ from stream_app.changes.proposal import Change, Outcome
 from stream_app.errors import InputError, StateError, StreamAppError
 from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.database import DiskError, require_sound
+from stream_app.runners.local.erasing import Scrubber
 from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.journal import Journal, Posted, Unreadable, propose_now
 from stream_app.runners.local.state import State
@@ -21,8 +23,10 @@ from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.intake import Rejections
-from stream_app.stages.messages import Report
-from stream_app.times import MINUTE, SECOND, now_ms, steady_ms
+from stream_app.stages.join.erasure import ROUNDS_TO_ERASE
+from stream_app.stages.messages import Forget, Report
+from stream_app.stages.table import Column
+from stream_app.times import HOUR, MINUTE, SECOND, now_ms, steady_ms
 from stream_app.web.board import Board
 from stream_app.web.service import Health
 
@@ -35,6 +39,7 @@ _UNAPPLIED_BYTES = 128 << 20
 _STUCK_AFTER = 10 * MINUTE
 _REPORTS_AT_ONCE = 50
 _CHECK_EVERY, _CHECK_PAUSE_RATIO = 10 * SECOND, 100
+_ERASE_PAUSE_RATIO = 50
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +55,7 @@ class LocalService:
         self._journal = Journal(folder, self._state)
         self.history = self._journal.history
         self._start_with(settings)
+        self._scrubber, self._next_erasing = Scrubber(folder, self._journal), 0
         ticked = max(self._state.mark.clock, now_ms()) if trust_clock else self._state.mark.clock
         self._clock = Clock(ticked, max(pool.grace for pool in self.rules.every_pool))
         self.board = Board(self._state.stages.reports(steady_ms(), everything=True))
@@ -106,6 +112,12 @@ class LocalService:
         self._logged.set()
         return await answer
 
+    async def forget(self, people: Forget) -> None:
+        if self._stopping:
+            raise StreamAppError("the service is stopping")
+        await asyncio.get_running_loop().run_in_executor(self._disk, self._journal.forget, people)
+        self._logged.set()
+
     async def recall(self, key: str) -> bytes | None:
         return await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.fact, f"memo.{key}")
 
@@ -121,7 +133,7 @@ class LocalService:
             await self._write("log", self._journal.ask_for_round)
             await self._apply()
             await self._check()
-            await self._checkpoint()
+            await (self._erase() if self._scrubber.is_due(now_ms()) else self._checkpoint())
         finally:
             self._stopping = True
             for task in (*tasks, checking):
@@ -139,6 +151,9 @@ class LocalService:
         self._logged.set()
 
     def _start_with(self, settings: Settings) -> None:
+        with suppress(DiskError):  # The next start tries again.
+            self._journal.announce(self.history.restated(now_ms()))
+            self._state.apply(self._journal.take())
         if change := self.history.at_start(settings):
             try:
                 propose_now(self._journal, self._state, change, now_ms()).log_to(log)
@@ -221,8 +236,32 @@ class LocalService:
             self._proposals.popleft()
         waited = steady_ms() - self._last_checkpoint
         is_urgent = self._is_damaged or self._state.log_bytes > _CHECKPOINT_LOG_BYTES
-        if waited >= (SECOND if is_urgent else self._checkpoint_every):
+        if self._scrubber.is_due(now_ms()) and steady_ms() >= self._next_erasing:
+            await self._erase()
+        elif waited >= (SECOND if is_urgent else self._checkpoint_every):
             await self._checkpoint()
+
+    async def _erase(self) -> None:
+        """It rewrites the whole folder, so requests that come in a row are carried out together."""
+        began, asked = steady_ms(), self._journal.last_erasure
+        for _ in range(ROUNDS_TO_ERASE):
+            await self._write("log", self._journal.ask_for_round)
+            await self._apply()
+        await self._checkpoint()
+        if not self._faults.keys() & {"log", "checkpoint"}:
+            try:
+                scrub = partial(self._scrubber.scrub, await self._erased(), asked)
+                await asyncio.get_running_loop().run_in_executor(self._disk, scrub)
+            except StateError as error:
+                self._note_damage(error)
+            except DiskError as error:
+                log.error("Erased ids are still in the data folder, which needs room for a copy of itself: %s", error)
+            else:
+                log.info("The data folder is cleared of erased ids.")
+        self._next_erasing = steady_ms() + min(_ERASE_PAUSE_RATIO * (steady_ms() - began), HOUR)
+
+    async def _erased(self) -> Column:
+        return await asyncio.get_running_loop().run_in_executor(self._stages, self._state.stages.erased)
 
     async def _answer(self, change: Change, answer: asyncio.Future[Outcome]) -> None:
         loop = asyncio.get_running_loop()
@@ -271,6 +310,7 @@ class LocalService:
             if whole:
                 self._is_damaged = False
                 log.info("The data folder is sound again, but for the rejected records, which were dropped.")
+            await self._write("checkpoint", self._scrubber.sweep, await self._erased())
             await self._write("checkpoint", self._folder.tidy, self._clock.ticked)
         self._last_checkpoint = steady_ms()
 

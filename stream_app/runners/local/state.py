@@ -16,7 +16,7 @@ from stream_app.runners.local.folder import Folder, Writes
 from stream_app.stages import wire
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake import sharded
-from stream_app.stages.messages import Delivery, Events, StageName, Tick
+from stream_app.stages.messages import Delivery, Events, Forget, StageName, Tick
 from stream_app.stages.table import concat
 
 
@@ -63,6 +63,8 @@ class State:
                 if isinstance(entry, Tick):
                     self.stages.tick(entry)
                     self.mark.clock = entry.time
+                elif isinstance(entry, Forget):
+                    self.stages.forget(entry)
                 else:
                     self.stages.configure(entry)
                     self.mark.generation = entry

@@ -3,11 +3,14 @@
 import numpy as np
 
 from stream_app.stages.join.layouts import ACCOUNT, KEYS, USER, VISITOR
-from stream_app.stages.join.links import owners
+from stream_app.stages.join.links import Links, owners
 from stream_app.stages.messages import Forget
 from stream_app.stages.runs import among, distinct
 from stream_app.stages.store import Store
-from stream_app.stages.table import Column, Table
+from stream_app.stages.table import Column, Table, concat
+
+ROUNDS_TO_ERASE = 3
+"""A named visitor goes in the first, its user in the second, and that user's other visitors in the third."""
 
 
 class Erased:
@@ -32,15 +35,22 @@ class Erased:
         self._ids[level].tidy()
         return self._ids[level].keys()
 
-    def implied(self, links: Store, ttl_ms: int) -> Forget:
+    def hashes(self) -> Column:
+        """As of the last round. It changes nothing, so a runner may ask at any time."""
+        return np.union1d(self._ids[VISITOR].keys(), self._ids[USER].keys())
+
+    def implied(self, links: Links, ttl_ms: int) -> Forget:
         """The rest of each person: the visitors that belong to an erased user, and the user of a named visitor."""
         self._named.tidy()
         named, users = self._named.keys(), self.at(USER)
         self._named.clear()
         if not (len(named) or len(users)):
             return Forget()
-        touched = links.where(lambda rows: among(rows["key"], named) | among(rows["other"], users))
-        rows = links.find(distinct(touched.rows["key"])).rows
+        # Links that are dated ahead of the clock count too, since they are about to be purged.
+        stores = links.arrived, links.merged
+        touched = [each.where(lambda rows: among(rows["key"], named) | among(rows["other"], users)) for each in stores]
+        keys = distinct(np.concatenate([found.rows["key"] for found in touched]))
+        rows = concat([store.find(keys).rows for store in stores])
         rows = rows.take(owners(rows, rows["key"], rows["first"], ttl_ms).owner == rows["other"])
         visitors = np.setdiff1d(rows["key"][among(rows["other"], users)], self.at(VISITOR))
         self._ids[VISITOR].add(Table({"key": visitors}))

@@ -105,9 +105,7 @@ class Level:
             store.tidy()
 
     def _erase(self, step: Step, rules: Rules, tallying: Tallying) -> Iterator[Forget]:
-        implied = (
-            self._erased.implied(self._parents.merged, link_ttl(USER, rules)) if self.level == VISITOR else Forget()
-        )
+        implied = self._erased.implied(self._parents, link_ttl(USER, rules)) if self.level == VISITOR else Forget()
         yield from implied.pieces()
         own, above, below = (self._erased.at((self.level + way) % len(LEVELS)) for way in (0, 1, -1))
         if not (len(own) or len(above) or len(below)):

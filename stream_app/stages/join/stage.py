@@ -16,7 +16,7 @@ from stream_app.stages.messages import Events, Forget, Message, Outlook, Output,
 from stream_app.stages.observations import window_outputs
 from stream_app.stages.rounds import SteppedStage, Stepping
 from stream_app.stages.store import Store
-from stream_app.stages.table import Table
+from stream_app.stages.table import Column, Table
 
 
 class Head(msgspec.Struct):
@@ -71,6 +71,10 @@ class _Levels(SteppedStage):
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
         head = msgspec.convert(saved, Head)
         self._clock, self.stepping = head.clock, head.stepping
+
+    def erased(self) -> Column:
+        """The sorted hashes of everyone who is kept out."""
+        return self._erased.hashes()
 
     def _arrived(self, events: Events) -> Rows:
         """Nothing arrives before the clock, whatever its timestamp says."""

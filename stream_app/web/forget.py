@@ -1,0 +1,63 @@
+"""`POST /forget`, and the deletion requests that come among a vendor's events."""
+
+import logging
+from collections.abc import Sequence
+
+import msgspec
+from aiohttp import web
+
+from stream_app.errors import InputError, StreamAppError
+from stream_app.events.native import MALFORMED, Id
+from stream_app.stages.ids import to_forget
+from stream_app.stages.messages import Forget
+from stream_app.web.replies import Refusal, json_reply, read_body
+from stream_app.web.service import Service
+
+log = logging.getLogger(__name__)
+
+
+class _People(msgspec.Struct, forbid_unknown_fields=True):
+    users: list[Id] = []
+    visitors: list[Id] = []
+
+
+class _Call(msgspec.Struct, rename="camel"):
+    type: str = ""
+    user_id: Id | None = None
+    anonymous_id: Id | None = None
+
+
+def routes(service: Service) -> list[web.RouteDef]:
+    async def forget(request: web.Request) -> web.Response:
+        try:
+            named = msgspec.json.decode(await read_body(request), type=_People)
+        except MALFORMED as error:
+            raise InputError(f'the body is not like {{"users": ["u1"], "visitors": ["v1"]}}: {error}') from None
+        await erase(service, people := to_forget(named.visitors, named.users))
+        return json_reply({"users": len(people.users), "visitors": len(people.visitors)}, 202)
+
+    return [web.post("/forget", forget)]
+
+
+async def erase(service: Service, people: Forget) -> None:
+    try:
+        await service.forget(people)
+    except InputError:
+        raise
+    except StreamAppError as error:
+        raise Refusal(503, str(error), {"Retry-After": "2"}) from None
+    log.info("Erasing %d users and %d visitors", len(people.users), len(people.visitors))
+
+
+def deletions_in(records: Sequence[bytes]) -> dict[int, Forget]:
+    """By index, the `delete` calls among Segment's messages. Intake rejects any that name nobody."""
+    found = {}
+    for at, record in enumerate(records):
+        if b'"delete"' in record:
+            try:
+                if (call := msgspec.json.decode(record, type=_Call)).type == "delete":
+                    ids = ([] if each in (None, "") else [each] for each in (call.anonymous_id, call.user_id))
+                    found[at] = to_forget(*ids)
+            except (*MALFORMED, InputError):
+                continue
+    return found
