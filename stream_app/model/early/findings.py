@@ -19,6 +19,7 @@ _CLEAR = 2.5
 # Signs foretell where over this share of a line's gain in them shows in the reward.
 _KEPT, _LEAST_DUE = 0.4, 0.05
 _NEARLY_ALL = 0.9
+_ANY_VARIANCE = 100
 _FEWEST_FOR_A_SHARE = 20
 
 
@@ -34,6 +35,9 @@ def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> tu
     bait = np.zeros(len(slots.slot), bool)
     if finished and stands_out.any():
         trust, bait = _trust(first, finished), stands_out & _falls_short(first, finished, slots)
+    # One piece of bait must not discredit the signs of all the other lines.
+    if finished and bait.any() and _trust(first, _without(finished, bait)) == "foretells":
+        trust = "foretells"
 
     weight, variance = slots.contrasts(Belief(effects.mean[:, None], effects.variance[:, None, None]))
     margin = Z_90 * np.sqrt(variance)
@@ -78,6 +82,14 @@ def _trust(first: Belief, finished: Rung) -> Trust:
     if kept + margin < -_KEPT / 4:
         return "misleads"
     return "unrelated" if kept + margin < 1.5 * _KEPT else "unknown"
+
+
+def _without(finished: Rung, lines: Flags) -> Rung:
+    """The evidence that is left if these lines may have any effect."""
+    free = _ANY_VARIANCE * lines.reshape(len(finished.shift), 1, -1)
+    system = np.eye(free.shape[-1]) + finished.precision * free
+    precision, shift = (np.linalg.solve(system, each) for each in (finished.precision, finished.shift[..., None]))
+    return Rung(precision, shift[..., 0], finished.slope)
 
 
 def _falls_short(first: Belief, finished: Rung, slots: Slots) -> Flags:

@@ -17,6 +17,7 @@ SIGNING_UP = np.array([0.08, 0.1, 0.13, 0.2])
         (4 * SIGNING_UP, 0.1, "foretells", []),
         (SIGNING_UP, 0.04 / SIGNING_UP, "unrelated", [3]),
         (SIGNING_UP, 0.004 / SIGNING_UP**2, "misleads", [3]),
+        ([0.06, 0.1, 0.15, 0.3], [0.4, 0.4, 0.4, 0.08], "foretells", [3]),
         ([0.1] * 4, [0.2, 0.3, 0.4, 0.5], "unknown", []),
     ],
 )
