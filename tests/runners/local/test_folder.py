@@ -212,3 +212,22 @@ def test_a_flipped_bit_is_noticed_or_harmless_and_memory_mends_it(tmp_path, seed
                 assert rows(live) == before
     with Run(live) as run:
         assert noticed and run.state.stages.account()["read"] == len(events) + noticed
+
+
+def test_a_folder_of_format_1_is_backed_up_and_opened_whole(tmp_path):
+    with Run(old := tmp_path / "old") as run:
+        run.post(events := history(0, 50))
+        run.checkpoint()
+        run.post(events)
+    with closing(sqlite3.connect(old / DATABASE, isolation_level=None)) as database:
+        for table in ("facts", "log", "checkpoints"):
+            database.execute(f"ALTER TABLE {table} DROP COLUMN checksum")
+        database.executescript(
+            "CREATE TABLE resets (number INTEGER PRIMARY KEY AUTOINCREMENT); PRAGMA user_version = 1;"
+            "DELETE FROM facts WHERE name != 'checkpoint'"
+        )
+    back_up(old, tmp_path / "copy")
+    with Run(tmp_path / "copy") as run:
+        run.checkpoint()
+        assert (run.state.stages.account()["read"], run.journal.history.version) == (2 * len(events), 1)
+        require_sound(tmp_path / "copy")
