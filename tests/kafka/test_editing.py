@@ -10,7 +10,7 @@ TEXT = "Ship on Friday"
 
 
 def test_a_line_added_in_a_browser_is_soon_drawn_and_the_totals_stay_exact(rig):
-    """The traffic has junk in it, so the three workers also have one warning to post between them."""
+    """There is much junk too, so the three workers also have one warning to post between them."""
     rig.create_sources()
     rig.pools["landing"] = {"lines": {line: {} for line in judge.LINES}, "publish_every": "10s"}
     with chromium() as browser, MockWebhook() as webhook:
@@ -18,6 +18,8 @@ def test_a_line_added_in_a_browser_is_soon_drawn_and_the_totals_stay_exact(rig):
         edited, followed, third = [rig.start(environment=environment) for _ in range(3)]
         for worker in (edited, followed, third):
             worker.ready()
+        rig.send(rig.outcomes, [b"{"] * 2_000)
+        rig.traffic.junk += 2_000
         with rig.under_load(), Sampler.follow("landing", followed.url, timeout=120) as sampler:
             rig.until(lambda: rig.weights("pricing")["observations"], "the traffic to be learned from")
             page = browser.new_page()
@@ -27,7 +29,7 @@ def test_a_line_added_in_a_browser_is_soon_drawn_and_the_totals_stay_exact(rig):
             page.keyboard.press("Enter")
 
             def pages_with_the_line():
-                return [each for each in map(sampler.draw, range(2_000)) if TEXT in each.text.values()]
+                return [each for each in map(sampler.draw, range(400)) if TEXT in each.text.values()]
 
             drawn = rig.until(pages_with_the_line, "the new line to be drawn")[:50]
             print(f"The new line was drawn after {time.monotonic() - began:.1f} s")
