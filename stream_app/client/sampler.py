@@ -45,7 +45,7 @@ class Sampler:
         read_key: str | None = None,
         fallback: Mapping[str, Any] | None = None,
         timeout: float = 10,
-        every: float = 5,
+        every: float = 2,
     ) -> Self:
         """A sampler that a background thread keeps up to date, and that outlasts its source being down.
 
