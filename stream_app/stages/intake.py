@@ -52,7 +52,7 @@ class Batch:
 class Intake:
     def __init__(self, generation: Generation, shards: int) -> None:
         self._rules, self._shards = generation.rules, shards
-        self._validator, self._gap = Validator(generation), generation.gap
+        self._validator = Validator(generation)
         self._decoders: dict[FormatName, Decoder] = {}
         self._rows: dict[tuple[StageName, EventKind], list[Table]] = defaultdict(list)
         self._now = 0
@@ -95,11 +95,6 @@ class Intake:
                 continue
             chosen = events if len(rows) == len(events) else list(compress(events, mask.tobytes()))
             checked = self._validator.check(_KINDS[kind], chosen, batch.now)
-            if self._gap and checked.kind == "impression" and batch.timestamps is not None:
-                was_waiting = batch.timestamps[rows] < self._gap.noticed
-                checked.exclude(
-                    was_waiting & (checked.rows["time"] < self._gap.outcomes_from), "its outcomes had expired"
-                )
             codes, of_kind = _remarked_entries(checked)
             entry_codes[rows] = codes.astype(np.intp) + len(entries)
             entries += of_kind

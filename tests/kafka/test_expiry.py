@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from stream_app.kafka.cluster import Cluster
-from stream_app.runners.kafka.intake.offsets import find_gap
+from stream_app.runners.kafka.intake.gap import find_gap
 from stream_app.settings.load import load_settings
 from tests.kafka.judge import DAY
 from tests.kafka.rig import Rig
@@ -57,6 +57,19 @@ def test_every_worker_leaves_out_the_same_impressions_and_history_can_be_sent_ag
     learns(rig, 10, excluded=30)
     visit(rig, range(-5, 0), backdated=False)
     learns(rig, 15, excluded=30)
+
+
+def test_a_source_that_was_misspelt_at_the_first_start_is_looked_at_once_it_is_right(rig):
+    rig.create_sources(partitions=2)
+    visit(rig, range(40))
+    expire(rig, 15, 10)
+    rig.sources[1]["topic"] += "z"
+    worker = rig.start()
+    rig.until(lambda: rig.status("account").get("read") == 40, "the impressions to be read")
+    worker.stop()
+    rig.sources[1]["topic"] = rig.outcomes
+    rig.start()
+    learns(rig, 10, excluded=30)
 
 
 def test_outcomes_that_expire_after_the_first_start_but_before_any_reading_stop_the_worker(rig):

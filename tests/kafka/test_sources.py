@@ -153,7 +153,7 @@ def test_any_worker_takes_events_and_serves_every_pool(rig):
         status, answer = worker.request("/events", json.dumps(body).encode())
         assert status < 300 and "no type" in answer
     large = {**untyped, "type": "impression", "padding": "x" * 950_000}
-    assert "fit in a Kafka record" in workers[0].request("/events", json.dumps(large).encode())[1]
+    assert "fit in a record" in workers[0].request("/events", json.dumps(large).encode())[1]
     rig.is_exact()
     for worker in workers:
         for pool in judge.POOLS:

@@ -54,7 +54,10 @@ def test_damaged_or_newer_state_stops_the_worker_until_it_is_put_right(rig):
     for damage, error in [
         (lambda key, value: value[:-1] if b"/index." in key else value, "damaged: a part does not match its checksum"),
         (lambda key, value: None if b"/generation." in key else value, "damaged: parts of it are missing; restore"),
-        (lambda key, value: b"\x63" + value[1:] if key.endswith(b"/manifest") else value, "format 99.*newer release"),
+        (
+            lambda key, value: b"\x63" + value[1:] if key.endswith(b"/manifest") else value,
+            "format 99.*upgrade stream-app",
+        ),
     ]:
         changed = {key: value for key, value in stored(rig, "learn-state").items() if damage(key, value) != value}
         for key, value in changed.items():

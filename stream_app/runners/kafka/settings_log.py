@@ -14,11 +14,12 @@ from stream_app.kafka.connection import REQUEST_SECONDS
 from stream_app.kafka.reading import catch_up
 from stream_app.kafka.writing import Writer
 from stream_app.runners.kafka.broker_time import BrokerTime
+from stream_app.runners.kafka.intake.gap import find_gap
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, refuse_own_topics
 from stream_app.runners.kafka.reports import Reports
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages import wire
-from stream_app.stages.generations import Gap, Generation
+from stream_app.stages.generations import Generation
 from stream_app.stages.messages import Forget, to_conductor
 from stream_app.stages.shard import encode_delivery
 
@@ -61,7 +62,7 @@ class SettingsLog:
         for piece in people.pieces():
             await self._writer.store(conductor, encode_delivery(to_conductor(piece)))
 
-    async def propose(self, change: Change, gap: Gap | None = None) -> Outcome:
+    async def propose(self, change: Change, accept_loss: bool = False) -> Outcome:
         """Decides again if another writer came first."""
         await self.catch_up()
         while True:
@@ -75,7 +76,10 @@ class SettingsLog:
             refuse_own_topics(self._cluster.kafka, rules.sources)
             if not generation:
                 return outcome
-            generation = msgspec.structs.replace(generation, gap=generation.gap or gap)
+            # No window closes while a source is missing, so one that was misspelt is still in time to be looked at.
+            is_in_time = generation.gap and not self._reports.clock.clock if history.version else not accept_loss
+            if is_in_time and tuple(rules.sources) != tuple(sources):
+                generation = msgspec.structs.replace(generation, gap=await find_gap(self._cluster, rules, now))
             await self._writer.store(self._partition, wire.encode(generation))
             await self.catch_up()
             if generation in self.history.generations[len(history.generations) :]:

@@ -12,7 +12,6 @@ from stream_app.kafka.connection import UnreachableError
 from stream_app.kafka.writing import Writer
 from stream_app.runners.kafka.broker_time import BrokerTime
 from stream_app.runners.kafka.context import Context
-from stream_app.runners.kafka.intake.offsets import find_gap
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, prepare_topics, refuse_own_topics
 from stream_app.runners.kafka.outbox import PUBLIC_TOPICS, Outbox
 from stream_app.runners.kafka.reports import Reports
@@ -21,7 +20,6 @@ from stream_app.runners.kafka.vitals import Vitals
 from stream_app.settings.events import Source
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import Settings
-from stream_app.times import format_time
 
 log = logging.getLogger(__name__)
 
@@ -38,15 +36,9 @@ async def prepare(
     settings_log = SettingsLog(cluster, writer, broker_time, reports)
     await _settle_topics(cluster, settings_log, rules.sources)
     await reports.catch_up(cluster)
-    now = await broker_time.ask(since=reports.clock.clock)
-    gap = None if settings_log.history.version or accept_loss else await find_gap(cluster, rules, now)
-    if gap and gap.outcomes_from:
-        log.warning(
-            "Outcomes from before %s may have expired, so the impressions from before then are left out",
-            format_time(gap.outcomes_from),
-        )
+    await broker_time.ask(since=reports.clock.clock)
     if change := settings_log.history.at_start(settings):
-        (await settings_log.propose(change, gap)).log_to(log)
+        (await settings_log.propose(change, accept_loss)).log_to(log)
     generation = settings_log.history.latest
     topics = await cluster.topics(map(kafka.topic, (*PUBLIC_TOPICS, "settings")))
     outbox, installation = Outbox(kafka, writer, topics), topics[kafka.topic("settings")].id

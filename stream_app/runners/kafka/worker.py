@@ -83,9 +83,10 @@ class Worker:
                 ready=False, reason=f"It is connecting to Kafka at {self._settings.kafka.bootstrap}.", now=now_ms()
             )
         context, agents, *_ = self._running
-        status, reason = self._reports.clock, self._why_not_ready(agents)
+        # In this order, so that a part that sticks meanwhile is never reported without its reason.
+        live, status, reason = not self._vitals.stuck, self._reports.clock, self._why_not_ready(agents)
         return Health(
-            live=not self._vitals.stuck,
+            live=live,
             ready=not reason,
             reason=reason,
             now=context.time.now(),

@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import Rules
+from stream_app.stages.generations import Gap
 from stream_app.stages.ids import staff_of
 from stream_app.stages.join.layouts import ACCOUNT, LENT_IMPRESSIONS, LEVELS, NOBODY, USER, VISITOR, Barred
 from stream_app.stages.join.links import owners, seen_between
@@ -23,7 +24,7 @@ def link_ttl(level: int, rules: Rules) -> int:
     return rules.events.link_ttl + max(windows, default=0)
 
 
-def as_arrived(shown: Shown, incomplete_days: Mapping[int, int]) -> Shown:
+def as_arrived(shown: Shown, incomplete_days: Mapping[int, int], gap: Gap | None) -> Shown:
     """With the time at which each is due, and barred if it came after outcomes in its window may have been let go.
 
     `incomplete_days` gives, for each day, the arrival from which on its outcomes are no longer all there. The bar
@@ -37,6 +38,8 @@ def as_arrived(shown: Shown, incomplete_days: Mapping[int, int]) -> Shown:
         runs, run = np.unique(bounds, axis=0, return_inverse=True)
         earliest = np.array([since[start:stop].min(initial=NEVER) for start, stop in runs.tolist()])
         barred[late[arrival[late] >= earliest[run.ravel()]]] = Barred.LATE
+    if gap and gap.outcomes_from:
+        barred[(shown.time < gap.outcomes_from) & (arrival < gap.noticed)] = Barred.EXPIRED
     return shown.having(due=np.maximum(shown.end, arrival) + shown.setting("grace"), barred=barred)
 
 

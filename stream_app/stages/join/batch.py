@@ -27,6 +27,7 @@ _BARS = {
     Barred.STAFF: entry("impression", "excluded", "staff"),
     Barred.NOT_NEW: entry("impression", "excluded", "not new"),
     Barred.LATE: entry("impression", "excluded", "late"),
+    Barred.EXPIRED: entry("impression", "excluded", "its outcomes had expired"),
 }
 
 
@@ -55,7 +56,7 @@ class BatchJoin:
     def settle(self) -> Iterator[Rows | Windows]:
         shown = self._shown
         if self._level == VISITOR:
-            shown = audience.as_arrived(shown, self._step.incomplete_days)
+            shown = audience.as_arrived(shown, self._step.incomplete_days, self._generation.gap)
         shown = self._without_repeats(shown, repeats_of_closed(shown, self._held.remembered), final=True)
         if self._level != VISITOR:
             yield from self._lend_or_decide(audience.with_members(shown, self._held.members))

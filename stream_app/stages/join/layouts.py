@@ -18,6 +18,7 @@ class Barred(IntEnum):
     STAFF = 1
     NOT_NEW = 2
     LATE = 3
+    EXPIRED = 4
 
 
 _PAGE = Layout(time=np.int64, pool=NAME, lines=NAMES, context=NAME, eligible=NAME, holdout=bool)

@@ -2,52 +2,13 @@
 
 import logging
 from collections.abc import Collection
-from contextlib import aclosing, suppress
 
 from stream_app.errors import StateError
-from stream_app.kafka.cluster import Cluster, Partition
-from stream_app.kafka.connection import BrokerError
-from stream_app.kafka.reading import catch_up
-from stream_app.kafka.topics import topic_configs
+from stream_app.kafka.cluster import Partition
 from stream_app.runners.kafka.context import Context
-from stream_app.settings.rules import Rules
-from stream_app.stages.generations import Gap
+from stream_app.runners.kafka.intake.gap import source_name
 
 log = logging.getLogger(__name__)
-
-
-async def find_gap(cluster: Cluster, rules: Rules, now: int) -> Gap:
-    """From when on every source of outcomes or links is whole."""
-    whole_from, first_offsets = 0, dict[str, int]()
-    topics = await cluster.topics(source.topic for source in rules.sources if source.type != "impression")
-    for name, topic in topics.items():
-        starts = await cluster.starts(Partition(name, at) for at in topic.leaders)
-        first_offsets |= {_source(partition, topic.id): start for partition, start in starts.items()}
-        stamps = [await _first_timestamp(cluster, partition, start) for partition, start in starts.items() if start]
-        if None in stamps:
-            # A partition has expired to its end. The others may have kept older records than it lost.
-            stamps.append(now - await _retention_ms(cluster, name) if any(stamps) else now)
-        whole_from = max([whole_from, *filter(None, stamps)])
-    return Gap(min(whole_from, now), now, first_offsets)
-
-
-async def _retention_ms(cluster: Cluster, topic: str) -> int:
-    """0 if it has none, or this user may not see it."""
-    with suppress(BrokerError):
-        return max(0, int((await topic_configs(cluster, [topic], ["retention.ms"]))[topic].get("retention.ms", 0)))
-    return 0
-
-
-def _source(partition: Partition, topic_id: str) -> str:
-    """A topic that is deleted and created again starts at offset 0, so it must be another source to the marks."""
-    return f"{partition.topic}/{partition.partition}/{topic_id}"
-
-
-async def _first_timestamp(cluster: Cluster, partition: Partition, start: int) -> int | None:
-    async with aclosing(catch_up(cluster, {partition: start})) as records:
-        async for _, record in records:
-            return record.timestamp if record.timestamp > 0 else None
-    return None
 
 
 class Positions:
@@ -59,7 +20,7 @@ class Positions:
         self._recreated: set[str] = set()
 
     def source(self, partition: Partition) -> str:
-        return _source(partition, self.topic_ids[partition.topic])
+        return source_name(partition, self.topic_ids[partition.topic])
 
     async def load(self, partitions: Collection[Partition]) -> None:
         """From the furthest point known to be acknowledged, or else from the partition's start."""
