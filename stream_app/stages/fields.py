@@ -25,9 +25,10 @@ def factorise(values: Sequence[H]) -> tuple[Column, list[H]]:
     """A code for each value, and the distinct values."""
     if len(values) > 1 and values[0] == values[1] == values[-1] and values.count(values[0]) == len(values):
         return np.zeros(len(values), np.intp), [values[0]]
-    if (array := _arrow_texts(values)) is not None:
-        encoded = array.dictionary_encode()
-        return np.frombuffer(encoded.indices.buffers()[1], np.int32, len(values)), encoded.dictionary.to_pylist()
+    if terminated := _terminated(values):
+        encoded = _arrow_texts(*terminated).dictionary_encode()
+        texts: list[Any] = [text[:-1] for text in encoded.dictionary.to_pylist()]
+        return np.frombuffer(encoded.indices.buffers()[1], np.int32, len(values)), texts
     seen: dict[H, int] = defaultdict(count().__next__)
     return np.fromiter(map(seen.__getitem__, values), np.intp, len(values)), list(seen)
 
@@ -116,10 +117,11 @@ def _uniform_times(times: Sequence[Any]) -> Column | None:
     """None unless all are whole numbers, or all are ISO 8601 text with a zone, or all without."""
     if times and type(times[0]) is int and set(map(type, times)) == {int} and 0 <= min(times) <= max(times) < 1 << 62:
         return epoch_ms(np.array(times, np.int64))
-    if (array := _arrow_texts(times)) is None:
+    if not (terminated := _terminated(times)):
         return None
     import pyarrow as pa
 
+    array = _arrow_texts(terminated[0].replace(b"\0", b""), terminated[1] - np.arange(1, len(times) + 1))
     zoned = any(sign in times[0][10:] for sign in "Z+-")
     try:
         micros = array.cast(pa.timestamp("us", "UTC" if zoned else None))
@@ -128,22 +130,23 @@ def _uniform_times(times: Sequence[Any]) -> Column | None:
     return np.frombuffer(micros.buffers()[1], np.int64, len(times)) // 1_000
 
 
-def _arrow_texts(values: Sequence[Any]) -> Any:
-    """None unless they are many, and all text. Built from buffers, since `pa.array` is slower and imports pandas."""
+def _terminated(values: Sequence[Any]) -> tuple[bytes, Column] | None:
+    """The texts with a zero byte after each, and where each then ends. None unless they are many, and all text."""
     if len(values) < _BULK:
         return None
-    import pyarrow as pa
-
     try:
-        separated = "\0".join(values).encode()
+        text = ("\0".join(values) + "\0").encode()
     except (TypeError, UnicodeError):
         return None
-    separators = (np.frombuffer(separated, np.uint8) == 0).nonzero()[0]
-    if len(separators) != len(values) - 1:
-        return None
-    text = "".join(values).encode()
-    offsets = np.concatenate([[0], separators - np.arange(len(separators)), [len(text)]])
-    return pa.Array.from_buffers(pa.large_string(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
+    ends = (np.frombuffer(text, np.uint8) == 0).nonzero()[0] + 1
+    return (text, ends) if len(ends) == len(values) else None
+
+
+def _arrow_texts(text: bytes, ends: Column) -> Any:
+    """Built from buffers, since `pa.array` is slower and imports pandas."""
+    import pyarrow as pa
+
+    return pa.Array.from_buffers(pa.large_string(), len(ends), [None, *map(pa.py_buffer, (np.append(0, ends), text))])
 
 
 def _one_time(time: Any) -> int:

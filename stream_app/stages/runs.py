@@ -34,6 +34,12 @@ def among(keys: Column, ordered: Column) -> Column:
     return found
 
 
+def among_equals(starts: Column) -> Column:
+    """Given where the runs start, a mask of the rows that are not alone in theirs."""
+    mask: Column = ~(starts & np.append(starts[1:], True))
+    return mask
+
+
 def paired(first: Column, hashes: Column) -> Column:
     """One hash for each pair of a number and a hash."""
     mixed: Column = first.astype(np.uint64, copy=False) * np.uint64(0x9E3779B97F4A7C15) + hashes

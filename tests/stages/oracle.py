@@ -76,6 +76,7 @@ class Oracle:
         elif event["type"] == "impression":
             self.impressions.append(event)
         else:
+            event["given"] = event["value"]
             event["value"] *= -1 if event.get("name") == REFUND else 1
             holders = {(level, event[level]) for level in LEVELS if level in event}
             self.outcomes.append({**event, "fate": "unmatched", "holders": holders})
@@ -198,7 +199,7 @@ class Oracle:
             and outcome.get("name") in metric.get("outcomes", [outcome.get("name")])
         ]
         seen, counted = set(), []
-        for outcome in sorted(fitting, key=lambda each: (each["time"], -each["value"])):
+        for outcome in sorted(fitting, key=lambda each: (each["time"], -each["given"])):
             identity = outcome.get("id", id(outcome)), outcome.get("name") == REFUND
             if closing and outcome["fate"] != "used":
                 outcome["fate"] = "duplicate" if identity in seen else "used"

@@ -56,6 +56,11 @@ def test_a_refund_takes_back_its_order_even_under_the_same_id(reward, expected):
     assert job.rewards() == expected
 
 
+def test_of_tied_refunds_with_one_id_the_largest_counts():
+    refunds = [outcome(1, id=7, name="refund"), outcome(1, id=7, name="refund", total=100)]
+    assert Job([impression(), *refunds], events={"values": {"refund": "-total"}}).rewards() == [-100]
+
+
 def test_an_outcome_counts_in_its_own_pool_or_else_in_all():
     events = [impression(), impression(pool="pricing"), outcome(1), outcome(2, pool="pricing", value=10)]
     assert Job(events).rewards() == [1, 11]

@@ -10,7 +10,7 @@ from stream_app import limits
 from stream_app.model.arrays import run_starts
 from stream_app.stages.join.layouts import LEVELS
 from stream_app.stages.join.shown import Shown
-from stream_app.stages.runs import covered, distinct, paired, spans, timeline
+from stream_app.stages.runs import among_equals, covered, paired, spans, timeline
 from stream_app.stages.table import ABSENT, Column, Table, codes_in
 
 
@@ -27,15 +27,18 @@ class Outcomes:
     def __init__(self, rows: Table) -> None:
         """`rows` have the columns of lent outcomes."""
         owner = paired(rows["level"], rows["owner"])
-        self._owners = distinct(owner)
-        moments = timeline(self._owners.searchsorted(owner), rows["time"], len(self._owners))
-        self.order = moments.argsort()
-        """The given row that each of `rows` was."""
-        self._moments = moments[self.order]
+        by_owner = owner.argsort()
+        is_new_owner = run_starts(owner[by_owner])
+        self._owners = owner[by_owner[is_new_owner]]
+        moments = timeline(is_new_owner.cumsum() - 1, rows["time"][by_owner], len(self._owners))
+        by_moment = moments.argsort()
+        self.order, self._moments = by_owner[by_moment], moments[by_moment]
+        """The given row that each of `rows` was, and its place on the owners' timeline."""
         if not (begins := run_starts(self._moments)).all():
             # Floating-point sums depend on order, so outcomes of one moment get a fixed one.
-            ties = [rows[name][self.order] for name in ("arrival", "share", "key", "origin")]
-            self.order = self.order[np.lexsort((*ties, begins.cumsum()))]
+            tied = among_equals(begins).nonzero()[0]
+            ties = [rows[name][self.order[tied]] for name in ("arrival", "share", "key", "origin")]
+            self.order[tied] = self.order[tied[np.lexsort((*ties, self._moments[tied]))]]
         self.rows = rows.take(self.order)
         self.crowded = np.zeros(len(rows), bool)
         """Those that `pairs` has left out of some window."""

@@ -16,7 +16,7 @@ from stream_app.stages.join.outcomes import Outcomes, Pairs
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.observations import WINDOWS
 from stream_app.stages.pools import pools_of
-from stream_app.stages.runs import paired
+from stream_app.stages.runs import among_equals, paired
 from stream_app.stages.status import DELAY_BUCKETS_MS
 from stream_app.stages.table import ABSENT, Column, Table
 from stream_app.times import DAY
@@ -111,7 +111,7 @@ class _Metric:
         fits = (age >= self.setting("after", 0, pool)) & self._listed(names)[self._pools.index[pool], name]
         is_refund = np.array([*map(events.is_refund, names), False])[name]
         duplicate = np.zeros(len(fits), bool)
-        duplicate[fits] = _duplicates(2 * pairs.window[fits] + is_refund[fits], outcomes, pairs.outcome[fits])
+        duplicate[fits] = _duplicates(pairs.window[fits], is_refund[fits], outcomes, pairs.outcome[fits])
         if (counts := fits & ~duplicate).any():
             window, outcome = pairs.window[counts], pairs.outcome[counts]
             starts = run_starts(window).nonzero()[0]
@@ -144,15 +144,17 @@ class _Metric:
         return np.where(sharers > limits.DEVICES_PER_PERSON, sharers, 1)
 
 
-def _duplicates(group: Column, outcomes: Table, outcome: Column) -> Column:
-    """Of a group's outcomes with one id, all but the earliest, and of tied ones all but the largest."""
-    pair = paired(group, outcomes["id"][outcome])
+def _duplicates(window: Column, is_refund: Column, outcomes: Table, outcome: Column) -> Column:
+    """Of a window's outcomes with one id, all but the earliest, and of tied ones all but the largest.
+
+    A refund may have its order's id, so refunds are compared only with each other.
+    """
+    pair = paired(2 * window + is_refund, outcomes["id"][outcome])
     order = pair.argsort()
-    first = run_starts(pair[order])
-    rivals = order[~(first & np.append(first[1:], True))]
+    rivals = order[among_equals(run_starts(pair[order]))]
     time, value, origin = (outcomes[name][outcome[rivals]] for name in ("time", "value", "origin"))
-    rivals = rivals[np.lexsort((rivals, origin, -value, time, pair[rivals]))]
-    duplicate = np.zeros(len(group), bool)
+    rivals = rivals[np.lexsort((rivals, origin, np.where(is_refund[rivals], value, -value), time, pair[rivals]))]
+    duplicate = np.zeros(len(window), bool)
     duplicate[rivals] = ~run_starts(pair[rivals])
     return duplicate
 

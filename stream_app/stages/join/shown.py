@@ -8,7 +8,7 @@ from stream_app.model.arrays import run_starts
 from stream_app.settings.rules import Rules
 from stream_app.stages.join.layouts import LEVELS, VISITOR
 from stream_app.stages.pools import pools_of
-from stream_app.stages.runs import timeline
+from stream_app.stages.runs import among_equals, timeline
 from stream_app.stages.table import ABSENT, Column, Table
 
 
@@ -45,8 +45,7 @@ class Shown:
     @cached_property
     def has_company(self) -> Column:
         """Whether the group has other impressions. Most have none, and need no comparing."""
-        mask: Column = ~(self.begins_group & np.append(self.begins_group[1:], True))
-        return mask
+        return among_equals(self.begins_group)
 
     def known(self, level: int) -> Column:
         """From when each impression's window stands in the way of others of its user or account."""
@@ -71,7 +70,7 @@ def precedence(rows: Table, level: int) -> Column:
     moments = timeline(key * pools + rows["pool"][by_key], rows["time"][by_key], len(key) * pools)
     by_moment = moments.argsort(kind="stable")
     order, begins = by_key[by_moment], run_starts(moments[by_moment])
-    tied = (~(begins & np.append(begins[1:], True))).nonzero()[0]
+    tied = among_equals(begins).nonzero()[0]
     if len(tied):
         order[tied] = order[tied[np.lexsort([*_tie_breaks(rows.take(order[tied]))[::-1], begins.cumsum()[tied]])]]
     return order
