@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 import time
+import tomllib
 from base64 import urlsafe_b64decode
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
@@ -20,6 +21,7 @@ from stream_app.kafka.tokens import NoToken, Tokens, TokenServerAway
 from stream_app.settings.load import load_settings
 from tests.kafka.broker import free_ports
 from tests.kafka.token_server import CLIENT, SECRET, TokenServer
+from tests.manual import blocks
 
 
 @pytest.fixture
@@ -191,3 +193,10 @@ def test_contradictory_settings_are_refused_without_the_secret(kafka, error):
 
 def test_a_token_implies_tls():
     assert {settings(**kafka).protocol for kafka in (CLIENT_KEYS, {"aws_region": "us-gov-west-1"})} == {"SASL_SSL"}
+
+
+def test_the_manuals_examples_load(monkeypatch):
+    oauth, iam = map(tomllib.loads, blocks("managed-kafka.md", "toml"))
+    assert load_settings(iam).kafka.mechanism == "OAUTHBEARER"
+    monkeypatch.setenv("STREAM_APP_KAFKA_CLIENT_SECRET", SECRET)
+    assert Tokens(load_settings(oauth).kafka).extensions().keys() == {"logicalCluster", "identityPoolId"}
