@@ -15,7 +15,7 @@ from stream_app import limits
 from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
 from stream_app.settings.rules import Rules
-from stream_app.snapshots import SCHEMA as SCHEMA
+from stream_app.snapshots import SCHEMA
 from stream_app.stages import wire
 from stream_app.stages.checkpoints import Parts
 from stream_app.stages.fates import entry
