@@ -1,4 +1,4 @@
-"""What the closed loop gains and how honest its figures are, through `Pipeline` and `Sampler` with default settings.
+"""What the closed loop gains and how honest its figures are, through `PoolModel` and `Sampler`.
 
     python -m tests.benchmarks.learning [--seeds 60] [--first-seed 10000] [--holdout 0] [WORLD...]
     python -m tests.benchmarks.learning --seeds 200 --upworthy FOLDER
@@ -12,58 +12,57 @@ Regret is a share of uniform sampling's. The other figures are read from the las
 import argparse
 import csv
 from collections import deque
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
-from stream_app import Pipeline
 from stream_app.client import Sampler
-from stream_app.times import DAY
+from stream_app.model.pool import PoolModel
 from tests.benchmarks.worlds import WORLDS, Spec, World
+from tests.model.traffic import ids, observed, settings, snapshot_of
 
 NINE = ["trickle", "landing", "busy", "drift", "slowdrift", "trend", "newlines", "segments", "wide"]
 FIGURES = ["regret", "thompson", "covered", "leader", "false best", "lift", "lift known"]
-START = 20_454 * DAY
 # The archive's authors advise leaving these tests out, since their visitors were not assigned at random.
 UNRELIABLE = datetime(2013, 6, 25, tzinfo=UTC).timestamp(), datetime(2014, 1, 11, tzinfo=UTC).timestamp()
 
 
 class ClosedLoop:
+    """The world delays the rewards and has no early signs, so its pages go straight to the model."""
+
     def __init__(self, world, holdout, round_days=1):
-        spec, self.world, self.round_ms = world.spec, world, round_days * DAY
-        self.ids = np.array([f"line-{line}" for line in range(world.lines)])
+        spec, self.world, self.round_days = world.spec, world, round_days
+        self.ids = np.array(ids(world.lines))
         by_slot = self.ids.reshape(spec.slots, -1).tolist()
-        pool = {"slots": {f"slot-{at}": {"lines": lines, "pick": spec.pick} for at, lines in enumerate(by_slot)}}
-        pool["context"] = {"segment": list(map(str, range(spec.segments)))} if spec.segments > 1 else {}
-        # The world delays the rewards, so the window need not.
-        self.pipeline = Pipeline({"pools": {"pool": pool | {"holdout": holdout, "window": "1h"}}})
-        self.pipeline.advance(START)
-        self.drawn, self.learned, self.visitors = deque(), [], 0
+        slots = {f"slot-{at}": {"lines": lines, "pick": spec.pick} for at, lines in enumerate(by_slot)}
+        self.contexts = [{"segment": str(each)} for each in range(spec.segments)]
+        context = {"segment": list(map(str, range(spec.segments)))} if spec.segments > 1 else {}
+        window = f"{max(spec.delay, 1) * round_days}d"
+        self.model = PoolModel(settings(slots=slots, context=context, holdout=holdout, window=window))
+        self.drawn, self.learned = deque(), []
 
     def scores(self, t, segment, live):
-        sampler, eligible = Sampler(self.pipeline.snapshot("pool")), None if live.all() else self.ids[live].tolist()
+        sampler, eligible = Sampler(snapshot_of(self.model)), None if live.all() else self.ids[live].tolist()
         pages = [
-            sampler.draw(f"{self.world.seed}-{t}-{at}", {"segment": str(each)}, eligible)
+            sampler.draw(f"{self.world.seed}-{t}-{at}", self.contexts[each], eligible)
             for at, each in enumerate(segment)
         ]
-        self.drawn.append(pages)
+        lines = np.array([[int(line[1:]) for line in page.lines] for page in pages])
+        self.drawn.append((lines, np.array([page.holdout for page in pages]), eligible))
         scores = np.zeros((len(pages), len(self.ids)))
-        np.put_along_axis(scores, np.array([[int(line[5:]) for line in page.lines] for page in pages]), 1, axis=1)
+        np.put_along_axis(scores, lines, 1, axis=1)
         return scores
 
     def learn(self, batch):
-        pages, now = self.drawn.popleft(), START + len(self.learned) * self.round_ms
-        first, self.visitors = self.visitors + 1, self.visitors + batch.reward.size
-        impressions = [page.impression(now) | {"time": now} for page in pages] * len(batch.reward)
-        self.pipeline.feed(event | {"visitor": visitor} for visitor, event in enumerate(impressions, first))
-        rewards = batch.reward.ravel()
-        self.pipeline.feed(
-            {"type": "outcome", "time": now, "visitor": first + at, "value": float(rewards[at])}
-            for at in np.flatnonzero(rewards).tolist()
+        lines, held, eligible = self.drawn.popleft()
+        page, day = np.arange(batch.reward.size) % len(lines), len(self.learned) * self.round_days
+        pages = observed(
+            lines[page], batch.reward.ravel(), day, held[page], batch.segment[page], self.ids.tolist(), self.contexts
         )
-        self.pipeline.advance(now + self.round_ms)
-        self.learned.append((batch, np.array([page.holdout for page in pages])))
+        self.model.learn(replace(pages, eligible=0 * page, eligible_sets=[eligible]) if eligible else pages)
+        self.learned.append((batch, held))
 
 
 class Thompson:
@@ -105,12 +104,13 @@ def measure(world, holdout, round_days=1):
     loop, best, uniform = ClosedLoop(world, holdout, round_days), world.oracle(), world.uniform()
     at_stake = best - uniform if world.spec.scale else np.nan
     regrets = [(best - world.run(each)) / at_stake for each in (loop, Thompson(world))]
-    record, truth = loop.pipeline.snapshot("pool"), true_weights(world, loop.learned)
+    record, truth = loop.model.weights_record(), true_weights(world, loop.learned)
     lines, lift = record["lines"], record["lift"]
     low, high = np.array([line["interval"] or [-np.inf, np.inf] for line in lines]).T
     covered = (low <= truth.ravel() + 1e-15) & (truth.ravel() - 1e-15 <= high)
-    alone_best = (truth > np.sort(truth)[:, -2:-1]).ravel()
-    false_best = any(line["p_best"] > 0.95 and not is_best for line, is_best in zip(lines, alone_best, strict=True))
+    truly_best = loop.ids[(truth > np.sort(truth)[:, [-world.spec.pick - 1]]).ravel()]
+    named = [line for verdict in record["verdicts"] if verdict["status"] == "best" for line in verdict["lines"]]
+    false_best = not np.isin(named, truly_best).all()
     known = lift["status"] == "measured"
     lift_covered = lift["interval"][0] <= true_lift(world, loop.learned) <= lift["interval"][1] if known else np.nan
     leader = covered[np.argmax([line["weight"] for line in lines])]
