@@ -9,7 +9,7 @@ from stream_app.model.calendar import fading, full_days_after, ladder, strays
 from stream_app.model.ledger import LINE_MASK, Ledger, class_in
 from stream_app.model.pages import pair_cells, pair_table
 from stream_app.model.priors import PRIORS
-from stream_app.model.rewards import CLASSES, ceiling
+from stream_app.model.rewards import CLASSES, ceiling, leaps
 from stream_app.model.tally import CELL, CONTEXT, ELIGIBLE, PART, PERIOD, UNCOMPARED, stratum_of
 
 
@@ -65,10 +65,11 @@ class Evidence:
             return len(np.unique(self.day[self.cell_row[abs(means[at]) >= size]]))
 
         most = ceiling(means, counts, periods_with) if tame else np.inf
-        self.ceiling = most
         ordinary = abs(means) <= most
         self.outliers = int(counts[~ordinary].sum())
         means = means.clip(-most, most)
+        self.deals = int(next((count for *_, count in leaps(means, counts)), 0))
+        """How many rewards are far above the ordinary ones, and believed."""
         # A mean of equal rewards can be off by a rounding, and would then pass for variation.
         self.centre = float(means[0] + (means - means[0]) @ counts / counts.sum()) if len(means) else 0.0
         self._base, self._slope = np.zeros((2, CLASSES))

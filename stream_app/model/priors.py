@@ -85,6 +85,8 @@ class Priors:
     """A reward this many times the largest ordinary one needs company to be believed."""
     leap_of_two_days: float = 1_000
     """Up to this leap, one more such reward on another day is company enough."""
+    few_deals: int = 100
+    """Fewer believed ones than this drown the ordinary rewards in the estimate, and are too rare for early signs."""
     ordinary_share: float = 0.9
     """At least this share of the rewards that are not zero are ordinary."""
 

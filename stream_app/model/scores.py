@@ -32,6 +32,8 @@ def scores_of(reading: Reading) -> Scores:
     steering = _steered(reading, known)
     if steering:
         standing = steering.standing
+        if found and known and 0 < found.evidence.deals < PRIORS.few_deals:
+            standing = _with_deals(standing, known.in_units(standing.scale))
         learned = (1 - standing.shared.variance * PRIORS.usual_precision).clip(0)
     elif found and known:
         standing, learned = known, found.precision / (found.precision + PRIORS.usual_precision)
@@ -69,6 +71,11 @@ def _steered(reading: Reading, known: Standing | None) -> Steering | None:
     day_weights = found.day_weights if found else evidence.fade(reading.half_life_days)
     weighing = Weighing(reading.indexes, reading.exclude, evidence.days, day_weights, settings.cap is None)
     return steer(reading.state.early, weighing, known, Slots(lineup.slot, lineup.live), settings.window)
+
+
+def _with_deals(signs: Standing, deals: Standing) -> Standing:
+    """The estimate then tells of the large deals alone, and the signs of the ordinary rewards, so the two add up."""
+    return deals._replace(shared=deals.shared._replace(mean=deals.shared.mean + signs.shared.mean))
 
 
 def _independent(covariance: Floats, precision: Floats, same_slot: Flags, slot: Ints) -> Floats:

@@ -1,5 +1,7 @@
 """Verdicts are true however often one looks, they stay, and rivals get the traffic that they need."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -208,3 +210,11 @@ def test_a_line_that_had_the_good_hours_gets_no_credit_for_them():
     batch = observed(rng.random(200_000) < 0.2 + 0.6 * good_hours, rng.random(200_000) < 0.03 + 0.04 * good_hours, time)
     assert abs(column(learned(batch).weights_record())).max() < 0.0015
     assert verdict_of(learned(batch))["status"] != "best"
+
+
+def test_early_signs_do_not_starve_a_line_that_wins_by_a_few_large_deals():
+    batch = conversions(np.random.default_rng(14), [0.1, 0.07], 20_000, 20)
+    batch.reward[:] *= 9
+    batch.reward[np.flatnonzero(batch.lines[:, 0] == 1)[:4]] = 5_000
+    record = learned(replace(batch, activity=(batch.reward > 0).astype(np.uint32))).weights_record()
+    assert record["early"] and record["lines"][1]["score"] > 0.5 * record["lines"][1]["weight"] > 0
