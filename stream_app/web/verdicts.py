@@ -52,6 +52,8 @@ def statements(weights: Weights, first_results: str = "") -> list[Statement]:
         return [*shipped, Statement("early", f"Too early: rewards have not varied in {windows}.")]
     contests = [verdict for verdict in weights.verdicts if verdict.reason != "no_rival"] or weights.verdicts[:1]
     found = [_on_slot(weights, verdict, copy) for verdict in contests]
+    if found and first_results and not has_results:
+        found[-1] = found[-1]._replace(note=sentence(first_results))
     return [*shipped, *found] or [Statement("early", "The verdict comes when this pool is next published.")]
 
 
@@ -198,9 +200,7 @@ def _claim(verdict: Verdict, copy: _Copy) -> tuple[Tone, str]:
         return "plain", f"The lines{place} do about equally well, so choose the one you like"
     if verdict.reason == "no_rival":
         return "plain", "There is nothing to compare: no slot has more live lines than it shows"
-    if not count:
-        return "early", f"Too early: the lines{place} are not yet tried"
-    if verdict.reason == "plain":
+    if verdict.reason == "plain" and count:
         return "plain", f"{leaders} {lead}{place}, but the plain model cannot say how sure that is"
     if verdict.reason == "early":
         return "early", f"Early signs favour {leaders}{place}, but that is not a result yet"
@@ -246,7 +246,7 @@ def _notes(verdict: Verdict) -> Iterator[str]:
         yield f"If the lead is as it seems, a verdict takes about {_wait(verdict.days_left)} more."
     if count := len(verdict.challengers):
         yield f"{counted(count, 'line')} joined since, and may still do better."
-    if verdict.lines and (count := len(verdict.untried)):
+    if verdict.chance is not None and (count := len(verdict.untried)):
         yield f"{counted(count, 'line')} {'is' if count == 1 else 'are'} not yet tried."
 
 

@@ -50,7 +50,7 @@ def verdict(status, lines="a", slot="headline", **keys):
         ),
         (verdict("best", "ac", None), "good", "“Ship on Friday” and “c” are the best 2 lines."),
         (
-            verdict("best", untried=["c"], challengers=["b"]),
+            verdict("best", chance=0.99, untried=["c"], challengers=["b"]),
             "good",
             "“Ship on Friday” is the best headline. 1 line joined since, and may still do better. "
             "1 line is not yet tried.",
@@ -77,7 +77,7 @@ def verdict(status, lines="a", slot="headline", **keys):
             "Early signs favour “Ship on Friday” for headline, but that is not a result yet.",
         ),
         (verdict("too_early"), "early", "Too early to name the best headline."),
-        (verdict("too_early", "", untried=["a"]), "early", "Too early: the lines for headline are not yet tried."),
+        (verdict("too_early", "", untried=["a"]), "early", "Too early to name the best headline."),
         (verdict("equal"), "plain", "The lines for headline do about equally well, so choose the one you like."),
     ],
 )

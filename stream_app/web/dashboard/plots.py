@@ -144,7 +144,8 @@ def still_active(early: PoolEarly, rows: Sequence[Placed]) -> Chart | None:
     if not any(share for _, points in series for _, share, _ in points):
         return None
     scale = Scale(share for _, points in series for _, share, _ in points)
-    return _chart(series, scale, percent, [(x, _ages(*ages)) for x, ages in zip(across, spans, strict=True)])
+    chart = _chart(series, scale, percent, [(x, _ages(*ages)) for x, ages in zip(across, spans, strict=True)])
+    return chart._replace(levels=[(y, label.replace(".0%", "%")) for y, label in chart.levels])
 
 
 def _ages(start_ms: int, end_ms: int) -> str:

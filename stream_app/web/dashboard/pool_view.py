@@ -106,6 +106,7 @@ class PoolView:
         self.chances = chances_by_line(weights)
         self.measure = verdicts.measure_sentence(weights)
         self.early_findings = verdicts.early_findings(weights)
+        self.bait = [said for said in self.early_findings if said.tone == "bad"][:1]
         self.can_ship = verdicts.may_ship(weights)
         self.site = query.site or addresses.site
         self._ranked = ranked(weights)
@@ -126,7 +127,7 @@ class PoolView:
         if running := max(0, self.windows.open - weights.settling):
             waiting.append(f"{running:,} more still in their window")
         counted_in = f"{weights.observations + weights.settling:,}"
-        yield Card(f"{who.capitalize()}s counted", counted_in, ", ".join(waiting) or "every window has closed")
+        yield Card(f"{who.capitalize()}s counted", counted_in, "\n".join(waiting) or "every window has closed")
 
     def first_steps(self) -> list[Step]:
         """Links and outcomes belong to no pool until they meet a window."""
@@ -204,7 +205,14 @@ class PoolView:
     @cached_property
     def _scale(self) -> plots.Scale:
         """One for the whole pool, so that its slots can be compared."""
-        return plots.Scale(bound for x in self.weights.lines if x.tried for bound in x.interval or [x.weight])
+        effects = (self._effect(line) for line in self.weights.lines if line.tried or not self.has_results)
+        return plots.Scale(bound for weight, interval in effects for bound in interval or [weight])
+
+    def _effect(self, line: Line) -> tuple[float, list[float] | None]:
+        """Until there are results, it is what early signs suggest."""
+        if line.early and not self.has_results:
+            return line.early.weight, line.early.interval
+        return line.weight, line.interval or None
 
     @cached_property
     def _open_by_line(self) -> dict[str, OpenWindows]:
@@ -222,7 +230,7 @@ class PoolView:
                 colour,
                 key_of(line.id),
                 self.chances.get(line.id),
-                self._scale.interval(line.weight, line.interval or None),
+                self._scale.interval(*self._effect(line)),
                 self._open_by_line.get(line.id) or OpenWindows(),
             )
             for line, colour in placed
@@ -256,7 +264,7 @@ class PoolView:
         note = f"{unit.level(page.mean)} against {unit.level(page.baseline_mean)}{size}"
         value = f"{unit.change(page.difference)} {unit.name}"
         return Card(
-            label, value, f"{note}; 90% interval {unit.changes(page.interval)}", "good" if is_proved else "quiet"
+            label, value, f"{note}\n90% interval {unit.changes(page.interval)}", "good" if is_proved else "quiet"
         )
 
     def _lift(self) -> Card:
@@ -265,7 +273,7 @@ class PoolView:
             tone, status = {"gain": ("good", "a proved gain"), "loss": ("bad", "a proved loss")}.get(
                 lift.verdict or "", ("quiet", "not proved")
             )
-            return Card(label, figures[0], f"{status}; 90% interval {figures[1]}", tone)
+            return Card(label, figures[0], f"{status}\n90% interval {figures[1]}", tone)
         if not lift.holdout_observations and not self._overview.expects_holdout(self.name):
             return Card(label, "", "there is no holdout")
         return Card(label, "", f"too early, with {lift.holdout_observations:,} held out")

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from stream_app.web import formatting
+from stream_app.web.verdicts import relative
 
 _FILTERS = ("ago", "chance", "counted", "day_name", "due", "moment", "percent", "span")
 
@@ -40,7 +41,7 @@ def environment(package: str) -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters |= {name: getattr(formatting, name) for name in _FILTERS}
-    made.filters |= {"count": "{:,}".format, "code": _with_code}
+    made.filters |= {"count": "{:,}".format, "code": _with_code, "relative": relative}
     return made
 
 

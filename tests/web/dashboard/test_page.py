@@ -62,9 +62,8 @@ def test_a_new_pool_gives_its_snippet_and_confirms_each_first_event(browser):
             scene.feed(events, then_wait=DAY // 3)
             refreshed_until(page, page.locator(".steps"), words)
         expect(page.locator(".verdict")).to_have_text("Too early: the first of 4 open windows ends in 6 days.")
-        expect(page.locator(".lines thead").first).to_contain_text("provisional")
-        expect(page.locator(".lines tbody tr").first.locator("td")).to_have_text(["4", "125%"])
-        expect(page.locator(".weight")).to_have_count(0)
+        expect(page.locator(".lines tbody tr").first.locator(".share, .mean")).to_have_text(["4", "25%1 window"])
+        expect(page.locator(".pool")).not_to_contain_text("Chance best")
 
         preview = page.get_by_role("link", name="Preview").nth(1)
         expect(preview).to_have_attribute("href", "https://shop.test?preview.landing=h2")
