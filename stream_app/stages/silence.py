@@ -65,7 +65,7 @@ class _Past:
         """How many events a silence so long usually brings, or 0 if chance explains it; and whether it is a stop."""
         last, needed = self._last, _BURSTS * self._burst
         needed = min(needed, _EVENTS_IN_A_DAY) if length >= _WHOLE_DAY else needed
-        may_be_weekend = _may_be_weekend(last, last + length)
+        may_be_weekend = is_weekend(last, last + length)
         if not (counts := self._on_earlier_days(length)):
             # No whole day has gone before, so all that is known is the rate so far.
             usual = self._total * length / max(last - self._start, HOUR)
@@ -125,7 +125,7 @@ def _longest_pause(hours: list[int]) -> int:
     return max(map(len, "".join("x" if each else "." for each in hours).split("x")))
 
 
-def _may_be_weekend(start: int, end: int) -> bool:
+def is_weekend(start: int, end: int) -> bool:
     """Whether the stretch is within a long weekend, in some time zone: from Friday noon to Tuesday, in UTC."""
     # The epoch was a Thursday.
     return end - start < 4 * DAY and (end - DAY - 12 * HOUR) % (7 * DAY) < 3 * DAY + 12 * HOUR

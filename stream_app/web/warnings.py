@@ -7,7 +7,7 @@ from stream_app.events.mapping import matcher, outcome_patterns
 from stream_app.settings.events import several
 from stream_app.stages.account import LONGEST_HOLD
 from stream_app.stages.arrivals import HOURS_KEPT, Arrivals, Series
-from stream_app.stages.silence import Silence, silence_of
+from stream_app.stages.silence import Silence, is_weekend, silence_of
 from stream_app.times import DAY, HOUR, MINUTE
 from stream_app.web import diagnoses
 from stream_app.web.diagnoses import EXAMPLES, Diagnosis, misspelling_of
@@ -183,7 +183,7 @@ def _outcome_names(overview: Overview) -> Diagnosis | None:
             is_sure = windows.settling + _closed_lately(overview) >= _ENOUGH_WINDOWS
             return _warning_if(is_sure, diagnoses.wrong_outcome_names("outcomes", wanted, unused))
     if others and not overview.ever.count(kind="outcome") and len(missing) == len(patterns):
-        is_sure = not patterns or _ripe_windows(overview) >= _ENOUGH_WINDOWS
+        is_sure = not patterns or (_ripe_windows(overview) >= _ENOUGH_WINDOWS and _has_seen_a_working_day(overview))
         return _warning_if(is_sure, diagnoses.wrong_outcome_names("events.outcomes", patterns, others))
     return None
 
@@ -199,7 +199,8 @@ def _outcomes_stopped(overview: Overview) -> Diagnosis | None:
         return None
     detail = f"{overview.ever.count(kind='impression', fate='read'):,} impressions have come, and not one outcome."
     advice = "Send an event whenever someone uses the product."
-    return Diagnosis("outcomes_stopped", "Outcomes are not coming", detail, advice, EXAMPLES["outcome"])
+    found = Diagnosis("outcomes_stopped", "Outcomes are not coming", detail, advice, EXAMPLES["outcome"])
+    return _warning_if(_has_seen_a_working_day(overview), found)
 
 
 def _no_links(overview: Overview) -> Diagnosis | None:
@@ -340,6 +341,10 @@ def _none_matches(overview: Overview) -> bool:
     return overview.surveyed.total.with_outcome + recent.count(kind="outcome", fate="used") <= (
         ripe > 20 * _ENOUGH_WINDOWS
     )
+
+
+def _has_seen_a_working_day(overview: Overview) -> bool:
+    return not is_weekend(overview.arrivals.since, overview.health.clock)
 
 
 def _closed_lately(overview: Overview) -> int:

@@ -214,6 +214,12 @@ def test_outcomes_that_never_came_are_missed_once_they_have_had_time():
     }
 
 
+def test_a_first_weekend_without_outcomes_is_only_a_notice():
+    assert levels(visits(site({"window": "1d"}), 4, without("outcome"), each=200, step=5 * HOUR)) == {
+        "outcomes_stopped": "notice"
+    }
+
+
 def test_outcomes_of_other_users_than_the_links_name():
     scene = visits(site(), 3, changed("outcome", user="someone@example.com"), each=300, step=DAY)
     assert only(scene).name == "outcomes_unmatched"
