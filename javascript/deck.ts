@@ -23,7 +23,13 @@ export function deal(deck: Deck, visitor: string, { context = {}, keep, preview 
   let lines = pages[places[mix(hash + 3) % places.length]];
   if (kept) lines = prefer(deck, [...lines.filter((at) => deck.lines[at].fixed), ...kept.lines], lines);
   if (preview?.length) return previewed(deck, visitor, preview, lines);
-  return pageOf(deck, visitor, lines, holdout, context, kept?.since ?? now, now);
+  const page = pageOf(deck, visitor, lines, holdout, context, kept?.since ?? now, now);
+  if (!kept && places.length > 1) {
+    // Another place in the same hand. The service tells from it whether some line's impressions are lost.
+    const twin = pages[places[mix(hash + 4) % places.length]];
+    page.properties.twin = page.impression.twin = twin.map((at) => deck.lines[at].id);
+  }
+  return page;
 }
 
 function readToken(deck: Deck, token: string | undefined, now: number) {

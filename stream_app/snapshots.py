@@ -22,7 +22,7 @@ Chance = Annotated[float, Meta(ge=0, le=1)]
 Interval = Annotated[list[float], Meta(min_length=2, max_length=2, description="The bounds of a 90% interval.")]
 Places = Annotated[list[Count], Meta(description="Places in the record's `lines`, from 0.")]
 Status = Literal["too_early", "leaning", "best", "equal", "by_context"]
-Reason = Literal["no_rival", "plain", "outliers", "context", "early"]
+Reason = Literal["no_rival", "plain", "outliers", "context", "early", "lost_impressions", "maybe_lost"]
 
 
 def about(description: str) -> Meta:
@@ -166,6 +166,15 @@ class Winners(Struct):
     lines: list[str]
 
 
+class Loss(Struct):
+    """A line that was logged less often than it was drawn."""
+
+    line: str
+    share: Annotated[Chance, about("About how much of its impressions is missing, against the slot's other lines.")]
+    since: Annotated[date, about("The first day of the run in which it shows most clearly.")]
+    until: date
+
+
 class Verdict(Struct, kw_only=True, omit_defaults=True):
     """What can be said of one slot. `best` and `by_context` hold however often one looks."""
 
@@ -180,6 +189,7 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     challengers: Annotated[list[str], about("Lines that joined after the verdict, and are not yet beaten.")] = []
     kept_off: Annotated[list[str], about("Winners that pinned lines keep off the page.")] = []
     harms: Annotated[list[str], about("Guardrails on which `lines` are surely worse.")] = []
+    losses: Annotated[list[Loss], about("With the reason `lost_impressions`: the lines, the worst first.")] = []
 
 
 class BestPage(Struct):

@@ -1,5 +1,6 @@
 """A drawn page, and the event that says it was shown."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,7 @@ class Page:
     _since: int = field(repr=False, compare=False)
     preview: bool = False
     """Its lines were chosen by hand, so it has no token and its impression counts for nothing."""
+    _twin: Callable[[], list[str]] | None = field(default=None, repr=False, compare=False)
 
     @property
     def token(self) -> str:
@@ -66,4 +68,6 @@ class Page:
 
     def _draw(self) -> dict[str, Any]:
         draw = {"pool": self.pool, "lines": list(self.lines), "version": self.version, "holdout": self.holdout}
+        if self._twin:
+            draw["twin"] = self._twin()
         return draw if self.eligible is None else draw | {"eligible": list(self.eligible)}

@@ -112,6 +112,10 @@ class Plan:
         picked = sorted(np.lexsort((values, self._slot)).take(self._picked).tolist())
         return [ids[at] for at in picked if eligible is None or ids[at] in eligible]
 
+    def twin(self, odds: Odds, key: int, eligible: Set[str] | None) -> list[str]:
+        """What some other visitor would get in this one's place. model/losses.py says what it is for."""
+        return self.choose(odds, xxh3_64_intdigest(key.to_bytes(8)), eligible)
+
     def choose_many(self, odds: Odds, keys: NDArray[np.uint64], eligible: Set[str] | None) -> NDArray[np.intp]:
         """What `choose` gives for each key, as a row of places in `order`."""
         if page := fixed_page(odds, eligible):

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
 from stream_app.client.deck import MADE_UP_VISITORS, deck_of, made_up_visitor
 from stream_app.client.page import Page
-from stream_app.client.plan import Plan, as_name, bits_of
+from stream_app.client.plan import Odds, Plan, as_name, bits_of, fixed_page
 from stream_app.client.tokens import read_token
 from stream_app.errors import InputError, nearest
 from stream_app.snapshots import read_weights
@@ -117,14 +118,17 @@ class Sampler:
         plan, known, allowed = self._plan, dict(context) if context else {}, _names(eligible)
         now = now_ms() if time is None else parse_time(time)
         kept = read_token(plan, keep, now) if keep else None
-        lines, holdout = _draw(plan, str(visitor), known, allowed, kept.holdout if kept else None)
+        odds, key, holdout = _lot(plan, str(visitor), known, kept.holdout if kept else None)
+        lines = plan.choose(odds, key, allowed)
         if kept:
             still = kept.lines if allowed is None else [line for line in kept.lines if line in allowed]
             lines = plan.prefer([*plan.fixed.intersection(lines), *still], lines)
         if asked := sorted(_names(preview, "preview") or ()) if preview else None:
             lines = _previewed(plan, asked, lines)
         listed = None if allowed is None else [line for line in plan.ids if line in allowed]
-        return Page(str(visitor), lines, holdout, known, listed, plan, kept.since if kept else now, bool(asked))
+        # A kept page was drawn from other odds than its twin would be.
+        twin = None if kept or asked or fixed_page(odds, allowed) else partial(plan.twin, odds, key, allowed)
+        return Page(str(visitor), lines, holdout, known, listed, plan, kept.since if kept else now, bool(asked), twin)
 
     def deck(self, eligible: Iterable[str] | None = None) -> dict[str, Any]:
         """Pages drawn in advance, from which the JavaScript client deals. It can be written as JSON."""
@@ -144,7 +148,8 @@ class Sampler:
         plan, allowed, known = self._plan, _names(eligible), dict(context or {})
         shown = Counter(dict.fromkeys(plan.ids, 0))
         for visitor in range(visitors):
-            shown.update(_draw(plan, made_up_visitor(visitor), known, allowed, holdout)[0])
+            odds, key, _ = _lot(plan, made_up_visitor(visitor), known, holdout)
+            shown.update(plan.choose(odds, key, allowed))
         return {line: count / visitors for line, count in shown.items()}
 
     def close(self) -> None:
@@ -171,10 +176,8 @@ def _names(lines: Iterable[str] | None, argument: str = "eligible") -> set[str] 
     )
 
 
-def _draw(
-    plan: Plan, visitor: str, context: Mapping[str, Any], eligible: set[str] | None, holdout: bool | None
-) -> tuple[list[str], bool]:
-    """The lines, and whether the visitor is held out, which `holdout` may decide."""
+def _lot(plan: Plan, visitor: str, context: Mapping[str, Any], holdout: bool | None) -> tuple[Odds, int, bool]:
+    """The visitor's odds and key, and whether they are held out, which `holdout` may decide."""
     bits = bits_of(visitor, plan.seed)
     if holdout is None or plan.is_shipped:
         holdout = bits >> 96 < plan.holdout * 2**32
@@ -182,7 +185,7 @@ def _draw(
         odds = plan.held_out
     else:
         odds = plan.uniform if bits >> 64 & _32_BITS < plan.uniform_share * 2**32 else plan.odds(context)
-    return plan.choose(odds, bits & _64_BITS, eligible), holdout
+    return odds, bits & _64_BITS, holdout
 
 
 def _previewed(plan: Plan, asked: list[str], drawn: list[str]) -> list[str]:

@@ -121,7 +121,7 @@ class EventMapping:
         self._values = Values(events)
         self.contexts = {variate: variate for pool in rules.every_pool for variate in pool.context} | events.context
         self.value_paths = [*filter(None, [events.value]), *(path for path, _ in self._values.listed.values())]
-        pages = [events.pool, *several(events.lines), events.holdout, events.eligible, *self.contexts.values()]
+        pages = [events.pool, *several(events.lines), events.holdout, events.eligible, "twin", *self.contexts.values()]
         self.paths = [*pages, *self.value_paths, events.user_agent, *filter(None, [events.account])]
         self._keys = {"context"} | {key for path in self.paths for key in first_keys(path)}
 
@@ -174,6 +174,7 @@ class EventMapping:
                     event.lines = lines
                     event.holdout = holdout = get(holdout_path)
                     is_plain = is_plain and (holdout is None or type(holdout) is bool)
+                    event.twin = get("twin")
                     if eligible_path in properties:
                         event.eligible = eligible = _listed([properties[eligible_path]]) or None
                         lines = lines + (eligible or [])

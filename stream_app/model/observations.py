@@ -28,6 +28,9 @@ class Observations:
     """Indexes into `eligible_sets`, or -1 where the draw was not limited."""
     eligible_sets: Sequence[Sequence[str]] | None = None
     """Also shared. Each is a sorted tuple of line ids."""
+    twin: NDArray[np.signedinteger[Any]] | None = None
+    """Like `lines`, into `twin_ids`: a second draw that was not shown. A page that has none has only padding."""
+    twin_ids: Sequence[str] | None = None
     activity: NDArray[np.uint32] | None = None
     """Bit i is set if there was a sign of life at an age in step i of `early.step_edges`."""
     signed_up: NDArray[np.bool_] | None = None

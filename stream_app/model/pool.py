@@ -95,6 +95,7 @@ class PoolModel:
             entry.shown += count
             entry.seen = roster.days
         self._state.observations += len(rows.time)
+        self._state.twins.add(batch, self._settings.slot_of, closed=True)
         self._wait(self._closed, rows)
         if accepted is None:
             return {}
@@ -107,6 +108,7 @@ class PoolModel:
         state.now_ms, state.open_windows, state.settling_windows = now_ms, 0, 0
         state.settling, self._settling, self._open = [], [], []
         state.early.clear_open()
+        state.twins.open = {}
         state.eligible_sets.drop_unused()
         if state.roster.provisional:
             state.roster.drop_provisional(self._settings.slot_of)
@@ -124,6 +126,7 @@ class PoolModel:
         rows, _ = self._coded(batch, shown, closed=False)
         settling = rows.take(rows.time <= state.now_ms - self._settings.window)
         state.open_windows += len(rows.time)
+        state.twins.add(batch, self._settings.slot_of, closed=False)
         state.settling_windows += len(settling.time)
         self._wait(self._settling, settling)
         if self._learns_early:

@@ -15,6 +15,7 @@ from stream_app.model.contests import Trial
 from stream_app.model.evidence import Evidence
 from stream_app.model.gains import Gains
 from stream_app.model.history import history_of
+from stream_app.model.losses import withhold_verdicts
 from stream_app.model.measures import measure_of, measure_of_sign_up
 from stream_app.model.moments import Moments
 from stream_app.model.priors import PRIORS
@@ -57,6 +58,7 @@ def weights_record(reading: Reading) -> Record:
     else:
         _add_adaptive(record, reading)
     _add_metrics(record, reading)
+    withhold_verdicts(record, reading.state.twins, reading.exclude)
     for _ in _without_details(record):
         if json_bytes(record) <= limits.OUTPUT_BYTES - _HEAD_BYTES:
             break

@@ -12,6 +12,7 @@ from stream_app.model.calendar import Calendar
 from stream_app.model.early.sums import EarlySums
 from stream_app.model.eligibility import EligibleSets
 from stream_app.model.ledger import Ledger, Variates
+from stream_app.model.losses import Twins
 from stream_app.model.moments import Moments
 from stream_app.model.roster import Roster
 from stream_app.model.tally import Tally
@@ -41,6 +42,7 @@ class State(msgspec.Struct):
     former_controls: list[tuple[list[str] | None, int, int]] = []
     """Each with its first day and the day that it ended on. Those days count in the lift again if it comes back."""
     early: EarlySums = msgspec.field(default_factory=EarlySums)
+    twins: Twins = msgspec.field(default_factory=Twins)
 
 
 class _Version1(msgspec.Struct):

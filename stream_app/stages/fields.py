@@ -2,16 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
-from itertools import compress, count
+from itertools import chain, compress, count
 from operator import iadd
 from typing import Any, TypeVar
 
 import numpy as np
 import orjson
 
+from stream_app import limits
 from stream_app.errors import InputError
-from stream_app.names import composed, loosely
+from stream_app.events.native import Unusable
+from stream_app.events.spellings import read_lines
+from stream_app.names import composed, loosely, name_fault
 from stream_app.stages.table import ABSENT, Column, Names, code_type, codes_in
 from stream_app.times import END_OF_TIME, epoch_ms, parse_time
 
@@ -57,6 +61,28 @@ def lines_column(pages: Sequence[Sequence[Any]], sizes: Column) -> tuple[Column,
         once = list(dict.fromkeys(lines[row].tolist()))
         lines[row] = once + [ABSENT] * (width - len(once))
     return lines, names
+
+
+def twin_column(twins: Sequence[Any]) -> tuple[Column, Names]:
+    """One that is not a list of lines is none."""
+    if not any(twins):
+        return np.full((len(twins), 1), ABSENT, np.int8), ()
+    pages = [each if type(each) is list and len(each) <= limits.LINES_PER_PAGE else _as_twin(each) for each in twins]
+    if not set(map(type, chain.from_iterable(pages))) <= {str}:
+        pages = [[str(line) for line in page if isinstance(line, str | int)] for page in pages]
+    codes, names = lines_column(pages, np.fromiter(map(len, pages), np.intp, len(pages)))
+    if unusable := [code for code, name in enumerate(names) if name_fault(name[: limits.NAME_BYTES + 1])]:
+        codes = np.where(np.isin(codes, unusable), ABSENT, codes)
+    return codes, names
+
+
+def _as_twin(found: object) -> Sequence[Any]:
+    if found is not None:
+        with suppress(Unusable):
+            lines = read_lines(found) if type(found) is str else found
+            if isinstance(lines, list | tuple) and len(lines) <= limits.LINES_PER_PAGE:
+                return lines
+    return ()
 
 
 def context_column(contexts: Sequence[Any], declared: Mapping[str, set[str]]) -> tuple[Column, Names]:

@@ -279,6 +279,7 @@ class Learn(SteppedStage):
 def _by_pool(rows: Table, rules: Rules) -> Iterator[tuple[str, Observations]]:
     names: dict[str, Any] = {
         "line_ids": rows.names["lines"],
+        "twin_ids": rows.names.get("twin"),
         "contexts": [context_of(label) for label in rows.names["context"]],
         "eligible_sets": [_eligible_of(label) for label in rows.names["eligible"]],
     }

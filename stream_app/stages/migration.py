@@ -121,6 +121,7 @@ def _tables(label: str, heads: Any, part: Part) -> Iterator[Table]:
 
 
 def _unlimited(rows: Table) -> Table:
+    rows = rows.naming("twin", np.full((len(rows), 1), ABSENT, np.int8), ())
     return rows.naming("eligible", np.full(len(rows), ABSENT, np.int8), ())
 
 

@@ -20,6 +20,7 @@ from stream_app.times import format_time
 OBSERVATIONS = Layout(pool=NAME, time=np.int64, lines=NAMES, context=NAME, holdout=bool, reward=np.float64)
 WINDOWS = OBSERVATIONS.plus(
     eligible=NAME,
+    twin=NAMES,
     watch=NUMBERS,
     # A bit for each step of the window in which there was a sign of life.
     activity=np.uint32,

@@ -20,6 +20,7 @@ from stream_app.stages.fields import (
     lines_column,
     name_column,
     time_column,
+    twin_column,
 )
 from stream_app.stages.generations import Generation
 from stream_app.stages.ids import hash_ids, staff_of
@@ -155,7 +156,7 @@ class Validator:
             too_long = np.array([*(len(label.encode()) > _ELIGIBLE_BYTES for label in labels), False])
             checked.reject(too_long[eligible], "more `eligible` lines than a pool can have")
         checked.rows = checked.rows.naming("context", *context).naming("eligible", eligible, labels)
-        checked.rows = checked.rows.having(holdout=holdout)
+        checked.rows = checked.rows.having(holdout=holdout).naming("twin", *twin_column([each.twin for each in events]))
 
     def _check_declared(self, checked: Checked) -> None:
         rows = checked.rows

@@ -21,6 +21,9 @@ _HELD_BACK = {
     "outliers": "It leads only because some very large rewards were cut down. Set `cap` to say how much of one counts, "
     "or `exclude` their days if they were mistakes.",
     "context": "Some visitors seem to prefer another line.",
+    "maybe_lost": "It was logged less often than it was drawn, by enough to explain its lead. That may be chance.",
+    "lost_impressions": "A line seems better than it is when those who leave at once are not logged. Mend the logging, "
+    "and then `exclude` those days or reset the pool.",
 }
 _TRUST = {
     "foretells": "{signs} {have} foretold lasting use here.",
@@ -45,6 +48,8 @@ def statements(weights: Weights, first_results: str = "") -> list[Statement]:
     copy = _Copy(weights)
     shipped = [Statement("good", f"Shipped: everyone gets {copy.of(weights.ship)}.")] if weights.ship else []
     has_results = weights.observations or weights.settling
+    if not weights.sd_reward and (losing := [verdict for verdict in weights.verdicts if verdict.losses]):
+        return [*shipped, *(_on_slot(weights, verdict, copy) for verdict in losing)]
     if not has_results and not any(verdict.lines for verdict in weights.verdicts):
         return shipped or [Statement("early", f"Too early: {first_results or 'no window has run its length yet'}.")]
     if has_results and not weights.sd_reward:
@@ -198,6 +203,9 @@ def _claim(verdict: Verdict, copy: _Copy) -> tuple[Tone, str]:
         return "good", f"The {title} {'depend' if count > 1 else 'depends'} on {_by_context(verdict, copy)}"
     if verdict.status == "equal":
         return "plain", f"The lines{place} do about equally well, so choose the one you like"
+    if verdict.losses:
+        missing = copy.of(loss.line for loss in verdict.losses)
+        return "bad", f"No verdict{place}: some impressions of {missing} are missing"
     if verdict.reason == "no_rival":
         return "plain", "There is nothing to compare: no slot has more live lines than it shows"
     if verdict.reason == "plain" and count:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from stream_app.events.mapping import matcher, outcome_patterns
 from stream_app.settings.events import several
+from stream_app.snapshots import SCHEMA, Weights
 from stream_app.stages.account import LONGEST_HOLD
 from stream_app.stages.arrivals import HOURS_KEPT, Arrivals, Series
 from stream_app.stages.silence import Silence, is_weekend, silence_of
@@ -12,7 +13,7 @@ from stream_app.times import DAY, HOUR, MINUTE
 from stream_app.web import diagnoses
 from stream_app.web.diagnoses import EXAMPLES, Diagnosis, misspelling_of
 from stream_app.web.formatting import ago, counted, percent, quoted, sentence, span
-from stream_app.web.overview import Overview
+from stream_app.web.overview import Overview, read_record
 
 CLOCK_LAG = 2 * MINUTE
 RECENT_DAYS = 2
@@ -278,6 +279,31 @@ def _holdout_share(overview: Overview) -> Diagnosis | None:
     )
 
 
+def _lost_impressions(overview: Overview) -> Diagnosis | None:
+    found = [
+        (name, loss)
+        for name in overview.board.pools()
+        # Few pools have a loss, and the others need not be parsed.
+        if b'"lost_impressions"' in (record := overview.board.snapshot(name) or b"")
+        and not (overview.rules.pool(name).archived or overview.rules.pool(name).ship)
+        for verdict in read_record(record, Weights, "weights", SCHEMA).verdicts
+        for loss in verdict.losses
+    ]
+    if not found:
+        return None
+    name, loss = max(found, key=lambda each: each[1].share)
+    days = f"on {loss.since}" if loss.since == loss.until else f"from {loss.since} to {loss.until}"
+    others = f" The same goes for {counted(len(found) - 1, 'other line')}." if len(found) > 1 else ""
+    return Diagnosis(
+        "lost_impressions",
+        "Some of a line's impressions are missing",
+        f"In {name}, the line {loss.line} was logged about {percent(loss.share)} less often than it was drawn, {days}. "
+        f"That can make it seem better than it is, so its slot gets no verdict.{others}",
+        "See whether its page is slower, fails, or is hidden by an ad blocker before the impression is logged. "
+        "Once that is mended, `exclude` those days or reset the pool. Or retire the line.",
+    )
+
+
 def _warning_if(is_sure: bool, diagnosis: Diagnosis) -> Diagnosis:
     return diagnosis if is_sure else diagnosis._replace(level="notice")
 
@@ -376,6 +402,7 @@ CHECKS: dict[str, Callable[[Overview], Diagnosis | None]] = {
     "outcomes_unmatched": _outcomes_unmatched,
     "outcomes_late": _late_events,
     "holdout_share": _holdout_share,
+    "lost_impressions": _lost_impressions,
     "returning": _returning,
 }
 WARNINGS = [name for name in CHECKS if name != "returning"]

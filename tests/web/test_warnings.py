@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from stream_app.client import Sampler
 from stream_app.events.native import OTHER
 from stream_app.times import DAY, HOUR, MINUTE
 from stream_app.web.service import Refused
@@ -296,6 +297,17 @@ def test_a_clock_that_is_behind_names_what_holds_it_and_blames_no_sender():
     assert found(scene) == {
         "clock_behind": "The sources have been read only up to 2 days ago. It is held back by outcomes, partition 3."
     }
+
+
+def test_a_line_whose_impressions_are_lost_is_named():
+    scene = site()
+    sampler = Sampler(json.loads(scene.board.snapshot("landing")))
+    pages = [sampler.draw(at) for at in range(1_000)]
+    scene.feed([page.impression(scene.now) for at, page in enumerate(pages) if at % 3 == 0 or "h2" not in page.lines])
+    scene.wait(MINUTE)
+    assert re.match(
+        r"In landing, the line h2 was logged about \d\d% .* on 2026-03-01", found(scene)["lost_impressions"]
+    )
 
 
 def test_the_manual_lists_every_diagnosis():

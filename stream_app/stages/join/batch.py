@@ -13,7 +13,7 @@ from stream_app.stages.join.outcomes import Outcomes
 from stream_app.stages.join.pages import assemble_pages
 from stream_app.stages.join.rewards import measure
 from stream_app.stages.join.shown import Shown, precedence
-from stream_app.stages.join.trials import Repeat, choose_trials, repeats_of_closed
+from stream_app.stages.join.trials import Repeat, choose_trials, repeats_of_closed, with_first_twins
 from stream_app.stages.messages import Rows, Step, Windows
 from stream_app.stages.table import Column, Table, concat
 
@@ -62,7 +62,7 @@ class BatchJoin:
             yield from self._lend_or_decide(audience.with_members(shown, self._held.members))
             return
         pages = assemble_pages(shown)
-        yield from self._lend_or_decide(pages.firsts)
+        yield from self._lend_or_decide(with_first_twins(pages.firsts, self._held.remembered))
         leaving = self.leaving[pages.followers] = self.leaving[pages.heads]
         self._tallying.count(pages.is_part[leaving], {1: _PAGE_PART, 0: _REPEATS[Repeat.IN_WINDOW]})
 

@@ -21,7 +21,7 @@ class Barred(IntEnum):
     EXPIRED = 4
 
 
-_PAGE = Layout(time=np.int64, pool=NAME, lines=NAMES, context=NAME, eligible=NAME, holdout=bool)
+_PAGE = Layout(time=np.int64, pool=NAME, lines=NAMES, twin=NAMES, context=NAME, eligible=NAME, holdout=bool)
 
 IMPRESSIONS = _PAGE.plus(visitor=np.uint64, arrival=np.int64)
 """As they wait with their visitor."""

@@ -70,15 +70,20 @@ def _slots(rows: Table, settings_of: Column, settings: list[PoolSettings]) -> Co
 
 
 def _with_parts(rows: Table, heads: Column, parts: Column) -> Table:
-    both = np.hstack([rows["lines"][heads], rows["lines"][parts]])
-    # A line that is in no slot any more may be in both.
-    for place in range(rows["lines"].shape[1], both.shape[1]):
+    united = {name: _united(rows[name], heads, parts) for name in ("lines", "twin")}
+    return _with_eligible(rows.having(**united), heads, parts)
+
+
+def _united(pages: Column, heads: Column, parts: Column) -> Column:
+    both = np.hstack([pages[heads], pages[parts]])
+    # A twin's line may be in both, as may one that is in no slot any more.
+    for place in range(pages.shape[1], both.shape[1]):
         both[(both[:, :place] == both[:, place, None]).any(axis=1), place] = ABSENT
     both = np.take_along_axis(both, (both == ABSENT).argsort(axis=1, kind="stable"), axis=1)
-    width = min(max(rows["lines"].shape[1], int((both != ABSENT).sum(axis=1).max())), limits.LINES_PER_PAGE)
-    lines = widen(rows["lines"], width).copy()
+    width = min(max(pages.shape[1], int((both != ABSENT).sum(axis=1).max())), limits.LINES_PER_PAGE)
+    lines = widen(pages, width).copy()
     lines[heads] = both[:, :width]
-    return _with_eligible(rows.having(lines=lines), heads, parts)
+    return lines
 
 
 def _with_eligible(rows: Table, heads: Column, parts: Column) -> Table:

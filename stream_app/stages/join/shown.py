@@ -83,4 +83,5 @@ def _tie_breaks(rows: Table) -> list[Column]:
     lines = np.sort(np.where(rows["lines"] == ABSENT, np.int32(padding), rows["lines"]))
     lines[lines == padding] = ABSENT
     waited = rows["arrival" if "arrival" in rows.columns else "due"]
-    return [rows["visitor"], *lines.T, rows["context"], rows["holdout"], rows["eligible"], waited, *rows["lines"].T]
+    rest = *rows["lines"].T, *rows["twin"].T
+    return [rows["visitor"], *lines.T, rows["context"], rows["holdout"], rows["eligible"], waited, *rest]
