@@ -75,4 +75,4 @@ def measure(name, scene):
 if __name__ == "__main__":
     measure("one pool", Scene().days(30))
     measure("1,000 lines", crowded(1, 1_000, 20_000))
-    measure("5,000 pools", crowded(5_000, 10, 50_000))
+    measure("1,000 pools", crowded(1_000, 10, 10_000))
