@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import reduce
 from itertools import chain, compress, count
 from operator import iadd
+from types import NoneType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,7 +66,7 @@ def lines_column(pages: Sequence[Sequence[Any]], sizes: Column) -> tuple[Column,
 
 def twin_column(twins: Sequence[Any]) -> tuple[Column, Names]:
     """One that is not a list of lines is none."""
-    if not any(twins):
+    if set(map(type, twins)) <= {NoneType}:
         return np.full((len(twins), 1), ABSENT, np.int8), ()
     pages = [each if type(each) is list and len(each) <= limits.LINES_PER_PAGE else _as_twin(each) for each in twins]
     if not set(map(type, chain.from_iterable(pages))) <= {str}:

@@ -56,8 +56,10 @@ def deletions_in(records: Sequence[bytes]) -> dict[int, Forget]:
         if b'"delete"' in record:
             try:
                 if (call := msgspec.json.decode(record, type=_Call)).type == "delete":
-                    ids = ([] if each in (None, "") else [each] for each in (call.anonymous_id, call.user_id))
-                    found[at] = to_forget(*ids)
+                    # Not both: the device may be someone else's, who would be erased with it.
+                    found[at] = (
+                        to_forget([call.anonymous_id]) if call.user_id is None else to_forget([], [call.user_id])
+                    )
             except (*MALFORMED, InputError):
                 continue
     return found

@@ -76,7 +76,9 @@ def test_only_its_own_slot_is_withheld_until_the_days_are_excluded_or_the_line_i
     assert not losses(after(lossy, lines={"h2": {"retired": True}}))
 
 
-@pytest.mark.parametrize("twin", [None, 7, "{", {"a": 1}, [["h1"]], [None], ["h1"] * 65, ["\ud800", "x" * 999, "h9"]])
+@pytest.mark.parametrize(
+    "twin", [None, 7, np.arange(2), "{", {"a": 1}, [["h1"]], [None], ["h1"] * 65, ["\ud800", "x" * 999, "h9"]]
+)
 def test_history_without_a_usable_twin_is_learned_and_not_judged(lossy, twin):
     assert not losses(after([event | {"twin": twin} for event in lossy]))
 

@@ -7,9 +7,11 @@ from contextlib import closing, suppress
 
 import pytest
 
-from stream_app.runners.local.folder import rejected_records
+from stream_app.runners.local.folder import Folder, rejected_records
+from stream_app.runners.local.journal import Journal
+from stream_app.runners.local.state import State
 from stream_app.stages import store
-from stream_app.stages.ids import hash_ids
+from stream_app.stages.ids import to_forget
 from tests.commands import run_expecting
 from tests.erasing import ANN, BOB, STAFF, events_of, hashed_in, malformed_of, raw_in, with_unzipped
 from tests.runners.local.process import Server
@@ -34,20 +36,13 @@ def bytes_of(data):
 
 
 def traces(data, ids):
-    """Which are there as text, and which as hashes more often than the lists of the erased account for."""
+    """Which are there as text, and which as hashes outside the lists of the erased."""
     with closing(sqlite3.connect(data / "stream-app.sqlite")) as database:
-        lists = b"".join(
-            row[0] for row in database.execute("SELECT value FROM checkpoints WHERE key LIKE '%/erased-%'")
-        )
+        lists = database.execute("SELECT DISTINCT value FROM checkpoints WHERE key LIKE '%/erased-%'").fetchall()
     everything = bytes_of(data)
-    everything_else = everything
-    for hashed in hashes_of(ids):
-        everything_else = everything_else.replace(hashed, b"", lists.count(hashed))
-    return raw_in(everything, ids), hashed_in(everything_else, ids)
-
-
-def hashes_of(ids):
-    return [each.tobytes() for each in hash_ids(ids)]
+    for (kept_out,) in lists:
+        everything = everything.replace(kept_out, b"")
+    return raw_in(everything, ids), hashed_in(everything, ids)
 
 
 def fill(url, key=None):
@@ -81,6 +76,17 @@ def test_a_running_service_clears_its_folder_and_keeps_the_person_out(tmp_path):
         assert not raw_in(server.log.encode(), ANN)
     shown = json.loads(run_expecting("settings", "--json", "--data", data).stdout)
     assert shown["events"]["ignore_users"][0].startswith("hash:")
+
+
+def test_a_request_that_was_stored_is_carried_out_after_a_crash(tmp_path):
+    with serving_folder(data := tmp_path / "data", tomllib.loads(SETTINGS)) as (url, _):
+        fill(url)
+    with Folder(data) as folder:
+        Journal(folder, State(folder, 8)).forget(to_forget(users=[ANN[0]]))
+    assert traces(data, ANN) == (ANN[:2], ANN)
+    with serving_folder(data, tomllib.loads(SETTINGS)):
+        eventually(lambda: not raw_in(rejected(data), ANN))
+    assert traces(data, ANN) == ([], [])
 
 
 def test_a_stopped_folder_and_its_cache_are_cleared_at_once(tmp_path, monkeypatch):
