@@ -9,7 +9,7 @@ import { cookie, newId, pageCookie, previewIn, readCookie, VISITOR_COOKIE } from
 let ownVisitor = "";
 let consented: boolean | undefined;
 let waitsForConsent = false;
-const held: (() => Promise<void>)[] = [];
+let held: { act: () => void; page?: Page }[] = [];
 
 export function start(options: StartOptions): Client {
   const { pool, veil, domain, track, identify } = options;
@@ -22,15 +22,18 @@ export function start(options: StartOptions): Client {
   }
 
   function log(event: NativeEvent, toVendor: () => unknown, page?: Page) {
-    if (consented === false || /[?&]preview\./.test(location.search)) return;
+    if ((consented === false && !page) || /[?&]preview\./.test(location.search)) return;
     const dated = { ...event, visitor: page?.visitor ?? client.visitor, time: Date.now() };
-    // Async, so that a vendor's library that throws cannot break the site's own handler.
     const act = async () => {
       if (!options.visitor) store(VISITOR_COOKIE, ownVisitor);
       if (page) store(pageCookie(page.pool), page.token);
-      track ? toVendor() : send(options, { ...dated, user_agent: navigator.userAgent });
+      try {
+        await (track ? toVendor() : send(options, { ...dated, user_agent: navigator.userAgent }));
+      } catch (error) {
+        warn(`an event was not logged. ${error}`);
+      }
     };
-    consented || !waitsForConsent ? act() : held.push(act);
+    (consented ?? !waitsForConsent) ? act() : held.push({ act, page });
   }
 
   function logImpression(page: Page) {
@@ -55,7 +58,7 @@ export function start(options: StartOptions): Client {
         eligible,
         preview,
       };
-      for (const name in context) query[`context.${name}`] = `${context[name]}`;
+      for (const name in context) query[`context.${name}`] = context[name]?.toString();
       try {
         const page = await answerOf(
           await request(options, poolPath(pool, "draw"), query, preview ? ANSWER_MS : timeout),
@@ -78,13 +81,19 @@ export function start(options: StartOptions): Client {
       return whenSeen(page, () => logImpression(page));
     },
 
-    link: (user, more) => log({ type: "link", user, ...more }, () => identify?.(user)),
+    link: (user, more) => log({ type: "link", user, ...more }, () => (identify ?? noIdentify)(user)),
     outcome: (name, more) => log({ type: "outcome", name, ...more }, () => track?.(name, { ...more })),
 
     consent(given) {
-      consented = !!given;
-      for (const act of held.splice(0)) if (given) act();
-      if (!given) for (const [name] of cookies().matchAll(/\bstream_app_[^=;]+/g)) store(name, "");
+      // A banner's "denied", or a stored "false", must not pass for a yes.
+      consented = given === true;
+      if (given && !consented) warn(`consent is true or false, so '${given}' is taken as false`);
+      if (consented) for (const { act } of held.splice(0)) act();
+      else {
+        // Many banners say no until they are answered, and a later yes needs the impression.
+        held = held.filter(({ page }) => page);
+        for (const [name] of cookies().matchAll(/\bstream_app_[^=;]+/g)) store(name, "");
+      }
     },
   };
 
@@ -100,6 +109,8 @@ export function start(options: StartOptions): Client {
   }
   return client;
 }
+
+const noIdentify = () => warn("a link was not logged: `track` needs `identify` beside it");
 
 /** The document's cookies, after writing one if it is given. Where storage is blocked, there are none. */
 function cookies(written?: string) {

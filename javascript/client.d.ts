@@ -119,7 +119,7 @@ export interface Deck {
   holdout: { share: number; hand: number };
   /** `share` is of the visitors outside the holdout. */
   uniform: { share: number; hand: number };
-  /** The variates by which hands differ, each with its values. The last value stands for any other. */
+  /** The variates by which hands differ, each with its values, in any case. The last value stands for any other. */
   variates: [name: string, values: string[]][];
   /** The hand of each context, such as "0,2" for the first variate's first value and the second's third; else 0. */
   segments: Record<string, number>;
@@ -166,6 +166,9 @@ export interface Client {
   /** Says who this visitor is, at sign-up and at login. */
   link(user: Id, more?: { account?: Id }): void;
   outcome(name: string, more?: { value?: number; user?: Id; account?: Id; id?: Id }): void;
-  /** True logs what was held back. False drops it, deletes the cookies, and logs no more. */
+  /**
+   * True logs what was held back. Anything else deletes the cookies, logs no more, and drops what was held back, but
+   * for the impression: a visitor who agrees later on the same page has still seen it.
+   */
   consent(given: boolean): void;
 }

@@ -43,12 +43,26 @@ function readToken(deck: Deck, token: string | undefined, now: number) {
 }
 
 function handOf(deck: Deck, context: Context) {
-  const places = deck.variates.map(([name, values]) => {
-    const at = values.indexOf(`${context[name]}`.normalize());
-    return at < 0 ? values.length - 1 : at;
-  });
+  const places = deck.variates.map(([name, values]) => placeOf(`${context[name] ?? ""}`, values));
   return deck.segments[places.join()] ?? 0;
 }
+
+/** As `Spellings` in stream_app/names.py reads a value, so that a visitor is drawn for the context that is learned. */
+function placeOf(value: string, values: string[]) {
+  const exact = values.indexOf(value.normalize());
+  const other = values.length - 1;
+  if (exact >= 0 && exact < other) return exact;
+  if (!value) return other;
+  const declared = looseValues.get(values) ?? values.slice(0, other).map(loosely);
+  looseValues.set(values, declared);
+  const at = declared.indexOf(loosely(value));
+  return at < 0 || declared.includes(declared[at], at + 1) ? other : at;
+}
+
+const looseValues = new WeakMap<string[], string[]>();
+// Upper case, since that makes "ß" and "ss" alike, as Python's case folding does.
+const loosely = (text: string) =>
+  text.normalize("NFKC").replaceAll("\u2212", "-").toLowerCase().toUpperCase().trim().replace(/\.+$/, "");
 
 /** A page with as many lines in each slot as `drawn`, which has the `wanted` lines as far as they fit. */
 function prefer(deck: Deck, wanted: number[], drawn: number[]) {

@@ -36,6 +36,19 @@ def loosely(text: str) -> str:
     return plain(composed(text)).casefold().strip().rstrip(".")
 
 
+class Spellings:
+    """Reads a context value as a declared one: "Mobile" is "mobile", unless it could be either of two."""
+
+    def __init__(self, declared: Iterable[str]) -> None:
+        self._declared = set(declared)
+        self._alike: dict[str, str | None] = {}
+        for each in self._declared:
+            self._alike[loosely(each)] = None if loosely(each) in self._alike else each
+
+    def find(self, value: str) -> str | None:
+        return text if (text := composed(value)) in self._declared else self._alike.get(loosely(text))
+
+
 def repeated(names: Iterable[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
 

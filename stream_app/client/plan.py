@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest, xxh32_hexdigest
 
-from stream_app.names import composed
+from stream_app.names import Spellings, composed
 from stream_app.snapshots import Line, Weights
 from stream_app.times import DAY
 
@@ -95,11 +95,16 @@ class Plan:
     def line_of(self) -> dict[str, str]:
         return {code: line for line, code in self.code_of.items()}
 
+    @cached_property
+    def _spellings(self) -> list[tuple[str, Spellings]]:
+        return [(name, Spellings({*known} - {"other"})) for name, known in self.variates]
+
     def odds(self, context: Mapping[str, Any]) -> Odds:
         if not self.segments:
             return self.shared
         values = tuple(
-            text if (text := as_name(context.get(name))) in known else "other" for name, known in self.variates
+            ((value := context.get(name)) is not None and spellings.find(as_name(value))) or "other"
+            for name, spellings in self._spellings
         )
         return self.segments.get(values, self.shared)
 

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 
+from stream_app import Pipeline
 from stream_app.client import Sampler
 from stream_app.client.deck import made_up_visitor
 from tests.client.node import Node, node
@@ -73,6 +74,33 @@ def test_the_clients_shares_are_the_samplers_and_two_pools_are_independent(prefi
         for other in second:
             both = first[one] * second[other] * VISITORS
             assert abs(counts.get(f"{one}/{other}", 0) - both) < 4.5 * both**0.5 + 3
+
+
+def test_both_samplers_draw_for_the_context_that_intake_reads():
+    declared = ["Mobile", "Straße", "café", "tv", "TV", "none", "true", "Other"]
+    given = ["mobile", " MOBILE.", "ｍobile", "STRASSE", "CAFE\u0301", "tv", "TV", "Tv", None, True, "other", "watch"]  # noqa: RUF001
+    expected = ["Mobile"] * 3 + ["Straße", "café", "tv", "TV", "other", "other", "true", "Other", "other"]
+    lines, learned = [*declared, "other"], []
+    pool = {"context": {"device": declared}, "slots": {"headline": {"lines": lines}}, "holdout": 0}
+    pipeline = Pipeline({"pools": {"landing": pool}}, on_observation=learned.append)
+    # Each context is sure to get the line of its own name.
+    groups = [{"values": [at], "score": [9 * (at == each) for each in lines], "spread": [0] * 9} for at in lines]
+    segments = {"chance": 1, "variates": ["device"], "lines": list(range(9)), "groups": groups}
+    sampler = Sampler(pipeline.snapshot("landing") | {"segments": segments, "uniform_share": 0})
+    pages = [sampler.draw(number, {"device": device}) for number, device in enumerate(given)]
+    assert [page.lines[0] for page in pages] == expected
+
+    program = """
+    const sampler = await follow({ url: "", pool: "", fallback: input.deck });
+    return input.given.map((device) => sampler.draw("v1", { context: { device } }).lines[0]);
+    """
+    assert node(program, deck=sampler.deck(), given=given) == expected
+
+    pipeline.feed([page.impression(time="2026-03-04") for page in pages])
+    pipeline.advance("2026-04-01")
+    assert sorted((each["lines"][0], each["context"]["device"]) for each in learned) == sorted(
+        (each, each) for each in expected
+    )
 
 
 def test_a_line_gets_its_least_share_whatever_its_score():

@@ -229,6 +229,25 @@ def test_nothing_is_stored_or_logged_without_consent(tab, person):
     assert (tab.logged(), person.cookies()) == ([], [])
 
 
+@pytest.mark.parametrize("no", ["false", "'denied'"])
+def test_a_yes_after_a_no_logs_the_page_and_nothing_that_was_done_meanwhile(tab, person, no):
+    tab.open(tab.tag(options="waitForConsent: true, "), BODY)
+    tab.seen()
+    tab.page.evaluate(f"streamApp('outcome', 'early'); streamApp('consent', {no}); streamApp('outcome', 'paid')")
+    assert (tab.logged(), person.cookies()) == ([], [])
+    tab.page.evaluate("streamApp('consent', true)")
+    assert ([each["type"] for each in tab.logged()], len(person.cookies())) == (["impression"], 2)
+
+
+def test_events_that_a_vendor_does_not_take_are_named_in_the_console(tab):
+    listening = "<script>warnings = []; console.warn = (warning) => warnings.push(warning)</script>"
+    tab.open(listening, tab.tag(options="track: () => analytics.track(), "), BODY)
+    tab.page.wait_for_function("warnings.length")
+    tab.page.evaluate("streamApp('link', 'u9')")
+    impression, link = tab.page.evaluate("warnings")
+    assert "analytics is not defined" in impression and "needs `identify`" in link
+
+
 def test_a_vendor_takes_the_events_in_place_of_the_service(tab):
     vendor = "track: (...call) => calls.push(call), identify: (user) => calls.push(user), "
     tab.open("<script>calls = []</script>", tab.tag(options=vendor), BODY)
