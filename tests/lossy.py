@@ -21,6 +21,8 @@ class Site:
     lost_from: int = 0
     gain: float = 0
     """What h1 adds to the rate on a phone, and h2 on a desktop."""
+    lead: float = 0
+    """What h2 adds to it everywhere."""
     is_messy: bool = False
     """Samplers lag, some visitors may not see h1, slots log themselves, and those who stay come back."""
     pool: dict = field(default_factory=lambda: {"lines": {"h1": {}, "h2": {}}})
@@ -37,7 +39,7 @@ class Site:
                 sampler = rng.choice(samplers[-5:]) if self.is_messy else samplers[-1]
                 page = sampler.draw(visitor, {"device": device}, eligible, keep=token, time=time)
                 suits = ("h1" if device == "mobile" else "h2") in page.lines
-                if rng.random() < self.rate + self.gain * suits:
+                if rng.random() < self.rate + self.gain * suits + self.lead * ("h2" in page.lines):
                     events.append({"type": "outcome", "time": time + 5, "visitor": visitor})
                     if self.is_messy:
                         returning[day + rng.randint(1, 6)].append((visitor, rng.choice([page.token, None])))

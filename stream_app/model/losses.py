@@ -21,7 +21,8 @@ from stream_app.times import DAY
 _TOLERATED = 0.02
 _LOSSES = np.array([0.06, 0.12, 0.2, 0.35, 0.7])
 _FALSE_ALARMS_A_YEAR = 0.01
-_DOUBT = 3
+# Leads that are proved were lucky, and so overstate the loss behind them.
+_PART_OF_LEAD = 1 / 3
 _CELLS_KEPT, _DAYS_KEPT = 20_000, 400
 _MOST_NAMED = 8
 
@@ -72,9 +73,10 @@ class Twins(msgspec.Struct):
         return sorted(found, key=lambda loss: -loss.share)
 
     def suggest(self, line: str, loss: float, exclude: Ints) -> bool:
-        """Whether this loss fits the line's counts clearly better than none does."""
-        counts = self._counts([line], exclude)[1].sum(axis=(0, 1))
-        return bool(counts @ np.log(2 * _chances(np.array([loss]))) > np.log(_DOUBT))
+        """Whether the line falls short by a good part of this loss, with twins enough for that to mean something."""
+        shown, unseen = self._counts([line], exclude)[1].sum(axis=(0, 1)).tolist()
+        in_standard_errors = loss / 2 * (shown + unseen) ** 0.5
+        return bool(in_standard_errors >= 1 and shown < unseen * (1 - _PART_OF_LEAD * loss))
 
     def _counts(self, lines: Sequence[str], exclude: Ints) -> tuple[list[int], Floats]:
         days = sorted({*self.closed, *self.open}.difference(exclude.tolist()))

@@ -21,7 +21,7 @@ _HELD_BACK = {
     "outliers": "It leads only because some very large rewards were cut down. Set `cap` to say how much of one counts, "
     "or `exclude` their days if they were mistakes.",
     "context": "Some visitors seem to prefer another line.",
-    "maybe_lost": "It was logged less often than it was drawn, by enough to explain its lead. That may be chance.",
+    "maybe_lost": "It was logged less often than it was drawn, which could explain its lead. That may be chance.",
     "lost_impressions": "A line seems better than it is when those who leave at once are not logged. Mend the logging, "
     "and then `exclude` those days or reset the pool.",
 }

@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.losses [--seeds 20] [CASE...]
 
-Each case is the whole loop: sampler, join and model. The seeds start at 10,000, and none was used for tuning.
+Each case is the whole loop: sampler, join and model. The seeds start at 20,000, and none was used for tuning.
 """
 
 import argparse
@@ -15,11 +15,13 @@ from stream_app.model import records
 from stream_app.model.losses import Twins, withhold_verdicts
 from tests.lossy import Site, losses, messy
 
-DAYS, FIRST_SEED = 40, 10_000
+DAYS, FIRST_SEED = 40, 20_000
 CASES = {
     "fifth": Site(lost=0.2),
     "tenth": Site(lost=0.1),
     "fifth_of_half": Site(lost=0.2, rate=0.5),
+    "winner": Site(lead=0.03),
+    "winner_at_half": Site(lead=0.055, rate=0.5),
     "healthy": Site(),
     "messy": messy(daily=300),
 }

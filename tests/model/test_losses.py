@@ -121,5 +121,10 @@ def test_a_loss_that_began_late_is_dated_and_stays_after_it_is_mended():
     assert not twins.losses(["a", "b"], np.arange(200, 203))
 
 
+def test_a_shortfall_casts_doubt_only_if_it_is_near_the_lead_and_rests_on_enough_twins():
+    counts = [(950, 1_000), (980, 1_000), (5, 10), (0, 0)]
+    assert [Twins({0: {"a": each}}).suggest("a", 0.1, NOTHING) for each in counts] == [True, False, False, False]
+
+
 def test_a_loss_of_one_in_a_hundred_is_let_pass_at_any_traffic():
     assert not Twins({0: {"a": (99_000_000, 100_000_000)}}).losses(["a"], NOTHING)
