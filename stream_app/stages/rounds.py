@@ -113,7 +113,7 @@ class Conductor(msgspec.Struct):
     has_new_erasures: bool = False
     backdated: int = 0
     asked: Tick | None = None
-    """The latest tick, until it has been considered."""
+    """A tick that has yet to be considered."""
     held_since: int = 0
     held_until: int = 0
 
@@ -134,7 +134,10 @@ class Conductor(msgspec.Struct):
             case Forget():
                 self.erasures.append(message)
             case Tick() if message.generation >= generation.number:
-                self.clock, self.asked = max(self.clock, message.time), message
+                self.clock = max(self.clock, message.time)
+                # A round that followed the last at once would leave learn no moment to publish.
+                if not self.round or message.pace != "paced":
+                    self.asked = message
                 tick = Tick(self.clock, generation.number)
                 yield from (Output(stage, at, tick) for stage in _JOIN for at in range(shards))
             case Done(sent, outlook) if self.round:

@@ -56,8 +56,8 @@ class Simulation:
             for _ in range(30):
                 next(owner)
         self.owners = {job: self._start(job) for job in self.jobs}
-        # The second round lets go of what the first one's repeats had held.
-        for _ in range(2):
+        # One to end the round in hand, one to close all, and one to let go of what repeats had held.
+        for _ in range(3):
             self.now += DAY
             while any([next(owner) != IDLE for owner in self.owners.values()]):  # noqa: C419
                 pass
