@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from stream_app.names import name_fault, repeated
+from stream_app.settings.pool import PoolSettings
 from stream_app.times import DAY, HOUR, MINUTE, SECOND
 from stream_app.web.editor.draft import Draft, Line
 from stream_app.web.editor.forms import FieldError, Form
@@ -142,6 +143,25 @@ def set_goal(draft: Draft, form: Form) -> None:
         draft.table["reward"] = form.one("reward")
     if form.rows("outcomes") != list(settings.outcomes or ()):
         draft.table["outcomes"] = form.rows("outcomes") or None
+
+
+def goal_fields(settings: PoolSettings) -> dict[str, str]:
+    unit = next((unit for unit, (_, size) in UNITS.items() if settings.window % size == 0), "s")
+    return {
+        "reward": settings.reward,
+        "outcomes": "\n".join(settings.outcomes or ()),
+        "window": f"{Decimal(settings.window) / UNITS[unit][1]:f}",
+        "unit": unit,
+        "holdout": f"{(Decimal(str(settings.holdout)) * 100).normalize():f}",
+    }
+
+
+def catch_up_goal(form: Form, seen: PoolSettings, settings: PoolSettings) -> None:
+    """The fields that the sender left alone take another editor's values, so that sending it again keeps those."""
+    then, now = goal_fields(seen), goal_fields(settings)
+    for names in (("reward",), ("outcomes",), ("window", "unit"), ("holdout",)):
+        if all(form.text(name) == then[name] for name in names):
+            form.values = {**form.values, **{name: [now[name]] for name in names}}
 
 
 def _setting(key: str, value: object) -> Callable[[Draft, Form], None]:

@@ -1,19 +1,17 @@
 """Puts the editor's pages together."""
 
 from collections.abc import Mapping
-from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from stream_app.changes.history import History
 from stream_app.names import composed
-from stream_app.settings.pool import PoolSettings
 from stream_app.stages.generations import Generation
 from stream_app.web.board import Board
 from stream_app.web.dashboard.templating import STYLE, asset, environment
 from stream_app.web.editor.draft import Draft
-from stream_app.web.editor.edits import REWARDS, UNITS, fingerprint
+from stream_app.web.editor.edits import REWARDS, UNITS, fingerprint, goal_fields
 from stream_app.web.editor.forms import Form
 from stream_app.web.editor.saving import changes_of
 from stream_app.web.verdicts import gain_sentence, slot_sentence
@@ -43,7 +41,7 @@ def render(request: Request, generation: Generation, history: History, board: Bo
         pool=pool,
         link=partial(_link, name),
         fingerprint=partial(fingerprint, pool),
-        goal=_goal_fields(pool.settings),
+        goal=goal_fields(pool.settings),
         rewards=REWARDS,
         units={unit: word for unit, (word, _) in UNITS.items()},
         slot_sentence=partial(slot_sentence, pool.weights) if pool.weights else None,
@@ -62,14 +60,3 @@ def _link(pool: str, page: str, **more: object) -> str:
     """Relative, so that it works under a proxy's prefix."""
     query = {"pool" if page == "../" else "name": pool} if pool else {}
     return f"{page}?{urlencode(query | more)}".rstrip("?")
-
-
-def _goal_fields(settings: PoolSettings) -> dict[str, str]:
-    unit = next((unit for unit, (_, size) in UNITS.items() if settings.window % size == 0), "s")
-    return {
-        "reward": settings.reward,
-        "outcomes": "\n".join(settings.outcomes or ()),
-        "window": f"{Decimal(settings.window) / UNITS[unit][1]:f}",
-        "unit": unit,
-        "holdout": f"{(Decimal(str(settings.holdout)) * 100).normalize():f}",
-    }

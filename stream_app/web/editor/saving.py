@@ -20,7 +20,7 @@ from stream_app.changes.proposal import (
 from stream_app.errors import InputError, StreamAppError
 from stream_app.names import composed, printable
 from stream_app.web.editor.draft import Draft
-from stream_app.web.editor.edits import EDITS, fingerprint
+from stream_app.web.editor.edits import EDITS, catch_up_goal, fingerprint
 from stream_app.web.editor.forms import FieldError, Form
 from stream_app.web.formatting import sentence
 from stream_app.web.service import Service
@@ -92,6 +92,9 @@ async def _change(service: Service, pool: str, form: Form) -> Change:
         raise FieldError("", "This pool is no longer there, so nothing was saved.")
     if form.one("seen") != fingerprint(draft, form.action, form.subject):
         form.details = _changes_since(service, pool, form.one("version"))
+        for seen in service.history.generations if form.action == "goal" else ():
+            if str(seen.number) == form.one("version"):
+                catch_up_goal(form, seen.in_force.pool(pool), draft.settings)
         raise FieldError("", "Not saved: someone else changed this while you had it open. Check, and send it again.")
     EDITS[form.action].apply(draft, form)
     if key := next(iter(draft.stuck_defaults), None):

@@ -189,6 +189,19 @@ def test_two_editors_keep_each_others_work(editor, colleague):
     assert "Theirs is better" in colleague.page.inner_text("main") and "Theirs is better" not in editor.live
 
 
+def test_a_goal_that_is_sent_again_keeps_the_fields_that_another_editor_changed(editor, colleague):
+    editor.declare(POOL).unfold("Goal")
+    colleague.open()
+    colleague.unfold("Goal")
+    editor.field("Time to do it in").fill("7")
+    editor.press("Save the goal")
+    colleague.field("Events that count").fill("paid")
+    colleague.press("Save the goal")
+    assert "someone else changed this" in colleague.refusal
+    colleague.press("Save the goal")
+    assert (editor.settings.window, editor.settings.outcomes) == (7 * DAY, ("paid",))
+
+
 def test_nothing_is_lost_without_consent_and_undo_brings_it_back(editor):
     editor.declare(POOL).show("h1", "h2").unfold("Goal")
     editor.field("Time to do it in").fill("7")
