@@ -155,8 +155,8 @@ class Rig:
         self.workers.append(worker)
         return worker
 
-    def command(self, *arguments, environment=None):
-        command = _command("", *arguments, "--config", self.config())
+    def command(self, *arguments, environment=None, rules=True):
+        command = _command("", *arguments, "--config", self.config(rules))
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=environment)
 
     def send(self, topic, records, partition=None, producer=None):

@@ -48,7 +48,7 @@ def test_no_slip_at_a_start_loses_anything(rig):
     assert tomllib.loads(rig.command("settings").stdout)["pools"] == right
 
 
-def test_a_reset_takes_the_measure_of_its_file_at_once(rig):
+def test_a_reset_takes_the_measure_of_its_file_at_once_and_without_one_permits_nothing_later(rig):
     rig.create_sources()
     rig.feed(400)
     rig.start()
@@ -59,16 +59,21 @@ def test_a_reset_takes_the_measure_of_its_file_at_once(rig):
     assert rig.command("reset", "landing").returncode == 0
     rig.until(lambda: rig.weights("landing")["observations"] == 0, "the pool to start afresh")
 
-    # The file of the last start is no change, although a later one has been applied.
-    rig.pools = {}
-    rig.start().ready()
+    assert rig.command("reset", "landing", rules=False).returncode == 0
     before = len(rig.traffic.events)
-    rig.feed(600)
+    rig.feed(300)
+    rig.until(lambda: rig.weights("landing")["observations"], "something for a start to lose")
+
+    # The file of the last start is no change, although a later one has been applied. Nor is having no file.
+    rig.pools = {}
+    for worker in [rig.start(), rig.start(rules=False)]:
+        worker.ready()
+    rig.feed(300)
     counted = judge.observations_of(rig.traffic.events[before:], reward=len)["landing"]
     rig.learns(judge.observations_of(rig.traffic.events) | {"landing": counted})
 
 
-def test_a_reset_and_a_removal_are_undone_whole_after_a_kill(rig):
+def test_a_reset_a_removal_and_a_new_default_window_are_undone_whole_after_a_kill(rig):
     rig.create_sources()
     rig.feed(400)
     worker = rig.start()
@@ -77,9 +82,19 @@ def test_a_reset_and_a_removal_are_undone_whole_after_a_kill(rig):
         assert rig.command(command, pool).returncode == 0
     rig.until(lambda: worker.request("/pools/pricing")[0] == 404, "the pool to go")
     rig.until(lambda: rig.weights("landing")["observations"] == 0, "the pool to start afresh")
+
+    # Nobody declared these pools. A start may not wipe them, and one command deals with them all.
+    junk = ("blog", "docs", "signup")
+    rig.defaults["window"] = "7d"
+    rig.start().fails("pools.blog.window: changing `window` starts it afresh.* `stream-app apply FILE`")
+    assert rig.command("apply", rig.config(), "-y").returncode == 0
+    rig.until(
+        lambda: {(each["window_ms"], each["observations"]) for each in map(rig.weights, junk)} == {(7 * DAY, 0)},
+        "the junk pools to start afresh",
+    )
     rig.clock_passes(2)
     worker.kill()
-    assert [rig.command("undo").returncode for _ in range(2)] == [0, 0]
+    assert [rig.command("undo").returncode for _ in range(3)] == [0, 0, 0]
     rig.start(rules=False).ready()
     rig.feed(400)
     rig.is_exact()
