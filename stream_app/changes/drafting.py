@@ -1,6 +1,7 @@
 """What each kind of change asks for, before it is checked against what the service holds."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from stream_app.errors import SettingsError, nearest
 from stream_app.events.formats import require_outcomes
 from stream_app.names import composed
 from stream_app.settings.load import canonical
-from stream_app.settings.merging import Conflict, Document, Key, differing_keys, merge, patched
+from stream_app.settings.merging import Conflict, Document, Key, differing_keys, merge, patched, without_copies
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import KEYS, Rules
 from stream_app.stages.generations import Generation
@@ -64,7 +65,8 @@ class Draft:
         if file:
             self._take_measure(pool, file)
 
-    def file(self, action: File) -> None:
+    def file(self, action: File, edited_live: Iterable[Generation]) -> None:
+        """`edited_live` are the generations since the last file."""
         file = patched({}, _rules_only(action.document))
         self.via = "start" if action.at_start else "file"
         if action.at_start and not file:
@@ -74,16 +76,22 @@ class Draft:
         bases = [self.applied_file, self.start_file] if action.at_start else [self.applied_file]
         staying = self._settle_dropped_pools(file, bases, action.at_start)
         file = patched(file, {"pools": staying}) if staying else file
-        document, conflicts = merge(bases, file, self.document)
+        # Live edits are copied into a file some time before it is deployed, and may have been changed again by then.
+        earlier = [each.declared for each in edited_live] if action.at_start else []
+        edits = without_copies(bases, file, earlier, self.document)
+        document, conflicts = merge(bases, edits, self.document)
         if conflicts and not action.overwrite:
             remedy = "Make the file agree, or let it win with `stream-app apply FILE --overwrite`"
             raise Refused("conflict", [_clash(each, "the file has") for each in conflicts], remedy)
         self.document = _without_stand_ins(document, file, self.document)
-        if not action.at_start and (kept := differing_keys(file, self.document)):
+        if kept := differing_keys(file, edits if action.at_start else self.document):
             more = f" and {len(kept) - _KEYS_NAMED:,} more" if len(kept) > _KEYS_NAMED else ""
             named = ", ".join(".".join(key) for key in kept[:_KEYS_NAMED])
-            self.notices.append(f"Kept as edited in the running service, although the file differs: {named}{more}")
-        self.applied_file = merge(bases, file, self.applied_file).document
+            remedy = ". If you mean the file's, run `stream-app apply FILE`" if action.at_start else ""
+            self.notices.append(
+                f"Kept as edited in the running service, although the file differs: {named}{more}{remedy}"
+            )
+        self.applied_file = merge(bases, edits, self.applied_file).document
         if action.at_start or (action.path and action.path == self.start_path):
             self.start_file, self.start_path = file, action.path
 
@@ -127,7 +135,14 @@ class Draft:
 
     def _settle_dropped_pools(self, file: Document, bases: list[Document], at_start: bool) -> Document:
         """Deals with the pools that were deleted from the file. Returns the old tables of those that stay."""
-        staying = {}
+        staying, measured = {}, PoolSettings().measured
+        # A pool that stays keeps the defaults that this file takes away. A change of its measure is refused instead.
+        outgoing = {
+            key: value
+            for key, value in self.document.get("defaults", {}).items()
+            if key not in measured
+            and all(base.get("defaults", {}).get(key) != file.get("defaults", {}).get(key) for base in bases)
+        }
         for name, table in self.document.get("pools", {}).items():
             olds = [base.get("pools", {}).get(name) for base in bases]
             if name in file.get("pools", {}) or None in olds:
@@ -135,7 +150,7 @@ class Draft:
             if not (self.holdings[name] or self.holdings.is_partial or table not in olds):
                 continue
             if at_start:
-                staying[name] = olds[0]
+                staying[name] = {key: each for key, each in outgoing.items() if key not in table} | olds[0]
                 self.notices.append(
                     f"The pool {name} is no longer in the file, but is in use, so it stays as it was. "
                     "If that is no slip, remove it with `stream-app apply FILE`"

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from stream_app.changes.drafting import Draft
 from stream_app.changes.holdings import Held
 from stream_app.changes.proposal import Problem, Refused
 from stream_app.events.mapping import matcher, outcome_patterns
 from stream_app.model.roster import digest
-from stream_app.settings.events import several
+from stream_app.settings.events import EventSettings, several
+from stream_app.settings.merging import Key
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import Rules
 
@@ -111,6 +114,18 @@ def _of_input(draft: Draft, before: Rules, rules: Rules) -> Iterator[Loss]:
     if uncounted and holdings.has_open_windows:
         cause = f"{', '.join(map(repr, uncounted))} would no longer count, so open windows would close without it"
         yield Loss(Problem(("events", "outcomes"), cause))
+    paths, usual = _outcome_paths(rules.events), _outcome_paths(EventSettings())
+    for key, path in _outcome_paths(before.events).items() if holdings.has_open_windows else ():
+        if path not in (usual.get(key), paths.get(key)):
+            cause = f"outcomes would no longer be read from {path!r}, so open windows could close with other rewards"
+            yield Loss(Problem(("events", *key), cause))
+
+
+def _outcome_paths(events: EventSettings) -> dict[Key, str | None]:
+    """Where an outcome says whose it is and what it is worth."""
+    tables = {"values": events.values, "json": asdict(events.json)}
+    paths: dict[Key, str | None] = {("value",): events.value, ("account",): events.account}
+    return paths | {(table, name): path for table, each in tables.items() for name, path in each.items()}
 
 
 def _keys(keys: list[str]) -> str:

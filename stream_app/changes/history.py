@@ -1,6 +1,7 @@
 """A service's generations of settings, and the decision on a change to the latest."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
@@ -120,7 +121,7 @@ class History:
             case Patch() as action:
                 draft.patch(action)
             case File() as action:
-                draft.file(action)
+                draft.file(action, takewhile(_is_live_edit, reversed(self.generations)))
             case Reset() as action:
                 draft.reset(action)
             case Remove() as action:
@@ -140,6 +141,10 @@ class History:
         if cause := "it is already undone" if entry.undone else _why_final(before, after, now):
             raise Refused("invalid", [Problem((), f"change {entry.version} cannot be undone: {cause}")])
         return before, after
+
+
+def _is_live_edit(generation: Generation) -> bool:
+    return generation.via not in ("", "start", "file")
 
 
 def _remedy(losses: list[Loss]) -> str:

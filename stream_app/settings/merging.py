@@ -58,9 +58,8 @@ def merge(bases: Sequence[Document], edited: Document, current: Document) -> Mer
         if new in olds or new == now:
             return now
         if isinstance(now, dict) and (new is None or isinstance(new, dict)):
-            tables = [old if isinstance(old, dict) else {} for old in olds]
             values = {
-                name: at((*key, name), [old.get(name) for old in tables], (new or {}).get(name), now.get(name))
+                name: at((*key, name), _within(olds, name), (new or {}).get(name), now.get(name))
                 for name in {**(new or {}), **now}
             }
             table = {name: value for name, value in values.items() if value is not None}
@@ -72,6 +71,31 @@ def merge(bases: Sequence[Document], edited: Document, current: Document) -> Mer
         return new
 
     return Merged(at((), bases, edited, current), conflicts)
+
+
+def without_copies(
+    bases: Sequence[Document], edited: Document, earlier: Sequence[Document], current: Document
+) -> Document:
+    """`edited`, less each edit that only copies what one of `earlier` had and `current` no longer has."""
+
+    def at(olds: Sequence[Any], new: Any, pasts: Sequence[Any], now: Any) -> Any:
+        if new in olds or new == now:
+            return new
+        if new in pasts:
+            return olds[0]
+        if not (isinstance(new, dict) and isinstance(now, dict)):
+            return new
+        values = {
+            name: at(_within(olds, name), new.get(name), _within(pasts, name), now.get(name)) for name in {**new, **now}
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+    result: Document = at(bases, edited, earlier, current)
+    return result
+
+
+def _within(tables: Sequence[Any], name: str) -> list[Any]:
+    return [table.get(name) if isinstance(table, dict) else None for table in tables]
 
 
 def _is_set(key: Key) -> bool:

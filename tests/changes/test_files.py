@@ -2,7 +2,7 @@
 
 import pytest
 
-from stream_app.changes.proposal import Change, File, Patch, Refused, Reset, Undo
+from stream_app.changes.proposal import Change, File, Patch, Refused, Remove, Reset, Undo
 from stream_app.settings.merging import merge, patch_between, patched
 from tests.changes.site import Site, file
 
@@ -118,6 +118,53 @@ def test_a_start_may_not_stop_counting_an_outcome_under_open_windows(site):
     refused = refusal("unconfirmed", site.start, file() | {"events": {"outcomes": ["Report Svaed"]}})
     assert refused.problems[0].key == ("events", "outcomes")
     site.start(file() | {"events": {"outcomes": ["Report *"]}})
+
+
+@pytest.mark.parametrize(
+    ("slip", "key"),
+    [
+        ({"values": {"paid": "totl"}}, ("values", "paid")),
+        ({"values": {"paid": "-total"}}, ("values", "paid")),
+        ({"values": {"paid": None, "payd": "total"}}, ("values", "paid")),
+        ({"value": None}, ("value",)),
+        ({"json": {"user": "usr"}}, ("json", "user")),
+    ],
+)
+def test_a_start_may_not_read_outcomes_from_elsewhere_under_open_windows(site, slip, key):
+    right = file() | {"events": {"values": {"paid": "total"}, "value": "worth", "json": {"user": "uid"}}}
+    site.start(right)
+    wrong = patched(right, {"events": slip})
+    assert [each.key for each in refusal("unconfirmed", site.start, wrong).problems] == [("events", *key)]
+    site.start(patched(right, {"events": {"values": {"refunded": "-total"}}}))
+    site.wait()
+    site.start(wrong)
+
+
+def test_a_start_with_another_file_leaves_a_pool_the_defaults_that_it_had(site):
+    right = file({"exclude": ["2026-03-04"], "holdout": 0.2, "half_life": "30d"})
+    site.start(right)
+    site.edit(holdout=0.3)
+    before = site.history.latest.in_force.pool("landing")
+    for other in ("pricing", "signup"):
+        site.start({"pools": {other: {}}})
+        assert site.history.latest.in_force.pool("landing") == before
+    site.start(right)
+    assert site.settings == patched(right, {"pools": {"landing": {"holdout": 0.3}}})
+
+
+def test_a_start_with_a_copy_of_live_edits_does_not_undo_later_ones(site):
+    site.edit(ship=["h2"], holdout=0.2, lines={"h1": {"retired": True}})
+    site.edit("pricing", holdout=0.1)
+    copied = patched(site.settings, {"pools": {"landing": {"half_life": "30d"}}})
+    site.edit(ship=None, holdout=0.3, lines={"h1": {"retired": None}})
+    site.do(Remove("pricing"))
+    [notice] = site.start(copied).notices
+    assert "pools.landing.ship" in notice and "stream-app apply" in notice
+    assert site.settings == file(holdout=0.3, half_life="30d")
+    site.start(patched(copied, {"pools": {"landing": {"half_life": "60d"}}}))
+    assert site.settings == file(holdout=0.3, half_life="60d")
+    site.apply(copied, overwrite=True)
+    assert site.settings == copied
 
 
 def test_the_file_and_live_edits_keep_each_other(site):
