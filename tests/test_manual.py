@@ -15,7 +15,8 @@ from stream_app.settings.events import EventSettings, Source
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import load_settings
-from stream_app.settings.pool import PoolSettings
+from stream_app.settings.pool import Line, PoolSettings, Watch
+from tests.commands import run
 from tests.manual import blocks, page_text
 
 ROOT = Path(__file__).parents[1]
@@ -44,7 +45,7 @@ def test_the_example_settings_load():
     assert load_settings(tomllib.loads(*blocks("settings.md", "toml"))).rules.pool("landing").reward == "active_days"
 
 
-@pytest.mark.parametrize("section", [PoolSettings, Source, EventSettings, KafkaSettings, HttpSettings])
+@pytest.mark.parametrize("section", [PoolSettings, Line, Watch, Source, EventSettings, KafkaSettings, HttpSettings])
 def test_every_key_is_in_the_manual(section):
     manual = page_text("settings.md")
     assert [key for key in section.__struct_fields__ if not re.search(rf"[`.]{key}[`\]]", manual)] == []
@@ -59,6 +60,15 @@ def test_the_stated_defaults_are_the_real_ones():
     written = tomllib.loads("\n".join(f"{key} = {value}" for key, value in stated))
     assert len(written) > 10
     assert load_settings({"defaults": written}).rules.defaults == PoolSettings()
+
+
+def test_the_readme_names_every_page_and_command():
+    readme = (ROOT / "README.md").read_text()
+    assert set(re.findall(r"^\| \[.*?\]\((.*?)\)", readme, re.MULTILINE)) == {
+        page.relative_to(ROOT).as_posix() for page in PAGES[1:]
+    }
+    commands = re.findall(r"^  (\w+) ", run("--help").output.partition("Commands:")[2], re.MULTILINE)
+    assert commands and [name for name in commands if not re.search(rf"`{name}`|stream-app {name}", readme)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

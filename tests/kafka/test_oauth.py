@@ -196,7 +196,7 @@ def test_a_token_implies_tls():
 
 
 def test_the_manuals_examples_load(monkeypatch):
-    oauth, iam = map(tomllib.loads, blocks("managed-kafka.md", "toml"))
+    _, oauth, iam = map(tomllib.loads, blocks("kafka.md", "toml"))
     assert load_settings(iam).kafka.mechanism == "OAUTHBEARER"
     monkeypatch.setenv("STREAM_APP_KAFKA_CLIENT_SECRET", SECRET)
     assert Tokens(load_settings(oauth).kafka).extensions().keys() == {"logicalCluster", "identityPoolId"}

@@ -157,9 +157,9 @@ def test_the_history_names_an_author_and_never_a_key(keyed, user, password, auth
 
 
 def test_the_manuals_patch_and_actions_work(tmp_path):
-    head, body = blocks("serve.md", "http")[0].replace("ADMIN_KEY", ADMIN_KEY).split("\n\n")
+    head, body = blocks("http.md", "http")[0].replace("ADMIN_KEY", ADMIN_KEY).split("\n\n")
     (method, path), headers = head.split()[:2], dict(line.split(": ") for line in head.splitlines()[1:])
-    actions = re.findall(r'^\| `(\{"type".*?)` \|', page_text("serve.md").replace("{...}", json.dumps(CONFIG)), re.M)
+    actions = re.findall(r'^\| `(\{"type".*?)` \|', page_text("http.md").replace("{...}", json.dumps(CONFIG)), re.M)
     with serving_folder(tmp_path, CONFIG, admin_key=ADMIN_KEY) as (url, _):
         assert call(url + path, body.encode(), headers, method).json["pools"]["landing"]["holdout"] == 0.1
         answers = [call(f"{url}/settings/changes", {"action": json.loads(each)}, key=ADMIN_KEY) for each in actions]

@@ -14,7 +14,7 @@ from tests.web.serving import call, serving_folder
 
 
 def test_the_examples_work(tmp_path):
-    first, access = blocks("serve.md", "toml")
+    (first,), (access,) = blocks("serve.md", "toml"), blocks("http.md", "toml")
     load_settings(tomllib.loads(access)).http.check_safe_to_listen()
     (tmp_path / "settings.toml").write_text(first)
     with serving_folder(tmp_path / "stream-app-data", tomllib.loads(first)) as (url, _):
@@ -27,7 +27,7 @@ def test_the_examples_work(tmp_path):
             return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, check=True).stdout
 
         drawn, posted = map(json.loads, run("curl").splitlines())
-        shown_answer, shown_page = map(json.loads, blocks("serve.md", "json"))
+        shown_answer, shown_page = map(json.loads, blocks("http.md", "json"))
         assert posted["accepted"] == 3
         assert drawn.keys() == shown_page.keys() and drawn["impression"].keys() == shown_page["impression"].keys()
         eventually(lambda: call(f"{url}/pools/landing").json["mean_reward"] == 1)
@@ -37,7 +37,7 @@ def test_the_examples_work(tmp_path):
 
         page = drawn["impression"]
         assert call(f"{url}/events", [page, page | {"time": None}, page]).json == shown_answer
-        for route in re.findall(r"^\| `GET ([^`\[]+)", page_text("serve.md"), re.MULTILINE):
+        for route in re.findall(r"^\| `GET ([^`\[]+)", page_text("http.md"), re.MULTILINE):
             assert call(url + route.replace("<pool>", "landing")).status == 200, route
 
 
