@@ -70,7 +70,7 @@ def history_record(reading: Reading) -> Record:
     room = _HISTORY_NUMBERS // ((len(reading.entries) + 1) * (4 + len(reading.metrics)))
     while True:
         record = History(kind="history", **_HEAD, **history_of(reading, max(room, 1), with_metrics=room > 0))
-        if (fits := (limits.OUTPUT_BYTES - _HEAD_BYTES) / json_bytes(record)) >= 1 or not room:
+        if (fits := (limits.OUTPUT_BYTES - _HEAD_BYTES) / json_bytes(record)) >= 1 or room < 1:
             return _body(record)
         room = int(len(record.dates) * fits * 0.9) or int(len(record.dates) > 1)
 
