@@ -16,7 +16,7 @@ from stream_app import limits
 from stream_app.errors import InputError
 from stream_app.events.native import Unusable
 from stream_app.events.spellings import read_lines
-from stream_app.names import composed, loosely, name_fault
+from stream_app.names import Spellings, composed, name_fault
 from stream_app.stages.table import ABSENT, Column, Names, code_type, codes_in
 from stream_app.times import END_OF_TIME, epoch_ms, parse_time
 
@@ -93,7 +93,9 @@ def context_column(contexts: Sequence[Any], declared: Mapping[str, set[str]]) ->
         values = [each.get(variate) if each else None for each in contexts]
         if not set(map(type, values)) <= {str, type(None)}:
             values = [_as_text(value) for value in values]
-        spellings = _spellings(set(values) - {None}, known)
+        given = {each for each in set(values) if each is not None}
+        find = str if given <= known else Spellings(known).find
+        spellings = {each: find(each) for each in given}
         variates.append(map(spellings.get, values))
     codes, seen = factorise(list(zip(*variates, strict=True)))
     labels = [
@@ -102,14 +104,6 @@ def context_column(contexts: Sequence[Any], declared: Mapping[str, set[str]]) ->
     ]
     label_codes, names = name_column(labels)
     return label_codes.take(codes), names
-
-
-def _spellings(values: set[Any], known: set[str]) -> dict[Any, str | None]:
-    """A vendor's "Mobile" is the declared "mobile", unless it could be either of two."""
-    alike: dict[str, str | None] = {}
-    for each in () if values <= known else known:
-        alike[loosely(each)] = None if loosely(each) in alike else each
-    return {each: composed(each) if composed(each) in known else alike.get(loosely(each)) for each in values}
 
 
 def eligible_label(lines: Iterable[object]) -> str:
