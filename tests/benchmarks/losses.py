@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.losses [--seeds 20] [CASE...]
 
-Each case is the whole loop: sampler, join and model. The seeds start at 20,000, and none was used for tuning.
+Each case is the whole loop: sampler, join and model. Their seeds start at 20,000, and none was used for tuning.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def play(site, seed):
 
 def false_alarms_in_a_year(daily, years=2_000):
     """Of the test alone, with two lines whose pages and twins differ so many times a day."""
-    rng, alarms = np.random.default_rng(FIRST_SEED), 0
+    rng, alarms = np.random.default_rng(10_000), 0
     for _ in range(years):
         first = rng.binomial(daily, 0.5, 365).tolist()
         days = {day: {"a": (each, daily - each), "b": (daily - each, each)} for day, each in enumerate(first)}
