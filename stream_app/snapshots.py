@@ -22,7 +22,7 @@ Chance = Annotated[float, Meta(ge=0, le=1)]
 Interval = Annotated[list[float], Meta(min_length=2, max_length=2, description="The bounds of a 90% interval.")]
 Places = Annotated[list[Count], Meta(description="Places in the record's `lines`, from 0.")]
 Status = Literal["too_early", "leaning", "best", "equal", "by_context"]
-Reason = Literal["no_rival", "plain", "outliers", "context", "early", "lost_impressions", "maybe_lost"]
+Reason = Literal["no_rival", "plain", "outliers", "context", "early", "uncompared", "lost_impressions", "maybe_lost"]
 
 
 def about(description: str) -> Meta:

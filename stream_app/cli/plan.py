@@ -106,7 +106,7 @@ def _sentences(scenario: "Scenario", found: "Forecast") -> list[str]:
             "",
             f"Meanwhile the best line gets {found.best_share:.0%} of the visitors, "
             f"and the pool converts {_percent(rate * (1 + effect * found.best_share))}.",
-            f"That is {_rounded(gained)} more conversions than at {_percent(rate)}, "
+            f"That is {_rounded(gained)} more conversion{'s' * (_rounded(gained) != '1')} than at {_percent(rate)}, "
             f"and {_rounded(max(over_even, 0))} more than with an even split.",
         ]
     return said

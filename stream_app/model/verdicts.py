@@ -17,6 +17,8 @@ from stream_app.snapshots import LineEarly, Verdict, Winners
 _MOST_GROUPS = 16
 # Contexts get contests of their own once they are more likely to differ than not.
 _CONTEXTS_DIFFER = 0.5
+# Lines were never compared if the comparison is worth under so many pages, where theirs should make it worth so many.
+_WORTHLESS, _AMPLE = 5, 100
 
 
 class Guardrail(NamedTuple):
@@ -95,6 +97,8 @@ def _decide(verdict: Verdict, overall: Contest, local: list[Contest], is_split: 
         verdict.status, verdict.challengers = "best", names(np.setdiff1d(rest, overall.beaten))
     elif is_split:
         verdict.reason = "context"
+    elif _are_uncompared(overall):
+        verdict.reason = "uncompared"
     elif _are_alike(found, overall, tried):
         verdict.status = "equal"
     elif overall.chance >= PRIORS.leaning:
@@ -119,6 +123,14 @@ def _dissents(local: Contest, leaders: Ints) -> bool:
     gap, sd = belief.gaps(own, others)
     differ = division.chance if (division := local.trial.found.division) else 0
     return differ * NormalDist().cdf((gap / sd).max(initial=-np.inf)) > PRIORS.dissent
+
+
+def _are_uncompared(overall: Contest) -> bool:
+    """They ran at different times, for different visitors, or always beside the same lines. Waiting will not help."""
+    comparison, shown = overall.comparison, overall.trial.shown.sum(axis=0)
+    ahead, behind = shown[comparison.ahead].min(), shown[comparison.behind].max()
+    is_ample = ahead * behind / (ahead + behind) >= _AMPLE
+    return bool(is_ample and not overall.trial.changed and comparison.looks.precision[-1].max() < _WORTHLESS)
 
 
 def _are_alike(found: Estimate, overall: Contest, tried: Ints) -> bool:

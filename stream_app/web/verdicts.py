@@ -22,6 +22,8 @@ _HELD_BACK = {
     "or `exclude` their days if they were mistakes.",
     "context": "Some visitors seem to prefer another line.",
     "maybe_lost": "It was logged less often than it was drawn, which could explain its lead. That may be chance.",
+    "uncompared": "They ran at different times, for different `eligible` sets, or always beside the same other lines, "
+    "and that could explain any difference. Waiting will not help until they are drawn at random.",
     "lost_impressions": "A line seems better than it is when those who leave at once are not logged. Mend the logging, "
     "and then `exclude` those days or reset the pool.",
 }
@@ -101,6 +103,8 @@ def gain_sentence(weights: Weights) -> str:
     page, unit = weights.best_page, goal_unit(weights)
     if page is None or any(verdict.status == "by_context" for verdict in weights.verdicts):
         return ""
+    if weights.verdicts and all(verdict.reason == "no_rival" for verdict in weights.verdicts):
+        return ""
     leaders = "The best page" if has_winners(weights) else "The page that leads so far"
     if set(page.lines) == set(weights.holdout.control or ()):
         return f"{leaders} is the control page."
@@ -141,6 +145,9 @@ def early_findings(weights: Weights) -> list[Statement]:
     copy, is_sign_up = _Copy(weights), weights.early.first_sign == "sign_up"
     signs, have = ("sign-ups", "have") if is_sign_up else ("early activity", "has")
     ending = "they do not stay" if is_sign_up else "it does not last"
+    if weights.measure and weights.measure.unit == "value":
+        # People who spend little may well stay.
+        ending = "they bring little value" if is_sign_up else "it brings little value"
     bait = [(line.id, line.early) for line in weights.lines if line.early and line.early.bait and not line.retired]
     found = [
         Statement("bad", f"{copy.of([name])} wins {signs} ({relative(early.first_sign)}), but {ending}.")
@@ -206,6 +213,8 @@ def _claim(verdict: Verdict, copy: _Copy) -> tuple[Tone, str]:
     if verdict.losses:
         missing = copy.of(loss.line for loss in verdict.losses)
         return "bad", f"No verdict{place}: some impressions of {missing} are missing"
+    if verdict.reason == "uncompared":
+        return "plain", f"No verdict{place}: the lines have not been tried against each other"
     if verdict.reason == "no_rival":
         return "plain", "There is nothing to compare: no slot has more live lines than it shows"
     if verdict.reason == "plain" and count:
@@ -242,12 +251,13 @@ def _objections(weights: Weights, verdict: Verdict, copy: _Copy) -> Iterator[str
 def _notes(verdict: Verdict) -> Iterator[str]:
     is_open = verdict.status in ("leaning", "too_early")
     if verdict.status == "by_context":
-        yield "Pages already follow this, so shipping one line to everyone would lose."
+        yield "The sampler gives each its own, so shipping one line to everyone would lose."
     elif verdict.reason in _HELD_BACK:
         yield _HELD_BACK[verdict.reason]
     elif is_open and verdict.chance and not verdict.reason:
         leader = "the leading lines are" if len(verdict.lines) > 1 else "the leader is"
-        yield f"The chance that {leader} the best is {chance(verdict.chance)}."
+        among = " of those tried" if verdict.untried else ""
+        yield f"The chance that {leader} the best{among} is {chance(verdict.chance)}."
     elif verdict.status == "best" and verdict.chance is not None and verdict.chance < _NARROWED:
         yield f"The lead has narrowed since it was proved: its chance is now {chance(verdict.chance)}."
     if is_open and verdict.days_left is not None:

@@ -100,8 +100,17 @@ def test_lines_that_always_ran_together_get_no_verdict_of_their_own():
     batch = observed(np.c_[page, 2 + page], rng.random(100_000) < 0.1 + 0.03 * page, 20 * rng.random(100_000))
     slots = {"a": {"lines": ids(2)}, "b": {"lines": ids(4)[2:]}}
     record = learned(batch, slots=slots, control=["l000", "l002"]).weights_record()
-    assert "best" not in [verdict["status"] for verdict in record["verdicts"]]
+    assert [(each["status"], each["reason"]) for each in record["verdicts"]] == [("too_early", "uncompared")] * 2
     assert record["best_page"]["interval"] == pytest.approx([0.027, 0.033], abs=0.004)
+
+
+@pytest.mark.parametrize(("overlap", "reason"), [(0, "uncompared"), (0.02, None)])
+def test_a_line_that_replaced_another_was_never_compared_with_it(overlap, reason):
+    rng = np.random.default_rng(4)
+    day = 28 * rng.random(6_000)
+    lines = (day >= 14) ^ (rng.random(6_000) < overlap)
+    verdict = verdict_of(learned(observed(lines, rng.random(6_000) < 0.05 + 0.15 * (day >= 14), day), **slot(2)))
+    assert verdict["status"] != "best" and verdict.get("reason") == reason
 
 
 def opposed(rng, count, rates):

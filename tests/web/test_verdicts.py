@@ -153,6 +153,21 @@ def test_figures_have_enough_digits_to_tell_lines_apart(unit, mean, effect, leve
     assert (found.level(mean), f"{found.change(effect)} {found.name}") == (level, change)
 
 
+def test_a_chance_that_leaves_out_untried_lines_says_so_since_the_table_counts_them():
+    assert "the best of those tried is 99%" in slot_sentence(record(), verdict("leaning", chance=0.99, untried=["c"]))
+
+
+def test_lines_that_were_never_compared_are_not_called_too_early():
+    words = slot_sentence(record(), verdict("too_early", chance=0.5, reason="uncompared"))
+    assert words.startswith("No verdict for headline: the lines have not been tried against each other.")
+
+
+def test_people_who_spend_little_are_not_said_to_leave():
+    bait = line("b", "Start free", early=LineEarly(-0.2, [-0.3, -0.1], 0.38, True, []))
+    pool = record(lines=[bait], early=PoolEarly(9, "sign_up", "unknown", 1, []), measure=measure("value"))
+    assert list(map(str, early_findings(pool))) == ["“Start free” wins sign-ups (+38%), but they bring little value."]
+
+
 def test_bait_is_named_whatever_the_other_lines_do():
     bait = line("b", "Start free", early=LineEarly(-0.2, [-0.3, -0.1], 0.38, True, []))
     found = early_findings(record(lines=[bait], early=PoolEarly(9, "sign_up", "foretells", 1, [])))
