@@ -190,6 +190,22 @@ def test_a_pools_line_is_chosen_as_its_weights_rank_it(reward):
     assert best_lines("- --cost h1=20", pool) == [{"line": "h2"}]
 
 
+def test_a_pools_raw_counts_by_line_come_with_a_caution():
+    assert "raw counts" in run("infer snapshots.jsonl --pool landing --by line").stderr
+    assert "raw counts" not in run("infer snapshots.jsonl --pool landing --by device").stderr
+
+
+def test_a_variate_that_ranks_first_only_by_its_many_values_is_named():
+    rng = random.Random(1)
+    rows = [
+        {"offer": at % 2, "zip": rng.randrange(90), "outcome": rng.random() < 0.1 + 0.03 * (at % 2)}
+        for at in range(8_000)
+    ]
+    write_table("zips.csv", rows)
+    assert "Chance alone could give as much as zip:" in run("mutual-info zips.csv").stderr
+    assert not run("mutual-info zips.csv --variates offer,outcome").stderr
+
+
 def test_the_weights_by_context_decide_for_each_context():
     *agents, weights = map(json.loads, snapshots(h1={}, h2={}, h3={}).splitlines())
     group = {"windows": 100, "mean_reward": 0.1, "weight": [0, 0], "interval": [[0, 0]] * 2}

@@ -1,6 +1,8 @@
 """`stream-app agent`: ask a pool or a table a question, and decide from the answer."""
 
+import math
 from decimal import Decimal
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import click
 import numpy as np
 import orjson
 
-from stream_app.agent import Forecasts, files
+from stream_app.agent import Agent, Forecasts, files
 from stream_app.agent.text import text_table
 from stream_app.agent.variates import outcome_name
 from stream_app.cli.agent import decide
@@ -25,7 +27,7 @@ from stream_app.cli.agent.source import FILE, Source, guess_from_tables, source_
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
 from stream_app.files.outputs import refuse_overwriting, write_csv
-from stream_app.web.formatting import counted
+from stream_app.web.formatting import counted, listed
 
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 draws_option = click.option("--draws", type=click.IntRange(min=1), default=100, show_default=True, help="How many.")
@@ -83,6 +85,8 @@ def infer(
         print_answer(columns, {**chances, "rows": forecasts.rows}, form or "csv")
         return
     answer = forecast(source, predict, given, by)
+    if source.weights and "line" in source.names(by):
+        say("These are raw counts, which favour a line that ran on good days. To pick one, use `decide --choose line`.")
     labels = label_columns((answer.cases if isinstance(answer, Forecasts) else {}) | answer.variates)
     low, high = answer.interval(level)
     figures: dict[str, Any] = {"probability": answer.probabilities, "low": low, "high": high, "count": answer.counts}
@@ -103,12 +107,25 @@ def mutual_info(source: Source, about: tuple[str, ...], sets: tuple[str, ...], f
     others = [source.names([words]) for words in sets] or [[name] for name in agent.variates if name not in subject]
     if not others:
         raise InputError("there is no other variate to learn from")
-    shannons = {
-        ", ".join(names): source.agent_of([*dict.fromkeys(subject + names)]).mutual_info(subject, names)
-        for names in others
-    }
+    shannons, by_chance = {}, {}
+    for names in others:
+        narrowed, label = source.agent_of([*dict.fromkeys(subject + names)]), ", ".join(names)
+        shannons[label] = narrowed.mutual_info(subject, names)
+        by_chance[label] = _shannons_by_chance(narrowed, subject, names)
     ranked = sorted(shannons, key=shannons.__getitem__, reverse=True)
     print_answer({"variates": ranked}, {"shannons": [shannons[names] for names in ranked]}, form)
+    if flattered := list(takewhile(lambda names: shannons[names] <= by_chance[names], ranked)):
+        say(f"Chance alone could give as much as {listed(flattered, 8)}: the more values, the more it gives.")
+
+
+def _shannons_by_chance(agent: Agent, first: list[str], second: list[str]) -> float:
+    """Between unrelated variates, twice the rows times the information in nats is about chi-squared.
+
+    This is two standard deviations above its mean. The prior only lowers the information.
+    """
+    sizes = (math.prod(float(len(agent.variates[name])) for name in names) for names in (first, second))
+    freedom = math.prod(size - 1 for size in sizes)
+    return (freedom + 2 * math.sqrt(2 * freedom)) / (2 * max(agent.rows, 1) * math.log(2))
 
 
 @command.command()
