@@ -14,7 +14,7 @@ from stream_app.files.events import Slice
 from stream_app.settings.events import several
 from stream_app.stages.ids import hash_ids
 from stream_app.times import format_duration
-from stream_app.web.diagnoses import no_impressions, no_links, wrong_outcome_names
+from stream_app.web.diagnoses import nameless_outcomes, no_impressions, no_links, wrong_outcome_names
 
 _PATHS = {"no pool": "pool", "no lines": "lines"}
 
@@ -121,6 +121,8 @@ def _why_not_counted(sample: Sample) -> str:
         pool = str(named.most_common(1)[0][0])
         return f"outcomes name the pool {pool!r}, which has no impression{nearest(pool, pools)}"
     settings, names = [sample.rules.pool(name) for name in pools], sample.names_of("outcome")
+    if all(each.outcomes for each in settings) and all(each.name in (None, "") for each in outcomes):
+        return str(nameless_outcomes(len(outcomes), settings[0].outcomes or ()))
     if all(each.outcomes and not set(each.outcomes) & set(names) for each in settings):
         return str(wrong_outcome_names("outcomes", settings[0].outcomes or (), names))
     span = f"from {format_duration(settings[0].after)} to {format_duration(settings[0].window)} after its impression"

@@ -114,6 +114,17 @@ def wrong_outcome_names(setting: str, wanted: Sequence[str], seen: Mapping[str, 
     )
 
 
+def nameless_outcomes(outcomes: int, wanted: Sequence[str]) -> Diagnosis:
+    return Diagnosis(
+        "outcome_names",
+        "No event has the outcome's name",
+        f"{counted(outcomes, 'outcome')} came with no name, and only those named "
+        f"{listed(list(map(quoted, wanted)), joint='or')} count.",
+        "Give each outcome its `name`, or take `outcomes` out of the settings so that all of them count.",
+        EXAMPLES["outcome"],
+    )
+
+
 def no_links(outcomes: int, links: int) -> Diagnosis:
     """Of outcomes that have a user and no visitor."""
     linking = f"only {counted(links, 'event')} linked" if links else "no event has linked"
@@ -124,6 +135,17 @@ def no_links(outcomes: int, links: int) -> Diagnosis:
         "Such an outcome cannot find the page that its user saw. Send a link, or your vendor's identify call, "
         "whenever someone signs up or logs in.",
         EXAMPLES["link"],
+    )
+
+
+def one_visitor(impressions: int, windows: int) -> Diagnosis:
+    return Diagnosis(
+        "one_visitor",
+        "Every impression may have the same visitor",
+        f"{impressions:,} impressions have opened only {counted(windows, 'window')}, and a visitor counts once.",
+        "If that is just you reloading the page, nothing is wrong. Otherwise give each browser its own `visitor`, "
+        "and see that no cache serves one id to all.",
+        level="notice",
     )
 
 

@@ -37,6 +37,8 @@ class Health:
     """Records not yet read, by source topic and partition."""
     holding: str = ""
     """What holds the clock back, if anything does: a partition, or a missing topic."""
+    is_resuming: bool = False
+    """Whether the clock only waits out a short stop, and will catch up by itself within minutes."""
     backlog: dict[str, int] = field(default_factory=dict)
     """Records not yet applied by each stage, over the shards that this process owns."""
     shards: dict[str, int] = field(default_factory=dict)

@@ -26,6 +26,8 @@ _MISSED_FAULTS, _SHORTEST_RESPITE = 7, 5 * MINUTE
 # Even where one visitor in a hundred signs up, so many bring two links.
 _VISITS_FOR_A_LINK = 1_500
 _A_FEW, _NEARLY_ALL = 3, 0.9
+# Someone who tries their own page seldom loads it more often.
+_RELOADS = 30
 _POOLS_COMPARED = 100
 # Chance passes this with a probability under 2 exp(-16) (Chernoff), so even 10,000 pools raise no false warning.
 _SURPRISE = 16.0
@@ -71,12 +73,16 @@ def _clock_behind(overview: Overview) -> Diagnosis | None:
     lag, holding = overview.clock_lag, overview.health.holding
     if not (holding if lag is None else lag > CLOCK_LAG):
         return None
+    if lag and overview.health.is_resuming:
+        detail = f"The service was stopped for {span(lag)}, or the machine's clock leapt that far."
+        advice = "Events are taken as usual. Results catch up within 15 minutes, which gives senders time to retry."
+        return Diagnosis("clock_behind", "Catching up after a stop", detail, advice, level="notice")
     detail = "The clock has not started." if lag is None else f"The sources have been read only up to {span(lag)} ago."
     return Diagnosis(
         "clock_behind",
         "The clock is behind",
         detail + (f" It is held back by {holding.rstrip('.')}." if holding else ""),
-        "No window closes until every source partition has been read. Nothing is lost while it waits.",
+        "No window closes past that moment. Nothing is lost while it waits.",
     )
 
 
@@ -175,6 +181,10 @@ def _outcome_names(overview: Overview) -> Diagnosis | None:
     for name in missing[:_POOLS_COMPARED]:
         if misspelling_of(name, unused):
             return diagnoses.wrong_outcome_names("outcomes" if name in in_pools else "events.outcomes", [name], unused)
+    if not outcomes and (nameless := arrivals.of(Arrivals.OUTCOMES).total) >= _A_FEW:
+        listing = [rules.pool(name).outcomes for name in overview.surveyed.pools]
+        if listing and all(listing):
+            return diagnoses.nameless_outcomes(nameless, sorted(in_pools))
     if sum(unused.values()) < _A_FEW or not overview.surveyed.total.open:
         return None
     # A rare outcome, such as a purchase, may simply not have happened yet.
@@ -231,7 +241,8 @@ def _outcomes_unmatched(overview: Overview) -> Diagnosis | None:
     else:
         cause = "An outcome needs the impression's `visitor`, or a `user` that a link ties to that `visitor`."
     detail = f"{outcomes:,} outcomes have come lately, and none counts in a window."
-    return Diagnosis("outcomes_unmatched", "Outcomes never match", detail, f"{cause} `stream-app check` compares them.")
+    advice = f"{cause} If they agree, look at its `pool` and `time`. `stream-app check` says which is at fault."
+    return Diagnosis("outcomes_unmatched", "Outcomes never match", detail, advice)
 
 
 def _late_events(overview: Overview) -> Diagnosis | None:
@@ -248,11 +259,20 @@ def _late_events(overview: Overview) -> Diagnosis | None:
     return found
 
 
+def _one_visitor(overview: Overview) -> Diagnosis | None:
+    ever = overview.ever
+    windows = overview.surveyed.total.open + ever.count(kind="impression", fate="used")
+    impressions = ever.count(kind="impression", fate="read") - ever.count(kind="impression", fate="excluded")
+    if not 0 < windows <= _A_FEW or impressions < _RELOADS * windows:
+        return None
+    return diagnoses.one_visitor(impressions, windows)
+
+
 def _returning(overview: Overview) -> Diagnosis | None:
     recent = overview.lately(7)
     returning = recent.count(kind="impression", reason="returning")
     impressions = returning + recent.count(kind="impression", fate="used")
-    if impressions < _ENOUGH_WINDOWS / 5 or returning < _NEARLY_ALL * impressions:
+    if impressions < _ENOUGH_WINDOWS / 5 or returning < _NEARLY_ALL * impressions or _one_visitor(overview):
         return None
     return diagnoses.mostly_returning(returning, impressions)
 
@@ -403,7 +423,8 @@ CHECKS: dict[str, Callable[[Overview], Diagnosis | None]] = {
     "outcomes_late": _late_events,
     "holdout_share": _holdout_share,
     "lost_impressions": _lost_impressions,
+    "one_visitor": _one_visitor,
     "returning": _returning,
 }
-WARNINGS = [name for name in CHECKS if name != "returning"]
-"""The labels of the metric. The last check only ever gives a notice."""
+WARNINGS = [name for name in CHECKS if name not in ("one_visitor", "returning")]
+"""The labels of the metric. The last two checks only ever give a notice."""

@@ -119,6 +119,24 @@ def test_a_wrong_name_in_outcomes_is_not_blamed_on_links():
     assert list(found(visits(scene, 3, each=300, step=DAY))) == ["outcome_names"]
 
 
+def test_outcomes_without_a_name_are_not_blamed_on_links_and_matter_only_where_names_are_listed():
+    scene = visits(site({"outcomes": ["report_saved"]}), 6, changed("outcome", name=None))
+    assert "came with no name, and only those named “report_saved” count" in only(scene).detail
+    assert list(found(visits(scene, 3, changed("outcome", name=None), each=300, step=DAY))) == ["outcome_names"]
+    assert levels(visits(site(), 6, changed("outcome", name=None))) == {}
+
+
+def test_one_id_for_every_visitor_is_named_within_the_hour_and_is_not_taken_for_people_who_return():
+    def same(event):
+        return event | {"visitor": "VISITOR_ID"} if event["type"] == "impression" else None
+
+    scene = visits(site({"window": "1h", "grace": "0s"}), 1, same)
+    assert levels(scene) == {}
+    assert only(visits(scene, 4, same)).detail.startswith("35 impressions have opened only 1 window,")
+    assert levels(visits(scene, 4, same, each=100, step=HOUR)) == {"one_visitor": "notice"}
+    assert "one_visitor" not in levels(visits(scene, 1))
+
+
 def test_an_outcome_that_is_rare_is_only_a_notice_until_windows_have_ended_without_it():
     scene = visits(site({"outcomes": ["upgraded"], "window": "3d"}), 6)
     assert levels(scene) == {"outcome_names": "notice"}
@@ -297,6 +315,12 @@ def test_a_clock_that_is_behind_names_what_holds_it_and_blames_no_sender():
     assert found(scene) == {
         "clock_behind": "The sources have been read only up to 2 days ago. It is held back by outcomes, partition 3."
     }
+
+
+def test_a_restart_calls_nobody():
+    scene = Scene().days(3)
+    scene.trouble = {"now": scene.now + 8 * HOUR, "holding": "a stop", "is_resuming": True}
+    assert (only(scene).title, only(scene).level) == ("Catching up after a stop", "notice")
 
 
 def test_a_line_whose_impressions_are_lost_is_named():

@@ -30,6 +30,12 @@ class Clock:
         self._doubted_until = started + min(grace, _doubt(stop)) if stop > _DRIFT else None
         self._doubted_leap = stop
 
+    @property
+    def is_resuming(self) -> bool:
+        """As after any restart, or a night's sleep of a laptop."""
+        is_paused = self._steady() < self._paused_until
+        return self._doubted_until is not None and _doubt(self._doubted_leap) == DOUBT and not is_paused
+
     def pause(self) -> None:
         """Events were refused. Their windows would close as zeros before the senders could try again."""
         self._paused_until = self._steady() + self._retry_time
@@ -51,7 +57,7 @@ class Clock:
                 wait = format_duration(_doubt(self._doubted_leap) // MINUTE * MINUTE)
                 self.holding = (
                     f"a stop, or a leap of the machine's clock: what fell due in it waits up to {wait}. "
-                    "If the time is right and nothing is still to be sent, restart with `serve --trust-clock`"
+                    "If the time is right and nothing is still to be sent, restart serve with --trust-clock"
                 )
                 return max(steady + self._lead, self.ticked)
         self._lead, self._doubted_until = max(self._lead, wall - steady), None

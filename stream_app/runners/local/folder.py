@@ -58,9 +58,7 @@ class Folder:
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)
             else:
                 require_folder(path)
-            if not (held := lock(path)):
-                raise FolderInUse(f"{path} is in use by another stream-app process; stop that one first")
-            stack.enter_context(closing(held))
+            stack.enter_context(self._lock())
             if not any(path.glob(f"{DATABASE}*")):
                 create_database(path)
             self._connect()
@@ -129,6 +127,9 @@ class Folder:
     def rewriting(self) -> Iterator["Folder"]:
         """Yields a folder with only the facts of this one that can still be read. It then replaces all of this one."""
         with explained(self.path), ExitStack() as stack:
+            if not self.path.exists():
+                self.path.mkdir(mode=0o700)
+                self._held.enter_context(self._lock())
             scratch = stack.enter_context(TemporaryDirectory(prefix="unfinished-", dir=self.path))
             fresh = stack.enter_context(Folder(Path(scratch), create=True))
             with suppress(sqlite3.Error, UnicodeError):
@@ -172,6 +173,11 @@ class Folder:
         with explained(self.path), self.database:
             self.database.execute("BEGIN IMMEDIATE")
             yield self.database
+
+    def _lock(self) -> closing[sqlite3.Connection]:
+        if not (held := lock(self.path)):
+            raise FolderInUse(f"{self.path} is in use by another stream-app process; stop that one first")
+        return closing(held)
 
     def _connect(self) -> None:
         """On a full disk there is no room to share the database with a backup, but it can still be read."""

@@ -67,7 +67,7 @@ class LocalService:
         self._stopping = self._is_damaged = False
         self._faults: dict[str, str] = {}
         """By task, why the disk refused it last time."""
-        self._holding = ""
+        self._holding, self._is_resuming = "", self._clock.is_resuming
         self._applied_bytes, self._applied_offset = self._journal.logged_bytes, self._journal.offset
         self._next_tick = self._round_began = self._last_checkpoint = steady_ms()
 
@@ -91,6 +91,7 @@ class LocalService:
             now=now_ms(),
             clock=self._state.mark.clock,
             holding=self._holding,
+            is_resuming=self._is_resuming,
             backlog={"join": self._journal.offset - self._applied_offset},
             shards=Counter(stage for stage, _ in self._state.stages.shards),
         )
@@ -134,6 +135,8 @@ class LocalService:
             await self._apply()
             await self._check()
             await (self._erase() if self._scrubber.is_due(now_ms()) else self._checkpoint())
+            if self._is_damaged:
+                raise StateError(f"{self._folder.path} is damaged, and could not be written anew; restore a backup")
         finally:
             self._stopping = True
             for task in (*tasks, checking):
@@ -229,6 +232,7 @@ class LocalService:
             self._note_holding()
         cost = await self._apply()
         if ticking:
+            self._is_resuming = self._clock.is_resuming
             # A tick over a large state is costly, and closes more at once no slower.
             self._next_tick = self._round_began + max(_tick_every(self.rules), 5 * cost)
         while self._proposals:

@@ -61,6 +61,13 @@ def test_after_a_long_stop_senders_get_time_to_retry():
     assert Machine(START - 30 * SECOND).tick() == START
 
 
+def test_only_a_short_stop_is_routine():
+    night, month = Machine(START - 8 * HOUR), Machine(START - 30 * DAY)
+    assert night.clock.is_resuming and not month.clock.is_resuming
+    night.tick(DOUBT)
+    assert not night.clock.is_resuming
+
+
 def test_no_window_closes_while_refused_events_may_be_retried():
     machine = Machine()
     machine.tick()

@@ -1,7 +1,9 @@
 """Real processes, killed and starved."""
 
+import asyncio
 import os
 import random
+import shutil
 import sqlite3
 import sys
 import threading
@@ -15,10 +17,13 @@ from itertools import count
 import psutil
 import pytest
 
+from stream_app.errors import StateError
 from stream_app.runners.local import service as service_module
 from stream_app.runners.local.backup import back_up
 from stream_app.runners.local.database import DATABASE
+from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.state import State
+from stream_app.settings.load import load_settings
 from stream_app.stages.intake import Intake
 from tests.commands import run_process
 from tests.runners.local.process import Server
@@ -134,7 +139,7 @@ def test_a_post_that_breaks_intake_fails_alone(tmp_path, monkeypatch):
         assert service.board.account()["read"] == 311
 
 
-@pytest.mark.parametrize("harm", ["zeroed", "emptied", "deleted"])
+@pytest.mark.parametrize("harm", ["zeroed", "emptied", "deleted", "removed whole"])
 def test_a_running_service_mends_a_damaged_folder(harm, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(service_module, "_CHECK_EVERY", 50)
     monkeypatch.setattr(service_module, "_CHECK_PAUSE_RATIO", 0)
@@ -145,12 +150,24 @@ def test_a_running_service_mends_a_damaged_folder(harm, tmp_path, monkeypatch, c
         if harm == "zeroed":
             with closing(sqlite3.connect(tmp_path / DATABASE, isolation_level=None)) as database:
                 database.execute("UPDATE checkpoints SET value = zeroblob(length(value))")
+        elif harm == "removed whole":
+            shutil.rmtree(tmp_path.rename(f"{tmp_path}-removed"))
         else:
             os.truncate(tmp_path / DATABASE, 0) if harm == "emptied" else (tmp_path / DATABASE).unlink()
         eventually(lambda: "sound again" in caplog.text)
         call(f"{url}/events", pages(2, 50))
     with serving_folder(tmp_path) as (url, _):
         assert call(f"{url}/account").json["read"] == 150
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="removes a folder that is in use")
+def test_a_stop_that_could_not_save_is_a_failure(tmp_path):
+    with Folder(tmp_path / "disk" / "data", create=True) as folder:
+        service = service_module.LocalService(folder, load_settings({}))
+        shutil.rmtree(tmp_path / "disk")
+        service.stop()
+        with pytest.raises(StateError, match="could not be written anew"):
+            asyncio.run(service.run())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
