@@ -3,7 +3,7 @@
 import re
 import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal, TypeVar
 
 from stream_app.errors import InputError
@@ -17,7 +17,7 @@ DAY = 24 * HOUR
 END_OF_TIME = 7_258_118_400_000
 LONGEST_DURATION = 3_650 * DAY
 
-Moment = str | int | float | datetime
+Moment = str | int | float | date
 DateOrder = Literal["dmy", "mdy"]
 N = TypeVar("N")
 
@@ -50,6 +50,8 @@ def parse_time(moment: Moment) -> int:
     """Epoch milliseconds of a date as text or a datetime (no zone means UTC), or of epoch s, ms or µs."""
     if isinstance(moment, str):
         moment = _read(moment.strip())
+    elif isinstance(moment, date) and not isinstance(moment, datetime):
+        moment = datetime(moment.year, moment.month, moment.day, tzinfo=UTC)
     if isinstance(moment, datetime):
         ms: float = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
     elif isinstance(moment, float) and moment < 1e11:

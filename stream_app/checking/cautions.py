@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from stream_app.checking.sample import Sample, name_of
 from stream_app.checking.unanswered import Unanswered
 from stream_app.errors import nearest
+from stream_app.settings.pool import PoolSettings, Watch
 from stream_app.web.diagnoses import mostly_returning
 from stream_app.web.formatting import counted
 
@@ -17,7 +18,8 @@ _NAMES_COMPARED = 500
 
 
 def cautions(sample: Sample) -> list[str]:
-    checks = (_idle_settings, _instant_rewards, _existing_customers, _returning, _colleagues, _outcomes_without_ids)
+    of_settings = (_idle_settings, _refunds_left_out, _guardrails_at_odds)
+    checks = (*of_settings, _instant_rewards, _existing_customers, _returning, _colleagues, _outcomes_without_ids)
     return [caution for check in checks for caution in check(sample)] if sample.trial.pools else []
 
 
@@ -41,6 +43,41 @@ def _idle_settings(sample: Sample) -> Iterator[str]:
 def _busiest(sample: Sample) -> list[str]:
     pools = sample.trial.pools
     return sorted(pools, key=lambda name: -pools[name].windows)[:_POOLS_EXAMINED]
+
+
+def _refunds_left_out(sample: Sample) -> Iterator[str]:
+    events = sample.rules.events
+    refunds = [each for each in sample.names_of("outcome") if events.is_refund(each)]
+    orders = {each for each in events.values if not events.is_refund(each)}
+    for name in _busiest(sample) if refunds else ():
+        pool = sample.rules.pool(name)
+        metrics: list[PoolSettings | Watch] = [pool, *pool.watch.values()]
+        sums = [set(each.outcomes or events.values) for each in metrics if each.reward == "sum"]
+        # One that is net of refunds shows that the others are meant to be gross.
+        if (revenues := [each for each in sums if each & orders]) and not any(map(set(refunds).intersection, revenues)):
+            yield f"{name}: {refunds[0]!r} is not subtracted. To subtract it, list it in `outcomes` beside the orders"
+
+
+def _guardrails_at_odds(sample: Sample) -> Iterator[str]:
+    events = sample.rules.events
+    for name in _busiest(sample):
+        pool = sample.rules.pool(name)
+        for metric, watch in pool.watch.items():
+            if watch.better != "lower":
+                continue
+            if watch.reward in ("sum", "max") and events.are_refunds(watch.outcomes):
+                yield (
+                    f'{name}: refunds are negative, so with better = "lower", {metric!r} prefers more of them. '
+                    'Set better = "higher", or reward = "any"'
+                )
+            elif not (pool.outcomes or events.outcomes):
+                unwanted = {each for each in watch.outcomes or () if not events.is_refund(each)}
+                names = (name_of(each.name) for each in sample.usable["outcome"] if not each.only_watched)
+                if rewarded := next(filter(unwanted.__contains__, names), None):
+                    yield (
+                        f"{name}: {rewarded!r} adds to the goal, which counts every outcome, though {metric!r} "
+                        "wants fewer of them. List the goal's own `outcomes`"
+                    )
 
 
 def _instant_rewards(sample: Sample) -> Iterator[str]:

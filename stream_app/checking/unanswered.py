@@ -55,12 +55,13 @@ class Unanswered:
         if self._value and self._has_outcomes:
             yield f"no outcome has the property {self._value!r} of events.value, so each is worth 1"
         for name, amount in self._amounts.items():
-            path, is_refund = self._events.values[name].removeprefix("-"), self._events.is_refund(name)
+            (path, sign), is_refund = self._events.value_of(name), self._events.is_refund(name)
             if amount is None:
                 worth = -1 if is_refund else 1
                 yield f"no {name!r} has an amount in {path!r}, as events.values expects, so each is worth {worth}"
             elif is_refund and amount > 0:
-                yield f"{name!r} adds to the reward, since its {path!r} is negative already; drop its minus"
+                cause, remedy = ("negative already", f"--{path}") if sign < 0 else ("positive", f"-{path}")
+                yield f'{name!r} adds to the reward, since its {path!r} is {cause}; write "{remedy}" in events.values'
         if self._lacks_accounts:
             remedy = "set events.account to its path" if self._reads_vendors else "give events an `account`"
             yield f'no event has an account, so with unit = "account" everyone still counts alone; {remedy}'

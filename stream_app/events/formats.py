@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from stream_app.errors import SettingsError
-from stream_app.events.mapping import EventMapping, outcome_patterns
+from stream_app.events.mapping import EventMapping, only_watched, outcome_patterns
 from stream_app.events.native import Event, decode_all
 from stream_app.events.native_reader import decode_native, native_decoder
 from stream_app.events.vendors import amplitude, any_json, ga4, mixpanel, posthog, segment, snowplow
@@ -62,7 +62,7 @@ def likeliest_format(
 def require_outcomes(formats: Iterable[FormatName], rules: Rules) -> None:
     """Refuses settings under which no event could be an outcome, so that every page would seem worthless."""
     typed = any(source.type == "outcome" and source.format == "json" for source in rules.sources)
-    if "native" not in formats and not typed and not outcome_patterns(rules):
+    if "native" not in formats and not typed and only_watched(rules).issuperset(outcome_patterns(rules)):
         raise SettingsError(
             'events.outcomes: name the events that count as use of the product, such as outcomes = ["Report Saved"]; '
             "`stream-app check` lists the names in your events"

@@ -42,9 +42,9 @@ def listed_names(rules: Rules) -> list[str]:
 
 
 def only_watched(rules: Rules) -> frozenset[str]:
-    """Names that are outcomes only because they are watched. A goal that counts every outcome must not count these."""
+    """Names that only `watch` lists. To watch a vendor's event must not add it to a goal that counts every outcome."""
     is_goal = matcher([*several(rules.events.outcomes), *_counted(rules)])
-    return frozenset(name for name in _watched(rules) if rules.events.outcomes and not is_goal(name))
+    return frozenset(name for name in _watched(rules) if not is_goal(name))
 
 
 def _counted(rules: Rules) -> list[str]:
@@ -89,9 +89,7 @@ class Values(_ByName[tuple[str, int] | None]):
     """The path and the sign that `[events] values` gives a name."""
 
     def __init__(self, events: EventSettings) -> None:
-        self.listed = {
-            name: (path.removeprefix("-"), -1 if events.is_refund(name) else 1) for name, path in events.values.items()
-        }
+        self.listed = {name: events.value_of(name) for name in events.values}
         super().__init__(self.listed.get, None)
 
 
@@ -118,7 +116,8 @@ class EventMapping:
         self.types = _ByName(
             lambda name: "impression" if is_impression(name) else "outcome" if is_outcome(name) else OTHER, OTHER
         )
-        self._values = Values(events)
+        self._values, watched = Values(events), only_watched(rules)
+        self._only_watched = _ByName(watched.__contains__, False) if watched else None
         self.contexts = {variate: variate for pool in rules.every_pool for variate in pool.context} | events.context
         self.value_paths = [*filter(None, [events.value]), *(path for path, _ in self._values.listed.values())]
         pages = [events.pool, *several(events.lines), events.holdout, events.eligible, "twin", *self.contexts.values()]
@@ -141,7 +140,7 @@ class EventMapping:
         """`whole` decodes a record, for the paths that start from it."""
         events, context_paths = self.settings, list(self.contexts.items())
         pool_path, holdout_path, value_path, agent_path = events.pool, events.holdout, events.value, events.user_agent
-        eligible_path, values = events.eligible, self._values if events.values else None
+        eligible_path, values, watched = events.eligible, self._values if events.values else None, self._only_watched
         lines_path, *more_lines_paths = lines_paths = several(events.lines)
         dotted = [path for path in self.paths if "." in path and path != events.account]
         needs_record = any(path.startswith(f"{RECORD}.") for path in dotted)
@@ -164,6 +163,8 @@ class EventMapping:
                     else:
                         value = get(value_path)
                     event.value = value
+                    if watched is not None:
+                        event.only_watched = watched[event.name]
                     is_plain = is_plain and (
                         value is None or type(value) is float or (type(value) is int and abs(value) < 1e18)
                     )

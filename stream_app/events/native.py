@@ -44,6 +44,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """True for a link that does not say which of its ids is the user. It also links them the other way round."""
     valued: bool = msgspec.field(default=False, name="$valued")
     """True once `[events] values` is applied, so that an event that `send` has translated is not negated twice."""
+    only_watched: bool = msgspec.field(default=False, name="$only_watched")
+    """True for a vendor's event that would be ignored if no metric watched it, and so is no part of a goal."""
 
 
 class Verdict(NamedTuple):

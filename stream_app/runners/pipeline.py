@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard, get_args
 
 import msgspec
 import numpy as np
@@ -77,6 +77,8 @@ class Pipeline:
         An event that cannot be used does not raise: it is counted in `account`, and listed in `rejections`.
         If `events` itself raises, so does this, and the events before the error have been fed.
         """
+        if isinstance(events, str | bytes):
+            raise TypeError("`feed` takes events as dicts, not text or a file's name; parse each line with json.loads")
         errors: list[BaseException] = []
         remaining = _until_error([events] if isinstance(events, Mapping) else events, errors)
         while True:
@@ -121,6 +123,8 @@ class Pipeline:
         return self.stages.pools()
 
     def snapshot(self, pool: str, kind: SnapshotKind = "weights") -> dict[str, Any]:
+        if kind not in get_args(SnapshotKind):
+            raise InputError(f"a snapshot's kind is one of {', '.join(get_args(SnapshotKind))}, not {kind!r}")
         record = self.stages.snapshot(composed(pool), kind)
         if record is None:
             hint = nearest(pool, self.pools()) or "; a pool has one once it is declared or has had an impression"

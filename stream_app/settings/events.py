@@ -47,8 +47,8 @@ class EventSettings(Section, frozen=True):
     """Unless it is set, the account is the vendor's own group."""
     context: dict[str, FieldPath] = {}
     value: FieldPath | None = None
-    values: dict[Pattern, Annotated[str, Meta(pattern="^-?[^-]")]] = {}
-    """By event name, in place of `value`. A minus before the path negates."""
+    values: dict[Pattern, Annotated[str, Meta(pattern="^-{0,2}[^-]")]] = {}
+    """By event name, in place of `value`. A minus before the path makes a refund, and each minus negates."""
     user_agent: FieldPath = "user_agent"
     json: JsonFields = JsonFields()
     link_ttl: Duration = Duration(90 * DAY)
@@ -64,6 +64,15 @@ class EventSettings(Section, frozen=True):
 
     def is_refund(self, name: str) -> bool:
         return self.values.get(name, "").startswith("-")
+
+    def value_of(self, name: str) -> tuple[str, int]:
+        """The path and the sign of a name in `values`."""
+        path = self.values[name].lstrip("-")
+        return path, -1 if len(self.values[name]) - len(path) == 1 else 1
+
+    def are_refunds(self, names: tuple[str, ...] | None) -> bool:
+        """Whether a metric of these outcomes measures refunds themselves, having no order to take back."""
+        return bool(names) and all(map(self.is_refund, names or ()))
 
 
 def hashed_id(user: str | int) -> str:

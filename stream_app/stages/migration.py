@@ -126,7 +126,8 @@ def _unlimited(rows: Table) -> Table:
 
 
 def _outcomes(level: int, rows: Table, share: Column | int) -> Rows:
-    columns = {"key": rows["user" if level == USER else "visitor"], "has_account": np.zeros(len(rows), bool)}
+    never = np.zeros(len(rows), bool)
+    columns = {"key": rows["user" if level == USER else "visitor"], "has_account": never, "only_watched": never}
     return Rows(level, "outcomes", rows.having(**columns, share=np.full(len(rows), share, np.int8)))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from stream_app import limits
 from stream_app.errors import InputError, nearest
 from stream_app.events.bots import is_bot
+from stream_app.events.mapping import only_watched
 from stream_app.events.native import Event, Verdict
 from stream_app.names import name_fault
 from stream_app.stages.fates import entry
@@ -72,6 +73,7 @@ class Validator:
         self._closed_pools = generation.closed_pools
         self._declares_lines = any(pool.declared_lines for pool in self._rules.every_pool)
         self._lines_of = lru_cache(maxsize=limits.POOLS)(self._accepted_lines)
+        self._only_watched = only_watched(self._rules)
         self._contexts: dict[str, set[str]] = {}
         for pool in self._rules.every_pool:
             for variate, values in pool.context.items():
@@ -196,7 +198,17 @@ class Validator:
         value = np.array([1.0 if event.value is None else event.value for event in events], float)
         reason = f"a value that is not a number within ±{limits.VALUE:g}"
         checked.reject(~(np.abs(value) <= limits.VALUE), reason, lambda row: str(value[row]))
-        checked.rows = checked.rows.having(value=value, id=hash_ids([event.id for event in events]))
+        ids = hash_ids([event.id for event in events])
+        checked.rows = checked.rows.having(value=value, id=ids, only_watched=self._are_only_watched(checked))
+
+    def _are_only_watched(self, checked: Checked) -> Column:
+        """A native outcome is part of the goal whether it is watched or not, unless `[events]` lists the goal's."""
+        if not self._only_watched:
+            return np.zeros(len(checked.events), bool)
+        if not self._rules.events.outcomes:
+            return np.array([event.only_watched for event in checked.events], bool)
+        by_name = np.array([*(name in self._only_watched for name in checked.rows.names["name"]), False])
+        return by_name.take(checked.rows["name"])
 
 
 def _add_names(checked: Checked, column: str, coded: tuple[Column, Names]) -> Column:

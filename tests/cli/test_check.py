@@ -192,7 +192,13 @@ def test_it_suggests_accounts_where_colleagues_do_the_using(tmp_path, colleagues
     [
         ('[defaults]\nunit = "account"', "no event has an account"),
         ('events.values = { saved = "total" }', "no 'saved' has an amount in 'total'"),
-        ('events.values = { refunded = "-value" }', "is negative already"),
+        ('events.values = { refunded = "-value" }', 'is negative already; write "--value"'),
+        (
+            'events.values = { refunded = "--value" }\n'
+            'defaults.watch.back = { outcomes = ["refunded"], better = "lower" }',
+            "prefers more of them",
+        ),
+        ('defaults.watch.saves = { outcomes = ["saved"], better = "lower" }', "'saved' adds to the goal"),
         ('events.values = { refund = "-value" }', "did you mean 'refunded'"),
         ('[defaults]\nwatch.back = { outcomes = ["refund"] }', "did you mean 'refunded'"),
     ],
@@ -201,6 +207,22 @@ def test_it_points_out_goals_that_the_events_do_not_bear_out(tmp_path, settings,
     events = [page("v"), use(visitor="v"), use(visitor="v", name="refunded", value=-5)]
     (warning,) = check(tmp_path, events, settings=settings)["warnings"]
     assert said in warning
+
+
+@pytest.mark.parametrize(
+    ("goal", "warned"),
+    [
+        ("", False),
+        ('outcomes = ["saved"]', True),
+        ('outcomes = ["saved"]\nreward = "any"', False),
+        ('outcomes = ["saved"]\nwatch.net = { outcomes = ["saved", "refunded"] }', False),
+    ],
+)
+def test_it_points_out_revenue_that_leaves_out_refunds(tmp_path, goal, warned):
+    events = [page("v"), use(visitor="v", value=9), use(visitor="v", name="refunded", value=5)]
+    settings = f'events.values = {{ saved = "value", refunded = "-value" }}\n[defaults]\n{goal}'
+    warnings = check(tmp_path, events, settings=settings)["warnings"]
+    assert ["'refunded' is not subtracted" in each for each in warnings] == [True] * warned
 
 
 def test_it_points_out_a_name_that_comes_in_two_spellings(tmp_path):

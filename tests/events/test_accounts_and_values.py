@@ -5,8 +5,9 @@ import json
 import msgspec
 import pytest
 
+from stream_app import Pipeline
 from stream_app.errors import SettingsError
-from stream_app.events.formats import decoder_for
+from stream_app.events.formats import decoder_for, require_outcomes
 from stream_app.events.mapping import only_watched
 from stream_app.events.routing import route
 from stream_app.settings.rules import Rules
@@ -107,3 +108,28 @@ def test_a_watched_name_is_an_outcome_but_not_a_goal():
     rules = Rules({"events": {"outcomes": ["Save*"]}, "defaults": {"watch": watch}})
     assert decoder_for("segment", rules)([as_record(track("Ticket Opened"))])[0].type == "outcome"
     assert only_watched(rules) == {"Ticket Opened"}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("goal", [{"events": {"values": VALUES}}, {"pools": {"other": {"outcomes": ["report_sold"]}}}])
+def test_to_watch_a_vendors_event_does_not_change_the_goal(shape, goal):
+    format, written = SHAPES[shape]
+    config = goal | {"defaults": {"reward": "count", "watch": {"tickets": {"outcomes": ["report_disputed"]}}}}
+    story = [
+        {"type": "outcome", "name": name, "time": TIME, "user": "u"} for name in ("report_sold", "report_disputed")
+    ]
+    records, rules = [as_record(written(event)) for event in story], Rules(config)
+    sent = route(records, decoder_for(format, rules)(records), format, rules.sources).by_topic["outcomes"]
+    page = {"type": "impression", "time": TIME, "visitor": "v", "user": "u", **PAGE}
+    # A native outcome counts whether it is watched or not, so to watch one does not take it from the goal.
+    for outcomes, reward in ((map(json.loads, sent), 1), (story, 2)):
+        pipeline = Pipeline(config)
+        pipeline.feed([page, *outcomes])
+        pipeline.advance("2030-01-01")
+        weights = pipeline.snapshot(PAGE["pool"])
+        assert (weights["mean_reward"], weights["watch"]["tickets"]["mean"]) == (reward, 1)
+
+
+def test_a_watched_name_alone_is_no_goal():
+    with pytest.raises(SettingsError, match="name the events that count as use"):
+        require_outcomes(["segment"], Rules({"defaults": {"watch": {"tickets": {"outcomes": ["Ticket Opened"]}}}}))

@@ -1,7 +1,7 @@
 import doctest
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import numpy as np
 import pandas as pd
@@ -95,6 +95,17 @@ def test_a_pool_is_found_however_its_accent_is_typed():
 def test_an_unknown_pool_is_an_error_with_a_hint():
     with pytest.raises(StreamAppError, match="did you mean 'landing'"):
         Pipeline({"pools": {"landing": {}}}).snapshot("landng")
+
+
+def test_a_wrong_argument_is_named_and_a_date_is_a_time():
+    pipeline = Pipeline({"pools": {"landing": {}}})
+    with pytest.raises(TypeError, match="file's name"):
+        pipeline.feed("events.jsonl")
+    with pytest.raises(StreamAppError, match="weights, agent, history, not 'weight'"):
+        pipeline.snapshot("landing", "weight")
+    pipeline.feed({"type": "impression", "time": date(2026, 3, 4), "pool": "landing", "visitor": "v", "lines": ["a"]})
+    pipeline.advance(date(2026, 3, 18))
+    assert (pipeline.account()["read"], pipeline.snapshot("landing")["settling"]) == (1, 1)
 
 
 def test_the_library_does_not_load_faust():

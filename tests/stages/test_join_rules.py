@@ -56,6 +56,24 @@ def test_a_refund_takes_back_its_order_even_under_the_same_id(reward, expected):
     assert job.rewards() == expected
 
 
+@pytest.mark.parametrize(("reward", "expected"), [("sum", 0), ("count", 1), ("any", 0)])
+@pytest.mark.parametrize(("path", "total"), [("-total", 0.3), ("--total", -0.3)])
+def test_a_full_refund_leaves_no_trace_whichever_sign_it_is_logged_with(reward, expected, path, total):
+    events = [impression(), outcome(1, id=1, value=0.1), outcome(2, id=2, value=0.2)]
+    events += [outcome(3, id=1, name="refund", total=total)]
+    assert Job(events, defaults={"reward": reward}, events={"values": {"refund": path}}).rewards() == [expected]
+
+
+@pytest.mark.parametrize(("reward", "expected"), [("any", 1), ("count", 2), ("active_days", 1), ("sum", -30)])
+def test_a_metric_of_refunds_alone_counts_them(reward, expected):
+    events = [impression(), outcome(1, value=30), *(outcome(n, name="refund", total=n) for n in (10, 20))]
+    metric, values = {"outcomes": ["refund"], "reward": reward}, {"values": {"refund": "-total"}}
+    assert Job(events, defaults=metric, events=values).rewards() == [expected]
+    job = Job(events, defaults={"reward": "any", "watch": {"refunds": metric}}, events=values)
+    assert job.rewards() == [0]
+    assert job.pipeline.snapshot("landing")["watch"]["refunds"]["mean"] == pytest.approx(expected)
+
+
 def test_of_tied_refunds_with_one_id_the_largest_counts():
     refunds = [outcome(1, id=7, name="refund"), outcome(1, id=7, name="refund", total=100)]
     assert Job([impression(), *refunds], events={"values": {"refund": "-total"}}).rewards() == [-100]

@@ -56,6 +56,8 @@ OUTCOMES = Layout(
     share=np.int8,
     # Whether the event named an account itself, and so is not passed to its user's others.
     has_account=bool,
+    # Whether it counts only for metrics that list its name.
+    only_watched=bool,
 )
 
 LENT_OUTCOMES = OUTCOMES.plus(owner=np.uint64, level=np.int8)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app import limits
-from stream_app.events.mapping import only_watched
 from stream_app.model.arrays import run_starts
 from stream_app.model.early import step_edges
 from stream_app.settings.pool import PoolSettings, Reward, Watch
@@ -20,6 +19,8 @@ from stream_app.stages.runs import among_equals, paired
 from stream_app.stages.status import DELAY_BUCKETS_MS
 from stream_app.stages.table import ABSENT, Column, Table
 from stream_app.times import DAY
+
+_ROUNDING = 1e-13
 
 
 class Counted(NamedTuple):
@@ -35,9 +36,18 @@ class Counted(NamedTuple):
         return np.add.reduceat(column, self.starts, dtype=float)
 
 
+def _sum(counted: Counted) -> Column:
+    """Orders of 0.1 and 0.2 less a refund of 0.3 leave nothing, though floats leave a trace."""
+    total = counted.total(counted.value)
+    if counted.is_refund.any():
+        refunded = counted.total(np.abs(counted.value) * counted.is_refund)
+        total[np.abs(total) < _ROUNDING * refunded] = 0
+    return total
+
+
 def _any(counted: Counted) -> Column:
     """An order that is refunded in part still counts."""
-    earned: Column = (counted.total(counted.is_refund) == 0) | (counted.total(counted.value) > 0)
+    earned: Column = (counted.total(counted.is_refund) == 0) | (_sum(counted) > 0)
     return earned
 
 
@@ -50,7 +60,7 @@ def _active_days(counted: Counted) -> Column:
 
 
 REWARDS: dict[Reward, Callable[[Counted], Column]] = {
-    "sum": lambda counted: counted.total(counted.value),
+    "sum": _sum,
     "max": lambda counted: np.maximum.reduceat(counted.value, counted.starts),
     "count": lambda counted: counted.total(1 - 2 * counted.is_refund),
     "any": _any,
@@ -108,16 +118,21 @@ class _Metric:
         """Fills in `earned`, and returns masks of the pairs that count and of those that are duplicates."""
         pool, name = self._windows.rows["pool"][pairs.window], outcomes["name"][pairs.outcome]
         names, events = outcomes.names["name"], self._windows.rules.events
-        fits = (age >= self.setting("after", 0, pool)) & self._listed(names)[self._pools.index[pool], name]
+        index, metrics = self._pools.index[pool], list(map(self._of, self._pools.settings))
+        fits = (age >= self.setting("after", 0, pool)) & self._listed(names)[index, name]
+        if (only_watched := outcomes["only_watched"][pairs.outcome]).any():
+            fits &= ~only_watched | np.array([bool(metric and metric.outcomes) for metric in metrics])[index]
         is_refund = np.array([*map(events.is_refund, names), False])[name]
         duplicate = np.zeros(len(fits), bool)
         duplicate[fits] = _duplicates(pairs.window[fits], is_refund[fits], outcomes, pairs.outcome[fits])
+        if is_refund.any():
+            is_refund &= ~np.array([bool(metric and events.are_refunds(metric.outcomes)) for metric in metrics])[index]
         if (counts := fits & ~duplicate).any():
             window, outcome = pairs.window[counts], pairs.outcome[counts]
             starts = run_starts(window).nonzero()[0]
             counted = Counted(outcomes["time"][outcome], outcomes["value"][outcome], is_refund[counts], starts)
             window, kinds = window[starts], self.setting("reward", "", pool[counts][starts])
-            for kind in {metric.reward for metric in map(self._of, self._pools.settings) if metric}:
+            for kind in {metric.reward for metric in metrics if metric}:
                 rewards = REWARDS[kind](counted) / (self._sharers(window, counted) if kind in _ADDITIVE else 1)
                 earned[window[kinds == kind]] = rewards[kinds == kind]
         return counts, duplicate
@@ -129,11 +144,9 @@ class _Metric:
     def _listed(self, names: tuple[str, ...]) -> Column:
         """By pool and name, whether the outcome counts. The last column is for outcomes without a name."""
         listed = np.zeros((len(self._pools.settings), len(names) + 1), bool)
-        watched = only_watched(self._windows.rules)
-        unlisted = [name not in watched for name in (*names, None)]
         for row, metric in zip(listed, map(self._of, self._pools.settings), strict=True):
             if metric:
-                row[:] = [name in metric.outcomes for name in (*names, None)] if metric.outcomes else unlisted
+                row[:] = [name in metric.outcomes for name in (*names, None)] if metric.outcomes else True
         return listed
 
     def _sharers(self, window: Column, counted: Counted) -> Column | int:
