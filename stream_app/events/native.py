@@ -42,6 +42,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """The lines of a second draw, which was not shown. Whatever else it holds is no reason to lose the event."""
     either_way: bool = msgspec.field(default=False, name="$either_way")
     """True for a link that does not say which of its ids is the user. It also links them the other way round."""
+    user_visits: bool = msgspec.field(default=False, name="$user_visits")
+    """True for a link whose user's id may come as a visitor's in other events. It makes that visitor the user's too."""
     valued: bool = msgspec.field(default=False, name="$valued")
     """True once `[events] values` is applied, so that an event that `send` has translated is not negated twice."""
     only_watched: bool = msgspec.field(default=False, name="$only_watched")

@@ -138,9 +138,9 @@ class Intake:
         if len(links):
             self._hold("join", "links", links)
             self._hold("identity", "links", links.take(~among(links["user"], staff_of(self._rules))))
-        if len(links := _links(kept, "either_way", "visitor")):
-            for stage in ("join", "identity"):
-                self._hold(stage, "reversed links", links.having(visitor=links["user"], user=links["visitor"]))
+        if len(links := _reversed_links(kept)):
+            self._hold("join", "reversed links", links)
+            self._hold("identity", "reversed links", links.take(~among(links["user"], staff_of(self._rules))))
         self._hold("identity", "memberships", memberships)
         self._hold("identity", "members", memberships)
 
@@ -184,6 +184,16 @@ def _links(kept: list[Checked], mask: str, other: str) -> Table:
     chosen = [(each.rows, getattr(each, mask)) for each in kept if getattr(each, mask).any()]
     links = concat([columns.plus(**{other: np.uint64}).of(rows).take(linking) for rows, linking in chosen])
     return links.take(links["offset"].argsort()) if len(chosen) > 1 else links
+
+
+def _reversed_links(kept: list[Checked]) -> Table:
+    """Those whose visitor is the id that the event gave as its user, in the order read."""
+    tables = []
+    for mask, user in (("either_way", "visitor"), ("user_visits", "user")):
+        if len(links := _links(kept, mask, "visitor")):
+            tables.append(links.having(visitor=links["user"], user=links[user]))
+    links = concat(tables)
+    return links.take(links["offset"].argsort()) if len(tables) > 1 else links
 
 
 def sharded(stage: StageName, events: Events, shards: int) -> Iterator[Delivery]:

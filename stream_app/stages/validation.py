@@ -42,8 +42,10 @@ class Checked:
         self.entry = np.zeros(len(events), np.int8)
         self.rejections: list[tuple[int, Verdict]] = []
         self.rows = Table({})
-        self.linking, self.either_way, self.joining = np.zeros((3, len(events)), bool)
-        """Which link a visitor to a user, and the other way round too, and which make a user a member."""
+        self.linking, self.joining = np.zeros((2, len(events)), bool)
+        """Which link a visitor to a user, and which make a user a member."""
+        self.either_way, self.user_visits = np.zeros((2, len(events)), bool)
+        """Which also link the user's id, as a visitor's: to the other id, or to the user."""
 
     @property
     def passed(self) -> Column:
@@ -102,6 +104,9 @@ class Validator:
             checked.linking &= np.array([event.links for event in events])
             if kind == "link":
                 checked.either_way = checked.linking & np.array([event.either_way for event in events])
+                checked.user_visits = (
+                    checked.linking & ~checked.either_way & np.array([event.user_visits for event in events])
+                )
         checked.exclude(among(checked.rows["user"], staff_of(self._rules)), "staff")
         checked.joining = checked.passed & has_user & has_account
         if kind == "impression" and self._closed_pools:

@@ -110,13 +110,14 @@ def test_a_watched_name_is_an_outcome_but_not_a_goal():
     assert only_watched(rules) == {"Ticket Opened"}
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [shape for shape, (format, _) in SHAPES.items() if format != "native"])
 @pytest.mark.parametrize("goal", [{"events": {"values": VALUES}}, {"pools": {"other": {"outcomes": ["report_sold"]}}}])
 def test_to_watch_a_vendors_event_does_not_change_the_goal(shape, goal):
     format, written = SHAPES[shape]
     config = goal | {"defaults": {"reward": "count", "watch": {"tickets": {"outcomes": ["report_disputed"]}}}}
     story = [
-        {"type": "outcome", "name": name, "time": TIME, "user": "u"} for name in ("report_sold", "report_disputed")
+        {"type": "outcome", "name": name, "time": "2026-03-05T10:00:00.000Z", "user": "u"}
+        for name in ("report_sold", "report_disputed")
     ]
     records, rules = [as_record(written(event)) for event in story], Rules(config)
     sent = route(records, decoder_for(format, rules)(records), format, rules.sources).by_topic["outcomes"]

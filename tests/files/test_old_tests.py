@@ -57,3 +57,24 @@ def test_a_vendors_experiment_finds_its_winner(tmp_path, monkeypatch, format, im
     (weights,) = (record for record in printed if record["kind"] == "weights")
     assert max(weights["lines"], key=lambda line: line["weight"])["id"] == "b"
     assert "held out" not in (tmp_path / "report.html").read_text()
+
+
+def test_a_flag_that_a_server_reads_again_after_the_login_is_one_trial(tmp_path):
+    def flag(variant):
+        return "$feature_flag_called", {"$feature_flag": "test", "$feature_flag_response": variant}
+
+    story = [
+        ("a1", *flag("short")),
+        ("u1", "$identify", {"$anon_distinct_id": "a1"}),
+        ("u1", *flag("control")),
+        ("u1", "Report Saved", {}),
+    ]
+    events = [
+        {"distinct_id": who, "event": name, "properties": properties, "timestamp": f"2026-03-04T1{hour}:00:00Z"}
+        for hour, (who, name, properties) in enumerate(story)
+    ]
+    export = write(tmp_path / "export.json", json.dumps(events))
+    settings = write(tmp_path / "old-test.toml", blocks(PAGE, "toml")[1])
+    options = ("--format", "posthog", "--config", settings, "--as-of", "2026-04-01", "--observations", "-")
+    rows = map(json.loads, run_expecting("replay", export, *options).stdout.splitlines())
+    assert [(row["lines"], row["reward"]) for row in rows] == [(["short"], 1)]

@@ -117,6 +117,8 @@ def _identify(event: Event, distinct: Id | None, properties: dict[str, Any]) -> 
             event.visitor, event.user = (distinct, other) if backwards else (other, distinct)
             # A server may name the two ids of an alias or a merge in either order.
             event.type, event.either_way = "link", identified is None and event.name != "$identify"
+            # A server does not say that the `distinct_id` of its impression is a user's.
+            event.user_visits = not event.either_way
             return
         event.type = OTHER
     if anonymous:
