@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Final
 
 import click
+from click.core import ParameterSource
 
 from stream_app.cli.live import live_options, read_snapshots
 from stream_app.cli.messages import say
@@ -43,6 +44,8 @@ def command(
         raise InputError(f"{output}: name it .csv or .parquet")
     if not paths and any(value is not None for value in reading.values()):
         raise click.UsageError("--as-of, --format, --type and --date-order say how to read files, and none is named.")
+    if paths and click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("Name files to replay, or the --url of a live service, but not both.")
     refuse_overwriting([output], filter(None, [config]))
     records = _replayed(paths, config, pool, output, reading) if paths else read_snapshots(config, url, pool, _KINDS)
     weights, histories = ([record for record in records if record["kind"] == each] for each in _KINDS)

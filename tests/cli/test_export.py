@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from stream_app import Pipeline
-from tests.commands import run_expecting
+from tests.commands import run, run_expecting
 from tests.events.shapes import as_lines
 from tests.files.commands import write
 from tests.kafka.broker import unique
@@ -54,6 +54,10 @@ def figures(text):
 def replayed(tmp_path):
     config = write(tmp_path / "settings.toml", SETTINGS)
     return ["export", write(tmp_path / "events.jsonl", as_lines(events())), "--config", config, "--as-of", "2025-04-01"]
+
+
+def test_files_and_an_address_together_are_refused(replayed):
+    assert "but not both" in run(*replayed, "--url", "http://127.0.0.1:1").output
 
 
 def test_files_give_exact_sums_and_end_at_the_published_weights(replayed, tmp_path):

@@ -12,7 +12,7 @@ HOLIDAYS = (22, 52)
 
 @pytest.mark.soak
 @pytest.mark.timeout(1_800)
-@pytest.mark.parametrize(("visitors", "step_hours", "window"), [(100, 1, "14d"), (10_000, 2, "1d")])
+@pytest.mark.parametrize(("visitors", "step_hours", "window"), [(100, 1, "14d"), (100_000, 2, "1d")])
 def test_a_product_for_office_hours_with_weekends_and_holidays(visitors, step_hours, window):
     """One visitor in twenty signs up. Users, and old customers who never saw the page, work from 8 to 16."""
     pool = {"window": window, "reward": "any", "outcomes": ["report_saved"], "lines": {"a": {}, "b": {}}}
