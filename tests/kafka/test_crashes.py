@@ -104,16 +104,16 @@ def test_a_rebalance_in_the_middle_of_a_recovery(rig):
     rig.empty_topic(rig.topic("learn"))
     slow_recovery = """
 import asyncio, logging
-from stream_app.runners.kafka.stage_runner import StageRunner
-assign, read, assignments = StageRunner.assign, StageRunner._read_checkpoints, []
+from stream_app.runners.kafka.stage_runner import SavedState, StageRunner
+assign, read, assignments = StageRunner.assign, SavedState.read, []
 StageRunner.assign = lambda runner, numbers: (assignments.append(numbers), assign(runner, numbers))
-async def read_across_a_rebalance(runner, number):
-    StageRunner._read_checkpoints, before = read, len(assignments)
+async def read_across_a_rebalance(saved, on_progress):
+    SavedState.read, before = read, len(assignments)
     logging.warning("Recovering")
     while len(assignments) == before:
         await asyncio.sleep(0.1)
-    return await read(runner, number)
-StageRunner._read_checkpoints = read_across_a_rebalance
+    return await read(saved, on_progress)
+SavedState.read = read_across_a_rebalance
 """
     interrupted = rig.start(before=slow_recovery)
     interrupted.logs("Recovering")

@@ -116,11 +116,14 @@ def test_faust_assigns_then_waits_then_reads_from_where_it_is_sent(kafka, broker
         await app.start()
         await received.get()
         await app.seek({partition: 1})
-        await received.get()
+        # A record that was fetched before the seek may still come first.
+        while (await received.get()).offset == 2:
+            pass
         assert app.consumer._thread._assignor is app.assignor, "the sticky one"
         await app.leave()
 
     # Not `asyncio.run`, which would wait for those of Faust's tasks that ignore being cancelled.
     asyncio.new_event_loop().run_until_complete(scenario())
-    assert story[:4] == [({partition}, 1), "restored", (0, 2, b"c"), (0, 1, b"b")]
+    assert story[:3] == [({partition}, 1), "restored", (0, 2, b"c")]
+    assert set(story[2:]) == {(0, 2, b"c"), (0, 1, b"b")}
     assert list(tmp_path.iterdir()) == []
