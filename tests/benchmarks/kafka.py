@@ -200,13 +200,14 @@ def large(broker, scale):
         bench.command("move", "--data", bench.folder / "data").check_returncode()
         shutil.rmtree(bench.folder / "data")
         for start in ("cold", "cached"):
-            began, worker = time.monotonic(), bench.start()
+            since, began, worker = time.time(), time.monotonic(), bench.start()
             bench.wait(lambda: worker.request("/health/ready")[0] == 200)  # noqa: B023
             figures[f"{start}_ready_seconds"] = round(time.monotonic() - began, 1)
             figures[f"{start}_cpu_seconds"] = round(ready_cpu := sum(bench.cpu()), 1)
+            # Each start names a new settings file, and so brings a round.
+            bench.wait(lambda: bench.status("survey/0/0").get("clock", 0) > since * 1000)  # noqa: B023
+            figures[f"{start}_round_cpu_seconds"] = round(sum(bench.cpu()) - ready_cpu, 1)
             if start == "cold":
-                bench.wait(lambda: bench.has_caught_up(0))
-                figures["round_cpu_seconds"] = round(sum(bench.cpu()) - ready_cpu, 1)
                 figures["stop_seconds"] = bench.retire()
         figures["percent_of_a_core_between_rounds"] = bench.percent_of_a_core(lambda: feed_live(bench, 45))
         figures["cache_mib"] = sum(path.stat().st_size for path in (bench.folder / "cache").rglob("*")) >> 20
