@@ -4,11 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import Gap
 from stream_app.stages.ids import staff_of
-from stream_app.stages.join.layouts import ACCOUNT, LENT_IMPRESSIONS, LEVELS, NOBODY, USER, VISITOR, Barred
+from stream_app.stages.join.layouts import ACCOUNT, LENT_IMPRESSIONS, LEVELS, USER, VISITOR, Barred
 from stream_app.stages.join.links import owners, seen_between
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.join.trials import choose_trials
@@ -20,8 +19,9 @@ from stream_app.times import DAY
 
 def link_ttl(level: int, rules: Rules) -> int:
     """Of the links to this level. A membership must outlast its account's window, which its user knows nothing of."""
-    windows = (pool.window for pool in rules.every_pool if pool.unit == "account" and level == ACCOUNT)
-    return rules.events.link_ttl + max(windows, default=0)
+    if level != ACCOUNT or not rules.counts_accounts:
+        return rules.events.link_ttl
+    return rules.events.link_ttl + max(pool.window for pool in rules.every_pool if pool.unit == "account")
 
 
 def as_arrived(shown: Shown, incomplete_days: Mapping[int, int], gap: Gap | None) -> Shown:
@@ -48,10 +48,8 @@ def with_members(shown: Shown, members: Table) -> Shown:
     if not len(members):
         return shown
     rows = shown.rows
-    if (
-        new_only := pools_of(rows, shown.rules).derived("new only", _is_for_new, rows["pool"])
-        & shown.belongs(shown.level)
-    ).any():
+    for_new = pools_of(rows, shown.rules).derived("new only", lambda pool: pool.audience == "new", rows["pool"])
+    if (new_only := for_new & shown.belongs(shown.level)).any():
         known = seen_between(members, shown.key, shown.time - link_ttl(shown.level, shown.rules) + 1, shown.time) > 0
         shown = _bar(shown, new_only & known, Barred.NOT_NEW)
     if shown.level == USER:
@@ -92,12 +90,8 @@ def repeats_across_parents(shown: Shown) -> Column:
         return np.zeros(len(shown), np.int8)
     trials, repeat = choose_trials(shown, shown.rows["barred"] == Barred.NO)
     latest_trial = np.maximum.accumulate(np.arange(len(shown)) * trials)
-    across: Column = repeat * (parent != np.where(repeat, parent[latest_trial], NOBODY))
+    across: Column = repeat * (parent != parent[latest_trial])
     return across
-
-
-def _is_for_new(pool: PoolSettings) -> bool:
-    return pool.audience == "new"
 
 
 def _bar(shown: Shown, mask: Column, reason: Barred) -> Shown:
