@@ -123,7 +123,8 @@ class Learn(SteppedStage):
             self._survey.pending = self._survey.pending if self.shard else step.pending
             for name, pool in list(self._pools.items()):
                 outlook.pools += bool(pool.standing.open_windows)
-                if not (pool.standing.open_windows or pool.model.observations or name in self.rules.pools):
+                is_named = name in self.rules.pools or name in self.generation.resets
+                if not (is_named or pool.standing.open_windows or pool.model.observations):
                     self._drop(name)
         return iter(())
 

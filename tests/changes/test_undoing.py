@@ -69,6 +69,14 @@ def test_an_undone_reset_gives_back_all_and_what_closed_meanwhile(site):
     assert (site.observations(), site.weights()["salt"]) == (6, 2)
 
 
+def test_a_discovered_pool_stays_after_a_reset(site):
+    site.show(2, pool="blog")
+    site.wait()
+    site.do(Reset("blog"))
+    site.wait()
+    assert (site.observations("blog"), site.weights("blog")["salt"]) == (0, 2)
+
+
 def test_an_undone_change_of_goal_gives_back_the_old_rewards_alone(site):
     site.edit(reward="any", confirmed=True)
     site.wait()
