@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 import subprocess
@@ -5,7 +6,14 @@ from pathlib import Path
 
 import pytest
 
+import stream_app
+
 pytest.register_assert_rewrite("tests.kafka.judge", "tests.kafka.rig")
+
+
+def pytest_sessionstart():
+    # As an install does. Where Python writes no bytecode, each of hundreds of commands would compile the source anew.
+    compileall.compile_dir(Path(stream_app.__file__).parent, quiet=2)
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +26,7 @@ def first_release(tmp_path_factory):
     except (OSError, subprocess.CalledProcessError):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs git, and a clone with its history")
     shutil.unpack_archive(tree / "tree.tar", tree, "tar")
+    compileall.compile_dir(tree / "stream_app", quiet=2)
     return tree
 
 

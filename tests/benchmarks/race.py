@@ -5,6 +5,7 @@ every pool. CPU time and memory are the contender's own, start-up included. It n
 """
 
 import argparse
+import compileall
 import json
 import math
 import os
@@ -21,6 +22,7 @@ import orjson
 import psutil
 from confluent_kafka import Consumer, TopicPartition
 
+import stream_app
 from tests.benchmarks.load import DAY, START, Load, iso
 from tests.kafka.broker import CACHE, Broker, unique
 
@@ -73,6 +75,7 @@ class Cost(NamedTuple):
 def install(needs):
     """Fetches and builds a peer outside the project's environment, and returns the variables that find it."""
     if not needs:
+        compileall.compile_dir(Path(stream_app.__file__).parent, quiet=1)
         return {}
     folder = CACHE / "race" / needs
     if needs != "java":
