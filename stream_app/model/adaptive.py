@@ -26,6 +26,7 @@ from stream_app.model.latent import latent_weights, rank_for
 from stream_app.model.ledger import context_named
 from stream_app.model.likelihood import Likelihood, likelihood_of
 from stream_app.model.lineup import Lineup, contrast_variance
+from stream_app.model.matrices import plus_diagonal
 from stream_app.model.priors import Z_90
 from stream_app.model.shrinkage import Posterior, learn_prior, shrink
 from stream_app.model.timeline import timeline_of
@@ -57,13 +58,14 @@ class Belief:
         return self.mean[one] - self.mean[other], np.sqrt(variance.clip(1e-300))
 
     def draws(self, among: Ints) -> Floats:
+        """A row per line. Each draw has its mirror image among the others."""
         if (key := among.tobytes()) not in self._drawn:
-            at = self.lines.searchsorted(among)
-            draws = (
-                _noise(1 << len(at).bit_length())[:, : len(at)] @ np.linalg.cholesky(self.covariance[at[:, None], at]).T
-            )
-            draws += self.mean[at]
-            self._drawn[key] = draws
+            at, half = self.lines.searchsorted(among), _DRAWS // 2
+            root = np.linalg.cholesky(self.covariance.take(at, axis=0).take(at, axis=1))
+            errors, mean = root @ _noise(1 << len(at).bit_length())[: len(at)], self.mean[at, None]
+            draws = self._drawn[key] = np.empty((len(at), _DRAWS))
+            np.add(mean, errors, out=draws[:, :half])
+            np.subtract(mean, errors, out=draws[:, half:])
         return self._drawn[key]
 
 
@@ -77,7 +79,7 @@ class Estimate:
         self.rank = rank_for(float(self.memory @ likelihood.pages) + 1e-6, evidence.dim)
         latent, self.posterior, self.ridges = _fit(likelihood, self.memory, self.rank)
         self.belief = Belief(
-            np.arange(evidence.dim), self.posterior.mean, self.posterior.covariance + np.diag(drift_variance)
+            np.arange(evidence.dim), self.posterior.mean, plus_diagonal(self.posterior.covariance, drift_variance)
         )
         average, slot = lineup.average, lineup.slot
         weight, mean = (each - (each @ average)[slot] for each in (latent, self.posterior.mean))
@@ -105,7 +107,7 @@ class Estimate:
         return timeline_of(self.evidence)
 
     def group_of_rows(self, division: Division) -> Ints:
-        return division.group[self.likelihood.contexts.searchsorted(self.evidence.context)]
+        return division.group[self.evidence.contexts[1]]
 
     def context_of(self, group: int) -> dict[str, str]:
         """The values that make this group of the division."""
@@ -118,10 +120,10 @@ class Estimate:
         for slot, pick in enumerate(self.lineup.picks):
             if len(lines := self.lineup.rivals(slot)):
                 draws = self.belief.draws(lines)
-                best[lines] = np.bincount(draws.argmax(axis=1), minlength=len(lines)) / _DRAWS
+                best[lines] = _share_reaching(draws, draws.max(axis=0))
                 if pick > 1:
                     cut = max(len(lines) - pick, 0)
-                    picked[lines] = (draws >= np.partition(draws, cut, axis=1)[:, cut, None]).mean(axis=0)
+                    picked[lines] = _share_reaching(draws, np.partition(draws, cut, axis=0)[cut])
         return best, picked
 
 
@@ -137,7 +139,7 @@ def estimate(evidence: Evidence, half_life_days: float, lineup: Lineup) -> Estim
 def _fit(likelihood: Likelihood, memory: Floats, rank: int) -> tuple[Floats, Posterior, list[Floats]]:
     """The latent weights, the posterior, and each part's ridge. The parts get their own shrinkage, and add up."""
     memories = np.array([memory, 1 / likelihood.fade])
-    xx, unfaded = (likelihood.pooled(each)[0] for each in memories)
+    xx, unfaded = likelihood.pooled_xx(memories)
     spectrum, axes = np.linalg.eigh(unfaded)
     fits, ridges = [], []
     for xr, noise, size in likelihood.parts():
@@ -153,8 +155,12 @@ def _fit(likelihood: Likelihood, memory: Floats, rank: int) -> tuple[Floats, Pos
     return latent, Posterior(mean, covariance, 1 / variance), ridges
 
 
+def _share_reaching(draws: Floats, bar: Floats) -> Floats:
+    shares: Floats = (draws >= bar).sum(axis=1, dtype=np.uint16) / _DRAWS
+    return shares
+
+
 @cache
 def _noise(lines: int) -> Floats:
     """The same on every call, so that a snapshot follows from the evidence alone."""
-    half = np.random.RandomState(0).standard_normal((_DRAWS // 2, lines))
-    return np.vstack([half, -half])
+    return np.ascontiguousarray(np.random.RandomState(0).standard_normal((_DRAWS // 2, lines)).T)

@@ -11,6 +11,8 @@ Flags = NDArray[np.bool_]
 
 # Counting into an array beats sorting until the array is about this many times the size of the input.
 _DENSE_RATIO = 6
+# Likewise looking up in a table, against searching.
+_TABLE_RATIO = 30
 
 
 def sum_by(groups: Ints, values: Floats | Ints, count: int = 0) -> Floats:
@@ -23,11 +25,12 @@ def ratio(above: Floats, below: Floats) -> Floats:
     return above / np.where(below > 0, below, np.inf)
 
 
-def run_starts(*columns: NDArray[Any]) -> Flags:
+def run_starts(first: NDArray[Any], *others: NDArray[Any]) -> Flags:
     """A mask of the rows that differ from the row before in any of these columns."""
-    starts = np.zeros(len(columns[0]), bool)
+    starts = np.empty(len(first), bool)
     starts[:1] = True
-    for column in columns:
+    np.not_equal(first[1:], first[:-1], out=starts[1:])
+    for column in others:
         starts[1:] |= column[1:] != column[:-1]
     return starts
 
@@ -42,25 +45,61 @@ def starts_of(values: Ints) -> Ints:
     return run_starts(values).nonzero()[0]
 
 
+def run_lengths(starts: Ints, total: int) -> Ints:
+    lengths = np.empty(len(starts), np.intp)
+    lengths[:-1], lengths[-1:] = starts[1:], total
+    lengths -= starts
+    return lengths
+
+
+def distinct(values: Ints) -> Ints:
+    """In order. On the short arrays of a small pool, `np.unique` spends most of its time on its options."""
+    values = values.copy()
+    values.sort()
+    return values[run_starts(values)]
+
+
+def ranked(values: Ints) -> tuple[Ints, Ints]:
+    """The distinct values in order, and each value's place among them."""
+    order = values.argsort()
+    values, places = values[order], np.empty(len(order), np.intp)
+    begins = run_starts(values)
+    places[order] = number_runs(begins)
+    return values[begins], places
+
+
 def group(codes: Ints, bound: int) -> tuple[Ints, Ints]:
-    """The distinct codes in order, and each code's place among them. Codes lie in `range(bound)`."""
-    if bound > _DENSE_RATIO * len(codes) + 4_096:
-        return np.unique(codes, return_inverse=True)
+    """As `ranked`, for codes that lie in `range(bound)`."""
+    if _is_sparse(codes, bound):
+        return ranked(codes)
     seen = np.zeros(bound, bool)
     seen[codes] = True
-    distinct = seen.nonzero()[0]
+    present = seen.nonzero()[0]
+    return present, places_in(present, codes, bound)
+
+
+def places_in(present: Ints, codes: Ints, bound: int) -> Ints:
+    """Each code's place among those that are `present`, which are sorted and lie in `range(bound)`."""
+    if bound > _TABLE_RATIO * len(codes) + 4_096:
+        return present.searchsorted(codes)
     place = np.empty(bound, np.intp)
-    place[distinct] = np.arange(len(distinct))
-    return distinct, place.take(codes)
+    place[present] = np.arange(len(present))
+    return place.take(codes)
 
 
 def count(codes: Ints, bound: int) -> tuple[Ints, Ints]:
     """The distinct codes in order, and how often each occurs."""
-    if bound > _DENSE_RATIO * len(codes) + 4_096:
-        return np.unique(codes, return_counts=True)
+    if _is_sparse(codes, bound):
+        codes = np.sort(codes)
+        starts = starts_of(codes)
+        return codes[starts], run_lengths(starts, len(codes))
     counts = np.bincount(codes)
-    distinct = (counts > 0).nonzero()[0]
-    return distinct, counts[distinct]
+    present = (counts > 0).nonzero()[0]
+    return present, counts[present]
+
+
+def _is_sparse(codes: Ints, bound: int) -> bool:
+    return bound > _DENSE_RATIO * len(codes) + 4_096
 
 
 def rounded(values: Floats) -> list[Any]:

@@ -19,11 +19,12 @@ def divide(
     rows: Rows, ledgers: list[Ledger], variates: Variates, measures: Sequence[str], exclude: Ints
 ) -> Iterator[tuple[Ledger, Rows]]:
     """Finds or opens the ledger for each part of the rows. `measures` are those of the columns of `rows.watch`."""
-    unmeasured = np.zeros(len(rows.time), np.intp)
-    for at, column in enumerate(rows.watch.T):
-        unmeasured[np.isnan(column)] |= 1 << at
-    patterns = group(unmeasured, 1 << len(measures))[0] if unmeasured.any() else unmeasured[:1]
-    for pattern in patterns.tolist():
+    is_missing = np.isnan(rows.watch)
+    unmeasured, patterns = np.zeros(0, np.intp), [0]
+    if is_missing.any():
+        unmeasured = is_missing @ (1 << np.arange(len(measures)))
+        patterns = group(unmeasured, 1 << len(measures))[0].tolist()
+    for pattern in patterns:
         part = rows if len(patterns) == 1 else rows.take(unmeasured == pattern)
         # Two metrics that measure the same thing share their sums.
         columns = dict(sorted((measure, at) for at, measure in enumerate(measures) if not pattern >> at & 1))
@@ -33,7 +34,7 @@ def divide(
 
 def _ledger(ledgers: list[Ledger], variates: Variates, measures: list[str], exclude: Ints) -> Ledger:
     for ledger in ledgers:
-        if list(ledger.watched) == measures and list(ledger.variates.items()) == list(variates.items()):
+        if list(ledger.watched) == measures and ledger.has_variates(variates):
             return ledger
     if len(ledgers) >= _MOST_LEDGERS:
         ledgers[:2] = [merged(ledgers[:2], ledgers[1].variates, exclude)]

@@ -4,10 +4,11 @@ A pool has no clock. A day's age is read from the days after it, so it follows f
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints
+from stream_app.model.arrays import Flags, Floats, Ints, ranked
 
 # A day with fewer observations ages the days before it only in part, so stray dates count for little.
 FULL_DAY = 15
@@ -15,6 +16,13 @@ FULL_DAY = 15
 EXCLUDABLE_DAYS = 35
 _STRAY_GAP_DAYS, _STRAY_SHARE = 30, 0.01
 _LONGEST_GAP_HALF_LIVES = 3
+
+
+class Merges(NamedTuple):
+    """The keys of groups of days, in order, and the key that each has from now on."""
+
+    old: Ints
+    new: Ints
 
 
 class Calendar:
@@ -29,26 +37,48 @@ class Calendar:
 
     @classmethod
     def empty(cls) -> "Calendar":
-        return cls(*np.zeros((4, 0), np.int64))
+        none = np.zeros(0, np.int64)
+        return cls(none, none, none, none)
 
     @classmethod
     def union(cls, calendars: Sequence["Calendar"], exclude: Ints) -> "Calendar":
         """Groups only ever merge, so sums kept under any of their keys can be moved to the new ones."""
-        days, at = np.unique(np.concatenate([each.days for each in calendars]), return_inverse=True)
-        counts = np.bincount(at, np.concatenate([each.counts for each in calendars])).astype(np.int64)
-        periods, blocks = ladder(days, counts, 64, 16), ladder(days, counts, EXCLUDABLE_DAYS - 4, 2)
+        calendars = [each for each in calendars if len(each.days)]
+        if not calendars:
+            return cls.empty()
+        days, counts = calendars[0].days, calendars[0].counts
+        if len(calendars) > 1:
+            days, at = ranked(np.concatenate([each.days for each in calendars]))
+            counts = np.bincount(at, np.concatenate([each.counts for each in calendars])).astype(np.int64)
+        after = full_days_after(counts)
+        periods, blocks = ladder(days, after, 64, 16), ladder(days, after, EXCLUDABLE_DAYS - 4, 2)
         if len(exclude):
             apart = np.isin(days, exclude)
-            apart[at[np.concatenate([each.blocks for each in calendars]) % 2 == 1]] = False
+            for each in calendars:
+                apart[days.searchsorted(each.days[each.blocks % 2 == 1])] = False
             periods[apart] = blocks[apart] = 2 * days[apart]
         return cls(days, counts, periods, blocks)
 
     def plus(self, days: Ints, counts: Ints, exclude: Ints) -> "Calendar":
         return Calendar.union([self, Calendar(days, counts, 2 * days, 2 * days)], exclude)
 
+    def merges(self, later: "Calendar") -> tuple[Merges | None, Merges | None]:
+        """Of periods and of blocks, in a calendar that has all of this one's days. None where no key changes."""
+        if not len(self.days):
+            return None, None
+        at = later.days.searchsorted(self.days)
+        return _merges(self.periods, later.periods[at]), _merges(self.blocks, later.blocks[at])
+
     def left_out(self, exclude: Ints) -> Flags:
         """The days that are listed, and were still on their own when they were."""
         return np.isin(self.days, exclude) & (self.blocks % 2 == 0) if len(exclude) else np.zeros(len(self.days), bool)
+
+
+def _merges(old: Ints, new: Ints) -> Merges | None:
+    if (old == new).all():
+        return None
+    keys, first = np.unique(old, return_index=True)
+    return Merges(keys, new[first])
 
 
 def full_days_after(counts: Ints) -> Floats:
@@ -57,9 +87,8 @@ def full_days_after(counts: Ints) -> Floats:
     return after
 
 
-def ladder(days: Ints, counts: Ints, lag: int, per_width: int) -> Ints:
+def ladder(days: Ints, after: Floats, lag: int, per_width: int) -> Ints:
     """Each day's group. An aligned run of 2, 4, 8... days is one once `lag + per_width * width` full days follow it."""
-    after = full_days_after(counts)
     keys = 2 * days
     width = 2
     while len(days) and after[0] >= lag + per_width * width:
@@ -87,6 +116,7 @@ def fading(days: Ints, counts: Ints, half_life_days: float) -> Floats:
     # Many misdated observations could pass for the present, so no gap may take all the rest away.
     steps = np.minimum((days[1:] - days[:-1]) / half_life_days, _LONGEST_GAP_HALF_LIVES)
     steps[strays(days, counts)[1:]] = 0
-    elapsed = np.append(0, steps.cumsum())
+    elapsed = np.zeros(len(steps) + 1)
+    steps.cumsum(out=elapsed[1:])
     weights: Floats = 0.5 ** np.minimum(elapsed[-1] - elapsed, 100)
     return weights

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.model.adaptive import Belief, Estimate
-from stream_app.model.arrays import Flags, Floats, Ints, ratio
+from stream_app.model.arrays import Flags, Floats, Ints, distinct, ratio
 from stream_app.model.evidence import Evidence
 from stream_app.model.likelihood import Likelihood, Runs
 from stream_app.model.priors import PRIORS
@@ -37,13 +37,13 @@ class Trial:
 
     def __init__(self, found: Estimate, group: int | None = None, whole: "Trial | None" = None) -> None:
         self.found, self.group, self.belief = found, group, found.belief
-        self._context = found.likelihood.contexts.searchsorted(found.evidence.context)
+        self._context = found.evidence.contexts[1]
         self._whole, self._regressions = whole or self, dict[int, tuple[Floats, Floats]]()
         self.contexts = np.ones(len(found.likelihood.contexts), bool)
         if group is not None and (division := found.division):
             self.belief = Belief(division.lines, division.mean[group], division.covariance[group])
             self.contexts = division.group == group
-        self.periods = np.unique(found.evidence.day)
+        self.periods = distinct(found.evidence.day)
         """The days that periods begin on. There is a look after each."""
         self.changed = int((found.memory < PRIORS.forgotten).sum())
         """The first epoch after a change in the lines' effects, or 0."""
@@ -60,6 +60,8 @@ class Trial:
     def shown(self) -> Floats:
         """By period and line."""
         evidence = self.found.evidence
+        if self.contexts.all():
+            return evidence.shown[self.periods]
         look = self.periods.searchsorted(evidence.day)
         return evidence.line_pages(look, len(self.periods), self.contexts[self._context].astype(float))
 
@@ -69,8 +71,13 @@ class Trial:
         tried: Ints = (self.shown.cumsum(axis=0) < PRIORS.tried_windows).sum(axis=0)
         return tried
 
+    @property
+    def is_tried(self) -> Flags:
+        return self.tried_at < len(self.periods)
+
     def tried(self, lines: Ints) -> Ints:
-        return lines[(self.tried_at[lines] < len(self.periods)) & np.isin(lines, self.belief.lines)]
+        lines = lines[self.is_tried[lines]]
+        return lines if self.group is None else lines[np.isin(lines, self.belief.lines)]
 
     def compare(self, ahead: Ints, behind: Ints, needed: float) -> "Comparison":
         """Each of `ahead` against each of `behind`, since the start or else since the lines' effects last changed.
@@ -204,9 +211,10 @@ def contest(trial: Trial, lines: Ints, pick: int, needed: float) -> Contest | No
 
 
 def _judge(trial: Trial, leaders: Ints, lines: Ints, needed: float) -> Contest:
-    leads, never = np.isin(lines, leaders), len(trial.periods)
-    rest, draws = lines[~leads], trial.belief.draws(lines).T
-    chance = float((draws[leads].min(axis=0) > draws[~leads].max(axis=0)).mean())
+    leads, never = (lines == leaders[:, None]).any(axis=0), len(trial.periods)
+    rest, draws = lines[~leads], trial.belief.draws(lines)
+    best_rival = draws.max(axis=0, where=~leads[:, None], initial=-np.inf)
+    chance = int(np.count_nonzero(draws[leads].min(axis=0) > best_rival)) / len(best_rival)
     gap, sd = trial.belief.gaps(leaders, rest)
     lead, tried_at = (gap / sd).min(axis=0), trial.tried_at[rest]
 

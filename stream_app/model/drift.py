@@ -7,6 +7,7 @@ import numpy as np
 from stream_app.model.arrays import Floats, ratio
 from stream_app.model.bayes_factors import chances, log_support
 from stream_app.model.likelihood import Likelihood
+from stream_app.model.matrices import plus_diagonal
 from stream_app.model.priors import PRIORS
 
 _MOVES, _RIDGE = PRIORS.moves.variances, PRIORS.usual_precision
@@ -29,11 +30,12 @@ def drift_of(likelihood: Likelihood) -> Drift:
     memory: Floats = np.ones(epochs)
     if epochs == 1:
         return Drift(memory, np.zeros(dim))
-    xx, xr = likelihood.pooled(memory)
+    xx, xr = likelihood.pooled_xx(memory), likelihood.xr.sum(axis=(0, 1))
     # A line whose effect is far larger than usual gets a prior to match, or what shrinking it leaves would seem a move.
-    usual = np.linalg.solve(xx + _RIDGE * np.eye(dim), xr)
-    ridge = 1 / np.maximum(1 / _RIDGE, (usual / PRIORS.farthest_move) ** 2)
-    lasting = np.linalg.solve(xx + np.diag(ridge), xr)
+    usual = np.linalg.solve(plus_diagonal(xx, _RIDGE), xr)
+    variance = np.maximum(1 / _RIDGE, (usual / PRIORS.farthest_move) ** 2)
+    ridge = 1 / variance
+    lasting = np.linalg.solve(plus_diagonal(xx, ridge), xr) if variance.max() > 1 / _RIDGE else usual
     residuals, precisions = _without_contexts(likelihood.residuals(lasting), likelihood.diagonal)
     log_prior = np.log(2 * PRIORS.change_odds * np.diff(likelihood.fade).clip(1e-12)[:, None] * PRIORS.moves.chances)
 

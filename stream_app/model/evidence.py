@@ -1,11 +1,13 @@
 """The ledger as the settings read it: excluded days left out, old ones faded, outliers tamed."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stream_app.model.arrays import Floats, Ints, group, number_runs, run_starts, sum_by
-from stream_app.model.calendar import fading, full_days_after, ladder, strays
+from stream_app.model.arrays import Flags, Floats, Ints, distinct, group, number_runs, ranked, run_starts, sum_by
+from stream_app.model.calendar import Calendar, fading, full_days_after, ladder, strays
 from stream_app.model.ledger import LINE_MASK, Ledger, class_in
 from stream_app.model.pages import pair_cells, pair_table
 from stream_app.model.priors import PRIORS
@@ -24,32 +26,30 @@ class Evidence:
         self._ledger, self._lines, self.dim = ledger, lines, len(lines)
         self.pairs_by_context, self.variates = ledger.pairs_by_context, ledger.variates
         self.has_pairs = bool(len(ledger.pairs.keys))
-        self._options = exclude, compared
+        self._options, self._fades = (exclude, compared), dict[float, Floats]()
         calendar, keys = ledger.calendar, ledger.totals.keys
-        begins = run_starts(CONTEXT.heads(keys))
-        self._strata = CONTEXT.heads(keys[begins])
-        period, eligible = PERIOD.of(self._strata), ELIGIBLE.of(self._strata)
-
-        self._kept_days, self._kept = ~calendar.left_out(exclude), np.ones(len(period), bool)
-        if len(exclude):
-            self._kept = np.isin(period, calendar.periods[self._kept_days])
-        if compared:
-            self._kept &= eligible != UNCOMPARED
-            self._kept_days &= np.isin(calendar.periods, period[self._kept])
-        self.days, self.day_counts = calendar.days[self._kept_days], calendar.counts[self._kept_days]
-        periods, first = np.unique(calendar.periods[self._kept_days], return_index=True)
-        self.day = first[periods.searchsorted(period[self._kept])]
-        """The index in `days` of the first day of each row's period."""
-        self.context, self.eligible = CONTEXT.of(self._strata[self._kept]), eligible[self._kept]
-        self.part = PART.of(self._strata[self._kept]) * (self.day_counts[self.day] >= PRIORS.busy_day)
-        """The part of the day, or 0 for all parts of a day that is too quiet to divide."""
-
-        stratum = number_runs(begins)
-        kept = self._kept[stratum]
-        self.cell_row = number_runs(self._kept)[stratum[kept]]
+        heads = CONTEXT.heads(keys)
+        begins = run_starts(heads)
+        strata = self._strata = heads[begins]
+        values, self.cell_row = ledger.totals.values, number_runs(begins)
         """Cells divide the rows further, by class of reward and by holdout."""
-        self.cell_holdout = keys[kept] & 1
-        self._read_rewards(class_in(keys[kept]), ledger.totals.values.compress(kept, axis=1), tame)
+
+        self._kept: Flags | None = None
+        """Which strata have rows, unless all do."""
+        if len(exclude) or compared:
+            calendar, self._kept = _without(calendar, strata, exclude, compared)
+            kept = self._kept[self.cell_row]
+            self.cell_row = number_runs(self._kept)[self.cell_row[kept]]
+            strata, keys, values = strata[self._kept], keys[kept], values.compress(kept, axis=1)
+
+        self.days, self.day_counts, self._blocks = calendar.days, calendar.counts, calendar.blocks
+        self.day = calendar.periods.searchsorted(PERIOD.of(strata))
+        """The index in `days` of the first day of each row's period."""
+        self.context, self.eligible = CONTEXT.of(strata), ELIGIBLE.of(strata)
+        self.part = PART.of(strata) * (self.day_counts[self.day] >= PRIORS.busy_day)
+        """The part of the day, or 0 for all parts of a day that is too quiet to divide."""
+        self.cell_holdout = keys & 1
+        self._read_rewards(class_in(keys), values, tame)
         self.pages, self.sums, self.squares = (
             sum_by(self.cell_row, each, len(self.day)) for each in (self.cell_pages, self.cell_sums, self.cell_squares)
         )
@@ -62,7 +62,7 @@ class Evidence:
         means = origins + sum_by(at, distances) / counts
 
         def periods_with(size: float) -> int:
-            return len(np.unique(self.day[self.cell_row[abs(means[at]) >= size]]))
+            return len(distinct(self.day[self.cell_row[abs(means[at]) >= size]]))
 
         most = ceiling(means, counts, periods_with) if tame else np.inf
         ordinary = abs(means) <= most
@@ -93,17 +93,21 @@ class Evidence:
         pages, sums, _ = self.totals(fade[self.day])
         return self.centre + (sums / pages if pages else 0)
 
-    @property
+    @cached_property
+    def contexts(self) -> tuple[Ints, Ints]:
+        """The contexts that have rows, and each row's place among them."""
+        return ranked(self.context) if self.variates else (self.context[:1], self.context)
+
+    @cached_property
     def block(self) -> Ints:
         """Numbers the days in the shortest runs that keep the counts of pairs whole."""
-        return number_runs(run_starts(self._ledger.calendar.blocks[self._kept_days]))
+        return number_runs(run_starts(self._blocks))
 
     @cached_property
     def span(self) -> Ints:
         """Numbers the days in runs that grow with age. Whatever weighs or divides the days must keep a span whole."""
-        blocks = self._ledger.calendar.blocks[self._kept_days]
         # Finer than the blocks only if weeks are excluded; coarser, so that an excluded day leaves no trace.
-        return number_runs(run_starts(ladder(self.days, self.day_counts, 0, 2)) & run_starts(blocks))
+        return number_runs(run_starts(ladder(self.days, self.age, 0, 2)) & run_starts(self._blocks))
 
     def by_span(self, weights: Floats) -> Floats:
         """Each day's weight replaced by the mean over its span's observations."""
@@ -111,7 +115,9 @@ class Evidence:
         return means[self.span]
 
     def fade(self, half_life_days: float) -> Floats:
-        return self.by_span(fading(self.days, self.day_counts, half_life_days))
+        if half_life_days not in self._fades:
+            self._fades[half_life_days] = self.by_span(fading(self.days, self.day_counts, half_life_days))
+        return self._fades[half_life_days]
 
     @cached_property
     def age(self) -> Floats:
@@ -130,15 +136,24 @@ class Evidence:
         place[self._lines] = np.arange(self.dim)
         return tally.sizes(self._strata), place.take(tally.keys & LINE_MASK), class_in(tally.keys)
 
+    @cached_property
+    def _line_sums(self) -> Floats:
+        """Each cell's rewards."""
+        (pages, distances), classes = self._ledger.lines.values, self._line_cells[2]
+        sums: Floats = pages * self._base.take(classes) + distances * self._slope.take(classes)
+        return sums
+
+    @cached_property
+    def shown(self) -> Floats:
+        """Pages by day and line. Those of a period are on its first day."""
+        return self.line_pages(self.day, len(self.days))
+
     def line_pages(self, groups: Ints, count: int, weights: Floats | None = None) -> Floats:
         """Per group of rows and line, the pages that had the line. `weights` are the rows'."""
         return self._by_line(groups, count, weights, self._ledger.lines.values[:1])[0]
 
     def line_pages_and_sums(self, groups: Ints, count: int, weights: Floats) -> list[Floats]:
-        pages, distances = self._ledger.lines.values
-        classes = self._line_cells[2]
-        sums = pages * self._base.take(classes) + distances * self._slope.take(classes)
-        return self._by_line(groups, count, weights, [pages, sums])
+        return self._by_line(groups, count, weights, [self._ledger.lines.values[0], self._line_sums])
 
     def line_pages_and_rewards(self, groups: Ints, count: int) -> list[Floats]:
         """With rewards measured from zero, and outliers in full, so that whole numbers add up exactly."""
@@ -159,14 +174,18 @@ class Evidence:
 
     def _by_line(self, groups: Ints, count: int, weights: Floats | None, values: Floats | list[Floats]) -> list[Floats]:
         sizes, line, _ = self._line_cells
-        # Excluded rows go to one more group, which is dropped.
-        offsets = np.full(len(sizes), count * self.dim)
-        offsets[self._kept] = groups * self.dim
-        cells = offsets.repeat(sizes) + line
+        offsets = groups * self.dim
+        if weights is not None and (weights == 1).all():
+            weights = None
+        if self._kept is not None:
+            # Excluded rows go to one more group, which is dropped.
+            offsets = _spread(offsets, self._kept, count * self.dim)
+            weights = None if weights is None else _spread(weights, self._kept, 0)
+        cells = offsets.repeat(sizes)
+        cells += line
         if weights is not None:
-            factors = np.zeros(len(sizes))
-            factors[self._kept] = weights
-            values = values * factors.repeat(sizes)
+            factors = weights.repeat(sizes)
+            values = [each * factors for each in values]
         sums = (sum_by(cells, each, (count + 1) * self.dim) for each in values)
         return [each.reshape(count + 1, self.dim)[:count] for each in sums]
 
@@ -175,14 +194,36 @@ class Evidence:
 
         Groups and weights must keep spans whole, and tell contexts apart only if `pairs_by_context`.
         """
-        tally, blocks = self._ledger.pairs, self._ledger.calendar.blocks[self._kept_days][self.day]
-        kept, row = np.unique(
-            stratum_of(blocks, self.context * self.pairs_by_context, self.eligible), return_index=True
-        )
-        strata = tally.strata()
-        at = kept.searchsorted(strata).clip(max=len(kept) - 1)
-        row, sizes = row[at], tally.sizes(strata)
+        if not self.has_pairs:
+            return np.zeros((count, self.dim, self.dim))
+        tally, (sizes, row, is_kept) = self._ledger.pairs, self._pair_strata
         width = pair_cells(int(self._lines.max(initial=0)) + 1)
-        cells = CELL.of(tally.keys) + (groups[row] * width).repeat(sizes)
-        sums = sum_by(cells, tally.values[0] * (weights[row] * (kept[at] == strata)).repeat(sizes), count * width)
-        return sums.reshape(count, width).take(pair_table(self._lines), axis=1)
+        cells, factors = CELL.of(tally.keys), (weights[row] * is_kept).repeat(sizes)
+        if count > 1:
+            cells += (groups[row] * width).repeat(sizes)
+        factors *= tally.values[0]
+        return sum_by(cells, factors, count * width).reshape(count, width).take(pair_table(self._lines), axis=1)
+
+    @cached_property
+    def _pair_strata(self) -> tuple[Ints, Ints, Flags]:
+        """For each stratum of the pairs: its number of cells, a row that lies in it, and whether there is one."""
+        own = stratum_of(self._blocks[self.day], self.context * self.pairs_by_context, self.eligible)
+        order, strata = own.argsort(kind="stable"), self._ledger.pairs.strata()
+        row = order.take(own[order].searchsorted(strata), mode="clip")
+        return self._ledger.pairs.sizes(strata), row, own[row] == strata
+
+
+def _without(calendar: Calendar, strata: Ints, exclude: Ints, compared: bool) -> tuple[Calendar, Flags]:
+    """The days that are left, and which of the strata are."""
+    period, days = PERIOD.of(strata), ~calendar.left_out(exclude)
+    kept = np.isin(period, calendar.periods[days])
+    if compared:
+        kept &= ELIGIBLE.of(strata) != UNCOMPARED
+        days &= np.isin(calendar.periods, period[kept])
+    return Calendar(calendar.days[days], calendar.counts[days], calendar.periods[days], calendar.blocks[days]), kept
+
+
+def _spread(values: NDArray[Any], places: Flags, otherwise: int) -> NDArray[Any]:
+    spread = np.full(len(places), otherwise, values.dtype)
+    spread[places] = values
+    return spread

@@ -40,7 +40,7 @@ class Gains:
         pages, sums, squares = evidence.totals(weights)
         self._mean = evidence.centre + sums / pages
         self._variance = max(squares / pages - (sums / pages) ** 2, 0) * (weights**2 @ evidence.pages) / pages**2
-        self._average_page = evidence.line_pages(np.zeros_like(evidence.day), 1, weights)[0] / pages
+        self._average_page = found.day_weights @ evidence.shown / pages
         self._average = _slot_averages(self._average_page, found.lineup.same_slot)
         self._gains = found.weight - (found.weight @ self._average)[found.lineup.slot]
         """Each line's mean, less the mean reward."""

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from stream_app.model.adaptive import Estimate
-from stream_app.model.arrays import Floats, Ints, rounded, starts_of, sum_by
+from stream_app.model.arrays import Floats, Ints, distinct, rounded, starts_of, sum_by
 from stream_app.model.evidence import Evidence
 from stream_app.model.lineup import contrast_variance
+from stream_app.model.matrices import inverse, plus_diagonal
 from stream_app.model.priors import Z_90
 from stream_app.model.reading import Reading
+from stream_app.model.timeline import points_of
 from stream_app.model.traffic import dates_of
 from stream_app.snapshots import LineHistory
 
@@ -19,7 +21,7 @@ def history_of(reading: Reading, room: int, with_metrics: bool) -> dict[str, Any
     """The fields of the history record, in at most `room` stretches."""
     evidence = reading.goal.evidence
     names = [name for name, each in reading.metrics.items() if with_metrics and len(each.evidence.days)]
-    firsts = _stretches(evidence.days[np.unique(evidence.day)], room)
+    firsts = _stretches(evidence.days[distinct(evidence.day)], room)
     lasts = evidence.days[np.append(evidence.days.searchsorted(firsts)[1:], len(evidence.days))[: len(firsts)] - 1]
     windows, rewards = _sums(evidence, firsts)
     watch = {}
@@ -27,25 +29,36 @@ def history_of(reading: Reading, room: int, with_metrics: bool) -> dict[str, Any
         metric = reading.metrics[name].evidence
         since = firsts.searchsorted(metric.days[0], "right") - 1
         watch[name] = [[None] * since + row[since:] for row in _sums(metric, firsts)[1].T.tolist()]
-    weights, intervals = ([[None] * len(firsts) for _ in range(evidence.dim)] for _ in range(2))
+    weights, intervals = ([[None] * evidence.dim] * len(firsts) for _ in range(2))
     if found := reading.goal.estimate:
-        for day, weight, interval in zip(*_past_weights(found), strict=True):
-            if (at := firsts.searchsorted(day, "right") - 1) == len(firsts) - 1 or day == lasts[at]:
-                for line in range(evidence.dim):
-                    weights[line][at], intervals[line][at] = weight[line], interval[line]
+        days, past_weights, past_intervals = _past_weights(found)
+        stretches, ends = (firsts.searchsorted(days, "right") - 1).tolist(), lasts.tolist()
+        for day, at, weight, interval in zip(days, stretches, past_weights, past_intervals, strict=True):
+            if at == len(firsts) - 1 or day == ends[at]:
+                weights[at], intervals[at] = weight, interval
+    by_line = (
+        reading.slot_of_lines,
+        windows.T.astype(np.int64).tolist(),
+        rewards.T.tolist(),
+        *(_transposed(each, evidence.dim) for each in (weights, intervals)),
+    )
     lines = [
         LineHistory(
             id=name,
-            slot=reading.slot_name(at),
-            windows=windows[:, at].astype(np.int64).tolist(),
-            reward=rewards[:, at].tolist(),
+            slot=slot,
+            windows=shown,
+            reward=reward,
             watch={metric: rows[at] for metric, rows in watch.items()},
-            weight=weights[at],  # type: ignore[arg-type]
-            interval=intervals[at],  # type: ignore[arg-type]
+            weight=weight,
+            interval=interval,
         )
-        for at, name in enumerate(reading.lineup.ids)
+        for at, (name, slot, shown, reward, weight, interval) in enumerate(zip(reading.entries, *by_line, strict=True))
     ]
     return {"dates": dates_of(firsts), "days": (lasts - firsts + 1).tolist(), "lines": lines}
+
+
+def _transposed(rows: list[list[Any]], columns: int) -> list[list[Any]]:
+    return list(map(list, zip(*rows, strict=True))) if rows else [[] for _ in range(columns)]
 
 
 def _stretches(firsts: Ints, room: int) -> Ints:
@@ -65,19 +78,19 @@ def _past_weights(found: Estimate) -> tuple[list[int], list[Any], list[Any]]:
     """Some days, and the weights and intervals from the windows up to each, under the priors that have been learned."""
     evidence, lineup = found.evidence, found.lineup
     days, weights, intervals = [int(evidence.days[-1])], [found.weight.tolist()], [found.interval.tolist()]
-    likelihood = found.timeline if evidence.day_counts.size > 1 else None
-    if likelihood is None or not (point := likelihood.epoch)[-1]:
+    point = points_of(evidence)
+    if not point[-1] or not (likelihood := found.timeline):
         return days, weights, intervals
     # Row p has each earlier point's weight as seen from p, which is 1 for p itself.
     kept = (sum_by(point, found.day_weights * evidence.day_counts) / sum_by(point, evidence.day_counts)).clip(1e-9)
     memory = np.tril(kept / kept[:-1, None]).clip(max=1)
-    xx = np.tensordot(memory, likelihood.xx.sum(axis=1), 1)
+    xx = likelihood.pooled_xx(memory)
     parts, ridges = likelihood.parts(), found.ridges
     if len(parts) != len(ridges):
         parts, ridges = [(likelihood.xr.sum(axis=1), 1.0, 1.0)], [found.posterior.ridge]
     mean, covariance = np.zeros(xx.shape[:2]), np.zeros(xx.shape)
     for (xr, noise, size), ridge in zip(parts, ridges, strict=True):
-        own = np.linalg.inv(xx / noise + np.diag(ridge / size**2))
+        own = inverse(plus_diagonal(xx / noise, ridge / size**2))
         mean, covariance = mean + (own @ (memory @ xr / noise)[:, :, None])[:, :, 0], covariance + own
     weight = likelihood.scale * (mean - (mean @ lineup.average)[:, lineup.slot])
     margin = likelihood.scale * Z_90 * np.sqrt(contrast_variance(covariance, lineup.average, lineup.slot))

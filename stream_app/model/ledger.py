@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import Flags, Floats, Ints, count, group
+from stream_app.model.arrays import Flags, Floats, Ints, count, group, ranked, sum_by
 from stream_app.model.calendar import Calendar
-from stream_app.model.pages import by_length, pair_cells, pair_table, pairs_on
+from stream_app.model.pages import pair_cells, pair_table, pairs_on, sum_by_line
 from stream_app.model.rewards import CLASSES, class_of
 from stream_app.model.tally import CELL, CONTEXT, ELIGIBLE, PART, PERIOD, UNCOMPARED, Tally, stratum_of
 from stream_app.settings.pool import OTHER
@@ -65,6 +65,17 @@ def days_of(time: Ints) -> tuple[Ints, Ints]:
     return days + first, at
 
 
+def strata_of(rows: Rows, day: Ints, days: int) -> tuple[Ints, ...]:
+    """Each row's stratum, and each stratum's `day`, part of the day, context and eligible set."""
+    shape = (days, 1 << PART.bits, int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
+    codes = day << PART.bits | rows.time // (DAY >> PART.bits) & shape[1] - 1
+    for column, size in zip((rows.context, rows.eligible), shape[2:], strict=True):
+        if size > 1:
+            codes = codes * size + column
+    codes, stratum = group(codes, math.prod(shape))
+    return stratum, *np.unravel_index(codes, shape)
+
+
 def context_named(variates: Variates, chosen: Sequence[int], values: Ints) -> dict[str, str]:
     """`chosen` are places among the variates, and `values` a place among the values of each."""
     named = list(variates.items())
@@ -90,32 +101,23 @@ class RewardSums:
         """`stratum` is each page's place among the keys `strata`."""
         classes, class_at = group(class_of(reward), CLASSES)
         distance = reward - self._origins_of(classes, class_at, reward).take(class_at)
-        # Pages of one kind have the same keys but for their lines.
-        shape = (len(strata), len(classes), 2)
-        kinds, kind = group((stratum * shape[1] + class_at) * 2 + holdout, shape[0] * shape[1] * 2)
-        stratum, class_at, held = np.unravel_index(kinds, shape)
-        heads = strata[stratum] | classes[class_at] << LINE_BITS
-
-        keys, key_at = np.unique(heads | held, return_inverse=True)
-        key_at = key_at.take(kind)
-        self.totals.add(keys, np.array([np.bincount(key_at, each) for each in (None, distance, distance**2)], float))
-        self._add_lines(heads, kind, pages, distance, dim)
+        heads, head = group(stratum * len(classes) + class_at, len(strata) * len(classes))
+        heads, head_at = ranked(strata[heads // len(classes)] | classes[heads % len(classes)] << LINE_BITS)
+        head = head_at.take(head)
+        # Most rewards are the origin of their class, as 0 and 1 are, and only need counting.
+        some = distance.nonzero()[0]
+        distance, cell = distance[some], 2 * head + holdout
+        cells, counts = count(cell, 2 * len(heads))
+        at = cells.searchsorted(cell[some])
+        totals = [counts, sum_by(at, distance, len(cells)), sum_by(at, distance**2, len(cells))]
+        self.totals.add(heads[cells >> 1] | cells & 1, np.array(totals))
+        self.lines.add(*sum_by_line(heads, head, pages, dim, some, distance[None]))
 
     def _origins_of(self, classes: Ints, class_at: Ints, rewards: Floats) -> Floats:
-        if not self.origins.keys() >= set(classes.tolist()):
-            _, first = np.unique(class_at, return_index=True)
-            self.origins = dict(zip(classes.tolist(), rewards[first].tolist(), strict=True)) | self.origins
+        for at, each in enumerate(classes.tolist()):
+            if each not in self.origins:
+                self.origins[each] = float(rewards[(class_at == at).argmax()])
         return np.array([self.origins[each] for each in classes.tolist()])
-
-    def _add_lines(self, heads: Ints, kind: Ints, pages: Ints, distance: Floats, dim: int) -> None:
-        heads, head_at = np.unique(heads, return_inverse=True)
-        width, parts = dim + 1, list(by_length(pages))
-        offsets = (head_at * width + 1).take(kind)
-        codes, at = group(np.concatenate([(offsets[rows] + part).ravel() for rows, part in parts]), len(heads) * width)
-        distances = np.concatenate([np.tile(distance[rows], len(part)) for rows, part in parts])
-        sums = np.array([np.bincount(at), np.bincount(at, distances)], float)
-        head, line = np.divmod(codes, width)
-        self.lines.add((heads[head] + line - 1)[line > 0], sums.compress(line > 0, axis=1))
 
 
 @dataclass
@@ -135,11 +137,7 @@ class Ledger(RewardSums):
         days, day_at = days_of(rows.time)
         self.regroup(self.calendar.plus(days, np.bincount(day_at), exclude))
 
-        shape = (len(days), 1 << PART.bits, int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
-        part = (rows.time // (DAY // shape[1])) & shape[1] - 1
-        codes = ((day_at * shape[1] + part) * shape[2] + rows.context) * shape[3] + rows.eligible
-        codes, stratum = group(codes, math.prod(shape))
-        day_at, part, context, eligible = np.unravel_index(codes, shape)
+        stratum, day_at, part, context, eligible = strata_of(rows, day_at, len(days))
         at = self.calendar.days.searchsorted(days)[day_at]
         strata = PART.set(stratum_of(self.calendar.periods[at], context, eligible), part)
 
@@ -148,25 +146,24 @@ class Ledger(RewardSums):
             if len(some := values.nonzero()[0]):
                 sums.add_rewards(strata, stratum[some], values[some], rows.holdout[some], rows.pages[some], dim)
         blocks = stratum_of(self.calendar.blocks[at], context * self.pairs_by_context, eligible)
-        heads, head = np.unique(blocks, return_inverse=True)
+        heads, head = ranked(blocks)
         add_pairs(self.pairs, heads, head.take(stratum), rows.pages, dim)
 
     def regroup(self, calendar: Calendar) -> None:
         """Takes a calendar that has all of this one's days, and merges periods and blocks as that one does."""
-        before, self.calendar = self.calendar, calendar
-        at = calendar.days.searchsorted(before.days)
-        for tallies, old, new in (
-            (self._by_period(), before.periods, calendar.periods[at]),
-            ([self.pairs], before.blocks, calendar.blocks[at]),
-        ):
-            if (old != new).any():
-                keys, first = np.unique(old, return_index=True)
+        merges, self.calendar = self.calendar.merges(calendar), calendar
+        for tallies, keys in zip((self._by_period(), [self.pairs]), merges, strict=True):
+            if keys:
                 for tally in tallies:
                     strata = tally.strata()
-                    tally.move(strata, PERIOD.set(strata, new[first][keys.searchsorted(PERIOD.of(strata))]))
+                    tally.move(strata, PERIOD.set(strata, keys.new[keys.old.searchsorted(PERIOD.of(strata))]))
+
+    def has_variates(self, variates: Variates) -> bool:
+        """Their order counts too, since it gives the codes."""
+        return list(variates.items()) == list(self.variates.items())
 
     def recode_contexts(self, variates: Variates) -> None:
-        if list(variates.items()) != list(self.variates.items()):
+        if not self.has_variates(variates):
             codes = context_recoding(self.variates, variates)
             for tally in self._by_period() + [self.pairs] * self.pairs_by_context:
                 tally.recode(CONTEXT, codes.take)
@@ -216,8 +213,10 @@ def add_pairs(pairs: Tally, heads: Ints, head: Ints, pages: Ints, dim: int) -> N
     width, added = pair_cells(dim), Tally.empty(1)
     for cells, offsets in pairs_on(pages, head * width):
         codes, counts = count((offsets + cells).ravel(), len(heads) * width)
-        at, cell = np.divmod(codes, width)
-        added.add((heads[at] + cell)[cell > 0], counts[cell > 0].astype(float)[None])
+        at = codes // width
+        cell = codes - at * width
+        is_pair = cell > 0
+        added.add((heads[at] + cell)[is_pair], counts[is_pair].astype(float)[None])
     pairs.add(added.keys, added.values)
 
 
@@ -225,8 +224,10 @@ def merged(ledgers: Sequence[Ledger], variates: Variates, exclude: Ints, pairs_b
     """A ledger of all their windows, in these variates, with the metrics that all have. They are left as they are."""
     if not ledgers:
         return Ledger(variates=variates)
-    calendar = Calendar.union([each.calendar for each in ledgers], exclude)
     pairs_by_context &= all(each.pairs_by_context for each in ledgers)
+    if len(ledgers) == 1 and ledgers[0].has_variates(variates) and ledgers[0].pairs_by_context == pairs_by_context:
+        return ledgers[0]
+    calendar = Calendar.union([each.calendar for each in ledgers], exclude)
     measures = [measure for measure in ledgers[0].watched if all(measure in each.watched for each in ledgers)]
     parts = []
     for each in ledgers:

@@ -25,6 +25,8 @@ def measure_lift(evidence: Evidence, days: Flags, baseline: Literal["control", "
     lift = Lift(
         baseline=baseline, status="too_early", observations=int(others), holdout_observations=int(held), verdict=None
     )
+    if min(others, held) < _FEWEST_OBSERVATIONS:
+        return lift
     pages, sums, squares = _runs(by_day)
     fewest = pages.sum(axis=0).min()
     if fewest < _FEWEST_OBSERVATIONS or fewest * _telling_share(evidence) < _FEWEST_CONVERSIONS:

@@ -77,11 +77,11 @@ class Likelihood:
             explained = explained * ratio(self.diagonal, self.diagonal.sum(axis=1, keepdims=True))
         return self.xr - explained
 
-    def pooled(self, memory: Floats) -> tuple[Floats, Floats]:
-        """`xx` and `xr` over all contexts, with each epoch weighed by `memory`."""
+    def pooled_xx(self, memory: Floats) -> Floats:
+        """Over all contexts, with each epoch weighed by `memory`, or by each of its rows."""
         dim = self.xr.shape[-1]
-        xx = memory.repeat(self.xx.shape[1]) @ self.xx.reshape(-1, dim * dim)
-        return xx.reshape(dim, dim), memory @ self.xr.sum(axis=1)
+        xx = memory.repeat(self.xx.shape[1], axis=-1) @ self.xx.reshape(-1, dim * dim)
+        return xx.reshape(*memory.shape[:-1], dim, dim)
 
 
 class Runs:
@@ -142,7 +142,7 @@ def likelihood_of(
 ) -> Likelihood | None:
     """`fade` is each day's weight, and `by_day` its epoch if not the usual. None until rewards have varied in a run."""
     dim, weights = evidence.dim, fade[evidence.day]
-    contexts, context = np.unique(evidence.context, return_inverse=True)
+    contexts, context = evidence.contexts
     kept_apart = len(contexts) if evidence.pairs_by_context else 1
     if by_day is None:
         by_day = _epochs(evidence, most_epochs(evidence))
@@ -189,7 +189,7 @@ def likelihood_of(
 
 def most_epochs(evidence: Evidence) -> int:
     """As many as the tables have room for."""
-    dim, contexts = evidence.dim, len(np.unique(evidence.context))
+    dim, contexts = evidence.dim, len(evidence.contexts[0])
     return max(2, _TABLE_CELLS // (dim * max(dim * (contexts if evidence.pairs_by_context else 1), contexts)))
 
 
@@ -219,6 +219,8 @@ def _conversion(
 
 def _epochs(evidence: Evidence, most: int) -> Ints:
     """Numbers the days in at most `most` runs of spans. The latest are short, so a change is seen soon."""
+    if evidence.day_counts.sum() < PRIORS.epoch_observations:
+        return np.zeros(len(evidence.days), np.intp)
     first = starts_of(evidence.span)
     doublings = np.log2(1 + evidence.age[np.append(first[1:], len(evidence.span)) - 1])
     begins = run_starts(

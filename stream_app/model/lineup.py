@@ -33,7 +33,8 @@ class Lineup:
         return average
 
     def rivals(self, slot: int) -> Ints:
-        return np.flatnonzero((self.slot == slot) & self.live)
+        lines: Ints = ((self.slot == slot) & self.live).nonzero()[0]
+        return lines
 
     def names(self, lines: Ints) -> list[str]:
         return [self.ids[at] for at in sorted(lines.tolist())]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.model.arrays import Floats, Ints, sum_by
+from stream_app.model.arrays import Floats, Ints, count, places_in, sum_by
 
 _PAIRS_AT_ONCE = 1 << 20
 _SHORT = 4
@@ -32,6 +32,29 @@ def pair_sums(pages: Ints, weights: Floats, dim: int) -> Floats:
     return square
 
 
+def sum_by_line(heads: Ints, head: Ints, pages: Ints, dim: int, some: Ints, columns: Floats) -> tuple[Ints, Floats]:
+    """The keys that are a head plus a line, and for each its pages and the sum of each column.
+
+    `head` is each page's place among the sorted `heads`. The `columns` are of `some` pages, and 0 for the rest.
+    """
+    bits = dim.bit_length()
+    bound, offsets = len(heads) << bits, (head << bits) + 1
+    cells, counts = count(_joined([(offsets[rows] + part).ravel() for rows, part in by_length(pages)]), bound)
+    sums = np.zeros((1 + len(columns), len(cells)))
+    sums[0], offsets = counts, offsets[some]
+    for rows, part in by_length(pages[some]) if len(some) else ():
+        at = places_in(cells, (offsets[rows] + part).ravel(), bound)
+        for total, values in zip(sums[1:], np.tile(columns[:, rows], len(part)), strict=True):
+            total += np.bincount(at, values, len(cells))
+    line = (cells & (1 << bits) - 1) - 1
+    keys = heads.take(cells >> bits) + line
+    return (keys, sums) if line.min(initial=0) >= 0 else (keys[line >= 0], sums.compress(line >= 0, axis=1))
+
+
+def _joined(parts: list[Ints]) -> Ints:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
 def pair_cells(dim: int) -> int:
     """Each pair of lines has a cell, which stays the same as lines are added. Cell 0 stands for no pair."""
     return dim * (dim - 1) // 2 + 1
@@ -39,6 +62,13 @@ def pair_cells(dim: int) -> int:
 
 def pair_table(lines: Ints) -> Ints:
     """The cell of each of these lines with each other."""
+    size = 1 << int(lines.max(initial=0)).bit_length()
+    return _pair_table(size).take(lines, axis=0).take(lines, axis=1)
+
+
+@cache
+def _pair_table(size: int) -> Ints:
+    lines = np.arange(size, dtype=np.int16)
     table = _cell(lines[:, None], lines)
     np.fill_diagonal(table, 0)
     return table
@@ -70,7 +100,12 @@ def pairs_on(pages: Ints, values: NDArray[Any]) -> Iterator[tuple[Ints, NDArray[
 
 def _cell(one: Ints, other: Ints) -> Ints:
     low, high = np.minimum(one, other), np.maximum(one, other, dtype=np.int32)
-    cells: Ints = ((high * (high - 1) >> 1) + low + 1) * (low >= 0)
+    cells: Ints = high - 1
+    cells *= high
+    cells >>= 1
+    cells += low + 1
+    if low.min(initial=0) < 0:
+        cells *= low >= 0
     return cells
 
 

@@ -13,7 +13,7 @@ from stream_app.model.arrays import Flags, Floats, Ints
 from stream_app.model.calendar import Calendar, strays
 from stream_app.model.eligibility import digest_of, room_for_sets
 from stream_app.model.evidence import Evidence
-from stream_app.model.ledger import Ledger, Rows, context_code, merged
+from stream_app.model.ledger import Ledger, Rows, context_code, days_of, merged
 from stream_app.model.observations import Observations
 from stream_app.model.reading import Reading, measures_of, pairs_fit
 from stream_app.settings.pool import PoolSettings
@@ -84,7 +84,7 @@ class PoolModel:
         self._revision += 1
         roster, names = self._state.roster, batch.line_ids
         shown = _count(batch.lines)
-        roster.note_days(_count(batch.time // DAY))
+        roster.note_days(_days(batch.time))
         if self._discovers and not all(names[code] in roster.entries for code in shown):
             self._discover({names[code]: count for code, count in shown.items()})
         rows, accepted = self._coded(batch, shown, closed=True)
@@ -274,7 +274,7 @@ class PoolModel:
             moments.grow(dim - moments.dim)
 
     def _closed_calendar(self) -> Calendar:
-        return Calendar.union([Calendar.empty(), *(ledger.calendar for ledger in self._state.closed)], self._exclude)
+        return Calendar.union([ledger.calendar for ledger in self._state.closed], self._exclude)
 
     def _left_out(self) -> list[int]:
         if not len(self._exclude):
@@ -344,6 +344,11 @@ def _count(codes: Ints) -> dict[int, int]:
     dense = np.bincount(np.add(codes.ravel(), 1, dtype=np.intp))[1:]
     present = dense.nonzero()[0]
     return dict(zip(present.tolist(), dense[present].tolist(), strict=True))
+
+
+def _days(time: Ints) -> list[int]:
+    days: list[int] = (time // DAY if len(time) <= _FEW_CODES else days_of(time)[0]).tolist()
+    return days
 
 
 def _joined(batches: list[Rows]) -> Rows:

@@ -41,13 +41,18 @@ class Measured:
         self.evidence = Evidence(ledger, reading.indexes, reading.exclude, self._tame)
 
     @cached_property
+    def compared(self) -> Evidence:
+        """Without the eligible sets that the pool had no room for."""
+        if not (self.evidence.eligible == UNCOMPARED).any():
+            return self.evidence
+        return Evidence(self.ledger, self._reading.indexes, self._reading.exclude, self._tame, compared=True)
+
+    @cached_property
     def estimate(self) -> Estimate | None:
-        reading, evidence = self._reading, self.evidence
+        reading = self._reading
         if reading.settings.model == "plain":
             return None
-        if (evidence.eligible == UNCOMPARED).any():
-            evidence = Evidence(self.ledger, reading.indexes, reading.exclude, self._tame, compared=True)
-        return estimate(evidence, reading.half_life_days, reading.lineup)
+        return estimate(self.compared, reading.half_life_days, reading.lineup)
 
     def lift(self) -> Lift:
         state, days = self._reading.state, self.evidence.days
@@ -75,10 +80,13 @@ class Reading:
         settings, ids = self.settings, list(self.entries)
         numbers, declared = {name: number for number, name in enumerate(settings.slots)}, set(settings.declared_lines)
         slot = np.array([numbers.get(entry.slot or "", len(numbers)) for entry in self.entries.values()], np.intp)
-        live = np.array([not settings.line(name).retired and (name in declared or not declared) for name in ids], bool)
-        pinned = np.array([settings.line(name).pinned for name in ids], bool)
-        control = np.array([name in (settings.control or ()) for name in ids], bool)
-        usual = round(float(self.traffic.share.sum()) + 1e-9) or len(settings.control or ())
+        lines, control_page = [settings.line(name) for name in ids], settings.control or ()
+        live = np.array([not line.retired for line in lines], bool)
+        if declared:
+            live &= np.array([name in declared for name in ids], bool)
+        pinned = np.array([line.pinned for line in lines], bool)
+        control = np.array([name in control_page for name in ids], bool)
+        usual = round(float(self.traffic.share.sum()) + 1e-9) or len(control_page)
         picks = [each.pick for each in settings.slots.values()] or [settings.pick or max(usual, int(pinned.sum()), 1)]
         return Lineup(ids, slot, picks, live, pinned, control)
 
@@ -86,9 +94,10 @@ class Reading:
     def slot_names(self) -> list[str | None]:
         return [*self.settings.slots] or [None]
 
-    def slot_name(self, line: int) -> str | None:
-        slot = int(self.lineup.slot[line])
-        return self.slot_names[slot] if slot < len(self.slot_names) else None
+    @cached_property
+    def slot_of_lines(self) -> list[str | None]:
+        names = [*self.slot_names, None]
+        return [names[slot] for slot in self.lineup.slot.tolist()]
 
     @cached_property
     def metrics(self) -> dict[str, Measured]:

@@ -1,5 +1,6 @@
 """A pool's snapshots. docs/snapshots.md describes them."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from stream_app import limits
 from stream_app.agent import Agent
+from stream_app.agent.counts import Counts
+from stream_app.agent.variates import Variates
 from stream_app.model import plain
 from stream_app.model.adaptive import Estimate
 from stream_app.model.arrays import Floats
 from stream_app.model.contests import Trial
-from stream_app.model.evidence import Evidence
 from stream_app.model.gains import Gains
 from stream_app.model.history import history_of
 from stream_app.model.losses import withhold_verdicts
@@ -76,22 +78,21 @@ def history_record(reading: Reading) -> Record:
 
 
 def agent_record(reading: Reading) -> Record:
-    state, settings, exclude = reading.state, reading.settings, reading.exclude
-    entries = dict(sorted(state.roster.entries.items()))
-    evidence = Evidence(reading.goal.ledger, np.array([entry.index for entry in entries.values()], np.intp), exclude)
-    variates = settings.variates
+    ids, evidence, variates = list(reading.entries), reading.goal.evidence, reading.settings.variates
+    order = sorted(range(len(ids)), key=ids.__getitem__)
     sizes = [len(values) for values in variates.values()]
-    contexts, context = np.unique(evidence.context, return_inverse=True)
-    counts = evidence.line_pages_by_outcome(context, len(contexts)).astype(np.int64)
+    contexts, context = evidence.contexts
+    counts = evidence.line_pages_by_outcome(context, len(contexts))[:, order].astype(np.int64)
     if np.count_nonzero(counts) > _AGENT_CELLS:
         # Too many mixes of declared values and `other` for one record: the rarest become `other` throughout.
         commonest = np.argsort(-counts.sum(axis=(1, 2)), kind="stable")
         cells = np.count_nonzero(counts, axis=(1, 2))[commonest].cumsum()
-        contexts[commonest[cells > _AGENT_CELLS - 2 * len(entries)]] = np.prod(sizes) - 1
+        contexts = contexts.copy()
+        contexts[commonest[cells > _AGENT_CELLS - 2 * len(ids)]] = np.prod(sizes) - 1
     context, line, outcome = counts.nonzero()
-    cells = np.column_stack([line, *(np.unravel_index(contexts[context], sizes) if sizes else ()), outcome])
-    domains = {"line": list(entries) or ["other"], **variates, "outcome": ["none", "some"]}
-    return Agent.from_counts(domains, cells, counts[context, line, outcome]).to_snapshot()
+    positions = (line * math.prod(sizes) + contexts[context]) * 2 + outcome
+    domains = {"line": sorted(ids) or ["other"], **variates, "outcome": ["none", "some"]}
+    return Agent(Variates(domains), Counts.gather(positions, counts[context, line, outcome])).to_snapshot()
 
 
 def _body(record: Envelope) -> Record:
@@ -101,7 +102,7 @@ def _body(record: Envelope) -> Record:
 def _whatever_the_model(reading: Reading) -> Weights:
     state, settings, traffic, evidence = reading.state, reading.settings, reading.traffic, reading.goal.evidence
     calendar = reading.goal.ledger.calendar
-    left_out = calendar.left_out(reading.exclude)
+    listed, left_out = np.isin(calendar.days, reading.exclude), calendar.left_out(reading.exclude)
     return Weights(
         kind="weights",
         **_HEAD,
@@ -128,7 +129,7 @@ def _whatever_the_model(reading: Reading) -> Weights:
         ),
         lift=reading.goal.lift(),
         excluded=dates_of(calendar.days[left_out]),
-        too_old_to_exclude=dates_of(np.intersect1d(calendar.days[~left_out], reading.exclude)),
+        too_old_to_exclude=dates_of(calendar.days[listed & ~left_out]),
         history=traffic.history,
         running=traffic.running,
         uncompared=int(evidence.pages[evidence.eligible == UNCOMPARED].sum()) if state.moments is None else 0,
@@ -136,22 +137,24 @@ def _whatever_the_model(reading: Reading) -> Weights:
 
 
 def _lines(reading: Reading) -> list[Line]:
-    lineup, evidence, lines = reading.lineup, reading.goal.evidence, []
-    tried = evidence.line_pages(np.zeros_like(evidence.day), 1, 1.0 * (evidence.eligible != UNCOMPARED))[0]
-    for at, (name, entry) in enumerate(reading.entries.items()):
+    lineup, compared, lines = reading.lineup, reading.goal.compared, []
+    columns = reading.traffic.share, ~lineup.live, lineup.pinned, compared.shown.sum(axis=0) >= PRIORS.tried_windows
+    for (name, entry), slot, share, retired, pinned, tried in zip(
+        reading.entries.items(), reading.slot_of_lines, *(each.tolist() for each in columns), strict=True
+    ):
         text = reading.settings.line(name).text
         lines.append(
             Line(
                 id=name,
-                slot=reading.slot_name(at),
+                slot=slot,
                 weight=0.0,
-                share=float(reading.traffic.share[at]),
+                share=share,
                 shown=entry.shown,
                 text=text,
-                retired=not lineup.live[at],
-                pinned=bool(lineup.pinned[at]),
+                retired=retired,
+                pinned=pinned,
                 text_digest=entry.text_digest if text is None else None,
-                tried=bool(tried[at] >= PRIORS.tried_windows),
+                tried=tried,
             )
         )
     return lines
@@ -207,12 +210,14 @@ def _add_estimate(record: Weights, reading: Reading, found: Estimate) -> None:
     record.verdicts, least_share = judge(found, reading.slot_names, guardrails, reading.settings.window / DAY)
     _set(lines, least_share=least_share.round(4))
 
+    if not (found.division or any(line.tried for line in lines)):
+        return
     gains = Gains(found, (0, 1) if reading.settings.reward == "any" else (-np.inf, np.inf))
     for line, mean, interval in zip(lines, *(each.tolist() for each in gains.of_lines()), strict=True):
         if line.tried:
             line.mean, line.mean_interval = mean, interval
-    if leaders := [name for verdict in record.verdicts for name in verdict.lines]:
-        record.best_page = gains.of_page(np.flatnonzero(np.isin(lineup.ids, leaders)))
+    if leaders := {name for verdict in record.verdicts for name in verdict.lines}:
+        record.best_page = gains.of_page(np.flatnonzero([name in leaders for name in lineup.ids]))
     if division := found.division:
         record.by_context = gains.by_context(division)
 

@@ -12,7 +12,7 @@ CLASSES = 2_048
 
 def class_of(rewards: Floats) -> Ints:
     """0 for zero, else a class for each power of 4: odd if the reward is positive, even if negative."""
-    size = np.clip(np.frexp(rewards)[1] + 1_073 >> 1, 1, CLASSES // 2 - 1)
+    size = np.minimum(np.maximum(np.frexp(rewards)[1] + 1_073 >> 1, 1), CLASSES // 2 - 1)
     classes: Ints = (2 * size + (rewards > 0)) * (rewards != 0)
     return classes
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_app.model.arrays import Floats
 from stream_app.model.bayes_factors import chances
+from stream_app.model.matrices import inverse, plus_diagonal
 from stream_app.model.priors import PRIORS
 
 _SIZES = np.geomspace(*PRIORS.size_grid)
@@ -69,16 +70,16 @@ def shrink(xx: Floats, xr: Floats, prior: Prior) -> Posterior:
     With p a line's own precision, size s leaves it a variance of u(s) = s^2 / (1 + s^2 p). The normal prior that leaves
     E u has the precision ridge = E[u / s^2] / E u. Then covariance = (xx + ridge)^-1 and mean = covariance xr.
     """
-    covariance = np.linalg.inv(xx + np.eye(len(xr)) / prior.variance)
+    covariance = inverse(plus_diagonal(xx, 1 / prior.variance))
     precision, shift = (1 / covariance.diagonal() - 1 / prior.variance).clip(0), covariance @ xr / covariance.diagonal()
     # Each line gets the one normal prior that shrinks it as far as its mixture of sizes would.
     variances = _VARIANCES[:, None] / (1 + _VARIANCES[:, None] * precision)
     variance = (prior.chance * variances).sum(axis=0)
     ridge = (prior.chance * variances / _VARIANCES[:, None]).sum(axis=0) / variance
-    covariance = np.linalg.inv(xx + np.diag(ridge))
+    covariance = inverse(plus_diagonal(xx, ridge))
     # Not knowing how far to shrink a line is more doubt about it, and about the lines that it moves with.
     sd_of_mean = shift * np.sqrt((prior.chance * (variances - variance) ** 2).sum(axis=0))
-    more = covariance / covariance.diagonal() * sd_of_mean
+    more = covariance * (sd_of_mean / covariance.diagonal())
     return Posterior(covariance @ xr, covariance + more @ more.T, ridge)
 
 

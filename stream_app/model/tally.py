@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, starts_of
+from stream_app.model.arrays import Flags, Floats, Ints, run_lengths, starts_of
 
 
 class Field(NamedTuple):
@@ -19,17 +19,17 @@ class Field(NamedTuple):
     bits: int
 
     def of(self, keys: Ints) -> Ints:
-        return keys >> self.shift & (1 << self.bits) - 1
+        return (keys >> self.shift if self.shift else keys) & (1 << self.bits) - 1
 
     def heads(self, keys: Ints) -> Ints:
         """The keys without the fields below this one."""
-        return keys >> self.shift << self.shift
+        return keys & -1 << self.shift
 
     def cleared(self, keys: Ints) -> Ints:
-        return self.set(keys, 0)
+        return keys & ~((1 << self.bits) - 1 << self.shift)
 
     def set(self, keys: Ints, values: Ints | int) -> Ints:
-        return keys + (values - self.of(keys) << self.shift)
+        return self.cleared(keys) | values << self.shift
 
 
 # Saved pools have these places, so a field can be added only above the others.
@@ -104,5 +104,4 @@ class Tally:
 
     def sizes(self, heads: Ints) -> Ints:
         """How many keys there are from each of the sorted `heads` to the next."""
-        sizes: Ints = np.diff(np.append(self.keys.searchsorted(heads), len(self.keys)))
-        return sizes
+        return run_lengths(self.keys.searchsorted(heads), len(self.keys))

@@ -7,6 +7,7 @@ import numpy as np
 from stream_app.model.arrays import Flags, Floats, Ints, number_runs, ratio, run_starts, sum_by
 from stream_app.model.evidence import Evidence
 from stream_app.model.likelihood import Likelihood, likelihood_of, most_epochs
+from stream_app.model.matrices import inverse, plus_diagonal
 from stream_app.model.priors import PRIORS
 
 # There are as many points as take about this many steps to solve, at lines cubed each.
@@ -18,13 +19,18 @@ _FLAT = 0.01
 
 def timeline_of(evidence: Evidence) -> Likelihood | None:
     """Its epochs are points in time: days, or blocks of them as they age. Nothing in one depends on later days."""
+    return likelihood_of(evidence, np.ones(len(evidence.days)), points_of(evidence), levelled=False)
+
+
+def points_of(evidence: Evidence) -> Ints:
+    """By day."""
     counts, most = (
         sum_by(evidence.block, evidence.day_counts),
         min(most_epochs(evidence), _MOST_STEPS / evidence.dim**3),
     )
     point = number_runs(run_starts(((counts.cumsum() - counts) // _POINT_OBSERVATIONS).astype(np.intp)))
     point //= math.ceil(int(point[-1] + 1) / max(int(most), 1))
-    return likelihood_of(evidence, np.ones(len(evidence.days)), point[evidence.block], levelled=False)
+    return point[evidence.block]
 
 
 def least_squares(
@@ -43,5 +49,5 @@ def least_squares(
         xx = xx[:, 0] * share[:, :, None] * share[:, None, :]
     xr = timeline.residuals(weights)[:, contexts].sum(axis=1)[:, lines] + xx @ weights[lines]
     xx[:first_point] = xr[:first_point] = 0
-    covariance = np.linalg.inv(xx.cumsum(axis=0) + _FLAT * PRIORS.usual_precision * np.eye(len(lines)))
+    covariance = inverse(plus_diagonal(xx.cumsum(axis=0), _FLAT * PRIORS.usual_precision))
     return (covariance @ xr.cumsum(axis=0)[:, :, None])[:, :, 0], covariance

@@ -43,7 +43,7 @@ def judge(
         lines = lineup.rivals(at)
         tried = whole.tried(lines)
         verdict = Verdict(slot=name, status="too_early", lines=lineup.names(tried))
-        verdict.untried = lineup.names(np.setdiff1d(lines, tried))
+        verdict.untried = lineup.names(lines[~whole.is_tried[lines]])
         verdicts.append(verdict)
         if not (overall := contest(whole, lines, pick, needed)):
             verdict.reason = "no_rival" if len(lines) <= pick else None

@@ -7,14 +7,15 @@ It is compared only with the others of its stratum, which share its time, contex
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, count, group, sum_by
+from stream_app.model.arrays import Flags, Floats, Ints, distinct, group, ranked, sum_by
 from stream_app.model.calendar import Calendar
 from stream_app.model.early.steps import span_steps, step_edges
-from stream_app.model.ledger import LINE_BITS, Rows, Variates, add_pairs, context_recoding, days_of
-from stream_app.model.pages import by_length, pair_table
+from stream_app.model.ledger import LINE_BITS, Rows, Variates, add_pairs, context_recoding, days_of, strata_of
+from stream_app.model.pages import pair_table, sum_by_line
 from stream_app.model.rewards import class_of
 from stream_app.model.tally import UNCOMPARED, Field, Tally
 from stream_app.times import DAY
@@ -50,31 +51,24 @@ class Sums:
         """`stratum` is each row's place among the keys `strata`."""
         # Most visitors are never heard of again, and only need counting.
         signed_up = rows.watch[:, 0] > 0
-        alive = np.flatnonzero((rows.activity != 0) | signed_up | (rows.reward != 0))
+        alive = ((rows.activity != 0) | signed_up | (rows.reward != 0)).nonzero()[0]
         columns = _columns(signed_up[alive], rows.activity[alive], rows.reward[alive], window_ms)
-        codes = stratum << CLASS.bits
-        codes[alive] |= _class_of(columns[-1])
-        codes, kind = group(codes, len(strata) << CLASS.bits)
-        keys = strata[codes >> CLASS.bits] | (codes & (1 << CLASS.bits) - 1) << CLASS.shift
+        classes, class_at = group(np.append(0, _class_of(columns[-1])), 1 << CLASS.bits)
+        codes = stratum * len(classes)
+        codes[alive] += class_at[1:]
+        codes, kind = group(codes, len(strata) * len(classes))
+        keys = strata[codes // len(classes)] | classes[codes % len(classes)] << CLASS.shift
 
-        products = (columns[one] * columns[other] for one, other in zip(*np.triu_indices(len(columns)), strict=True))
+        one, other = column_pairs(len(columns))
         living = kind[alive]
-        sums = [np.bincount(living, each, len(keys)) for part in (columns, products) for each in part]
+        sums = [np.bincount(living, each, len(keys)) for each in (*columns, *(columns[one] * columns[other]))]
         self.totals.add(keys, np.array([np.bincount(kind), *sums], float))
-
-        width = dim + 1
-        offsets = kind * width + 1
-        cells, windows = count(_cells(offsets, rows.pages)[0], len(keys) * width)
-        living, row = _cells(offsets[alive], rows.pages[alive], with_rows=True)
-        living = cells.searchsorted(living)
-        sums = [np.bincount(living, each.take(row), len(cells)) for each in columns]
-        kind, line = np.divmod(cells, width)
-        self.lines.add((keys[kind] + line - 1)[line > 0], np.array([windows, *sums], float).compress(line > 0, axis=1))
+        self.lines.add(*sum_by_line(keys, kind, rows.pages, dim, alive, columns))
 
     def join_parts(self, periods: Ints) -> None:
         """These periods are no longer divided into parts of the day."""
         for tally in (self.totals, self.lines):
-            heads = np.unique(PART.heads(tally.keys))
+            heads = distinct(PART.heads(tally.keys))
             tally.move(heads, np.where(np.isin(PERIOD.of(heads), periods), PERIOD.heads(heads), heads))
 
 
@@ -111,10 +105,13 @@ class EarlySums:
     def running_pages(self, lines: Ints, exclude: Ints) -> tuple[Ints, Floats, Floats]:
         """The days of the windows that have not finished, each one's pages, and those that had each of these lines."""
         totals, cells = self.open.totals, self.open.lines
-        kept, kept_cells = (
-            (STAGE.of(each.keys) != FINISHED) & ~np.isin(PERIOD.of(each.keys), 2 * exclude) for each in (totals, cells)
-        )
-        periods, at = np.unique(PERIOD.of(totals.keys[kept]), return_inverse=True)
+        if not len(totals.keys):
+            return totals.keys, np.zeros(0), np.zeros((0, len(lines)))
+        kept, kept_cells = (STAGE.of(each.keys) != FINISHED for each in (totals, cells))
+        if len(exclude):
+            kept &= ~np.isin(PERIOD.of(totals.keys), 2 * exclude)
+            kept_cells &= ~np.isin(PERIOD.of(cells.keys), 2 * exclude)
+        periods, at = ranked(PERIOD.of(totals.keys[kept]))
         keys, width = cells.keys[kept_cells], int(lines.max(initial=0)) + 1
         places = periods.searchsorted(PERIOD.of(keys)) * width + LINE.of(keys)
         by_line = sum_by(places, cells.values[0, kept_cells], len(periods) * width).reshape(-1, width)
@@ -125,7 +122,7 @@ class EarlySums:
         if list(variates.items()) != list(self.variates.items()):
             codes, self.variates = context_recoding(self.variates, variates), variates
             for tally in (self.closed.totals, self.closed.lines, self.open.totals, self.open.lines):
-                heads = np.unique(CONTEXT.heads(tally.keys))
+                heads = distinct(CONTEXT.heads(tally.keys))
                 tally.move(heads, PART.heads(heads) | codes[CONTEXT.of(heads)] << CONTEXT.shift)
 
     def forget(self, lines: Ints) -> None:
@@ -142,35 +139,27 @@ class EarlySums:
 
     def _regroup(self, calendar: Calendar) -> None:
         """Takes a calendar that has all of this one's days, and merges periods and blocks as that one does."""
-        before, self.calendar = self.calendar, calendar
-        at = calendar.days.searchsorted(before.days)
-        for tallies, old, new in (
-            ((self.closed.totals, self.closed.lines), before.periods, calendar.periods[at]),
-            ((self.closed.pairs,), before.blocks, calendar.blocks[at]),
-        ):
-            if (old != new).any():
-                keys, first = np.unique(old, return_index=True)
-                for tally in tallies:
-                    tally.move(keys << PERIOD.shift, new[first] << PERIOD.shift)
-        if (before.blocks != calendar.blocks[at]).any():
+        (periods, blocks), self.calendar = self.calendar.merges(calendar), calendar
+        if periods:
+            for tally in (self.closed.totals, self.closed.lines):
+                tally.move(periods.old << PERIOD.shift, periods.new << PERIOD.shift)
+        if blocks:
+            self.closed.pairs.move(blocks.old << PERIOD.shift, blocks.new << PERIOD.shift)
             self.closed.join_parts(calendar.periods[calendar.blocks % 2 == 1])
 
     def _add(self, sums: Sums, rows: Rows, when: Ints, periods: Ints, blocks: Ints, window_ms: int, dim: int) -> None:
         """`when` has each row's stage, and above it its day's place in `periods` and `blocks`."""
         self._coarsen(dim)
-        shape = (len(periods) << STAGE.bits, 1 << PART.bits, int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
-        codes = np.ravel_multi_index(
-            (when, rows.time // (DAY // shape[1]) % shape[1], rows.context, rows.eligible), shape
-        )
-        codes, at = group(codes, math.prod(shape))
-        when, part, context, eligible = np.unravel_index(codes, shape)
+        whens, when = group(when, len(periods) << STAGE.bits)
+        at, when, part, context, eligible = strata_of(rows, when, len(whens))
+        when = whens[when]
         day, shared = when >> STAGE.bits, eligible << ELIGIBLE.shift | (when & FINISHED) << STAGE.shift
         part = part * (self.parted & (blocks[day] % 2 == 0))
         keys = periods[day] << PERIOD.shift | part << PART.shift | context << CONTEXT.shift | shared
-        strata, stratum = np.unique(keys, return_inverse=True)
+        strata, stratum = ranked(keys)
         sums.add_totals_and_lines(strata, stratum.take(at), rows, window_ms, dim)
         if self.paired:
-            heads, head = np.unique(blocks[day] << PERIOD.shift | shared, return_inverse=True)
+            heads, head = ranked(blocks[day] << PERIOD.shift | shared)
             add_pairs(sums.pairs, heads, head.take(at), rows.pages, dim)
 
     def _coarsen(self, dim: int) -> None:
@@ -199,21 +188,25 @@ def _stages(ages_ms: Ints, window_ms: int) -> Ints:
 
 
 def _columns(signed_up: Flags, activity: Ints, reward: Floats, window_ms: int) -> Floats:
-    bounds = 1 << np.array(span_steps(window_ms))
-    return np.vstack([signed_up, np.bitwise_count(activity & np.diff(bounds)[:, None]), reward])
+    spans = _span_masks(window_ms)
+    columns = np.empty((len(spans) + 2, len(reward)))
+    columns[0], columns[1:-1], columns[-1] = signed_up, np.bitwise_count(activity & spans), reward
+    return columns
+
+
+@lru_cache(maxsize=256)
+def _span_masks(window_ms: int) -> Ints:
+    masks: Ints = np.diff(1 << np.array(span_steps(window_ms)))[:, None]
+    return masks
+
+
+@cache
+def column_pairs(columns: int) -> tuple[Ints, Ints]:
+    """The two columns of each product in `Sums.totals`."""
+    return np.triu_indices(columns)
 
 
 def _class_of(rewards: Floats) -> Ints:
     classes = class_of(rewards)
-    sizes = (classes - _LEAST_CLASS).clip(2, (1 << CLASS.bits) - 2) & ~1
+    sizes = np.minimum(np.maximum(classes - _LEAST_CLASS, 2), (1 << CLASS.bits) - 2) & ~1
     return np.where(classes, sizes | classes & 1, 0)
-
-
-def _cells(offsets: Ints, pages: Ints, with_rows: bool = False) -> tuple[Ints, Ints]:
-    """Each line of each page, plus its page's offset; and if asked, the page that each came from."""
-    cells, rows = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
-    for some, columns in by_length(pages):
-        cells.append((offsets[some] + columns).ravel())
-        if with_rows:
-            rows.append(np.tile(np.arange(len(pages))[some], len(columns)))
-    return np.concatenate(cells), np.concatenate(rows)
