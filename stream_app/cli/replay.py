@@ -145,17 +145,15 @@ def _read(files: EventFiles, rules: Rules, replay: Replay, reject: Write | None)
     named, unanswered = BadRecords(), Unanswered(rules)
     opening: list[Slice] = []
     with progress(files, "Reading") as advance:
-        for piece in files.slices(replay.intake.decode):
+        for piece in files.slices(replay.intake.decoding):
+            # First, so that events which it has to look at are not decoded a second time.
+            unanswered.note(piece)
             rejections = replay.add(piece.events, piece.implied_type)
             named.note(piece, rejections)
-            unanswered.note(piece)
             if reject:
                 _write_rejections(piece, rejections, reject)
             if len(opening) < _SLICES_KEPT:
                 opening.append(piece)
-            else:
-                # Freed now, their memory is still in cache when the next slice is decoded into it.
-                piece.events.clear()
             advance(len(piece.records))
     named.close("" if reject else "; --rejected FILE lists them all")
     for warning in unanswered.warnings():

@@ -1,7 +1,7 @@
 """The native event. Every format maps to it, and intake alone validates it."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -63,6 +63,28 @@ class Verdict(NamedTuple):
 def dismissed(verdict: Verdict, name: Id | None = None) -> Event:
     """Holds the place of a record whose fate is already known. No input can forge it, since `type` is not text."""
     return Event(verdict, name=name)  # type: ignore[arg-type]
+
+
+class Decoding(Sequence[Event]):
+    """The events of some records. A slice is decoded when it is asked for, and not kept; any other use keeps all."""
+
+    def __init__(self, records: Sequence[Any], decode: Callable[[Sequence[Any]], list[Event]]) -> None:
+        self._records, self._decode = records, decode
+        self._events: list[Event] | None = None
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._decode(self._records[at]) if self._events is None and isinstance(at, slice) else self._all()[at]
+
+    def __iter__(self) -> Iterator[Event]:
+        return iter(self._all())
+
+    def _all(self) -> list[Event]:
+        if self._events is None:
+            self._events = self._decode(self._records)
+        return self._events
 
 
 class Unusable(Exception):

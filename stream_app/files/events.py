@@ -21,12 +21,11 @@ from stream_app.settings.events import EventType, FormatName, Source
 from stream_app.settings.rules import Rules
 from stream_app.times import DateOrder, iso_time
 
-# About as many events as stay in cache.
-_SLICE_EVENTS = 4_096
+_SLICE_EVENTS = 16_384
 
 _OF_IDENTITIES = re.compile("identif|identit|alias|link|group", re.IGNORECASE)
 
-Decode = Callable[[Sequence[bytes], FormatName], list[Event]]
+Decode = Callable[[Sequence[bytes], FormatName], Sequence[Event]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Slice:
     """Empty where the file had a fault, or a row of no use, in place of a record."""
     lines: Sequence[int] | Sequence[str]
     """For a sample of a topic, partitions and offsets."""
-    events: list[Event]
+    events: Sequence[Event]
     topic: str | None = None
     """That of the source that the file is named after."""
 
@@ -94,7 +93,7 @@ class EventFiles:
                     if format == "json":
                         implied_type = implied_type or self._type_of_nameless(events, file.name)
                     if implied_type == "link" and format != "native":
-                        _pass_over_half_links(records, events)
+                        _pass_over_half_links(records, events := list(events))
                     piece = Slice(file.name, format, implied_type, records, lines, events, topic)
                     yield piece, file.progress()
 
@@ -110,7 +109,7 @@ class EventFiles:
     def _skipped(self, name: str) -> None:
         self._say(f"{name}: skipped, as it is not named like JSON, CSV, TSV or Parquet")
 
-    def _type_of_nameless(self, events: list[Event], file_name: str) -> EventType | None:
+    def _type_of_nameless(self, events: Sequence[Event], file_name: str) -> EventType | None:
         """A warehouse's tables of exposures and of identities name no event, but what they hold tells."""
         nameless = [event for event in events if event.type is None]
         if any(event.lines for event in nameless):
@@ -203,7 +202,7 @@ def _unwrapped(batch: Records, format: FormatName) -> Records:
 
 def _decoded(
     batch: Records, format: FormatName, decode: Decode
-) -> Iterator[tuple[list[bytes], Sequence[int], list[Event]]]:
+) -> Iterator[tuple[list[bytes], Sequence[int], Sequence[Event]]]:
     """In even slices of at most intake's size, with each fault in its place as a rejection."""
     records, lines = batch.records, batch.lines
     faults: dict[int, Event] = {}

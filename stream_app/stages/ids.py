@@ -5,11 +5,12 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from stream_app.errors import InputError
 from stream_app.settings.events import hashed_id
 from stream_app.settings.rules import Rules
+from stream_app.stages.fields import are_none
 from stream_app.stages.messages import Forget
 from stream_app.stages.runs import distinct
 from stream_app.stages.table import Column
@@ -26,17 +27,39 @@ def hash_name(name: str) -> int:
     return xxh3_64_intdigest(name.encode(errors="surrogatepass"))
 
 
+class Ids:
+    """One id of many events, hashed a run at a time. The integer 42 is the id "42"."""
+
+    def __init__(self) -> None:
+        self._digests: list[bytes] = []
+        self._is_empty = True
+
+    def add(self, ids: Sequence[Any]) -> bool:
+        """Returns whether any is given."""
+        if not ids or are_none(ids):
+            self._digests.append(bytes(8 * len(ids)))
+            return False
+        try:
+            digests = b"".join(map(xxh3_64_digest, map(str.encode, ids)))
+        except (TypeError, UnicodeError):
+            texts = [b"" if each is None else str(each).encode("utf-8", "surrogatepass") for each in ids]
+            digests = b"".join(map(xxh3_64_digest, texts))
+        self._digests.append(digests)
+        self._is_empty = False
+        return True
+
+    def column(self) -> Column:
+        """0 where the id is missing or junk."""
+        hashes = np.frombuffer(b"".join(self._digests), ">u8").astype(np.uint64)
+        if not self._is_empty:
+            hashes[_JUNK_BY_SLOT.take((hashes >> _SLOT_SHIFT).view(np.int64)) == hashes] = 0
+        return hashes
+
+
 def hash_ids(ids: Sequence[Any]) -> Column:
-    """0 where the id is missing or junk. The integer 42 is the id "42"."""
-    if not ids or (ids[0] is None and ids.count(None) == len(ids)):
-        return np.zeros(len(ids), np.uint64)
-    try:
-        hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
-    except (TypeError, UnicodeError):
-        texts = [b"" if each is None else str(each).encode("utf-8", "surrogatepass") for each in ids]
-        hashes = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(ids))
-    hashes[_JUNK_BY_SLOT[(hashes % _SLOTS).astype(np.intp)] == hashes] = 0
-    return hashes
+    gathered = Ids()
+    gathered.add(ids)
+    return gathered.column()
 
 
 def to_forget(visitors: Sequence[object] = (), users: Sequence[object] = ()) -> Forget:
@@ -65,6 +88,6 @@ def staff_of(rules: Rules) -> Column:
 
 # The least table in which no two junk ids share a slot, so that one look-up finds them.
 _JUNK_HASHES = np.array([hash_name(each) for each in JUNK_IDS], np.uint64)
-_SLOTS = next(size for size in map(np.uint64, range(64, 4096)) if len(set(_JUNK_HASHES % size)) == len(JUNK_IDS))
-_JUNK_BY_SLOT = np.zeros(_SLOTS, np.uint64)
-_JUNK_BY_SLOT[_JUNK_HASHES % _SLOTS] = _JUNK_HASHES
+_SLOT_SHIFT = next(shift for shift in range(58, 44, -1) if len(set(_JUNK_HASHES >> shift)) == len(JUNK_IDS))
+_JUNK_BY_SLOT = np.zeros(1 << (64 - _SLOT_SHIFT), np.uint64)
+_JUNK_BY_SLOT[_JUNK_HASHES >> _SLOT_SHIFT] = _JUNK_HASHES

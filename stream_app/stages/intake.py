@@ -3,19 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stream_app import limits
 from stream_app.events.formats import Decoder, decoder_for
-from stream_app.events.native import OTHER, Event, Verdict, dismissed
-from stream_app.names import loosely, printable
+from stream_app.events.native import Decoding, Event, Verdict, dismissed
+from stream_app.names import printable
 from stream_app.settings.events import FormatName
 from stream_app.stages.arrivals import REMARKS, remarked
 from stream_app.stages.fates import WHOLE, entry
-from stream_app.stages.fields import factorise, name_column
+from stream_app.stages.fields import Values, name_column, renumbered
+from stream_app.stages.gathering import Dismissed, Gathering, Others
 from stream_app.stages.generations import Generation
 from stream_app.stages.ids import origins, staff_of
 from stream_app.stages.messages import Delivery, Envelope, EventKind, Events, StageName, shard_count, spread
@@ -24,14 +25,10 @@ from stream_app.stages.table import ABSENT, NAME, Column, Layout, Table, concat
 from stream_app.stages.validation import Checked, Validator
 
 SLICE_EVENTS = 4096
-"""About as many events as stay in cache. Give intake this many at a time."""
+"""Enough events to spread the fixed cost of a batch, and few enough to take only milliseconds."""
 
 Rejections = list[tuple[int, Verdict]]
 """By index in the batch, rising."""
-
-_KINDS = ("impression", "outcome", "link", "other")
-_DISMISSED = len(_KINDS)
-_UNTYPED = Verdict("rejected", "no type", "give the event a `type`, or its source one")
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,11 @@ class Intake:
         """Records taken since the last flush."""
 
     def read(self, records: Sequence[bytes | None], format: FormatName, batch: Batch) -> Rejections:
-        return self.accept(self.decode(records, format), batch)
+        return self.accept(self.decoding(records, format), batch)
+
+    def decoding(self, records: Sequence[Any], format: FormatName) -> Decoding:
+        """For events that may be needed by `accept` alone."""
+        return Decoding(records, partial(self.decode, format=format))
 
     def decode(self, records: Sequence[Any], format: FormatName) -> list[Event]:
         """One event per record. None is a tombstone."""
@@ -75,26 +76,30 @@ class Intake:
 
     def accept(self, events: Sequence[Event], batch: Batch) -> Rejections:
         """Takes every event into the account, and the usable ones into the next flush."""
-        if not events:
+        gathering = self.gathering(batch.implied_type)
+        gathering.add(events)
+        return self.accept_gathered(gathering, batch)
+
+    def gathering(self, implied_type: str | None) -> Gathering:
+        """For a batch that comes a run at a time."""
+        return self._validator.gathering(implied_type)
+
+    def accept_gathered(self, gathering: Gathering, batch: Batch) -> Rejections:
+        if not len(gathering):
             return []
-        type_codes, seen = factorise([event.type for event in events])
-        types = [each or batch.implied_type or _UNTYPED for each in seen]
-        kinds = [_kind_of(each) for each in types]
-        kind_codes = np.array(kinds).take(type_codes)
-        # Entries start as those of the dismissed types, and each kind's are added behind them.
-        entries = [entry("other", each.fate, each.reason) if isinstance(each, Verdict) else None for each in types]
-        entry_codes = type_codes.astype(np.intp)
+        entries: list[str] = []
+        entry_codes = np.empty(len(gathering), np.intp)
         rejections: Rejections = []
         kept: list[Checked] = []
-        for kind in sorted(set(kinds)):
-            mask = kind_codes == kind
-            rows = mask.nonzero()[0]
-            if kind == _DISMISSED:
-                verdicts: Any = zip(rows.tolist(), map(types.__getitem__, type_codes[rows].tolist()), strict=True)
-                rejections += [(row, verdict) for row, verdict in verdicts if verdict.fate == "rejected"]
+        for rows, fields in gathering:
+            if isinstance(fields, Dismissed):
+                codes, verdicts = fields.verdict.factorised()
+                entry_codes[rows] = codes + len(entries)
+                entries += [entry("other", verdict.fate, verdict.reason) for verdict in verdicts]
+                by_row = zip(rows.tolist(), fields.verdict.as_list(), strict=True)
+                rejections += [(row, verdict) for row, verdict in by_row if verdict.fate == "rejected"]
                 continue
-            chosen = events if len(rows) == len(events) else list(compress(events, mask.tobytes()))
-            checked = self._validator.check(_KINDS[kind], chosen, batch.now)
+            checked = self._validator.check(fields, batch.now)
             codes, of_kind = _remarked_entries(checked)
             entry_codes[rows] = codes.astype(np.intp) + len(entries)
             entries += of_kind
@@ -104,11 +109,11 @@ class Intake:
                 self._keep(checked, batch.source)
                 kept.append(checked)
         self._keep_links(kept)
-        codes, names = name_column(entries)
+        codes, names = name_column(Values(entries))
         read = _sourced(Table({"offset": batch.offsets}), batch.source).naming("entry", codes.take(entry_codes), names)
         self._rows["account", "entries"].append(read)
         self._now = max(self._now, batch.now or 0)
-        self.unflushed += len(events)
+        self.unflushed += len(gathering)
         return sorted(rejections)
 
     def flush(self) -> Iterator[Delivery]:
@@ -157,23 +162,19 @@ def _remarked_entries(checked: Checked) -> tuple[Column, list[str]]:
     elif not names and not ids.any():
         return checked.entry, checked.entries
     sizes = len(checked.entries), len(REMARKS), len(names) + 1
-    cells = np.ravel_multi_index((checked.entry, ids, name_codes + 1), sizes)
-    is_used = np.bincount(cells) > 0
-    used = zip(*(each.tolist() for each in np.unravel_index(is_used.nonzero()[0], sizes)), strict=True)
+    codes, cells = renumbered(np.ravel_multi_index((checked.entry, ids, name_codes + 1), sizes))
+    used = zip(*(each.tolist() for each in np.unravel_index(cells, sizes)), strict=True)
     labels = ["", *names]
-    return is_used.cumsum()[cells] - 1, [
-        remarked(checked.entries[at], REMARKS[i], labels[name]) for at, i, name in used
-    ]
+    return codes, [remarked(checked.entries[at], REMARKS[i], labels[name]) for at, i, name in used]
 
 
 def _names_of(checked: Checked) -> tuple[Column, list[str]]:
-    """A vendor's event that is not ours is known by its name, and a native one by its type."""
     if checked.kind == "outcome":
         codes = np.where(checked.passed, checked.rows["name"].astype(np.intp), ABSENT)
         return codes, [f"outcome|{name}" for name in checked.rows.names["name"]]
-    if checked.kind != "other":
-        return np.full(len(checked.events), ABSENT), []
-    codes, seen = factorise([event.name if event.type == OTHER else (event.type,) for event in checked.events])
+    if not isinstance(checked.fields, Others):
+        return np.full(len(checked.fields), ABSENT), []
+    codes, seen = checked.fields.name.factorised()
     labels = [f"type|{each[0]}" if type(each) is tuple else f"other|{each}" if each else "" for each in seen]
     return codes, [printable(label[: limits.NAME_BYTES]) for label in labels]
 
@@ -209,13 +210,6 @@ def _unreadable(record: bytes | None) -> Verdict | None:
     if len(record) > limits.RECORD_BYTES:
         return Verdict("rejected", f"over {limits.RECORD_BYTES:,} bytes")
     return None
-
-
-def _kind_of(event_type: str | Verdict) -> int:
-    if isinstance(event_type, Verdict):
-        return _DISMISSED
-    kind = loosely(event_type)
-    return _KINDS.index(kind if kind in _KINDS else "other")
 
 
 def _placed(rows: Table, batch: Batch, indexes: Column) -> Table:

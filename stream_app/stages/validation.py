@@ -1,8 +1,7 @@
 """Events of any format become checked columns here, and every one that cannot gets its verdict."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from functools import cache, lru_cache
-from itertools import compress
 
 import numpy as np
 
@@ -10,21 +9,13 @@ from stream_app import limits
 from stream_app.errors import InputError, nearest
 from stream_app.events.bots import is_bot
 from stream_app.events.mapping import only_watched
-from stream_app.events.native import Event, Verdict
+from stream_app.events.native import Time, Verdict
 from stream_app.names import name_fault
 from stream_app.stages.fates import entry
-from stream_app.stages.fields import (
-    NO_TIME,
-    context_column,
-    eligible_column,
-    factorise,
-    lines_column,
-    name_column,
-    time_column,
-    twin_column,
-)
+from stream_app.stages.fields import NO_TIME, eligible_column, name_column, time_column
+from stream_app.stages.gathering import Fields, Gathering, Impressions, Links, Others, Outcomes
 from stream_app.stages.generations import Generation
-from stream_app.stages.ids import hash_ids, staff_of
+from stream_app.stages.ids import staff_of
 from stream_app.stages.runs import among, distinct
 from stream_app.stages.table import ABSENT, Column, Names, Table
 from stream_app.times import DAY, format_time, parse_time
@@ -36,15 +27,15 @@ _ELIGIBLE_BYTES = limits.LINES_PER_POOL * (limits.NAME_BYTES + 3)
 class Checked:
     """Events of one kind, with the verdicts on them so far. The first verdict on an event stands."""
 
-    def __init__(self, kind: str, events: Sequence[Event]) -> None:
-        self.kind, self.events = kind, events
-        self.entries = [entry(kind, {"link": "used", "other": "ignored"}.get(kind, "read"))]
-        self.entry = np.zeros(len(events), np.int8)
+    def __init__(self, fields: Fields | Others) -> None:
+        self.fields, self.kind = fields, fields.kind
+        self.entries = [entry(self.kind, {"link": "used", "other": "ignored"}.get(self.kind, "read"))]
+        self.entry = np.zeros(len(fields), np.int8)
         self.rejections: list[tuple[int, Verdict]] = []
         self.rows = Table({})
-        self.linking, self.joining = np.zeros((2, len(events)), bool)
+        self.linking, self.joining = np.zeros((2, len(fields)), bool)
         """Which link a visitor to a user, and which make a user a member."""
-        self.either_way, self.user_visits = np.zeros((2, len(events)), bool)
+        self.either_way, self.user_visits = np.zeros((2, len(fields)), bool)
         """Which also link the user's id, as a visitor's: to the other id, or to the user."""
 
     @property
@@ -81,89 +72,72 @@ class Validator:
             for variate, values in pool.context.items():
                 self._contexts.setdefault(variate, set()).update(values)
 
-    def check(self, kind: str, events: Sequence[Event], now: int | None) -> Checked:
-        """`kind` is impression, outcome, link, or other for events that are not ours but may still link."""
-        checked = Checked(kind, events)
-        if kind == "other":
-            self._check_other(checked, now)
+    def gathering(self, implied_type: str | None) -> Gathering:
+        return Gathering(self._contexts, implied_type)
+
+    def check(self, fields: Fields | Others, now: int | None) -> Checked:
+        checked = Checked(fields)
+        if isinstance(fields, Others):
+            self._check_other(checked, fields, now)
             return checked
-        self._check_common(checked, now)
+        self._check_common(checked, fields, now)
         has_visitor, has_user, has_account = (checked.rows[name] != 0 for name in ("visitor", "user", "account"))
-        if kind == "impression":
+        if isinstance(fields, Impressions):
             checked.reject(~has_visitor, "no visitor, or a junk id")
-            self._check_impressions(checked)
-        elif kind == "outcome":
+            self._check_impressions(checked, fields)
+        elif isinstance(fields, Outcomes):
             checked.reject(~(has_visitor | has_user | has_account), "no visitor or user, or only junk ids")
-            self._check_outcomes(checked)
+            self._check_outcomes(checked, fields)
         else:
             is_link = has_user & (has_visitor | has_account)
             checked.reject(~is_link, "a link needs a visitor and a user that are not junk ids")
         # Staff still link, so that the join knows their anonymous visits too.
-        checked.linking = checked.passed & has_visitor & has_user
-        if checked.linking.any():
-            checked.linking &= np.array([event.links for event in events])
-            if kind == "link":
-                checked.either_way = checked.linking & np.array([event.either_way for event in events])
-                checked.user_visits = (
-                    checked.linking & ~checked.either_way & np.array([event.user_visits for event in events])
-                )
+        checked.linking = checked.passed & has_visitor & has_user & fields.links.column
+        if isinstance(fields, Links):
+            checked.either_way = checked.linking & fields.either_way.column
+            checked.user_visits = checked.linking & ~checked.either_way & fields.user_visits.column
         checked.exclude(among(checked.rows["user"], staff_of(self._rules)), "staff")
         checked.joining = checked.passed & has_user & has_account
-        if kind == "impression" and self._closed_pools:
+        if isinstance(fields, Impressions) and self._closed_pools:
             for code, pool in enumerate(checked.rows.names["pool"]):
                 if pool in self._closed_pools:
                     checked.exclude(checked.rows["pool"] == code, self._closed_pools[pool])
         return checked
 
-    def _check_other(self, checked: Checked, now: int | None) -> None:
-        telling = [
-            event.user is not None and (event.account is not None or (event.visitor is not None and event.links))
-            for event in checked.events
-        ]
-        if any(telling):
-            links, rows = self.check("link", list(compress(checked.events, telling)), now), np.array(telling)
+    def _check_other(self, checked: Checked, fields: Others, now: int | None) -> None:
+        if len(fields.telling):
+            links, rows = self.check(fields.telling, now), fields.is_telling.column
             checked.linking[rows], checked.either_way[rows] = links.linking, links.either_way
             checked.joining[rows] = links.joining
             checked.rows = links.rows.take(np.maximum(rows.cumsum() - 1, 0))
 
-    def _check_common(self, checked: Checked, now: int | None) -> None:
-        events = checked.events
-        if any(agents := [event.user_agent for event in events]):
-            (codes, seen), is_page = factorise(agents), checked.kind == "impression"
+    def _check_common(self, checked: Checked, fields: Fields, now: int | None) -> None:
+        if not fields.user_agent.is_empty:
+            (codes, seen), is_page = fields.user_agent.factorised(), isinstance(fields, Impressions)
             checked.exclude(np.array([bool(agent and is_bot(agent, is_page)) for agent in seen])[codes], "bot")
-        time = time_column([event.time for event in events])
-        checked.reject(time == NO_TIME, "no valid time", lambda row: _time_fault(events[row]))
+        time, as_written = time_column(fields.time), cache(fields.time.as_list)
+        checked.reject(time == NO_TIME, "no valid time", lambda row: _time_fault(as_written()[row]))
         if now is not None:
             checked.reject(time > now + DAY, "dated over a day ahead", lambda row: format_time(int(time[row])))
-        visitor, user = hash_ids([event.visitor for event in events]), hash_ids([event.user for event in events])
-        account = hash_ids([event.account for event in events])
-        checked.rows = Table({"visitor": visitor, "user": user, "account": account, "time": time})
+        ids = {"visitor": fields.visitor, "user": fields.user, "account": fields.account}
+        checked.rows = Table({name: each.column() for name, each in ids.items()} | {"time": time})
 
-    def _check_impressions(self, checked: Checked) -> None:
-        events, size = checked.events, len(checked.events)
-        pool = _add_names(checked, "pool", name_column([event.pool for event in events]))
+    def _check_impressions(self, checked: Checked, fields: Impressions) -> None:
+        pool = _add_names(checked, "pool", name_column(fields.pool))
         checked.reject(pool == ABSENT, "no pool")
-        pages = [event.lines or () for event in events]
-        sizes = np.fromiter(map(len, pages), np.intp, size)
+        sizes = fields.lines.sizes
         checked.reject(sizes == 0, "no lines")
-        too_long = sizes > limits.LINES_PER_PAGE
-        checked.reject(too_long, f"over {limits.LINES_PER_PAGE} lines on a page")
-        for row in too_long.nonzero()[0]:
-            pages[row], sizes[row] = (), 0
-        _add_names(checked, "lines", lines_column(pages, sizes))
+        checked.reject(sizes > limits.LINES_PER_PAGE, f"over {limits.LINES_PER_PAGE} lines on a page")
+        _add_names(checked, "lines", fields.lines.column())
         if self._declares_lines:
             self._check_declared(checked)
-        if self._contexts:
-            context = context_column([event.context for event in events], self._contexts)
-        else:
-            context = np.zeros(size, np.int8), ("{}",)
-        holdout = np.frombuffer(bytes([event.holdout is True for event in events]), bool)
-        eligible, labels = eligible_column([event.eligible for event in events])
+        eligible, labels = eligible_column(fields.eligible)
         if labels:
             too_long = np.array([*(len(label.encode()) > _ELIGIBLE_BYTES for label in labels), False])
             checked.reject(too_long[eligible], "more `eligible` lines than a pool can have")
+        context = fields.context.column(len(fields), self._contexts)
         checked.rows = checked.rows.naming("context", *context).naming("eligible", eligible, labels)
-        checked.rows = checked.rows.having(holdout=holdout).naming("twin", *twin_column([each.twin for each in events]))
+        checked.rows = checked.rows.having(holdout=fields.holdout.column).naming("twin", *fields.twin.column())
 
     def _check_declared(self, checked: Checked) -> None:
         rows = checked.rows
@@ -195,23 +169,22 @@ class Validator:
         declared = self._rules.pool(pool).declared_lines
         return frozenset((*declared, *self._former_lines.get(pool, ())) if declared else ())
 
-    def _check_outcomes(self, checked: Checked) -> None:
-        events = checked.events
+    def _check_outcomes(self, checked: Checked, fields: Outcomes) -> None:
         # A blank `pool` or `name`, as a form or a spreadsheet gives, is none.
-        _add_names(checked, "pool", name_column(_unless_blank(event.pool for event in events)))
-        _add_names(checked, "name", name_column(_unless_blank(event.name for event in events)))
-        value = np.array([1.0 if event.value is None else event.value for event in events], float)
+        _add_names(checked, "pool", name_column(fields.pool, blank_is_absent=True))
+        _add_names(checked, "name", name_column(fields.name, blank_is_absent=True))
+        value = np.array(fields.value, float)
         reason = f"a value that is not a number within ±{limits.VALUE:g}"
         checked.reject(~(np.abs(value) <= limits.VALUE), reason, lambda row: str(value[row]))
-        ids = hash_ids([event.id for event in events])
-        checked.rows = checked.rows.having(value=value, id=ids, only_watched=self._are_only_watched(checked))
+        only_watched = self._are_only_watched(checked, fields)
+        checked.rows = checked.rows.having(value=value, id=fields.id.column(), only_watched=only_watched)
 
-    def _are_only_watched(self, checked: Checked) -> Column:
+    def _are_only_watched(self, checked: Checked, fields: Outcomes) -> Column:
         """A native outcome is part of the goal whether it is watched or not, unless `[events]` lists the goal's."""
         if not self._only_watched:
-            return np.zeros(len(checked.events), bool)
+            return np.zeros(len(fields), bool)
         if not self._rules.events.outcomes:
-            return np.array([event.only_watched for event in checked.events], bool)
+            return fields.only_watched.column
         by_name = np.array([*(name in self._only_watched for name in checked.rows.names["name"]), False])
         return by_name.take(checked.rows["name"])
 
@@ -233,12 +206,8 @@ def _add_names(checked: Checked, column: str, coded: tuple[Column, Names]) -> Co
     return codes
 
 
-def _unless_blank(names: Iterable[object]) -> list[object]:
-    return [None if name == "" else name for name in names]
-
-
-def _time_fault(event: Event) -> str:
+def _time_fault(time: Time | None) -> str:
     try:
-        return "`time` is missing" if event.time is None else str(parse_time(event.time))
+        return "`time` is missing" if time is None else str(parse_time(time))
     except InputError as error:
         return str(error)

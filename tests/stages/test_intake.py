@@ -8,7 +8,7 @@ import pytest
 from stream_app import limits
 from stream_app.runners.embedded import Embedded
 from stream_app.settings.load import load_settings
-from stream_app.stages.fields import time_column
+from stream_app.stages.fields import Values, time_column
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Batch, Intake
 from stream_app.stages.messages import Tick
@@ -138,7 +138,7 @@ def test_every_spelling_of_a_time_is_cut_to_milliseconds_alone_and_in_bulk(spell
     micros = [rng.randrange(10**15, 2 * 10**15, step) for step in (1, 1000) * 250]
     times = [spell(datetime.fromtimestamp(0, UTC) + timedelta(microseconds=each)) for each in micros]
     expected = [each // 1000 for each in micros]
-    assert time_column(times).tolist() == expected
-    assert [time_column([each])[0] for each in times] == expected
+    assert time_column(Values(times)).tolist() == expected
+    assert [time_column(Values([each]))[0] for each in times] == expected
     odd = ["yesterday", None, times[0], "2026-13-04T10:00:00.000Z", "1969-12-31T23:59:59.000Z", NOW]
-    assert time_column(odd + times).tolist() == [-1, -1, expected[0], -1, -1, NOW, *expected]
+    assert time_column(Values(odd + times)).tolist() == [-1, -1, expected[0], -1, -1, NOW, *expected]
