@@ -105,7 +105,7 @@ class PoolModel:
         """Starts a round: forgets the open windows of the last."""
         state = self._state
         self._revision += 1
-        state.now_ms, state.open_windows, state.settling_windows = now_ms, 0, 0
+        state.now_ms, state.open_windows, state.open_lines, state.settling_windows = now_ms, 0, 0, 0
         state.settling, self._settling, self._open = [], [], []
         state.early.clear_open()
         state.twins.open = {}
@@ -126,6 +126,7 @@ class PoolModel:
         rows, _ = self._coded(batch, shown, closed=False)
         settling = rows.take(rows.time <= state.now_ms - self._settings.window)
         state.open_windows += len(rows.time)
+        state.open_lines += int(np.count_nonzero(rows.pages >= 0))
         state.twins.add(batch, self._settings.slot_of, closed=False)
         state.settling_windows += len(settling.time)
         self._wait(self._settling, settling)

@@ -86,7 +86,9 @@ class Reading:
             live &= np.array([name in declared for name in ids], bool)
         pinned = np.array([line.pinned for line in lines], bool)
         control = np.array([name in control_page for name in ids], bool)
-        usual = round(float(self.traffic.share.sum()) + 1e-9) or len(control_page)
+        # Without early signs, the traffic has no open windows.
+        length = float(self.traffic.share.sum()) or self.state.open_lines / max(self.state.open_windows, 1)
+        usual = round(length + 1e-9) or len(control_page)
         picks = [each.pick for each in settings.slots.values()] or [settings.pick or max(usual, int(pinned.sum()), 1)]
         return Lineup(ids, slot, picks, live, pinned, control)
 

@@ -28,6 +28,8 @@ class State(msgspec.Struct):
     now_ms: int = 0
     """When this round of open windows was taken."""
     open_windows: int = 0
+    open_lines: int = 0
+    """On all of their pages together."""
     settling_windows: int = 0
     """Those of the open windows that have run their length."""
     settling: list[Ledger] = []

@@ -9,7 +9,19 @@ import pytest
 
 from stream_app.model.pool import PoolModel
 from stream_app.times import DAY
-from tests.model.traffic import DEVICES, START, assert_same, column, date_of, learned, observed, settings, taken, varied
+from tests.model.traffic import (
+    DEVICES,
+    START,
+    assert_same,
+    column,
+    date_of,
+    learned,
+    observed,
+    pages_of,
+    settings,
+    taken,
+    varied,
+)
 
 MODELS = [{"learn_early": False}, {"model": "plain", "bleed": 1}]
 
@@ -100,3 +112,11 @@ def test_a_pool_that_the_first_release_saved_opens_whole_and_goes_on(name):
     model.learn(later)
     model = PoolModel.restore(settings(**saved["settings"]), model.save())
     assert_same(results(model), results(learned(first, later, **saved["settings"])))
+
+
+@pytest.mark.parametrize("table", [{}, {"learn_early": False}, {"model": "plain"}])
+def test_pages_are_as_long_as_the_open_ones_before_any_window_has_ended(table):
+    model = learned(**table)
+    model.clear_open(START + DAY)
+    model.learn_open(observed(pages_of(np.random.default_rng(1), 50, 8, 3), 0))
+    assert model.weights_record()["slots"] == [{"name": None, "pick": 3}]
