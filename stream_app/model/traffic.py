@@ -31,21 +31,23 @@ def measure_traffic(evidence: Evidence, running_days: Ints, running_pages: Float
     """The evidence has the finished windows. The running ones come by day, and by day and line."""
     count = len(evidence.days)
     pages = sum_by(evidence.day, evidence.pages * evidence.dated, count)
-    at = np.flatnonzero(pages)
+    at = pages.nonzero()[0]
     days, pages = evidence.days[at], pages[at]
     lines: Floats = np.zeros((0, evidence.dim))
     history, running, holdout_share = no_history(evidence.dim), None, None
-    recent = float(_is_recent(pages) @ pages)
+    is_recent = _is_recent(pages)
+    recent = float(is_recent @ pages)
     if len(at):
-        lines, rewards = evidence.line_pages(evidence.day, count)[at], sum_by(evidence.day, evidence.sums, count)[at]
+        lines, rewards = evidence.shown[at], sum_by(evidence.day, evidence.sums, count)[at]
         held = sum_by(evidence.day[evidence.cell_row], evidence.cell_pages * evidence.cell_holdout, count)[at]
-        holdout_share = float(_is_recent(pages) @ held) / recent
+        holdout_share = float(is_recent @ held) / recent
         starts, dates, totals, shares = _stretches(days, pages, lines, _MOST_POINTS)
         history = Traffic(dates, totals, (np.add.reduceat(rewards, starts) / totals + evidence.centre).tolist(), shares)
     if len(running_days):
         running = RunningTraffic(*_stretches(running_days, running_pages, running_lines, _MOST_RUNNING_POINTS)[1:])
-    pages, lines = np.append(pages, running_pages), np.vstack([lines, running_lines])
-    share = _is_recent(pages) @ lines / (float(_is_recent(pages) @ pages) or 1)
+        pages, lines = np.concatenate([pages, running_pages]), np.concatenate([lines, running_lines])
+        is_recent = _is_recent(pages)
+    share = is_recent @ lines / (float(is_recent @ pages) or 1)
     return Shares(int(recent), share, holdout_share, history, running)
 
 
