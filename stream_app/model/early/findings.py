@@ -9,6 +9,7 @@ from stream_app.model.early.effects import Effects, Slots
 from stream_app.model.early.ladder import Belief, Part, Rung, no_evidence, reward_rung, rung_of, start, unit_of
 from stream_app.model.early.signs import Signs
 from stream_app.model.early.steps import span_steps, step_edges
+from stream_app.model.matrices import plus_diagonal
 from stream_app.model.priors import PRIORS, Z_90
 from stream_app.snapshots import LineEarly, PoolEarly
 
@@ -110,10 +111,12 @@ def _active(signs: Signs, slots: Slots, window_ms: int) -> list[list[float | Non
     steps = np.diff(span_steps(window_ms))
     past = np.less.outer(np.arange(len(steps)), np.arange(len(steps) + 1)).astype(float)
     pages = past @ signs.pages_by_context.sum(axis=1)
+    if pages.max() < _FEWEST_FOR_A_SHARE:
+        return [[None] * len(steps) for _ in slots.slot]
     usual = ratio(np.einsum("sa,as->s", past, signs.sums[:, 1:-1]), past @ signs.windows)
-    xx = np.tensordot(past, signs.xx, 1) + np.eye(signs.xx.shape[-1])
+    xx = plus_diagonal((past @ signs.xx.reshape(len(signs.xx), -1)).reshape(-1, *signs.xx.shape[1:]), 1)
     effects = np.linalg.solve(xx, np.einsum("sa,asbl->sbl", past, signs.xy[:, 1:-1])[..., None]).reshape(pages.shape)
     apart = [each - slots.mean(each, shown) for each, shown in zip(effects, pages, strict=True)]
     shares = ((usual[:, None] + apart) / steps[:, None]).clip(0, 1).round(4)
-    active: list[list[float | None]] = np.ma.array(shares, mask=pages < _FEWEST_FOR_A_SHARE).T.tolist()
+    active: list[list[float | None]] = np.where(pages < _FEWEST_FOR_A_SHARE, np.array(None), shares).T.tolist()
     return active

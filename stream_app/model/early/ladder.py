@@ -72,40 +72,42 @@ def direction(signs: Signs) -> int:
 
 def unit_of(signs: Signs, ages: slice, y: Floats) -> float:
     """What an effect of 1 adds to y: its mean, unless it varies little for that. It is 0 where y has not varied."""
-    variation, freedom = y @ signs.yy[ages].sum(axis=0) @ y, signs.freedom[ages].sum()
-    if variation < 1e-200 or freedom < 0.5:
+    totals = signs.over(ages)
+    variation = y.dot(totals.yy).dot(y) if totals.freedom >= 0.5 else 0
+    if variation < 1e-200:
         return 0.0
-    size = min(signs.sizes[ages].sum(axis=0) @ y / signs.windows[ages].sum(), (variation / freedom) ** 0.5 / 2)
+    size = min(totals.sizes.dot(y) / totals.windows, (variation / totals.freedom) ** 0.5 / 2)
     return float(size) * (direction(signs) if y[-1] else 1)
 
 
 def rung_of(signs: Signs, parts: list[Part]) -> Rung | None:
     """None if y has not varied in any part."""
-    scaled = []
+    scaled, across, below = [], 0.0, 0.0
     for ages, y, before, stray in parts:
         if unit := unit_of(signs, ages, y):
-            pair = np.array([y / unit, before / (unit_of(signs, ages, before) or np.inf)])
-            scaled.append((ages, pair, pair @ signs.yy[ages].sum(axis=0) @ pair.T / signs.freedom[ages].sum(), stray))
+            totals, pair = signs.over(ages), np.array([y / unit, before / (unit_of(signs, ages, before) or np.inf)])
+            # The variances of y and of y', and their covariance.
+            (own, both), (_, earlier) = (pair.dot(totals.yy).dot(pair.T) / totals.freedom).tolist()
+            across, below = across + totals.freedom * both / own, below + totals.freedom * earlier / own
+            scaled.append((totals, pair, own, both, earlier, stray))
     if not scaled:
         return None
-    pooled = np.sum([signs.freedom[ages].sum() * moments / moments[0, 0] for ages, _, moments, _ in scaled], axis=0)
-    slope = float(pooled[0, 1] / pooled[1, 1]) if pooled[1, 1] else 0.0
+    slope = across / below if below else 0.0
     precision, shift, _ = no_evidence(signs)
-    for ages, pair, moments, stray in scaled:
+    for totals, pair, own, both, earlier, stray in scaled:
         # Without its y', a part measures t and not z.
-        if slope and not moments[1, 1]:
+        if slope and not earlier:
             continue
-        contrast = np.array([1, -slope])
-        noise = max(contrast @ moments @ contrast, _LEAST_NOISE * moments[0, 0])
-        xx = signs.xx[ages].sum(axis=0)
-        noise += stray**2 * xx.diagonal(0, 1, 2).mean()
-        precision += xx / noise
-        shift += np.einsum("c,acbl->bl", contrast @ pair / noise, signs.xy[ages])
+        noise = max(own - 2 * slope * both + slope**2 * earlier, _LEAST_NOISE * own)
+        if stray:
+            noise += stray**2 * totals.xx.diagonal(0, 1, 2).sum() / shift.size
+        precision += totals.xx / noise
+        shift += (pair[0] - slope * pair[1]).dot(totals.xy.reshape(pair.shape[1], -1)).reshape(shift.shape) / noise
     return Rung(precision, shift, slope)
 
 
 def no_evidence(signs: Signs) -> Rung:
-    return Rung(np.zeros_like(signs.xx[0]), np.zeros_like(signs.xy[0, 0]))
+    return Rung(np.zeros(signs.xx.shape[1:]), np.zeros(signs.xy.shape[2:]))
 
 
 def reward_rung(signs: Signs, before: Floats | None = None) -> Rung | None:
@@ -134,10 +136,11 @@ def start(rung: Rung, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[
     """The effects under a prior of one of these sizes, and each size's log odds after the evidence."""
     spectrum, axes = np.linalg.eigh(rung.precision)
     shifts = (rung.shift[:, None] @ axes)[:, 0]
-    spread = 1 + sizes[:, None, None] ** 2 * spectrum.clip(0)
-    variances = sizes[:, None, None] ** 2 / spread
+    priors = sizes[:, None, None] ** 2
+    spread = 1 + priors * np.maximum(spectrum, 0)
+    variances = priors / spread
     odds = odds + (variances * shifts**2 - np.log(spread)).sum(axis=(1, 2)) / 2
-    variance = np.tensordot(_chances(odds), variances, 1)
+    variance = _chances(odds).dot(variances.reshape(len(sizes), -1)).reshape(shifts.shape)
     return Belief((axes @ (variance * shifts)[..., None])[..., 0], axes * variance[:, None] @ axes.mT), odds
 
 
