@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from collections import Counter
 from urllib.parse import urlsplit
 
@@ -46,22 +45,3 @@ async def flood(url, requests, connections):
 
     await asyncio.gather(*(work() for _ in range(connections)))
     return statuses
-
-
-async def probe(url, requests, per_second, latencies):
-    """Until cancelled. It sends on schedule, answered or not, so a stall counts for every request that it delays."""
-    sent = asyncio.Queue()
-    async with Connection(url) as connection:
-
-        async def read():
-            while True:
-                began = await sent.get()
-                assert await connection.status() == 200
-                latencies.append(time.perf_counter() - began)
-
-        async with asyncio.TaskGroup() as group:
-            group.create_task(read())
-            for each in requests:
-                sent.put_nowait(time.perf_counter())
-                connection.send(each)
-                await asyncio.sleep(1 / per_second)

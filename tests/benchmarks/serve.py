@@ -1,22 +1,18 @@
-"""`serve` on one core, with the load on another: durable posts a second, `/draw` meanwhile, and the cost of idling.
+"""`serve` on one core, with the load on another: durable posts a second, and the cost of idling.
 
 The events are history, so their windows close and are learned from during the run. A rate counts the time until the
 account has every event. Linux only, as it pins processes to cores.
 """
 
 import argparse
-import asyncio
 import os
 import time
-from itertools import count
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import orjson
-import psutil
 import uvloop
 
-from tests.benchmarks.http import flood, probe, request
+from tests.benchmarks.http import flood, request
 from tests.benchmarks.load import Load
 from tests.runners.local.process import Server
 from tests.waiting import eventually
@@ -28,7 +24,6 @@ context = {{ device = ["mobile", "desktop"] }}
 [pools.pool-0]
 slots.all = {{ lines = {lines}, pick = 3 }}
 """
-DRAWS_PER_SECOND = 200
 
 
 def start(home, core, grace):
@@ -36,38 +31,23 @@ def start(home, core, grace):
     return Server(home, settings, before=["taskset", "--cpu-list", str(core)])
 
 
-def processor_seconds(server):
-    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
-
-
-async def under_load(url, posts, connections):
-    draws, latencies = (request(f"/pools/pool-0/draw?visitor=v{each}&device=mobile") for each in count()), []
-    probing = asyncio.create_task(probe(url, draws, DRAWS_PER_SECOND, latencies))
-    statuses = await flood(url, posts, connections)
-    assert not probing.done() and set(statuses) == {200}, statuses
-    probing.cancel()
-    return 1_000 * np.array(latencies)
-
-
 def measure(server, records, size, connections):
     posts = [request("/events", b"\n".join(records[at : at + size])) for at in range(0, len(records), size)]
-    began, used = time.perf_counter(), processor_seconds(server)
-    latencies = uvloop.run(under_load(server.url, posts, connections))
+    began, used = time.perf_counter(), server.processor_seconds()
+    assert set(statuses := uvloop.run(flood(server.url, posts, connections))) == {200}, statuses
     eventually(lambda: server.get("/account")["read"] == len(records))
-    seconds, used = time.perf_counter() - began, processor_seconds(server) - used
-    median, high = np.percentile(latencies, [50, 99])
+    seconds, used = time.perf_counter() - began, server.processor_seconds() - used
     print(
         f"{size:>5,} a request on {connections:>2} connections: {len(records) / seconds:>9,.0f} events/s"
-        f" ({len(records) / used:,.0f} a processor second, {server.get('/account')['used']:,} used so far);"
-        f" /draw {median:.1f} ms median, {high:.1f} ms p99, {latencies.max():.0f} ms most"
+        f" ({len(records) / used:,.0f} a processor second, {server.get('/account')['used']:,} used so far)"
     )
 
 
 def idle(server, label, seconds):
     time.sleep(3)
-    used = processor_seconds(server)
+    used = server.processor_seconds()
     time.sleep(seconds)
-    print(f"idle, {label}: {(processor_seconds(server) - used) / seconds:.2%} of a core")
+    print(f"idle, {label}: {(server.processor_seconds() - used) / seconds:.2%} of a core")
 
 
 def main():

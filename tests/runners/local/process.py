@@ -5,6 +5,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
+
 from tests.commands import COMMAND, environment
 from tests.waiting import eventually
 from tests.web.serving import call
@@ -52,6 +54,12 @@ class Server:
 
     def observations(self):
         return sum(each["observations"] for each in self.snapshots() if each["kind"] == "weights")
+
+    def processes(self):
+        return [own := psutil.Process(self.process.pid), *own.children()]
+
+    def processor_seconds(self):
+        return sum(sum(each.cpu_times()[:2]) for each in self.processes())
 
     def stop(self):
         self.process.terminate()
