@@ -15,7 +15,7 @@ from stream_app.settings.load import Settings, load_settings
 from stream_app.tuning import tune_process
 
 if TYPE_CHECKING:
-    from stream_app.web.service import Service
+    from stream_app.web.service import Changeable
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +43,14 @@ def on_stop_signal(stop: Callable[[], object]) -> None:
         signal.signal(each, lambda *_: loop.call_soon_threadsafe(stop))
 
 
-def on_reload_signal(service: "Service", started_with: Settings) -> None:
+def on_reload_signal(service: "Changeable", started_with: Settings) -> None:
     """SIGHUP reads the file again, as a start would."""
     loop = asyncio.get_running_loop()
     if sys.platform != "win32":
         signal.signal(signal.SIGHUP, lambda *_: asyncio.run_coroutine_threadsafe(_reload(service, started_with), loop))
 
 
-async def _reload(service: "Service", started_with: Settings) -> None:
+async def _reload(service: "Changeable", started_with: Settings) -> None:
     from stream_app.changes.proposal import Change, File
 
     try:

@@ -10,8 +10,8 @@ from stream_app.errors import InputError, StreamAppError
 from stream_app.events.native import MALFORMED, Id
 from stream_app.stages.ids import to_forget
 from stream_app.stages.messages import Forget
-from stream_app.web.replies import Refusal, json_reply, read_body
-from stream_app.web.service import Service
+from stream_app.web.replies import RETRY, Refusal, json_reply, read_body
+from stream_app.web.service import Eraser
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class _Call(msgspec.Struct, rename="camel"):
     anonymous_id: Id | None = None
 
 
-def routes(service: Service) -> list[web.RouteDef]:
+def routes(service: Eraser) -> list[web.RouteDef]:
     async def forget(request: web.Request) -> web.Response:
         try:
             named = msgspec.json.decode(await read_body(request), type=_People)
@@ -39,13 +39,13 @@ def routes(service: Service) -> list[web.RouteDef]:
     return [web.post("/forget", forget)]
 
 
-async def erase(service: Service, people: Forget) -> None:
+async def erase(service: Eraser, people: Forget) -> None:
     try:
         await service.forget(people)
     except InputError:
         raise
     except StreamAppError as error:
-        raise Refusal(503, str(error), {"Retry-After": "2"}) from None
+        raise Refusal(503, str(error), RETRY) from None
     log.info("Erasing %d users and %d visitors", len(people.users), len(people.visitors))
 
 

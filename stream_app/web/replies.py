@@ -8,6 +8,8 @@ from xxhash import xxh3_64_hexdigest
 
 from stream_app import limits
 
+RETRY = {"Retry-After": "2"}
+
 
 class Refusal(Exception):
     """Raise it in any handler to answer with this status."""

@@ -19,8 +19,10 @@ from stream_app.settings.section import Secret
 from stream_app.web import dashboard, draw, editor, events, forget, health, metrics, pools, settings, snippet
 from stream_app.web.access import Access, Right
 from stream_app.web.connections import Connections, deadlines
+from stream_app.web.draw.samplers import Samplers
+from stream_app.web.reception import Reception
 from stream_app.web.replies import Refusal
-from stream_app.web.service import Health, Service
+from stream_app.web.service import Health, Service, Store
 
 _SHUTDOWN_SECONDS = 5
 _BACKLOG = 1_024
@@ -45,11 +47,19 @@ async def http_server(
     runner: str = "",
     owner_key: Secret | None = None,
     notify: Sequence[Notify] = (),
+    *,
+    receive: events.Receive | None = None,
+    samplers: Samplers | None = None,
 ) -> AsyncIterator[str]:
-    """Yields the URL that it listens on. On leaving, it answers the requests that it has begun."""
+    """Yields the URL that it listens on. On leaving, it answers the requests that it has begun.
+
+    Without `receive`, posts are read in this process, and the service must be a `Store` too.
+    """
+    receive, samplers = receive or Reception(cast(Store, service)).receive, samplers or Samplers(service)
     access = Access(http, owner_key)
     service = cast(Service, _WithAccess(service, access, editable=access.allows_changes and runner != "demo"))
-    server = web.AppRunner(_application(service, http, access, runner), shutdown_timeout=_SHUTDOWN_SECONDS)
+    application = _application(service, http, access, runner, receive, samplers)
+    server = web.AppRunner(application, shutdown_timeout=_SHUTDOWN_SECONDS)
     await server.setup()
     connections = Connections(cast(web.Server, server.server), logger=log, access_log=None, auto_decompress=False)
     loop = asyncio.get_running_loop()
@@ -94,13 +104,15 @@ class _WithAccess:
         return replace(self._service.health(), refused=dict(self._access.refused), editable=self._editable)
 
 
-def _application(service: Service, http: HttpSettings, access: Access, runner: str) -> web.Application:
+def _application(
+    service: Service, http: HttpSettings, access: Access, runner: str, receive: events.Receive, samplers: Samplers
+) -> web.Application:
     by_right = {
         Right.PROBE: health.routes(service, access, runner),
         Right.PUBLIC: snippet.routes(),
-        Right.POST: events.routes(service, access),
+        Right.POST: events.routes(receive, access),
         Right.ERASE: forget.routes(service),
-        Right.DRAW: draw.routes(service),
+        Right.DRAW: draw.routes(service, samplers),
         Right.READ: [
             *pools.routes(service),
             *dashboard.routes(service, http),

@@ -51,7 +51,26 @@ class Health:
     """Said above everything on the dashboard, as by the demo of its visitors."""
 
 
-class Service(Protocol):
+class Eraser(Protocol):
+    async def forget(self, people: Forget) -> None:
+        """Returns once the request is durable. A `StreamAppError` means to try again later."""
+
+
+class Store(Eraser, Protocol):
+    async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
+        """Returns once the records are durable, with those that cannot be used.
+
+        Calls overlap. A `StreamAppError` tells the sender to try again later.
+        """
+
+
+class Changeable(Protocol):
+    async def propose(self, change: Change) -> Outcome:
+        """Returns once the change is durable and `rules` show it. Raises `Refused`, or else a `StreamAppError`
+        that means to try again later."""
+
+
+class Service(Eraser, Changeable, Protocol):
     @property
     def rules(self) -> Rules:
         """Those of the latest generation."""
@@ -61,21 +80,8 @@ class Service(Protocol):
 
     def health(self) -> Health: ...
 
-    async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
-        """Returns once the records are durable, with those that cannot be used.
-
-        Calls overlap. A `StreamAppError` tells the sender to try again later.
-        """
-
-    async def forget(self, people: Forget) -> None:
-        """Returns once the request is durable. A `StreamAppError` means to try again later."""
-
     @property
     def history(self) -> History: ...
-
-    async def propose(self, change: Change) -> Outcome:
-        """Returns once the change is durable and `rules` show it. Raises `Refused`, or else a `StreamAppError`
-        that means to try again later."""
 
     @property
     def is_leader(self) -> bool:

@@ -10,14 +10,13 @@ from stream_app.changes.proposal import Change, Outcome, Patch, Refused
 from stream_app.errors import InputError, StreamAppError, nearest
 from stream_app.stages.generations import Generation
 from stream_app.web.access import Access, Right
-from stream_app.web.replies import Refusal, json_reply, read_body
+from stream_app.web.replies import RETRY, Refusal, json_reply, read_body
 from stream_app.web.service import Service
 
 T = TypeVar("T")
 
 _STATUSES = {"invalid": 400, "stale": 412, "conflict": 409, "unconfirmed": 409}
 _PATCH_OPTIONS = ("note", "author", "dry_run", "confirmed")
-_RETRY = {"Retry-After": "2"}
 
 
 def reading_routes(service: Service, access: Access) -> list[web.RouteDef]:
@@ -48,7 +47,7 @@ def changing_routes(service: Service) -> list[web.RouteDef]:
 def latest_generation(service: Service) -> Generation:
     """The rules and their version as one, so that a change cannot fall between reading the two."""
     if not service.history.version:
-        raise Refusal(503, "the settings in force have not been read yet; try again in a moment", _RETRY)
+        raise Refusal(503, "the settings in force have not been read yet; try again in a moment", RETRY)
     return service.history.latest
 
 
@@ -71,7 +70,7 @@ async def _propose(service: Service, change: Change) -> Outcome:
     except InputError:
         raise
     except StreamAppError as error:
-        raise Refusal(503, str(error), _RETRY) from None
+        raise Refusal(503, str(error), RETRY) from None
 
 
 def _version_matched(request: web.Request) -> int | None:

@@ -118,19 +118,18 @@ def posts(server, traffic):
 
 
 def summaries(server, traffic):
-    """Rounds over the whole state, snapshots of the wide pool and checkpoints, as often as they will come."""
-    body, versions = as_lines(traffic.events("wide", 500, days_ago=30)), set()
-    # With so short a grace in any pool, a round follows each tick.
-    change(server, {"pools": {"other-0": {"grace": "0s"}}})
+    """Rounds over the whole state, each with a snapshot of the wide pool, and checkpoints.
+
+    At this size a round comes every two minutes, so each is brought on by a small change to another pool.
+    """
+    body = as_lines(traffic.events("wide", 2_000))
     yield
-    try:
-        while True:
-            traffic.post(body)
-            time.sleep(0.25)
-            versions.add(server.get("/pools/wide/draw?visitor=v")["version"])
-            yield f"{len(versions) - 1} new snapshots of the wide pool"
-    finally:
-        change(server, {"pools": {"other-0": {"grace": None}}})
+    for number in count(1):
+        before = server.get("/pools/wide/draw?visitor=v")["version"]
+        traffic.post(body)
+        change(server, {"pools": {"other-0": {"publish_every": f"{1 + number}s"}}})
+        eventually(lambda before=before: server.get("/pools/wide/draw?visitor=v")["version"] > before)
+        yield f"{number} rounds and snapshots"
 
 
 def changes(server, traffic):

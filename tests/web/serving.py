@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import threading
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
@@ -9,9 +10,11 @@ from http.client import HTTPConnection
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from stream_app.runners.local.address import listening
+from stream_app.runners.local import serving as local
+from stream_app.runners.local.engine import Engine
 from stream_app.runners.local.folder import Folder
-from stream_app.runners.local.service import LocalService
+from stream_app.runners.local.front import Front
+from stream_app.runners.local.link import open_link
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.load import load_settings
 from stream_app.settings.section import read_section
@@ -52,17 +55,18 @@ def serving(service, **http):
 
 @asynccontextmanager
 async def _served(folder, settings):
-    service = LocalService(folder, settings)
-    async with listening(service, settings, folder.path) as url:
-        running = asyncio.create_task(service.run())
-        yield url, service
-    service.stop()
-    await running
+    ours, theirs = socket.socketpair()
+    engine, link = Engine(folder, settings), await open_link(theirs)
+    linked = asyncio.create_task(link.serve(front := Front(link)))
+    front.engine = engine
+    async with local.serving(engine, ours, settings, folder.path, asyncio.Event()) as url:
+        yield url, front
+    await linked
 
 
 @contextmanager
 def serving_folder(path, config=None, **http):
-    """The real service of `serve`, in this process. Yields its URL and itself."""
+    """The real service of `serve`, in this process. Yields its URL and its front, which is given its `engine`."""
     settings = load_settings({**(config or {}), "http": {"bind": "127.0.0.1:0", **http}})
     with Folder(path, create=True) as folder, in_thread(_served(folder, settings)) as running:
         yield running

@@ -68,7 +68,7 @@ class Watched:
 
     def __init__(self, url, service):
         self.url, self.service, self.events = url, service, []
-        accept = service.accept
+        accept = service.engine.accept
 
         async def noting(records, format):
             rejections = await accept(records, format)
@@ -76,7 +76,7 @@ class Watched:
             assert not rejections
             return rejections
 
-        service.accept = noting
+        service.engine.accept = noting
         self._post, self._learned = service.board.post, service.board.snapshot("landing")
 
         def post(report):

@@ -145,7 +145,7 @@ def test_a_service_that_cannot_store_asks_for_a_retry_and_keeps_its_paths_to_its
         raise DiskError("/var/secret is full")
 
     with serving_folder(tmp_path) as (url, service):
-        service.accept = accept
+        service.engine.accept = accept
         answer = call(f"{url}/events", EVENT)
     assert (answer.status, answer.headers["Retry-After"]) == (503, "2") and b"secret" not in answer.body
 
@@ -159,7 +159,7 @@ def test_bodies_that_wait_are_bounded(tmp_path):
         return []
 
     with serving_folder(tmp_path) as (url, service), ThreadPoolExecutor(8) as threads:
-        service.accept = accept
+        service.engine.accept = accept
         posts = [threads.submit(call, f"{url}/events", body) for _ in range(8)]
         try:
             refused = eventually(lambda: [post.result() for post in posts if post.done()])[0]

@@ -1,20 +1,13 @@
 """How a command finds the `serve` that holds a folder. Whoever can read the folder may change the service."""
 
 import os
-import secrets
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from stream_app.errors import StreamAppError
-from stream_app.settings.load import Settings
-from stream_app.settings.section import Secret
-
-if TYPE_CHECKING:
-    from stream_app.web.service import Service
 
 _FILE = "address"
 
@@ -24,19 +17,8 @@ class Address(msgspec.Struct):
     key: str
 
 
-@asynccontextmanager
-async def listening(service: "Service", settings: Settings, folder: Path) -> AsyncIterator[str]:
-    """Yields the URL of the service's HTTP server, which it leaves in the folder with a key of its own."""
-    from stream_app.web.server import http_server
-
-    key = secrets.token_hex(32)
-    async with http_server(service, settings.http, "serve", Secret(key), settings.notify) as url:
-        with _left_in(folder, Address(url, key)):
-            yield url
-
-
 @contextmanager
-def _left_in(folder: Path, address: Address) -> Iterator[None]:
+def left_in(folder: Path, address: Address) -> Iterator[None]:
     path = folder / _FILE
     # A full disk must not keep pages from being drawn.
     with suppress(OSError):

@@ -7,6 +7,5 @@ from stream_app.web.draw.samplers import Samplers
 from stream_app.web.service import Service
 
 
-def routes(service: Service) -> list[web.RouteDef]:
-    samplers = Samplers(service)
+def routes(service: Service, samplers: Samplers) -> list[web.RouteDef]:
     return [*pages.routes(service, samplers), *openfeature.routes(service, samplers)]

@@ -10,6 +10,7 @@ from stream_app.client import Sampler
 from stream_app.errors import InputError, nearest
 from stream_app.names import composed
 from stream_app.stages.ids import JUNK_IDS
+from stream_app.stages.messages import Report
 from stream_app.web.pools import snapshot_of
 from stream_app.web.service import Service
 
@@ -56,6 +57,13 @@ class Samplers:
                 del prepared[next(iter(prepared))]
         task = prepared[pool][1]
         return task.result() if task.done() else await asyncio.shield(task)
+
+    async def prepare_for(self, report: Report) -> None:
+        """To call just before the report is posted, so that the pool's draws go on meanwhile, and none waits."""
+        pool, _, kind = report.key.rpartition("/")
+        if (report.topic, kind) == ("snapshots", "weights") and report.value and pool in self._prepared:
+            await asyncio.wait([task := asyncio.create_task(asyncio.to_thread(_prepare, report.value))])
+            self._prepared[pool] = report.value, task
 
 
 def check_visitor(visitor: str) -> None:

@@ -13,12 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPException
 from itertools import count
+from unittest.mock import AsyncMock
 
 import psutil
 import pytest
 
 from stream_app.errors import StateError
-from stream_app.runners.local import service as service_module
+from stream_app.runners.local import engine as engine_module
 from stream_app.runners.local.backup import back_up
 from stream_app.runners.local.database import DATABASE
 from stream_app.runners.local.folder import Folder
@@ -107,7 +108,7 @@ def test_slow_stages_hold_up_no_draw_and_no_post_until_too_much_waits(tmp_path, 
     config = {"pools": {"landing": {"slots": {"all": {"lines": ["h1"]}}}}}
     go_on, apply, events = threading.Event(), State.apply, history(0, 500)
     with serving_folder(tmp_path, config) as (url, service):
-        monkeypatch.setattr(service_module, "_UNAPPLIED_BYTES", 10_000)
+        monkeypatch.setattr(engine_module, "_UNAPPLIED_BYTES", 10_000)
         monkeypatch.setattr(State, "apply", lambda *arguments: (go_on.wait(), apply(*arguments)))
         try:
             assert call(f"{url}/events", events).status == 200
@@ -141,8 +142,8 @@ def test_a_post_that_breaks_intake_fails_alone(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("harm", ["zeroed", "emptied", "deleted", "removed whole"])
 def test_a_running_service_mends_a_damaged_folder(harm, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(service_module, "_CHECK_EVERY", 50)
-    monkeypatch.setattr(service_module, "_CHECK_PAUSE_RATIO", 0)
+    monkeypatch.setattr(engine_module, "_CHECK_EVERY", 50)
+    monkeypatch.setattr(engine_module, "_CHECK_PAUSE_RATIO", 0)
     caplog.set_level("INFO")
     with serving_folder(tmp_path) as (url, _):
         call(f"{url}/events", pages(1, 100))
@@ -163,11 +164,11 @@ def test_a_running_service_mends_a_damaged_folder(harm, tmp_path, monkeypatch, c
 @pytest.mark.skipif(sys.platform == "win32", reason="removes a folder that is in use")
 def test_a_stop_that_could_not_save_is_a_failure(tmp_path):
     with Folder(tmp_path / "disk" / "data", create=True) as folder:
-        service = service_module.LocalService(folder, load_settings({}))
+        service = engine_module.Engine(folder, load_settings({}))
         shutil.rmtree(tmp_path / "disk")
         service.stop()
         with pytest.raises(StateError, match="could not be written anew"):
-            asyncio.run(service.run())
+            asyncio.run(service.run(AsyncMock()))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")

@@ -114,7 +114,7 @@ def test_a_running_service_clears_its_cache(tmp_path, monkeypatch):
 def keyed(tmp_path):
     keys = KEYS | {"erase_key": ERASE_KEY, "admin_key": ADMIN_KEY}
     with serving_folder(tmp_path, tomllib.loads(SETTINGS), **keys) as (url, service):
-        yield url, lambda: service._journal.last_erasure
+        yield url, lambda: service.engine._journal.last_erasure
 
 
 def test_only_the_erase_key_and_the_admin_key_erase_and_only_from_a_header(keyed, tmp_path):
@@ -157,7 +157,7 @@ def test_with_no_keys_a_listed_site_may_post_but_not_erase(tmp_path):
     with serving_folder(tmp_path, tomllib.loads(SETTINGS), origins=(site,)) as (url, service):
         assert call(f"{url}/events?format=segment", body=DELETION, headers={"Origin": site}).status == 403
         assert call(f"{url}/forget", body={"users": ["u"]}, headers={"Origin": site}).status == 403
-        assert service._journal.last_erasure == 0
+        assert service.engine._journal.last_erasure == 0
         assert call(f"{url}/events?format=segment", body=DELETION).json["accepted"] == 1
 
 

@@ -1,10 +1,10 @@
-"""The live loop. The event loop only answers requests: one thread writes the folder, and another runs the stages."""
+"""The live loop. The event loop only answers the front: one thread writes the folder, and another runs the stages."""
 
 import asyncio
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -27,7 +27,6 @@ from stream_app.stages.join.erasure import ROUNDS_TO_ERASE
 from stream_app.stages.messages import Forget, Report
 from stream_app.stages.table import Column
 from stream_app.times import HOUR, MINUTE, SECOND, now_ms, steady_ms
-from stream_app.web.board import Board
 from stream_app.web.service import Health
 
 T = TypeVar("T")
@@ -36,19 +35,16 @@ _IDLE_ROUND_SECONDS, _BUSY_ROUND_SECONDS = 1.0, 0.1
 _TICK_EVERY = (SECOND, 3 * SECOND)
 _CHECKPOINT_LOG_BYTES = 32 << 20
 _UNAPPLIED_BYTES = 128 << 20
-_STUCK_AFTER = 10 * MINUTE
-_REPORTS_AT_ONCE = 50
+STUCK_AFTER, STUCK = 10 * MINUTE, "the stages or the disk have made no progress for 10 minutes"
 _CHECK_EVERY, _CHECK_PAUSE_RATIO = 10 * SECOND, 100
 _ERASE_PAUSE_RATIO = 50
 
 log = logging.getLogger(__name__)
 
 
-class LocalService:
-    is_leader = True
-
+class Engine:
     def __init__(self, folder: Folder, settings: Settings, trust_clock: bool = False) -> None:
-        """Returns with the folder recovered, and every snapshot on the board."""
+        """Returns with the folder recovered."""
         folder.require_unmoved()
         self._folder, self._checkpoint_every = folder, settings.kafka.checkpoint_every
         self._state = State(folder, settings.kafka.shards, uses_cache=True)
@@ -58,7 +54,6 @@ class LocalService:
         self._scrubber, self._next_erasing = Scrubber(folder, self._journal), 0
         ticked = max(self._state.mark.clock, now_ms()) if trust_clock else self._state.mark.clock
         self._clock = Clock(ticked, max(pool.grace for pool in self.rules.every_pool))
-        self.board = Board(self._state.stages.reports(steady_ms(), everything=True))
 
         self._disk, self._stages = ThreadPoolExecutor(1, "disk"), ThreadPoolExecutor(1, "stages")
         self._posts: list[tuple[Posted, asyncio.Future[Rejections]]] = []
@@ -75,10 +70,14 @@ class LocalService:
     def rules(self) -> Rules:
         return self.history.latest.in_force
 
+    def every_report(self) -> list[Report]:
+        """To start from, before `run`."""
+        return list(self._state.stages.reports(steady_ms(), everything=True))
+
     def health(self) -> Health:
-        stuck = steady_ms() > self._round_began + _STUCK_AFTER
+        stuck = steady_ms() > self._round_began + STUCK_AFTER
         reasons = [
-            *(["the stages or the disk have made no progress for 10 minutes"] if stuck else []),
+            *([STUCK] if stuck else []),
             *(["the service is stopping"] if self._stopping else []),
             *self._faults.values(),
             *(["the data folder is damaged, and is being written anew"] if self._is_damaged else []),
@@ -125,8 +124,9 @@ class LocalService:
     async def remember(self, key: str, value: bytes) -> None:
         await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.note, f"memo.{key}", value)
 
-    async def run(self) -> None:
+    async def run(self, publish: Callable[[list[Report]], Awaitable[None]]) -> None:
         """Until `stop`. It raises only if going on could give wrong results."""
+        self._publish = publish
         tasks = [asyncio.create_task(self._keep_committing()), asyncio.create_task(self._keep_applying())]
         checking = asyncio.create_task(self._keep_checking())
         try:
@@ -290,10 +290,7 @@ class LocalService:
     async def _apply(self) -> int:
         """Returns the milliseconds of processor time that applying took."""
         reports, cost = await asyncio.get_running_loop().run_in_executor(self._stages, self._apply_and_report)
-        for count, report in enumerate(reports, 1):
-            self.board.post(report)
-            if count % _REPORTS_AT_ONCE == 0:
-                await asyncio.sleep(0)
+        await self._publish(reports)
         return cost
 
     def _apply_and_report(self) -> tuple[list[Report], int]:

@@ -1,0 +1,149 @@
+"""Turns the body of a post into records, and hands them over. It runs beside the stages, where it holds up no draw."""
+
+import asyncio
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import orjson
+
+from stream_app import limits
+from stream_app.errors import InputError
+from stream_app.events.bodies import is_broken_batch, split_body
+from stream_app.settings.events import FormatName
+from stream_app.stages.intake import Rejections
+from stream_app.stages.messages import Forget
+from stream_app.times import parse_time
+from stream_app.web.forget import deletions_in, erase
+from stream_app.web.replies import RETRY, Refusal
+from stream_app.web.service import Store
+
+Receipt = dict[str, Any]
+
+WITH_DELETIONS = ("segment", "rudderstack")
+_GZIP = b"\x1f\x8b"
+_SMALL_BYTES = 32 << 10
+# Small requests have room of their own, so that bulk loads cannot shut a site's visitors out.
+_BYTES_IN_HAND, _BYTES_IN_HAND_FOR_SMALL = 64 << 20, 96 << 20
+_BYTES_PER_RECORD = 200
+_REJECTIONS_LISTED = 1_000
+_DETAIL_CHARACTERS = 300
+
+
+class Post(NamedTuple):
+    chunks: list[bytes]
+    format: FormatName
+    clock_error_ms: int
+    """How far ahead the sender's clock is."""
+    may_erase: bool
+
+
+class Room:
+    """Bounds the memory that unanswered requests hold."""
+
+    def __init__(self) -> None:
+        self._total = 0
+
+    @contextmanager
+    def for_request(self) -> Iterator[Callable[[int], None]]:
+        """Yields a function that takes so many bytes more, or refuses."""
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            if self._total + size > (_BYTES_IN_HAND_FOR_SMALL if held + size <= _SMALL_BYTES else _BYTES_IN_HAND):
+                raise Refusal(503, "too many events are arriving at once; send these again", RETRY)
+            self._total += size
+            held += size
+
+        try:
+            yield hold
+        finally:
+            self._total -= held
+
+
+class Reception:
+    def __init__(self, store: Store) -> None:
+        self._store, self._room = store, Room()
+        # What a zipped body will take is not known before it is unzipped.
+        self._splitting = asyncio.Lock()
+
+    async def receive(self, post: Post) -> Receipt:
+        with self._room.for_request() as hold:
+            records = await self._records(post, hold)
+            hold(_BYTES_PER_RECORD * len(records))
+            if post.clock_error_ms:
+                records = await asyncio.to_thread(_redated, records, post.clock_error_ms)
+            rejections = await self._accept(post, records)
+        listed = [
+            {"index": index, "reason": verdict.reason, "detail": verdict.detail[:_DETAIL_CHARACTERS]}
+            for index, verdict in rejections[:_REJECTIONS_LISTED]
+        ]
+        return {"accepted": len(records) - len(rejections), "rejected": len(rejections), "rejections": listed}
+
+    async def _records(self, post: Post, hold: Callable[[int], None]) -> list[bytes]:
+        body = b"".join(post.chunks)
+        post.chunks.clear()
+        hold(len(body))
+        # Some senders zip without saying so, and some proxies unzip and leave the header.
+        if len(body) <= _SMALL_BYTES and not body.startswith(_GZIP):
+            return _split(body, post.format)
+        async with self._splitting:
+            if body.startswith(_GZIP):
+                body = await asyncio.to_thread(_unzip, body)
+                hold(len(body))
+            return await asyncio.to_thread(_split, body, post.format)
+
+    async def _accept(self, post: Post, records: list[bytes]) -> Rejections:
+        """Intake rejects the deletion requests that are not carried out here, so whoever runs the service sees them."""
+        deletions = deletions_in(records) if post.format in WITH_DELETIONS else {}
+        if deletions and post.may_erase:
+            visitors = [each for people in deletions.values() for each in people.visitors]
+            await erase(self._store, Forget(visitors, [each for some in deletions.values() for each in some.users]))
+            places = [at for at in range(len(records)) if at not in deletions]
+            rejections = await self._store.accept([records[at] for at in places], post.format) if places else []
+            return [(places[at], verdict) for at, verdict in rejections]
+        rejections = await self._store.accept(records, post.format) if records else []
+        # A vendor shows a failed delivery, and reads no body.
+        if deletions and len(deletions) == len(records):
+            raise Refusal(403, "nobody was erased: send deletion requests with http.erase_key in a header")
+        return rejections
+
+
+def _redated(records: list[bytes], error_ms: int) -> list[bytes]:
+    def redated(record: bytes) -> bytes:
+        # Intake says what is wrong with a record that has no time to correct.
+        with suppress(ValueError, TypeError, LookupError):
+            event = orjson.loads(record)
+            return orjson.dumps(event | {"time": parse_time(event["time"]) - error_ms})
+        return record
+
+    return list(map(redated, records))
+
+
+def check_size(size: int, state: str = "") -> None:
+    if size > limits.BODY_BYTES:
+        raise Refusal(413, f"the body is over {limits.BODY_BYTES:,} bytes{state}; send it in smaller batches")
+
+
+def _unzip(body: bytes) -> bytes:
+    try:
+        body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise InputError("the body starts as gzip, but is damaged or cut short, so none of it was stored") from None
+    check_size(len(body), " once unzipped")
+    return body
+
+
+def _split(body: bytes, format: FormatName) -> list[bytes]:
+    if not body or body.isspace():
+        raise InputError("the body is empty; send an event, an array of events or JSON lines")
+    records = split_body(body, format, limits.EVENTS_PER_REQUEST)
+    if len(records) > limits.EVENTS_PER_REQUEST:
+        raise Refusal(413, f"the body has over {limits.EVENTS_PER_REQUEST:,} events; send it in smaller batches")
+    if len(records) == 1 and is_broken_batch(records[0], format):
+        raise InputError("the batch is not valid JSON, is cut short or is nested too deeply, so none of it was stored")
+    return records
