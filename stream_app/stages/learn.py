@@ -18,6 +18,7 @@ from stream_app.settings.rules import Rules
 from stream_app.snapshots import SCHEMA
 from stream_app.stages import wire
 from stream_app.stages.checkpoints import Parts
+from stream_app.stages.digests import digests_of
 from stream_app.stages.fates import entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.messages import Fates, Message, Outlook, Output, Report, Step, Windows, shard_of
@@ -37,6 +38,8 @@ _PUBLISHED: tuple[SnapshotKind, ...] = (*KINDS, "history")
 
 # When the limit of pools is reached, a discovered pool that is this small or this stale gives way to a new one.
 _PROBATION_OBSERVATIONS, _STALE_AFTER = 10, 90 * DAY
+# A pool with more open windows changes in nearly every round, so it is not worth finding out whether it has.
+_QUIET_WINDOWS = 10_000
 
 
 class _Standing(msgspec.Struct, array_like=True):
@@ -46,6 +49,16 @@ class _Standing(msgspec.Struct, array_like=True):
     version: int = 0
     time: int = 0
     open_windows: int = 0
+    open_digest: int | None = 0
+    """Of this round's open windows. None if they are many, or if the pool has changed in another way."""
+    last_digest: int | None = 0
+    """Of the last round's. It is 0 if there were none."""
+    reopened: int = 0
+    """When its open windows were last replaced, on the scale of `version`. That may leave its snapshots as they are."""
+
+    @property
+    def part(self) -> str:
+        return f"pool.{max(self.version, self.reopened)}"
 
 
 @dataclass
@@ -114,17 +127,20 @@ class Learn(SteppedStage):
             self._head.clock, self._survey = max(self._head.clock, step.clock), Survey(step.clock)
             self._set_aside.expire(step.clock)
             for pool in self._pools.values():
-                if pool.standing.open_windows:
-                    pool.standing.open_windows = 0
+                standing = pool.standing
+                standing.last_digest, standing.open_digest = standing.open_digest if standing.open_windows else 0, 0
+                if standing.open_windows:
+                    standing.open_windows, standing.reopened = 0, self._next_change()
                     pool.model.clear_open(step.clock)
-                    self._touch(pool)
         else:
             # Every shard is told the same, and readers add the shards up.
             self._survey.pending = self._survey.pending if self.shard else step.pending
             for name, pool in list(self._pools.items()):
-                outlook.pools += bool(pool.standing.open_windows)
-                is_named = name in self.rules.pools or name in self.generation.resets
-                if not (is_named or pool.standing.open_windows or pool.model.observations):
+                standing = pool.standing
+                outlook.pools += bool(standing.open_windows)
+                if standing.open_digest is None or standing.open_digest != standing.last_digest:
+                    standing.version, standing.time = self._next_change(), self._head.clock
+                if not (standing.open_windows or pool.model.observations or name in self.rules.pools):
                     self._drop(name)
         return iter(())
 
@@ -152,12 +168,15 @@ class Learn(SteppedStage):
                 continue
             if message.closed:
                 refused.update(pool.model.learn(windows))
+                self._touch(pool)
             else:
                 if not pool.standing.open_windows:
                     pool.model.clear_open(self._survey.clock)
                 pool.standing.open_windows += len(windows.time)
                 pool.model.learn_open(windows)
-            self._touch(pool)
+                pool.standing.reopened = self._next_change()
+        if not message.closed:
+            self._digest(rows)
         if counts := {entry("observation", "rejected", reason): count for reason, count in (+refused).items()}:
             yield Output("account", 0, Fates(counts))
 
@@ -196,7 +215,7 @@ class Learn(SteppedStage):
 
     def save(self, parts: Parts) -> Head:
         head = self._head
-        parts.update({f"pool.{pool.standing.version}": pool.model.save for pool in self._pools.values()})
+        parts.update({pool.standing.part: pool.model.save for pool in self._pools.values()})
         if head.survey_changes:
             parts[f"survey.{head.survey_changes}"] = lambda: wire.encode(self._survey)
         standings = [pool.standing for pool in self._pools.values()]
@@ -209,12 +228,27 @@ class Learn(SteppedStage):
         head = self._head = msgspec.convert(saved, Head)
         self._gone, self.stepping = set(head.gone), head.stepping
         self._pools = {
-            each.name: _Pool(PoolModel.restore(self.rules.pool(each.name), part(f"pool.{each.version}")), each)
+            each.name: _Pool(PoolModel.restore(self.rules.pool(each.name), part(each.part)), each)
             for each in head.pools
         }
         self._set_aside.restore(head.set_aside, part)
         if head.survey_changes:
             self._survey = wire.decode(part(f"survey.{head.survey_changes}"), Survey)
+
+    def _digest(self, rows: Table) -> None:
+        """Adds these open windows to their pools' digests."""
+        names, quiet = rows.names["pool"], dict[int, _Standing]()
+        for code in np.bincount(rows["pool"]).nonzero()[0].tolist():
+            if pool := self._pools.get(names[code]):
+                if pool.standing.open_windows > _QUIET_WINDOWS:
+                    pool.standing.open_digest = None
+                elif pool.standing.open_digest is not None:
+                    quiet[code] = pool.standing
+        if quiet:
+            rows = rows.take(np.isin(rows["pool"], list(quiet)))
+            digests = digests_of(rows, pools_of(rows, self.rules).setting("window", rows["pool"]), self._survey.clock)
+            for code, standing in quiet.items():
+                standing.open_digest = ((standing.open_digest or 0) + int(digests[code])) % 2**63
 
     def _admit(self, rows: Table) -> None:
         """Starts the pools that are new, busiest first, as far as there is room or a junk name to displace."""
@@ -238,7 +272,7 @@ class Learn(SteppedStage):
         """The discovered pools that may give way, each with its size. A stale one counts as empty."""
         weak = []
         for name, pool in self._pools.items():
-            is_stale = pool.standing.time < self._head.clock - _STALE_AFTER
+            is_stale = pool.standing.last_digest == 0 and pool.standing.time < self._head.clock - _STALE_AFTER
             size = 0 if is_stale else pool.model.observations + pool.standing.open_windows
             if size < _PROBATION_OBSERVATIONS and name not in self.rules.pools and name not in arriving:
                 weak.append((size, pool.standing.version, name))
@@ -273,8 +307,13 @@ class Learn(SteppedStage):
         self._gone.add(name)
 
     def _touch(self, pool: _Pool) -> None:
+        pool.standing.version, pool.standing.time = self._next_change(), self._head.clock
+        # The same open windows may be read in another way from now on.
+        pool.standing.open_digest = None
+
+    def _next_change(self) -> int:
         self._head.changes += 1
-        pool.standing.version, pool.standing.time = self._head.changes, self._head.clock
+        return self._head.changes
 
 
 def _by_pool(rows: Table, rules: Rules) -> Iterator[tuple[str, Observations]]:

@@ -96,7 +96,7 @@ class EarlySums:
     def add_open(self, rows: Rows, window_ms: int, dim: int, now_ms: int) -> None:
         if len((rows := _comparable(rows)).time):
             days, day_at = days_of(rows.time)
-            when = day_at << STAGE.bits | _stages(now_ms - rows.time, window_ms)
+            when = day_at << STAGE.bits | stages_of(now_ms - rows.time, window_ms)
             self._add(self.open, rows, when, 2 * days, 2 * days, window_ms, dim)
 
     def clear_open(self) -> None:
@@ -178,7 +178,7 @@ def _comparable(rows: Rows) -> Rows:
     return rows if kept.all() else rows.take(kept)
 
 
-def _stages(ages_ms: Ints, window_ms: int) -> Ints:
+def stages_of(ages_ms: Ints, window_ms: int) -> Ints:
     """The first step is in parts, so that a line is not held to blame because its visitors have only just come."""
     ends = step_edges(window_ms)[list(span_steps(window_ms)[1:])]
     parts = ends[0] >> 2 * np.arange(FIRST_STEP_PARTS - 1, 0, -1)
