@@ -57,6 +57,7 @@ class ObservationsRecord(msgspec.Struct, kw_only=True):
 
 def window_outputs(windows: Windows, step: Step, rules: Rules, shards: int) -> Iterator[Output]:
     rows = _in_declared_contexts(windows.rows, rules)
+    rows = rows.without("due") if windows.closed else rows
     for shard, piece in spread(rows, pool_hashes(rows.names["pool"]).take(rows["pool"]), shards):
         yield Output("learn", shard, Windows(piece, windows.closed, step.serial))
     if windows.closed:

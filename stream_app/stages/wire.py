@@ -8,12 +8,13 @@ import msgspec
 import numpy as np
 
 from stream_app.errors import StateError, require_format
-from stream_app.stages.table import Table
+from stream_app.stages.table import Column, Table
 
 FORMAT = 2
 T = TypeVar("T")
 
 _CHUNK_START, _ALIGNMENT = struct.Struct("<BI"), 8
+_WORTH_NARROWING = 512
 _ChunkHeader = tuple[list[tuple[str, str, tuple[int, ...]]], dict[str, tuple[str, ...]]]
 
 
@@ -55,19 +56,39 @@ def decode_chunk(data: bytes | memoryview) -> Table:
 
 
 def _pack(table: Table) -> object:
-    columns = {
-        name: (column.dtype.str, column.shape, np.ascontiguousarray(column).reshape(-1).data)
-        for name, column in table.columns.items()
-    }
+    columns = {name: (column.dtype.str, column.shape, *_narrowed(column)) for name, column in table.columns.items()}
     return columns, table.names
 
 
 def _unpack(_: type, packed: Any) -> Table:
     columns, names = packed
     return Table(
-        {name: np.frombuffer(data, dtype).reshape(shape) for name, (dtype, shape, data) in columns.items()},
+        {name: _widened(*column) for name, column in columns.items()},
         {name: tuple(each) for name, each in names.items()},
     )
+
+
+def _narrowed(column: Column) -> tuple[memoryview | bytes] | tuple[memoryview | bytes, int, int]:
+    """Its bytes. Whole numbers that lie close together, as times and offsets do, become their distances from the least,
+    followed by that and the bytes that each takes. Every byte is copied and summed a dozen times on its way."""
+    column = np.ascontiguousarray(column).reshape(-1)
+    if len(column) >= _WORTH_NARROWING and np.can_cast(column.dtype, np.int64):
+        least = int(column.min())
+        span = int(column.max()) - least
+        if not span:
+            return b"", least, 0
+        if (narrow := np.min_scalar_type(span)).itemsize < column.itemsize:
+            return (column - least).astype(narrow.newbyteorder("<")).data, least, narrow.itemsize
+    return (column.data,)
+
+
+def _widened(dtype: str, shape: list[int], data: bytes, least: int = 0, width: int | None = None) -> Column:
+    if width is None:
+        return np.frombuffer(data, dtype).reshape(shape)
+    if not width:
+        return np.full(shape, least, dtype)
+    column: Column = np.add(np.frombuffer(data, f"<u{width}"), least, dtype=dtype)
+    return column.reshape(shape)
 
 
 _encoder = msgspec.msgpack.Encoder(enc_hook=_pack)
