@@ -5,8 +5,9 @@ control batch that compaction has emptied. So this sends the fetch itself and le
 """
 
 import random
-from collections.abc import AsyncGenerator, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, dropwhile
 from typing import Any, Protocol
 
 from aiokafka import errors
@@ -31,15 +32,23 @@ class Record(Protocol):
 class Fetched:
     partition: Partition
     position: int
-    """The next offset to read. It moves as `batches` is consumed."""
+    """The next offset to read. It moves as `records` is consumed."""
     end: int
     """How far the partition can be read at present."""
     out_of_range: bool
     _aborted: list[tuple[int, int]]
     _bytes: bytes
+    _first: int = field(init=False)
 
-    def batches(self) -> Iterator[list[Record]]:
-        """The committed records, a producer's batch at a time, decompressed only when reached."""
+    def __post_init__(self) -> None:
+        self._first = self.position
+
+    def records(self) -> Iterator[Record]:
+        """The committed records, each made only when it is reached. Every call begins at the first."""
+        # The broker sends whole batches, so the first may begin early.
+        return dropwhile(lambda record: record.offset < self._first, chain.from_iterable(self._batches()))
+
+    def _batches(self) -> Iterator[Iterable[Record]]:
         aborted_later = sorted(self._aborted, key=lambda each: each[1], reverse=True)
         aborting: set[int] = set()
         batches = MemoryRecords(self._bytes)
@@ -49,20 +58,12 @@ class Fetched:
                 raise BrokerError(f"{self.partition} is corrupt at offset {self.position}: a checksum is wrong")
             while aborted_later and aborted_later[-1][1] < batch.next_offset:
                 aborting.add(aborted_later.pop()[0])
-            records: list[Record] = []
             if batch.is_control_batch:
                 if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
                     aborting.discard(batch.producer_id)
             elif not (batch.is_transactional and batch.producer_id in aborting):
-                records = list(batch)
-                if records and records[0].offset < self.position:
-                    records = [record for record in records if record.offset >= self.position]
+                yield batch
             self.position = max(self.position, batch.next_offset)
-            if records:
-                yield records
-
-    def records(self) -> list[Record]:
-        return [record for batch in self.batches() for record in batch]
 
 
 async def fetch(cluster: Cluster, positions: Mapping[Partition, int]) -> list[Fetched]:

@@ -30,7 +30,7 @@ class Values:
     """One field, a run of events at a time. A run of texts is joined into one, and a run of None is only counted."""
 
     def __init__(self, values: list[Any] | None = None) -> None:
-        self._runs: list[str | int | list[Any]] = []
+        self._runs: list[bytes | int | list[Any]] = []
         self._count = 0
         self.add(values or [])
 
@@ -49,20 +49,17 @@ class Values:
 
     def as_list(self) -> list[Any]:
         runs = (
-            run.split("\0") if isinstance(run, str) else [None] * run if isinstance(run, int) else run
+            run.decode().split("\0") if isinstance(run, bytes) else [None] * run if isinstance(run, int) else run
             for run in self._runs
         )
         return reduce(iadd, runs, [])
 
     def terminated(self) -> tuple[bytes, Column] | None:
         """The texts with a zero byte after each, and where each then ends. None unless they are many, and all text."""
-        texts = [run for run in self._runs if isinstance(run, str)]
+        texts = [run for run in self._runs if isinstance(run, bytes)]
         if len(self) < _BULK or len(texts) < len(self._runs):
             return None
-        try:
-            text = "\0".join([*texts, ""]).encode()
-        except UnicodeError:
-            return None
+        text = b"\0".join([*texts, b""])
         return text, (np.frombuffer(text, np.uint8) == 0).nonzero()[0] + 1
 
     def factorised(self) -> tuple[Column, list[Any]]:
@@ -236,13 +233,14 @@ def _other_times(times: list[Any]) -> Column:
     return parsed
 
 
-def _joined(values: list[Any]) -> str | list[Any]:
+def _joined(values: list[Any]) -> bytes | list[Any]:
     """With a zero between each two, if all are text and none has a zero of its own."""
     try:
-        text = "\0".join(values)
-    except TypeError:
+        text = "\0".join(values).encode()
+    except (TypeError, UnicodeError):
         return values
-    return text if text.count("\0") == len(values) - 1 else values
+    zeros = len(text) - np.count_nonzero(np.frombuffer(text, np.uint8))
+    return text if zeros == len(values) - 1 else values
 
 
 def _arrow_texts(text: bytes, ends: Column) -> Any:

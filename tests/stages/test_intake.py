@@ -8,6 +8,7 @@ import pytest
 from stream_app import limits
 from stream_app.runners.embedded import Embedded
 from stream_app.settings.load import load_settings
+from stream_app.stages import gathering
 from stream_app.stages.fields import Values, time_column
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Batch, Intake
@@ -142,3 +143,46 @@ def test_every_spelling_of_a_time_is_cut_to_milliseconds_alone_and_in_bulk(spell
     assert [time_column(Values([each]))[0] for each in times] == expected
     odd = ["yesterday", None, times[0], "2026-13-04T10:00:00.000Z", "1969-12-31T23:59:59.000Z", NOW]
     assert time_column(Values(odd + times)).tolist() == [-1, -1, expected[0], -1, -1, NOW, *expected]
+
+
+ODD_FIELDS = {
+    "time": [NOW, "2026-03-04 10:00:00", "2026-03-04T11:00:00+01:00", "2026\0", "", None],
+    "pool": [7, "", "a\0b", "fixed", None],
+    "visitor": [42, "v\0", "null", None],
+    "user": ["u", 7, ""],
+    "lines": [["b", 7, "b"], [""], ["a\0b"], list(range(65)), list(range(300)), []],
+    "twin": [["b", "a"], "a", [1, None], list(range(300)), {"a": 1}],
+    "eligible": [["a", "b"], []],
+    "context": [{"device": "Mobile "}, {"device": ["x"], "plan": 1}, {"device": "tv", "plan": "free"}],
+    "name": ["saved", "", 3],
+    "type": ["link", "page", " Outcome", None],
+    "holdout": [True],
+    "user_agent": ["Googlebot/2.1", "Mozilla/5.0"],
+}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_event_is_read_alike_alone_and_among_thousands(seed, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr(gathering, "RUN_EVENTS", rng.choice([7, 100, 512]))
+    odd, records = rng.sample(sorted(ODD_FIELDS), 3 * seed + 3), []
+    for _ in range(700):
+        changes = {name: rng.choice(ODD_FIELDS[name]) for name in odd if rng.random() < 0.03}
+        records.append(record(rng.choice([IMPRESSION, IMPRESSION, OUTCOME]), **changes))
+    context = {"device": ["mobile"], "plan": ["1", "free"]}
+    rules = load_settings({"defaults": {"context": context}, "pools": {"fixed": {"lines": {"a": {}}}}}).rules
+
+    def outcome(size):
+        intake, rejections = Intake(first_generation(rules, 0), 1), []
+        for start in range(0, len(records), size):
+            offsets = np.arange(start, min(start + size, len(records)))
+            found = intake.read(records[start : start + size], "native", Batch("topic:0", offsets, NOW))
+            rejections += [(start + index, verdict) for index, verdict in found]
+        tables = {(each.destination, each.envelope.message.kind): each.envelope.message.rows for each in intake.flush()}
+        read = tables.pop(("account", "entries"))
+        # An entry with no remarks may be spelled with or without their separators.
+        entries = [read.names["entry"][code].rstrip("\t") for code in read["entry"]]
+        columns = {place: {name: rows[name].tolist() for name in rows.columns} for place, rows in tables.items()}
+        return rejections, entries, columns, {place: rows.names for place, rows in tables.items()}
+
+    assert outcome(len(records)) == outcome(1)

@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from operator import attrgetter
+from itertools import islice
 
 import numpy as np
 
+from stream_app.events.native import Verdict
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.reading import Fetched, Record, fetch
 from stream_app.runners.kafka.context import Context
@@ -15,15 +16,15 @@ from stream_app.runners.kafka.intake.group import Membership
 from stream_app.runners.kafka.intake.offsets import Positions
 from stream_app.runners.kafka.intake.rejected import rejected_record
 from stream_app.settings.events import Source
+from stream_app.stages.gathering import RUN_EVENTS
 from stream_app.stages.generations import Generation
-from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake
+from stream_app.stages.intake import Batch, Intake
 from stream_app.stages.table import Column
 
 # Each record between stages has a fixed cost, so events are gathered: in a backlog by count, and live by time.
 _FLUSH_EVENTS, _FLUSH_SECONDS = 200_000, 2
 _LINGER_SECONDS = 0.4
-
-_value, _offset, _timestamp = map(attrgetter, ("value", "offset", "timestamp"))
+_RUNS_PER_BATCH = 32
 
 
 class SourceReader:
@@ -82,8 +83,7 @@ class SourceReader:
             for fetched in await fetch(self._context.cluster, self._positions.next):
                 if fetched.out_of_range:
                     self._out_of_range.add(fetched.partition)
-                for records in _slices(fetched):
-                    await self._take(intake, sources[fetched.partition.topic], fetched.partition, records)
+                await self._take(intake, sources[fetched.partition.topic], fetched)
                 self._positions.next[fetched.partition] = fetched.position
                 is_behind |= fetched.position < fetched.end
             is_behind &= self._positions.next != before
@@ -92,15 +92,26 @@ class SourceReader:
             if not is_behind or is_enough or self._stopping.is_set():
                 return is_behind
 
-    async def _take(self, intake: Intake, source: Source, partition: Partition, records: list[Record]) -> None:
-        timestamps = np.fromiter(map(_timestamp, records), np.int64, len(records))
-        name, outbox = self._positions.source(partition), self._context.outbox
-        batch = Batch(name, _offsets(records), self._context.time.now(), timestamps, source.type)
-        if rejections := intake.read(list(map(_value, records)), source.format, batch):
-            destination, topic_id = outbox.spread("rejected", name), self._positions.topic_ids[partition.topic]
-            for index, verdict in rejections:
-                await outbox.post(destination, rejected_record(partition, topic_id, records[index], verdict))
-        await asyncio.sleep(0)
+    async def _take(self, intake: Intake, source: Source, fetched: Fetched) -> None:
+        partition, outbox = fetched.partition, self._context.outbox
+        name, runs = self._positions.source(partition), _runs(fetched.records())
+        rejected: dict[int, Verdict] = {}
+        while True:
+            gathering, offsets, timestamps = intake.gathering(source.type), [], []
+            for run in islice(runs, _RUNS_PER_BATCH):
+                gathering.add(intake.decode([record.value for record in run], source.format))
+                offsets.append(_offsets(run))
+                timestamps.append(np.fromiter([record.timestamp for record in run], np.int64, len(run)))
+            if not offsets:
+                break
+            batch = Batch(name, np.concatenate(offsets), self._context.time.now(), np.concatenate(timestamps))
+            rejected |= {int(batch.offsets[at]): verdict for at, verdict in intake.accept_gathered(gathering, batch)}
+            await asyncio.sleep(0)
+        # To read them again for the few that are rejected costs less than to keep them all.
+        for record in fetched.records() if rejected else ():
+            if verdict := rejected.get(record.offset):
+                report = rejected_record(partition, self._positions.topic_ids[partition.topic], record, verdict)
+                await outbox.post(outbox.spread("rejected", name), report)
 
     async def _flush(self, intake: Intake) -> None:
         outbox = self._context.outbox
@@ -113,20 +124,13 @@ class SourceReader:
             self._positions.note_committed()
 
 
-def _slices(fetched: Fetched) -> Iterator[list[Record]]:
-    gathered: list[Record] = []
-    for records in fetched.batches():
-        gathered += records
-        if (pieces := len(gathered) // SLICE_EVENTS) > 0:
-            size = -(-len(gathered) // pieces)
-            yield from (gathered[start : start + size] for start in range(0, len(gathered), size))
-            gathered = []
-    if gathered:
-        yield gathered
+def _runs(records: Iterator[Record]) -> Iterator[list[Record]]:
+    while run := list(islice(records, RUN_EVENTS)):
+        yield run
 
 
 def _offsets(records: list[Record]) -> Column:
     first, last = records[0].offset, records[-1].offset
     if last - first + 1 == len(records):
         return np.arange(first, last + 1)
-    return np.fromiter(map(_offset, records), np.int64, len(records))
+    return np.fromiter([record.offset for record in records], np.int64, len(records))
