@@ -4,11 +4,13 @@ python -m tests.benchmarks.model
 """
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import orjson
 
 from stream_app import Moments, latent_weights, rank_for
+from stream_app.tuning import tune_process
 from tests.model.traffic import DEVICES, learned, observed, pages_of, taken
 
 # Lines, lines a page, observations, days and settings.
@@ -40,7 +42,21 @@ def traffic(rng, lines, pick, count, days):
     pages, context = pages[rng.integers(len(pages), size=count)], rng.integers(2, size=count)
     chance = 0.1 + rng.normal(0, 0.01, (2, lines))[context[:, None], pages].sum(axis=1)
     reward = (rng.random(count) < chance) * rng.integers(1, 9, count)
-    return observed(pages, reward, days * rng.random(count), rng.random(count) < 0.05, context)
+    batch = observed(pages, reward, days * rng.random(count), rng.random(count) < 0.05, context)
+    return replace(batch, activity=((reward > 0) << rng.integers(14, size=count)).astype(np.uint32))
+
+
+def time_records(model):
+    """The weights, and then what the other two add. Medians of five, each time from the sums."""
+    times = []
+    for _ in range(5):
+        model.clear_open(0)
+        marks = [time.process_time()]
+        for job in (model.weights_record, model.agent_record, model.history_record):
+            orjson.dumps(job())
+            marks.append(time.process_time())
+        times.append(np.diff(marks))
+    return np.median(times, axis=0)
 
 
 def time_pool(rng, lines, pick, count, days, table):
@@ -50,11 +66,9 @@ def time_pool(rng, lines, pick, count, days, table):
     began = time.process_time()
     model = learned(*backlog, **table)
     size, page = len(model.save()), (time.process_time() - began) / count
-    weights, agent = (
-        seconds(lambda each: orjson.dumps(each()), job) for job in (model.weights_record, model.agent_record)
-    )
+    records = time_records(model)
     save, call = seconds(model.save), seconds(lambda: [*map(model.learn, live)]) / len(live)
-    return page * 1e6, call * 1e6, weights * 1e3, agent * 1e3, save * 1e3, size / 1e3
+    return page * 1e6, call * 1e6, *(records * 1e3), save * 1e3, size / 1e3
 
 
 def time_moments(rng, lines):
@@ -73,11 +87,12 @@ def row(name, cells):
 
 
 if __name__ == "__main__":
+    tune_process()
     rng = np.random.default_rng()
     row("Moments, µs an observation or a solve", ["push", "push_many", "push_pages", "solve"])
     for lines in (30, 300, 1_000):
         row(f"{lines} lines", time_moments(rng, lines))
-    row("\nPoolModel", ["µs a page", "µs a call", "weights ms", "agent ms", "save ms", "saved kB"])
+    row("\nPoolModel", ["µs a page", "µs a call", "weights ms", "agent ms", "history ms", "save ms", "saved kB"])
     for pool in POOLS:
         lines, _, count, days, table = pool
         row(f"{lines} lines, {count:,} in {days:,} days {' '.join(table)}", time_pool(rng, *pool))
