@@ -169,7 +169,7 @@ def likelihood_of(
         level = _levels(evidence, weights, runs, table // sharing, len(level), precision)
     xr = runs.by_table(runs.lines.xr, tables) * (precision / scale)
     diagonal = runs.by_table(runs.lines.xx, tables) * precision * level.repeat(sharing)[:, None]
-    xx = _centred_pairs(evidence.pair_pages(table // sharing, len(level), weights), runs.lines, runs.table // sharing)
+    xx = _centred_pairs(evidence.pair_pages(table // sharing, len(level), weights), runs, runs.table // sharing)
     xx *= precision * level[:, None, None]
     xx.reshape(len(xx), -1)[:, :: dim + 1] = diagonal.reshape(len(xx), sharing, dim).sum(axis=1)
     return Likelihood(
@@ -197,10 +197,12 @@ def scale_of(evidence: Evidence, weights: Floats) -> float:
     return float(_scales(evidence, weights, np.zeros_like(evidence.day), 1)[0])
 
 
-def _centred_pairs(pairs: Floats, lines: LineSums, square: Ints) -> Floats:
+def _centred_pairs(pairs: Floats, runs: Runs, square: Ints) -> Floats:
     """Takes each run's n_i n_j / n from the counts of pairs, in place. `square` says which counts a run is in."""
+    # The product of a matrix with its own transpose takes half of the time.
+    roots = runs.lines.pages / np.sqrt(runs.pages)[:, None]
     for start, end in pairwise([*starts_of(square).tolist(), len(square)]):
-        pairs[square[start]] -= lines.shares[start:end].T @ lines.pages[start:end]
+        pairs[square[start]] -= roots[start:end].T @ roots[start:end]
     return pairs
 
 

@@ -77,7 +77,9 @@ def _pack(value: Any) -> Any:
         return [weight, _bytes_of(mean), _bytes_of(sums.ravel())]
     if isinstance(value, Calendar):
         return [_bytes_of(each) for each in (value.days, value.counts, value.periods, value.blocks)]
-    return [_bytes_of(np.diff(value.keys, prepend=0)), *map(_bytes_of, value.values)]
+    steps = value.keys.copy()
+    steps[1:] -= value.keys[:-1]
+    return [_bytes_of(steps), *map(_bytes_of, value.values)]
 
 
 def _unpack(kind: type, packed: Any) -> Any:
@@ -92,7 +94,9 @@ def _unpack(kind: type, packed: Any) -> Any:
 
 def _bytes_of(array: Any) -> tuple[str, bytes]:
     """In the narrowest type that holds it, and a byte of every number at a time, which compresses far better."""
-    if array.min(initial=0) >= 0 and (top := array.max(initial=0)) < 2**62:
+    if not len(array):
+        return "|u1", b""
+    if array.min() >= 0 and (top := array.max()) < 2**62:
         narrow = array.astype(np.min_scalar_type(int(top)))
         array = narrow if (narrow == array).all() else array
     return array.dtype.str, np.ascontiguousarray(array).view(np.uint8).reshape(-1, array.itemsize).T.tobytes()

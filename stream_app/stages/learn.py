@@ -201,8 +201,7 @@ class Learn(SteppedStage):
             name = self._gone.pop()
             yield from (Report("snapshots", f"{name}/{kind}", None) for kind in _PUBLISHED)
         for name, pool in self._pools.items():
-            is_due = pool.published_ms is None or now_ms >= pool.published_ms + self.rules.pool(name).publish_every
-            if everything or (is_due and pool.standing.version != pool.published_version):
+            if everything or (pool.standing.version != pool.published_version and self._is_due(name, now_ms)):
                 pool.published_version, pool.published_ms = pool.standing.version, now_ms
                 # The weights go last, so that whoever sees them can count on the other records being as new.
                 for kind in reversed(_PUBLISHED):
@@ -234,6 +233,10 @@ class Learn(SteppedStage):
         self._set_aside.restore(head.set_aside, part)
         if head.survey_changes:
             self._survey = wire.decode(part(f"survey.{head.survey_changes}"), Survey)
+
+    def _is_due(self, name: str, now_ms: int) -> bool:
+        last = self._pools[name].published_ms
+        return last is None or now_ms >= last + self.rules.pool(name).publish_every
 
     def _digest(self, rows: Table) -> None:
         """Adds these open windows to their pools' digests."""
