@@ -10,10 +10,21 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import Flags, Floats, Ints, count, group, ranked, sum_by
+from stream_app.model.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    count,
+    group,
+    number_runs,
+    places_in,
+    ranked,
+    run_starts,
+    sum_by,
+)
 from stream_app.model.calendar import Calendar
 from stream_app.model.pages import pair_cells, pair_table, pairs_on, sum_by_line
-from stream_app.model.rewards import CLASSES, class_of
+from stream_app.model.rewards import CLASSES, class_of, classes_of
 from stream_app.model.tally import CELL, CONTEXT, ELIGIBLE, PART, PERIOD, UNCOMPARED, Tally, stratum_of
 from stream_app.settings.pool import OTHER
 from stream_app.times import DAY
@@ -57,23 +68,37 @@ def context_recoding(old: Variates, new: Variates) -> Ints:
     return np.array([context_code(new, dict(zip(old, values, strict=True))) for values in product(*old.values())])
 
 
-def days_of(time: Ints) -> tuple[Ints, Ints]:
-    """The distinct days, and each time's place among them."""
-    day = time // DAY
-    first = int(day.min())
-    days, at = group(day - first, int(day.max()) - first + 1)
-    return days + first, at
+class Strata(NamedTuple):
+    """Some rows by day, part of the day, context and eligible set. From `day` on, there is an entry for each."""
+
+    days: Ints
+    counts: Ints
+    """By day."""
+    of_row: Ints
+    day: Ints
+    """A place among the `days`."""
+    part: Ints
+    context: Ints
+    eligible: Ints
 
 
-def strata_of(rows: Rows, day: Ints, days: int) -> tuple[Ints, ...]:
-    """Each row's stratum, and each stratum's `day`, part of the day, context and eligible set."""
-    shape = (days, 1 << PART.bits, int(rows.context.max()) + 1, int(rows.eligible.max()) + 1)
-    codes = day << PART.bits | rows.time // (DAY >> PART.bits) & shape[1] - 1
-    for column, size in zip((rows.context, rows.eligible), shape[2:], strict=True):
+def strata_of(rows: Rows) -> Strata:
+    codes = rows.time // (DAY >> PART.bits)
+    first = int(codes.min()) >> PART.bits
+    codes -= first << PART.bits
+    sizes = int(rows.context.max()) + 1, int(rows.eligible.max()) + 1
+    shape = ((int(codes.max()) >> PART.bits) + 1, 1 << PART.bits, *sizes)
+    for column, size in zip((rows.context, rows.eligible), sizes, strict=True):
         if size > 1:
-            codes = codes * size + column
-    codes, stratum = group(codes, math.prod(shape))
-    return stratum, *np.unravel_index(codes, shape)
+            codes *= size
+            codes += column
+    present, counts = count(codes, math.prod(shape))
+    day, *others = np.unravel_index(present, shape)
+    begins = run_starts(day)
+    by_day = np.add.reduceat(counts, begins.nonzero()[0])
+    return Strata(
+        day[begins] + first, by_day, places_in(present, codes, math.prod(shape)), number_runs(begins), *others
+    )
 
 
 def context_named(variates: Variates, chosen: Sequence[int], values: Ints) -> dict[str, str]:
@@ -99,16 +124,19 @@ class RewardSums:
 
     def add_rewards(self, strata: Ints, stratum: Ints, reward: Floats, holdout: Flags, pages: Ints, dim: int) -> None:
         """`stratum` is each page's place among the keys `strata`."""
-        classes, class_at = group(class_of(reward), CLASSES)
-        distance = reward - self._origins_of(classes, class_at, reward).take(class_at)
-        heads, head = group(stratum * len(classes) + class_at, len(strata) * len(classes))
+        # Most rewards are 0, and most of the others are the origin of their class. Those only need counting.
+        some = (reward != 0).nonzero()[0]
+        classes, class_at = classes_of(class_of(reward[some]), CLASSES)
+        distance = reward[some] - self._origins_of(classes, class_at, reward[some]).take(class_at)
+        codes = stratum * len(classes)
+        codes[some] += class_at
+        heads, head = group(codes, len(strata) * len(classes))
         heads, head_at = ranked(strata[heads // len(classes)] | classes[heads % len(classes)] << LINE_BITS)
         head = head_at.take(head)
-        # Most rewards are the origin of their class, as 0 and 1 are, and only need counting.
-        some = distance.nonzero()[0]
-        distance, cell = distance[some], 2 * head + holdout
+        apart = distance != 0
+        some, distance, cell = some[apart], distance[apart], 2 * head + holdout
         cells, counts = count(cell, 2 * len(heads))
-        at = cells.searchsorted(cell[some])
+        at = places_in(cells, cell[some], 2 * len(heads))
         totals = [counts, sum_by(at, distance, len(cells)), sum_by(at, distance**2, len(cells))]
         self.totals.add(heads[cells >> 1] | cells & 1, np.array(totals))
         self.lines.add(*sum_by_line(heads, head, pages, dim, some, distance[None]))
@@ -116,7 +144,7 @@ class RewardSums:
     def _origins_of(self, classes: Ints, class_at: Ints, rewards: Floats) -> Floats:
         for at, each in enumerate(classes.tolist()):
             if each not in self.origins:
-                self.origins[each] = float(rewards[(class_at == at).argmax()])
+                self.origins[each] = float(rewards[(class_at == at).argmax()]) if each else 0.0
         return np.array([self.origins[each] for each in classes.tolist()])
 
 
@@ -133,17 +161,15 @@ class Ledger(RewardSums):
     watched: dict[str, RewardSums] = field(default_factory=dict)
     """By what the metric measures, in the order of `Rows.watch`. They leave out zeros, which most windows are."""
 
-    def add(self, rows: Rows, dim: int, exclude: Ints) -> None:
-        days, day_at = days_of(rows.time)
-        self.regroup(self.calendar.plus(days, np.bincount(day_at), exclude))
-
-        stratum, day_at, part, context, eligible = strata_of(rows, day_at, len(days))
-        at = self.calendar.days.searchsorted(days)[day_at]
+    def add(self, rows: Rows, strata_of_rows: Strata, dim: int, exclude: Ints) -> None:
+        days, counts, stratum, day, part, context, eligible = strata_of_rows
+        self.regroup(self.calendar.plus(days, counts, exclude))
+        at = self.calendar.days.searchsorted(days)[day]
         strata = PART.set(stratum_of(self.calendar.periods[at], context, eligible), part)
 
         self.add_rewards(strata, stratum, rows.reward, rows.holdout, rows.pages, dim)
         for sums, values in zip(self.watched.values(), rows.watch.T, strict=True):
-            if len(some := values.nonzero()[0]):
+            if len(some := (values != 0).nonzero()[0]):
                 sums.add_rewards(strata, stratum[some], values[some], rows.holdout[some], rows.pages[some], dim)
         blocks = stratum_of(self.calendar.blocks[at], context * self.pairs_by_context, eligible)
         heads, head = ranked(blocks)

@@ -11,6 +11,8 @@ from stream_app.model.arrays import Floats, Ints, count, places_in, sum_by
 
 _PAIRS_AT_ONCE = 1 << 20
 _SHORT = 4
+# The highest line whose square fits.
+_MOST_IN_16_BITS = 181
 
 
 def line_sums(pages: Ints, weights: Floats, dim: int) -> Floats:
@@ -42,9 +44,9 @@ def sum_by_line(heads: Ints, head: Ints, pages: Ints, dim: int, some: Ints, colu
     cells, counts = count(_joined([(offsets[rows] + part).ravel() for rows, part in by_length(pages)]), bound)
     sums = np.zeros((1 + len(columns), len(cells)))
     sums[0], offsets = counts, offsets[some]
-    for rows, part in by_length(pages[some]) if len(some) else ():
+    for rows, part in by_length(pages.take(some, axis=0)) if len(some) and pages.size else ():
         at = places_in(cells, (offsets[rows] + part).ravel(), bound)
-        for total, values in zip(sums[1:], np.tile(columns[:, rows], len(part)), strict=True):
+        for total, values in zip(sums[1:], np.concatenate([columns[:, rows]] * len(part), axis=1), strict=True):
             total += np.bincount(at, values, len(cells))
     line = (cells & (1 << bits) - 1) - 1
     keys = heads.take(cells >> bits) + line
@@ -99,11 +101,13 @@ def pairs_on(pages: Ints, values: NDArray[Any]) -> Iterator[tuple[Ints, NDArray[
 
 
 def _cell(one: Ints, other: Ints) -> Ints:
-    low, high = np.minimum(one, other), np.maximum(one, other, dtype=np.int32)
+    low, high = np.minimum(one, other), np.maximum(one, other)
+    high = high.astype(np.int32 if high.max(initial=0) > _MOST_IN_16_BITS else np.int16, copy=False)
     cells: Ints = high - 1
     cells *= high
     cells >>= 1
-    cells += low + 1
+    cells += low
+    cells += 1
     if low.min(initial=0) < 0:
         cells *= low >= 0
     return cells

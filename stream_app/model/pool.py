@@ -13,7 +13,7 @@ from stream_app.model.arrays import Flags, Floats, Ints
 from stream_app.model.calendar import Calendar, strays
 from stream_app.model.eligibility import digest_of, room_for_sets
 from stream_app.model.evidence import Evidence
-from stream_app.model.ledger import Ledger, Rows, context_code, days_of, merged
+from stream_app.model.ledger import Ledger, Rows, Strata, context_code, merged, strata_of
 from stream_app.model.observations import Observations
 from stream_app.model.reading import Reading, measures_of, pairs_fit
 from stream_app.settings.pool import PoolSettings
@@ -85,7 +85,7 @@ class PoolModel:
         roster, names = self._state.roster, batch.line_ids
         shown = _count(batch.lines)
         roster.note_days(_days(batch.time))
-        if self._discovers and not all(names[code] in roster.entries for code in shown):
+        if self._discovers and not roster.entries.keys() >= {names[code] for code in shown}:
             self._discover({names[code]: count for code, count in shown.items()})
         rows, accepted = self._coded(batch, shown, closed=True)
         if accepted is not None:
@@ -168,11 +168,8 @@ class PoolModel:
         entries, names = self._state.roster.entries, batch.line_ids
         # The names are shared by every pool, so only the entries that these pages use are filled in.
         indexes = np.empty(len(names) + 1, np.int16)
-        indexes[-1], all_known = -1, True
-        for code in shown:
-            entry = entries.get(names[code])
-            indexes[code] = _REFUSED if entry is None else entry.index
-            all_known &= entry is not None
+        own = [entry.index if (entry := entries.get(names[code])) else _REFUSED for code in shown]
+        indexes[[-1, *shown]] = -1, *own
         # Copies, since a view would keep the other pools' rows alive.
         rows = Rows(
             batch.time.copy(),
@@ -184,7 +181,7 @@ class PoolModel:
             self._watched(batch),
             self._activity(batch),
         )
-        if all_known:
+        if _REFUSED not in own:
             return rows, None
         accepted = (rows.pages != _REFUSED).all(axis=1)
         return rows.take(accepted), accepted
@@ -242,8 +239,8 @@ class PoolModel:
         self._grow_moments()
         if self._closed:
             rows, self._closed = _joined(self._closed), []
-            self._enter(state.closed, rows)
-            state.early.add_closed(rows, self._settings.window, roster.dim, self._exclude)
+            strata = self._enter(state.closed, rows)
+            state.early.add_closed(rows, strata, self._settings.window, roster.dim, self._exclude)
             if state.moments is not None:
                 state.left_out = self._left_out()
                 kept = ~np.isin(rows.time // DAY, state.left_out) if state.left_out else slice(None)
@@ -262,12 +259,13 @@ class PoolModel:
                 state.moments.forget(np.array(roster.dropped))
             roster.free, roster.dropped = roster.free + roster.dropped, []
 
-    def _enter(self, ledgers: list[Ledger], rows: Rows) -> None:
-        roster = self._state.roster
+    def _enter(self, ledgers: list[Ledger], rows: Rows) -> Strata:
+        roster, strata = self._state.roster, strata_of(rows)
         for ledger, part in books.divide(rows, ledgers, self._variates, self._measures, self._exclude):
             if not pairs_fit(len(roster.entries), self._variates):
                 ledger.pool_pairs()
-            ledger.add(part, roster.dim, self._exclude)
+            ledger.add(part, strata if len(part.time) == len(rows.time) else strata_of(part), roster.dim, self._exclude)
+        return strata
 
     def _grow_moments(self) -> None:
         moments, dim = self._state.moments, self._state.roster.dim
@@ -348,8 +346,12 @@ def _count(codes: Ints) -> dict[int, int]:
 
 
 def _days(time: Ints) -> list[int]:
-    days: list[int] = (time // DAY if len(time) <= _FEW_CODES else days_of(time)[0]).tolist()
-    return days
+    days = time // DAY
+    if len(days) > _FEW_CODES:
+        first = days.min()
+        days = np.bincount(days - first).nonzero()[0] + first
+    listed: list[int] = days.tolist()
+    return listed
 
 
 def _joined(batches: list[Rows]) -> Rows:

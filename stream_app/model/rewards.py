@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints
+from stream_app.model.arrays import Floats, Ints, group
 from stream_app.model.priors import PRIORS
 
 CLASSES = 2_048
@@ -15,6 +15,12 @@ def class_of(rewards: Floats) -> Ints:
     size = np.minimum(np.maximum(np.frexp(rewards)[1] + 1_073 >> 1, 1), CLASSES // 2 - 1)
     classes: Ints = (2 * size + (rewards > 0)) * (rewards != 0)
     return classes
+
+
+def classes_of(some: Ints, bound: int) -> tuple[Ints, Ints]:
+    """The distinct classes of some rewards, after class 0, and each one's place among them."""
+    classes, at = group(np.concatenate([[0], some]), bound)
+    return classes, at[1:]
 
 
 def ceiling(means: Floats, counts: Floats, days_with: Callable[[float], int]) -> float:

@@ -44,7 +44,8 @@ class Looks(NamedTuple):
         """
         worth, starts = ratio(ahead * behind, ahead + behind), starts_of(look)
         sums = np.zeros((3, looks, worth.shape[1]))
-        sums[:, look[starts]] = np.add.reduceat([worth, worth * gaps, worth * variance[:, None]], starts, axis=1)
+        for total, each in zip(sums, (worth, worth * gaps, worth * variance[:, None]), strict=True):
+            total[look[starts]] = np.add.reduceat(each, starts)
         pages, scores, noise = sums.cumsum(axis=1)
         return cls(ratio(scores, pages), ratio(pages**2, noise), pages)
 

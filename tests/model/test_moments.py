@@ -132,3 +132,12 @@ def test_rounding_does_not_grow_with_the_rank_on_unevenly_shown_lines():
 def test_the_solve_refuses_shapes_that_do_not_fit():
     with pytest.raises(InputError, match="shape"):
         latent_weights(np.eye(3), [1, 2], 1)
+
+
+@pytest.mark.parametrize(("lines", "kind"), [(128, np.int8), (182, np.int16), (183, np.int16), (300, np.int64)])
+def test_pages_of_any_integer_type_count_as_their_rows(lines, kind):
+    pages = np.array([[0, lines - 1], [lines - 2, lines - 1], [3, -1]], kind)
+    sparse, dense = Moments(lines), Moments(lines)
+    sparse.push_pages(pages, [1, 0, 2])
+    dense.push_many((pages[:, :, None] == np.arange(lines)).any(axis=1), [1, 0, 2])
+    assert abs(sparse.cov_xx - dense.cov_xx).max() < 1e-12

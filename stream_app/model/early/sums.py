@@ -14,9 +14,9 @@ import numpy as np
 from stream_app.model.arrays import Flags, Floats, Ints, distinct, group, ranked, sum_by
 from stream_app.model.calendar import Calendar
 from stream_app.model.early.steps import span_steps, step_edges
-from stream_app.model.ledger import LINE_BITS, Rows, Variates, add_pairs, context_recoding, days_of, strata_of
+from stream_app.model.ledger import LINE_BITS, Rows, Strata, Variates, add_pairs, context_recoding, strata_of
 from stream_app.model.pages import pair_table, sum_by_line
-from stream_app.model.rewards import class_of
+from stream_app.model.rewards import class_of, classes_of
 from stream_app.model.tally import UNCOMPARED, Field, Tally
 from stream_app.times import DAY
 
@@ -53,9 +53,9 @@ class Sums:
         signed_up = rows.watch[:, 0] > 0
         alive = ((rows.activity != 0) | signed_up | (rows.reward != 0)).nonzero()[0]
         columns = _columns(signed_up[alive], rows.activity[alive], rows.reward[alive], window_ms)
-        classes, class_at = group(np.append(0, _class_of(columns[-1])), 1 << CLASS.bits)
+        classes, class_at = classes_of(_class_of(columns[-1]), 1 << CLASS.bits)
         codes = stratum * len(classes)
-        codes[alive] += class_at[1:]
+        codes[alive] += class_at
         codes, kind = group(codes, len(strata) * len(classes))
         keys = strata[codes // len(classes)] | classes[codes % len(classes)] << CLASS.shift
 
@@ -85,19 +85,23 @@ class EarlySums:
     parted: bool = True
     """Whether recent days are divided into parts."""
 
-    def add_closed(self, rows: Rows, window_ms: int, dim: int, exclude: Ints) -> None:
-        if len((rows := _comparable(rows)).time):
-            days, day_at = days_of(rows.time)
-            self._regroup(self.calendar.plus(days, np.bincount(day_at), exclude))
-            at = self.calendar.days.searchsorted(days)
-            periods, blocks = self.calendar.periods[at], self.calendar.blocks[at]
-            self._add(self.closed, rows, day_at << STAGE.bits | FINISHED, periods, blocks, window_ms, dim)
+    def add_closed(self, rows: Rows, strata: Strata, window_ms: int, dim: int, exclude: Ints) -> None:
+        if len((kept := _comparable(rows)).time):
+            strata = strata if kept is rows else strata_of(kept)
+            self._regroup(self.calendar.plus(strata.days, strata.counts, exclude))
+            at = self.calendar.days.searchsorted(strata.days)[strata.day]
+            self._add(
+                self.closed, kept, strata, FINISHED, self.calendar.periods[at], self.calendar.blocks[at], window_ms, dim
+            )
 
     def add_open(self, rows: Rows, window_ms: int, dim: int, now_ms: int) -> None:
         if len((rows := _comparable(rows)).time):
-            days, day_at = days_of(rows.time)
-            when = day_at << STAGE.bits | stages_of(now_ms - rows.time, window_ms)
-            self._add(self.open, rows, when, 2 * days, 2 * days, window_ms, dim)
+            strata = strata_of(rows)
+            codes = strata.of_row << STAGE.bits | stages_of(now_ms - rows.time, window_ms)
+            codes, of_row = group(codes, len(strata.day) << STAGE.bits)
+            strata = Strata(strata.days, strata.counts, of_row, *(each[codes >> STAGE.bits] for each in strata[3:]))
+            periods = 2 * strata.days[strata.day]
+            self._add(self.open, rows, strata, codes & FINISHED, periods, periods, window_ms, dim)
 
     def clear_open(self) -> None:
         self.open = Sums()
@@ -147,20 +151,26 @@ class EarlySums:
             self.closed.pairs.move(blocks.old << PERIOD.shift, blocks.new << PERIOD.shift)
             self.closed.join_parts(calendar.periods[calendar.blocks % 2 == 1])
 
-    def _add(self, sums: Sums, rows: Rows, when: Ints, periods: Ints, blocks: Ints, window_ms: int, dim: int) -> None:
-        """`when` has each row's stage, and above it its day's place in `periods` and `blocks`."""
+    def _add(
+        self,
+        sums: Sums,
+        rows: Rows,
+        strata: Strata,
+        stage: Ints | int,
+        period: Ints,
+        block: Ints,
+        window_ms: int,
+        dim: int,
+    ) -> None:
+        """`stage`, `period` and `block` are by stratum."""
         self._coarsen(dim)
-        whens, when = group(when, len(periods) << STAGE.bits)
-        at, when, part, context, eligible = strata_of(rows, when, len(whens))
-        when = whens[when]
-        day, shared = when >> STAGE.bits, eligible << ELIGIBLE.shift | (when & FINISHED) << STAGE.shift
-        part = part * (self.parted & (blocks[day] % 2 == 0))
-        keys = periods[day] << PERIOD.shift | part << PART.shift | context << CONTEXT.shift | shared
-        strata, stratum = ranked(keys)
-        sums.add_totals_and_lines(strata, stratum.take(at), rows, window_ms, dim)
+        shared = strata.eligible << ELIGIBLE.shift | stage << STAGE.shift
+        part = strata.part * (self.parted & (block % 2 == 0))
+        keys, key = ranked(period << PERIOD.shift | part << PART.shift | strata.context << CONTEXT.shift | shared)
+        sums.add_totals_and_lines(keys, key.take(strata.of_row), rows, window_ms, dim)
         if self.paired:
-            heads, head = ranked(blocks[day] << PERIOD.shift | shared)
-            add_pairs(sums.pairs, heads, head.take(at), rows.pages, dim)
+            heads, head = ranked(block << PERIOD.shift | shared)
+            add_pairs(sums.pairs, heads, head.take(strata.of_row), rows.pages, dim)
 
     def _coarsen(self, dim: int) -> None:
         """A pool that has grown gives up its bulkiest detail, for good."""
