@@ -96,9 +96,8 @@ def strata_of(rows: Rows) -> Strata:
     day, *others = np.unravel_index(present, shape)
     begins = run_starts(day)
     by_day = np.add.reduceat(counts, begins.nonzero()[0])
-    return Strata(
-        day[begins] + first, by_day, places_in(present, codes, math.prod(shape)), number_runs(begins), *others
-    )
+    of_row = places_in(present, codes, math.prod(shape))
+    return Strata(day[begins] + first, by_day, of_row, number_runs(begins), *others)
 
 
 def context_named(variates: Variates, chosen: Sequence[int], values: Ints) -> dict[str, str]:

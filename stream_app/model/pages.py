@@ -19,7 +19,7 @@ def line_sums(pages: Ints, weights: Floats, dim: int) -> Floats:
     """Per line, the sum of `weights` over the pages that have it."""
     sums = np.zeros(dim + 1)
     for rows, columns in by_length(pages):
-        sums += sum_by(columns.ravel() + 1, np.tile(weights[rows], len(columns)), dim + 1)
+        sums += sum_by(np.add(columns.ravel(), 1, dtype=np.intp), np.tile(weights[rows], len(columns)), dim + 1)
     return sums[1:]
 
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,14 @@ _LATEST_TIME = (1 << PERIOD.bits - 1) * DAY - 1
 PAIR = Field(0, STAGE.shift)
 # Rewards of a smaller class than this, which are under 4e-15, share a class of their sign.
 _LEAST_CLASS = int(class_of(np.array([-(4.0**-24)]))[0])
+
+
+class _When(NamedTuple):
+    """By stratum."""
+
+    period: Ints
+    block: Ints
+    stage: Ints | int
 
 
 @dataclass
@@ -90,9 +99,8 @@ class EarlySums:
             strata = strata if kept is rows else strata_of(kept)
             self._regroup(self.calendar.plus(strata.days, strata.counts, exclude))
             at = self.calendar.days.searchsorted(strata.days)[strata.day]
-            self._add(
-                self.closed, kept, strata, FINISHED, self.calendar.periods[at], self.calendar.blocks[at], window_ms, dim
-            )
+            when = _When(self.calendar.periods[at], self.calendar.blocks[at], FINISHED)
+            self._add(self.closed, kept, strata, when, window_ms, dim)
 
     def add_open(self, rows: Rows, window_ms: int, dim: int, now_ms: int) -> None:
         if len((rows := _comparable(rows)).time):
@@ -101,7 +109,7 @@ class EarlySums:
             codes, of_row = group(codes, len(strata.day) << STAGE.bits)
             strata = Strata(strata.days, strata.counts, of_row, *(each[codes >> STAGE.bits] for each in strata[3:]))
             periods = 2 * strata.days[strata.day]
-            self._add(self.open, rows, strata, codes & FINISHED, periods, periods, window_ms, dim)
+            self._add(self.open, rows, strata, _When(periods, periods, codes & FINISHED), window_ms, dim)
 
     def clear_open(self) -> None:
         self.open = Sums()
@@ -151,18 +159,8 @@ class EarlySums:
             self.closed.pairs.move(blocks.old << PERIOD.shift, blocks.new << PERIOD.shift)
             self.closed.join_parts(calendar.periods[calendar.blocks % 2 == 1])
 
-    def _add(
-        self,
-        sums: Sums,
-        rows: Rows,
-        strata: Strata,
-        stage: Ints | int,
-        period: Ints,
-        block: Ints,
-        window_ms: int,
-        dim: int,
-    ) -> None:
-        """`stage`, `period` and `block` are by stratum."""
+    def _add(self, sums: Sums, rows: Rows, strata: Strata, when: _When, window_ms: int, dim: int) -> None:
+        period, block, stage = when
         self._coarsen(dim)
         shared = strata.eligible << ELIGIBLE.shift | stage << STAGE.shift
         part = strata.part * (self.parted & (block % 2 == 0))
