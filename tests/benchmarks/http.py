@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections import Counter
 from urllib.parse import urlsplit
 
@@ -33,13 +34,15 @@ class Connection:
         return int(head[9:12])
 
 
-async def flood(url, requests, connections):
-    """Each connection sends its next request once the last is answered. Returns the count of each status."""
-    statuses, remaining = Counter(), iter(requests)
+async def flood(url, requests, connections, per_second=None):
+    """Each connection sends its next request once the last is answered, and it is due. Returns each status's count."""
+    statuses, remaining, began = Counter(), enumerate(requests), time.perf_counter()
 
     async def work():
         async with Connection(url) as connection:
-            for each in remaining:
+            for number, each in remaining:
+                if per_second:
+                    await asyncio.sleep(began + number / per_second - time.perf_counter())
                 connection.send(each)
                 statuses[await connection.status()] += 1
 

@@ -20,11 +20,9 @@ from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
 from stream_app.stages import wire
 from stream_app.stages.generations import Generation
-from stream_app.stages.intake import Batch, Intake, Rejections
+from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake, Rejections
 from stream_app.stages.messages import Events, Forget, StageName, Tick
 
-# Parsing holds the interpreter's lock for a whole slice, and a draw may have to wait for several.
-_SLICE_EVENTS = 1_024
 _DETAIL_CHARACTERS = 300
 _HISTORY, _ERASURE = "generation.", "erasure"
 
@@ -121,11 +119,11 @@ class Journal:
             self.offset += len(events)
         return rejections
 
-    def _decoded(self, posts: Sequence[Posted]) -> Iterator[list[Event]]:
+    def _decoded(self, posts: Sequence[Posted]) -> Iterator[Sequence[Event]]:
         for format, run in groupby(posts, lambda post: post.format):
             records = [record for post in run for record in post.records]
-            for start in range(0, len(records), _SLICE_EVENTS):
-                yield self._intake.decode(records[start : start + _SLICE_EVENTS], format)
+            for start in range(0, len(records), SLICE_EVENTS):
+                yield self._intake.decoding(records[start : start + SLICE_EVENTS], format)
 
     def _renew_intake(self) -> None:
         self._intake = Intake(self.history.latest, 1)

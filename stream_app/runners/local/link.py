@@ -31,6 +31,7 @@ class Link:
         self._reader, self._writer = reader, writer
         self._numbers, self._awaited = count(), dict[int, asyncio.Future[Any]]()
         self._answering: set[asyncio.Task[None]] = set()
+        self._unsent: list[bytes] = []
         self._has_ended = False
         """No call fails before `serve` has returned, so its caller is the first to know."""
 
@@ -80,8 +81,15 @@ class Link:
 
     def _send(self, message: object) -> None:
         _Pickler(data := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(message)
+        # Each write wakes the other process, so all that one turn of the loop has to say goes together.
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent += data.tell().to_bytes(_LENGTH_BYTES), data.getvalue()
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
         if not self._writer.is_closing():
-            self._writer.writelines((data.tell().to_bytes(_LENGTH_BYTES), data.getvalue()))
+            self._writer.writelines(unsent)
 
 
 async def open_link(end: socket.socket) -> Link:
