@@ -39,11 +39,15 @@ outcomes = ["saved"]
 [defaults]
 publish_every = "1s"
 context = { device = ["mobile", "desktop"] }
-""" + "".join(
-    f"[pools.{pool}]\nslots.all = {{ lines = {[f'line-{line}' for line in range(lines)]}, pick = 3 }}\n"
-    + "".join(f'lines.line-{line}.text = "Headline {line}, which says why to sign up"\n' for line in range(lines))
-    for pool, lines in LINES.items()
-)
+"""
+
+
+def settings_for(pools):
+    return SETTINGS + "".join(
+        f"[pools.{pool}]\nslots.all = {{ lines = {[f'line-{line}' for line in range(LINES[pool])]}, pick = 3 }}\n"
+        + "".join(f'lines.line-{line}.text = "Headline {line}, on why to sign up"\n' for line in range(LINES[pool]))
+        for pool in pools
+    )
 
 
 def probe(url, seconds):
@@ -165,7 +169,7 @@ def main():
     options = parser.parse_args()
     with (
         TemporaryDirectory() as home,
-        Server(home, SETTINGS) as server,
+        Server(home, settings_for(LINES)) as server,
         ProcessPoolExecutor(1, get_context("spawn")) as prober,
     ):
         traffic = Traffic(server)

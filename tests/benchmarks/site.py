@@ -1,8 +1,8 @@
 """What users really run, through each runner: python -m tests.benchmarks.site [replay batches webhook run formats]
 
-The load is a site's whole analytics stream. Events are of about 1 kB, and 95% of them are not ours. Half of the visitors
-sign in, after which every event links their two ids, and a third come back. The events are history, and the settings the
-defaults. Each figure is CPU time, less that of starting, up to the moment at which the snapshots count every window.
+The load is a site's whole analytics stream. Events are of about 1 kB, and 95% of them are not ours. Half of the
+visitors sign in, after which every event links their two ids, and a third come back. The events are history, and the
+settings the defaults. Each figure is CPU time, less that of starting, until the snapshots count every window.
 """
 
 import argparse
