@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 _IDLE_ROUND_SECONDS, _BUSY_ROUND_SECONDS = 1.0, 0.1
 _GATHERING_SECONDS = 0.01
+_GIVING_WAY = 10 * SECOND
 _TICK_EVERY = (SECOND, 3 * SECOND)
 _CHECKPOINT_LOG_BYTES = 32 << 20
 _UNAPPLIED_BYTES = 128 << 20
@@ -59,13 +60,13 @@ class Engine:
         self._disk, self._stages = ThreadPoolExecutor(1, "disk"), ThreadPoolExecutor(1, "stages")
         self._posts: list[tuple[Posted, asyncio.Future[Rejections]]] = []
         self._proposals: deque[tuple[Change, asyncio.Future[Outcome]]] = deque()
-        self._posted, self._logged = asyncio.Event(), asyncio.Event()
+        self._posted, self._logged, self._awaited = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._stopping = self._is_damaged = False
         self._faults: dict[str, str] = {}
         """By task, why the disk refused it last time."""
         self._holding, self._is_resuming = "", self._clock.is_resuming
         self._applied_bytes, self._applied_offset = self._journal.logged_bytes, self._journal.offset
-        self._next_tick = self._round_began = self._last_checkpoint = steady_ms()
+        self._next_tick = self._round_began = self._last_checkpoint = self._all_reported = steady_ms()
 
     @property
     def rules(self) -> Rules:
@@ -110,7 +111,7 @@ class Engine:
             raise StreamAppError("the service is stopping")
         answer: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._proposals.append((change, answer))
-        self._logged.set()
+        self._hurry()
         return await answer
 
     async def forget(self, people: Forget) -> None:
@@ -152,7 +153,12 @@ class Engine:
     def stop(self) -> None:
         self._stopping = True
         self._posted.set()
+        self._hurry()
+
+    def _hurry(self) -> None:
+        """Someone is waiting, so the next round follows without a pause."""
         self._logged.set()
+        self._awaited.set()
 
     def _start_with(self, settings: Settings) -> None:
         with suppress(DiskError):  # The next start tries again.
@@ -235,10 +241,10 @@ class Engine:
         while not self._stopping:
             self._round_began = steady_ms()
             self._logged.clear()
+            self._awaited.clear()
             await self._round()
-            await asyncio.sleep(_BUSY_ROUND_SECONDS)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._logged.wait(), _IDLE_ROUND_SECONDS - _BUSY_ROUND_SECONDS)
+            await _until(self._awaited, _BUSY_ROUND_SECONDS)
+            await _until(self._logged, _IDLE_ROUND_SECONDS - _BUSY_ROUND_SECONDS)
 
     async def _round(self) -> None:
         ticking = self._round_began >= self._next_tick
@@ -246,6 +252,7 @@ class Engine:
             await self._write("log", self._journal.tick, self._clock)
             self._note_holding()
         cost = await self._apply()
+        await self._report(self._due_reports)
         if ticking:
             self._is_resuming = self._clock.is_resuming
             # A tick over a large state is costly, and closes more at once no slower.
@@ -295,6 +302,7 @@ class Engine:
                 answer.set_exception(error)
             return
         await self._apply()
+        await self._report(self._changed_reports)
         outcome.log_to(log)
         if not answer.done():
             answer.set_result(outcome)
@@ -303,19 +311,34 @@ class Engine:
         return self.history.decide(change, self._state.holdings(), now_ms())
 
     async def _apply(self) -> int:
-        """Returns the milliseconds of processor time that applying took."""
-        reports, cost = await asyncio.get_running_loop().run_in_executor(self._stages, self._apply_and_report)
-        await self._publish(reports)
-        return cost
+        """Returns the milliseconds of processor time that it took."""
+        return await asyncio.get_running_loop().run_in_executor(self._stages, self._apply_logged)
 
-    def _apply_and_report(self) -> tuple[list[Report], int]:
+    def _apply_logged(self) -> int:
         offset, began = self._journal.offset, time.thread_time()
         entries = list(self._journal.take())
         self._state.apply(entries)
         self._applied_bytes += sum(logged.size for logged in entries)
         self._applied_offset = offset
-        cost = int(SECOND * (time.thread_time() - began))
-        return list(self._state.stages.reports(steady_ms())), cost
+        return int(SECOND * (time.thread_time() - began))
+
+    async def _report(self, collect: Callable[[], list[Report]]) -> None:
+        await self._publish(await asyncio.get_running_loop().run_in_executor(self._stages, collect))
+
+    def _due_reports(self) -> list[Report]:
+        """Solving every pool may take seconds, so for a while it gives way to a change that someone waits for."""
+        reports, now = [], steady_ms()
+        for report in self._state.stages.reports(now):
+            reports.append(report)
+            # A pool's weights are the last of its records. The pools after it stay due.
+            if self._proposals and report.key.endswith("/weights") and now < self._all_reported + _GIVING_WAY:
+                return reports
+        self._all_reported = steady_ms()
+        return reports
+
+    def _changed_reports(self) -> list[Report]:
+        """At the time 0, only the pools whose settings have changed are due."""
+        return list(self._state.stages.reports(0))
 
     async def _checkpoint(self) -> None:
         whole = self._is_damaged
@@ -349,6 +372,11 @@ class Engine:
         if self._clock.holding and self._clock.holding != self._holding:
             log.warning("The clock is held by %s.", self._clock.holding)
         self._holding = self._clock.holding
+
+
+async def _until(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
 
 
 def _tick_every(rules: Rules) -> int:
