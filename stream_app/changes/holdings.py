@@ -48,8 +48,8 @@ class Holdings:
         account: Mapping[str, Any] | None = None,
         topics: Collection[str] = (),
     ) -> None:
-        """`weights` may be costly, and is asked only of pools that a change touches. `topics` are the sources that
-        the service reads and that exist."""
+        """`weights` gives a pool's record, or its `lines_seen`, and is asked only of pools that a change touches.
+        `topics` are the sources that the service reads and that exist."""
         self._weights, self.topics = weights, topics
         self._held: dict[str, Held] = {}
         self._open: dict[str, list[Mapping[str, Any]]] = defaultdict(list)

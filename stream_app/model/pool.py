@@ -137,6 +137,14 @@ class PoolModel:
         """Without the kind, schema, pool, version and time."""
         return records.weights_record(_read(self, self._revision))
 
+    def lines_seen(self) -> dict[str, Any]:
+        """The fields of the weights record that say what visitors saw. They take no solve."""
+        lines = [
+            {"id": name, "shown": entry.shown, "text": self._settings.line(name).text, "text_digest": entry.text_digest}
+            for name, entry in self._state.roster.in_order(self._settings).items()
+        ]
+        return {"observations": self.observations, "lines": lines}
+
     def agent_record(self) -> dict[str, Any]:
         return records.agent_record(_read(self, self._revision))
 

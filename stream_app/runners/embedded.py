@@ -79,6 +79,9 @@ class Embedded:
     def snapshot(self, pool: str, kind: SnapshotKind) -> dict[str, Any] | None:
         return next(filter(None, (learn.snapshot(pool, kind) for learn in self._stages(Learn))), None)
 
+    def lines_seen(self, pool: str) -> dict[str, Any] | None:
+        return next(filter(None, (learn.lines_seen(pool) for learn in self._stages(Learn))), None)
+
     def snapshots(self) -> Iterator[dict[str, Any]]:
         return filter(None, (self.snapshot(pool, kind) for pool in self.pools() for kind in KINDS))
 

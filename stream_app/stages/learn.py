@@ -191,6 +191,9 @@ class Learn(SteppedStage):
             return head | pool.model.history_record()
         return head | pool.model.weights_record() | {"salt": pool.standing.reset}
 
+    def lines_seen(self, name: str) -> dict[str, Any] | None:
+        return pool.model.lines_seen() if (pool := self._pools.get(name)) else None
+
     def survey_pages(self) -> list[SurveyPage]:
         return self._survey.pages(self.shard)
 

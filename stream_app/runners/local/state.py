@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import chain, groupby
 from typing import Any
 
@@ -51,8 +50,7 @@ class State:
 
     def holdings(self) -> Holdings:
         stages = self.stages
-        weights = partial(stages.snapshot, kind="weights")
-        return Holdings(stages.pools(), weights, stages.surveys(), stages.account())
+        return Holdings(stages.pools(), stages.lines_seen, stages.surveys(), stages.account())
 
     def apply(self, log: Iterable[Logged]) -> None:
         for arriving, entries in groupby(map(self._reach, log), lambda entry: isinstance(entry, Arrivals)):
