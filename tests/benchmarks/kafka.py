@@ -31,6 +31,9 @@ IMPRESSION = (
 )
 OUTCOME = '{"type":"outcome","id":"%036x","time":"%s","visitor":"%036x","name":"report_saved","value":%d}'
 EVENTS_PER_VISITOR = 1.25
+SHARDS = 8
+# It caps all but the mapped files, which the system can take back. `peak_mib` counts those too.
+CAP_MEMORY = "import resource\nresource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))"
 
 
 class Bench(Rig):
@@ -89,7 +92,11 @@ class Bench(Rig):
         }
 
     def has_caught_up(self, since):
-        return self.status("clock").get("clock", 0) > since * 1000 and self.status("survey/0/0").get("clock", 0) > 0
+        return self.status("clock").get("clock", 0) > since * 1000 and self.has_had_a_round(0)
+
+    def has_had_a_round(self, since):
+        status = self.latest("status")
+        return all(status.get(f"survey/{shard}/0", {}).get("clock", 0) > since * 1000 for shard in range(SHARDS))
 
     def retire(self):
         began = time.monotonic()
@@ -169,7 +176,7 @@ def write_large_folder(path, bench, open_windows, remembered):
     rng, now, step = np.random.default_rng(0), now_ms(), 1 << 17
     names = {"pool": tuple(sorted(POOLS)), "lines": tuple(sorted(f"line-{at}" for at in range(30)))}
     with Folder(path, create=True) as folder:
-        state = State(folder, 8, uses_cache=True)
+        state = State(folder, SHARDS, uses_cache=True)
         journal = Journal(folder, state)
         journal.announce(first_generation(load_settings(bench.config()).rules, now))
         state.apply(journal.take())
@@ -177,7 +184,7 @@ def write_large_folder(path, bench, open_windows, remembered):
             for start in range(0, count, step):
                 age = days[0] + (days[1] - days[0]) * (start + np.arange(step)) / count
                 ids, times = rng.integers(1 << 64, size=step, dtype=np.uint64), now - (age * 1000 * DAY).astype(int)
-                shard = start // step % 8
+                shard = start // step % SHARDS
                 ids = ids >> np.uint64(32) << np.uint64(32) | np.uint64(shard << 29) | ids & np.uint64((1 << 29) - 1)
                 zeros = np.zeros(step, np.int8)
                 columns = {"key": ids, "visitor": ids, "time": times, "arrival": times, "holdout": zeros != 0}
@@ -200,16 +207,16 @@ def large(broker, scale):
         bench.command("move", "--data", bench.folder / "data").check_returncode()
         shutil.rmtree(bench.folder / "data")
         for start in ("cold", "cached"):
-            since, began, worker = time.time(), time.monotonic(), bench.start()
+            since, began, worker = time.time(), time.monotonic(), bench.start(before=CAP_MEMORY)
             bench.wait(lambda: worker.request("/health/ready")[0] == 200)  # noqa: B023
             figures[f"{start}_ready_seconds"] = round(time.monotonic() - began, 1)
             figures[f"{start}_cpu_seconds"] = round(ready_cpu := sum(bench.cpu()), 1)
             # Each start names a new settings file, and so brings a round.
-            bench.wait(lambda: bench.status("survey/0/0").get("clock", 0) > since * 1000)  # noqa: B023
+            bench.wait(lambda: bench.has_had_a_round(since))  # noqa: B023
             figures[f"{start}_round_cpu_seconds"] = round(sum(bench.cpu()) - ready_cpu, 1)
             if start == "cold":
                 figures["stop_seconds"] = bench.retire()
-        figures["percent_of_a_core_between_rounds"] = bench.percent_of_a_core(lambda: feed_live(bench, 45))
+        figures["percent_of_a_core_between_rounds"] = bench.percent_of_a_core(lambda: feed_live(bench, 60))
         figures["cache_mib"] = sum(path.stat().st_size for path in (bench.folder / "cache").rglob("*")) >> 20
         return figures | {"peak_mib": max(bench.peak_mib, bench.mib())}
 
