@@ -11,6 +11,8 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 def tune_process() -> None:
     # Events are short-lived and have no cycles, so frequent collections would find nothing.
     gc.set_threshold(100_000, 20, 20)
+    # Nor need they, or the last one at exit, look through what was imported.
+    gc.freeze()
     if platform.libc_ver()[0] == "glibc":
         # By default it hands each batch's buffers back to the kernel, and the next batch faults them in again.
         mallopt = ctypes.CDLL(None).mallopt

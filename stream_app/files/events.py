@@ -21,7 +21,7 @@ from stream_app.settings.events import EventType, FormatName, Source
 from stream_app.settings.rules import Rules
 from stream_app.times import DateOrder, iso_time
 
-_SLICE_EVENTS = 16_384
+_SLICE_EVENTS = 20_000
 
 _OF_IDENTITIES = re.compile("identif|identit|alias|link|group", re.IGNORECASE)
 
@@ -203,7 +203,7 @@ def _unwrapped(batch: Records, format: FormatName) -> Records:
 def _decoded(
     batch: Records, format: FormatName, decode: Decode
 ) -> Iterator[tuple[list[bytes], Sequence[int], Sequence[Event]]]:
-    """In even slices of at most intake's size, with each fault in its place as a rejection."""
+    """In even slices of a size that suits intake, with each fault in its place as a rejection."""
     records, lines = batch.records, batch.lines
     faults: dict[int, Event] = {}
     if batch.faults:

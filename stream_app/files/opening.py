@@ -17,7 +17,7 @@ from typing import IO
 from stream_app.errors import InputError
 
 STANDARD_INPUT = "-"
-# About one of intake's slices, and less than the limit on a record, so that only a line across pieces can pass that.
+# Less than the limit on a record, so that only a line across pieces can pass that.
 PIECE_BYTES = 896 << 10
 _DEEPEST_ARCHIVE = 4
 _SUFFIXES = {".csv", ".gz", ".json", ".jsonl", ".log", ".ndjson", ".parquet", ".tsv", ".txt", ".zip"}

@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from stream_app import limits
@@ -11,6 +12,8 @@ from stream_app.errors import InputError
 from stream_app.files.opening import File
 
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
+# Enough records to spread the fixed cost of a batch at intake.
+_BLOCKS_AT_ONCE = 4
 
 
 class Fault(NamedTuple):
@@ -66,17 +69,18 @@ def line_blocks(file: File) -> Iterator[bytes | None]:
 
 def line_records(file: File) -> Iterator[Records]:
     """Each line that is not blank, with its line end."""
-    first = 1
-    for block in line_blocks(file):
-        if block is None:
-            yield Records([], [], [too_long(first)])
-            first += 1
-            continue
-        # Twice as fast as `split`, which looks at every byte itself.
-        records = io.BytesIO(block).readlines()
+    first, blocks = 1, line_blocks(file)
+    while some := list(islice(blocks, _BLOCKS_AT_ONCE)):
+        records: list[bytes] = []
+        faults = []
+        for block in some:
+            if block is None:
+                faults.append(too_long(first + len(records)))
+            # Twice as fast as `split`, which looks at every byte itself.
+            records += io.BytesIO(block or b"\n").readlines()
         lines: Sequence[int] = range(first, first + len(records))
         first += len(records)
         if any(map(bytes.isspace, records)):
             lines = [line for line, record in zip(lines, records, strict=True) if not record.isspace()]
             records = [record for record in records if not record.isspace()]
-        yield Records(records, lines, [])
+        yield Records(records, lines, faults)

@@ -60,10 +60,14 @@ def by_outcome(news: Table) -> Table:
     """One row for each outcome, in the order of their keys."""
     if not len(news):
         return news
-    order = news["key"].argsort()
-    starts = run_starts(news["key"][order]).nonzero()[0]
-    ways = {"key": np.maximum, "fate": np.maximum, "share": np.add, "day": np.maximum}
-    return Table({name: way.reduceat(news[name][order], starts, dtype=news[name].dtype) for name, way in ways.items()})
+    news = news.take(news["key"].argsort())
+    is_first = run_starts(news["key"])
+    outcomes, later = news.take(is_first), (~is_first).nonzero()[0]
+    # Most have one row, or two, for which `reduceat` is slow.
+    outcome = later - np.arange(1, len(later) + 1)
+    for name, way in (("fate", np.maximum), ("share", np.add), ("day", np.maximum)):
+        way.at(outcomes[name], outcome, news[name].take(later))
+    return outcomes
 
 
 def counted(codes: Column, entries: Mapping[Any, str]) -> Counter[str]:
