@@ -5,7 +5,9 @@ import pytest
 from stream_app.errors import SettingsError
 from stream_app.events.formats import decoder_for, likeliest_format, require_outcomes
 from stream_app.events.native import Verdict
+from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
+from stream_app.stages.observations import observation_rows
 from stream_app.times import parse_time
 from tests.events.shapes import BROWSER, SHAPES, as_lines, as_record, ga4, tsv
 from tests.events.story import STORY
@@ -230,3 +232,20 @@ def test_any_json_by_paths():
 def test_each_format_is_recognised(shape):
     expected = {"rudderstack": "segment"}.get(SHAPES[shape][0], SHAPES[shape][0])
     assert likeliest_format(as_lines(STORY, shape).splitlines(), Rules({})) == expected
+
+
+@pytest.mark.parametrize("pair", [("a", "u"), ("u", "a")])
+@pytest.mark.parametrize("outcome_by", ["a", "u"])
+def test_a_posthog_servers_alias_leaves_one_trial_of_a_person_who_comes_back_signed_in(pair, outcome_by):
+    story = [
+        ("Copy Shown", "a", PAGE),
+        ("$create_alias", pair[0], {"alias": pair[1]}),
+        ("Copy Shown", "u", PAGE | {"lines": ["h1"], "$is_identified": True}),
+        ("Saved", outcome_by, {}),
+    ]
+    replay = Replay(Rules({"events": {"outcomes": ["Saved"]}}), (windows := []).append)
+    for day, (name, distinct, properties) in enumerate(story, 1):
+        record = {"event": name, "distinct_id": distinct, "timestamp": f"2026-03-0{day}", "properties": properties}
+        assert not replay.add(replay.intake.decode([as_record(record)], "posthog"))
+    replay.finish(parse_time("2026-06-01"))
+    assert [(row["lines"], row["reward"]) for each in windows for row in observation_rows(each)] == [(["h2"], 1)]

@@ -80,6 +80,7 @@ def owners(links: Table, keys: Column, times: Column, ttl_ms: int) -> Ownership:
     """
     if not len(links):
         return Ownership(np.zeros(len(keys), np.uint64), *np.full((2, len(keys)), NEVER))
+    links = _not_overruled(links)
     linked = distinct(links["key"])
     count, key = len(linked), linked.searchsorted(links["key"])
     order = np.lexsort((links["other"], timeline(key, links["first"], count)))
@@ -100,6 +101,16 @@ def owners(links: Table, keys: Column, times: Column, ttl_ms: int) -> Ownership:
 
 
 _OWNER = ("other", "first")
+
+
+def _not_overruled(links: Table) -> Table:
+    """An id that is linked to itself is a user's own. So an earlier alias, which had no direction, was a guess."""
+    if not (is_own := links["key"] == links["other"]).any():
+        return links
+    keys, key = np.unique(links["key"], return_inverse=True)
+    own_until = np.full(len(keys), np.iinfo(np.int64).min)
+    np.maximum.at(own_until, key[is_own], links["last"][is_own])
+    return links.take(is_own | (links["last"] > own_until[key]))
 
 
 def seen_between(links: Table, keys: Column, start: Column, end: Column) -> Column:
