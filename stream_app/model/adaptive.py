@@ -6,32 +6,35 @@ It is a Bayesian linear regression, in these steps. tests/model/reference.py has
 
 1. `likelihood`: take out the base rates, which leaves a normal likelihood of the weights for each epoch.
 2. `drift`: weigh each epoch by how far it still speaks for the present.
-3. `shrinkage`: learn how large effects are, and combine that prior with the likelihood.
+3. `shrinkage` and `fitting`: learn how large effects are, and combine that prior with the likelihood.
 4. `contexts`: let the weights differ by context, as far as the evidence supports it.
 5. Here: contrasts within each slot, and their intervals.
 
 `scores`, `verdicts`, `floors` and `gains` go on from the estimate.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints
+from stream_app.model.arrays import Flags, Floats, Ints
 from stream_app.model.contexts import Division, division_of
 from stream_app.model.drift import drift_of
 from stream_app.model.evidence import Evidence
-from stream_app.model.latent import latent_weights, rank_for
+from stream_app.model.fitting import Fit, Problem, fit_all
+from stream_app.model.latent import rank_for
 from stream_app.model.ledger import context_named
 from stream_app.model.likelihood import Likelihood, likelihood_of
 from stream_app.model.lineup import Lineup, contrast_variance
 from stream_app.model.matrices import plus_diagonal
 from stream_app.model.priors import Z_90
-from stream_app.model.shrinkage import Posterior, learn_prior, shrink
 from stream_app.model.timeline import timeline_of
 
-_DRAWS = 2_000
+# Chances that rest on next to no evidence need fewer draws: those of a slot in which no line is tried yet.
+_DRAWS, _FEW_DRAWS = 2_000, 500
 
 
 @dataclass
@@ -41,7 +44,7 @@ class Belief:
     lines: Ints
     mean: Floats
     covariance: Floats
-    _drawn: dict[bytes, Floats] = field(default_factory=dict, init=False)
+    _drawn: dict[tuple[bytes, int], Floats] = field(default_factory=dict, init=False)
 
     def leaders(self, among: Ints, pick: int) -> Ints:
         # Rounding must not choose between lines that have the same evidence.
@@ -57,35 +60,42 @@ class Belief:
         variance = covariance[one, one] + covariance[other, other] - 2 * covariance[one, other]
         return self.mean[one] - self.mean[other], np.sqrt(variance.clip(1e-300))
 
-    def draws(self, among: Ints) -> Floats:
+    def draws(self, among: Ints, count: int = _DRAWS) -> Floats:
         """A row per line. Each draw has its mirror image among the others."""
-        if (key := among.tobytes()) not in self._drawn:
-            at, half = self.lines.searchsorted(among), _DRAWS // 2
+        if (key := (among.tobytes(), count)) not in self._drawn:
+            at, half = self.lines.searchsorted(among), count // 2
             root = np.linalg.cholesky(self.covariance.take(at, axis=0).take(at, axis=1))
-            errors, mean = root @ _noise(1 << len(at).bit_length())[: len(at)], self.mean[at, None]
-            draws = self._drawn[key] = np.empty((len(at), _DRAWS))
+            errors = root @ _noise(1 << len(at).bit_length())[: len(at), :half]
+            mean = self.mean[at, None]
+            draws = self._drawn[key] = np.empty((len(at), count))
             np.add(mean, errors, out=draws[:, :half])
             np.subtract(mean, errors, out=draws[:, half:])
         return self._drawn[key]
 
 
+class Question(NamedTuple):
+    evidence: Evidence
+    fade: Floats
+    """By day."""
+    lineup: Lineup
+
+
 class Estimate:
     """Weights are in reward units, against the mean of the slot's live lines."""
 
-    def __init__(self, evidence: Evidence, fade: Floats, likelihood: Likelihood, lineup: Lineup) -> None:
-        self.evidence, self.fade, self.likelihood, self.lineup = evidence, fade, likelihood, lineup
-        self.scale = likelihood.scale
-        self.memory, drift_variance = drift_of(likelihood)
-        self.rank = rank_for(float(self.memory @ likelihood.pages) + 1e-6, evidence.dim)
-        latent, self.posterior, self.ridges = _fit(likelihood, self.memory, self.rank)
+    def __init__(self, question: Question, problem: Problem, drift_variance: Floats, fit: Fit) -> None:
+        self.evidence, self.fade, self.lineup = question
+        self.likelihood, self.memory, self.rank = problem
+        latent, self.posterior, self.ridges = fit
+        self.scale = self.likelihood.scale
         self.belief = Belief(
-            np.arange(evidence.dim), self.posterior.mean, plus_diagonal(self.posterior.covariance, drift_variance)
+            np.arange(len(latent)), self.posterior.mean, plus_diagonal(self.posterior.covariance, drift_variance)
         )
-        average, slot = lineup.average, lineup.slot
+        average, slot = self.lineup.average, self.lineup.slot
         weight, mean = (each - (each @ average)[slot] for each in (latent, self.posterior.mean))
         margin = Z_90 * np.sqrt(contrast_variance(self.belief.covariance, average, slot))
         self.contrast, self.weight = mean, self.scale * weight
-        self.precision: Floats = self.memory @ likelihood.diagonal.sum(axis=1)
+        self.precision: Floats = self.memory @ self.likelihood.diagonal.sum(axis=1)
         """What is known of each line, were the others known."""
         self.interval = self.scale * np.column_stack(
             [np.minimum(mean - margin, weight), np.maximum(mean + margin, weight)]
@@ -114,12 +124,12 @@ class Estimate:
         division = self.division
         return context_named(self.evidence.variates, division.variates, division.values[group]) if division else {}
 
-    def chances(self) -> tuple[Floats, Floats]:
+    def chances(self, tried: Flags) -> tuple[Floats, Floats]:
         """That each line is the best of its slot, and that it is among the best `pick`."""
         best, picked = np.zeros((2, self.evidence.dim))
         for slot, pick in enumerate(self.lineup.picks):
             if len(lines := self.lineup.rivals(slot)):
-                draws = self.belief.draws(lines)
+                draws = self.belief.draws(lines, _DRAWS if tried[lines].any() else _FEW_DRAWS)
                 best[lines] = _share_reaching(draws, draws.max(axis=0))
                 if pick > 1:
                     cut = max(len(lines) - pick, 0)
@@ -127,36 +137,22 @@ class Estimate:
         return best, picked
 
 
-def estimate(evidence: Evidence, half_life_days: float, lineup: Lineup) -> Estimate | None:
+def estimate_all(questions: Sequence[Question]) -> list[Estimate | None]:
     """None until rewards have varied among pages that can be compared."""
-    if not evidence.dim or not len(evidence.day):
-        return None
-    fade = evidence.fade(half_life_days)
-    likelihood = likelihood_of(evidence, fade)
-    return Estimate(evidence, fade, likelihood, lineup) if likelihood else None
-
-
-def _fit(likelihood: Likelihood, memory: Floats, rank: int) -> tuple[Floats, Posterior, list[Floats]]:
-    """The latent weights, the posterior, and each part's ridge. The parts get their own shrinkage, and add up."""
-    memories = np.array([memory, 1 / likelihood.fade])
-    xx, unfaded = likelihood.pooled_xx(memories)
-    spectrum, axes = np.linalg.eigh(unfaded)
-    fits, ridges = [], []
-    for xr, noise, size in likelihood.parts():
-        gain, (shift, unfaded_shift) = size**2 / noise, memories @ xr * (size / noise)
-        prior = learn_prior(spectrum * gain, axes, unfaded_shift)
-        mean, covariance, ridge = shrink(xx * gain, shift, prior)
-        # With each line in units of its own prior, the ridge is the same for all.
-        unit = ridge**-0.5
-        latent = unit * latent_weights(xx * (gain * unit) * unit[:, None], shift * unit, rank, ridge=1.0)
-        fits.append((size * latent, size * mean, size**2 * covariance, size**2 / ridge))
-        ridges.append(ridge)
-    latent, mean, covariance, variance = (reduce(np.add, each) for each in zip(*fits, strict=True))
-    return latent, Posterior(mean, covariance, 1 / variance), ridges
+    problems, drifts = {}, {}
+    for at, (evidence, fade, _) in enumerate(questions):
+        if likelihood := likelihood_of(evidence, fade):
+            memory, drifts[at] = drift_of(likelihood)
+            problems[at] = Problem(likelihood, memory, rank_for(float(memory @ likelihood.pages) + 1e-6, evidence.dim))
+    fits = dict(zip(problems, fit_all(list(problems.values())), strict=True))
+    return [
+        Estimate(question, problems[at], drifts[at], fits[at]) if at in fits else None
+        for at, question in enumerate(questions)
+    ]
 
 
 def _share_reaching(draws: Floats, bar: Floats) -> Floats:
-    shares: Floats = (draws >= bar).sum(axis=1, dtype=np.uint16) / _DRAWS
+    shares: Floats = (draws >= bar).sum(axis=1, dtype=np.uint16) / len(bar)
     return shares
 
 

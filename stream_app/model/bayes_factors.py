@@ -30,9 +30,9 @@ def log_support(residuals: Floats, precisions: Floats, weights: Floats, ridge: F
     return total[..., 1:] - total[..., :1]
 
 
-def chances(log_odds: Floats) -> Floats:
+def chances(log_odds: Floats, axis: int | None = None) -> Floats:
     """The probabilities of hypotheses that have these odds against one more, which takes the rest."""
-    top = max(float(log_odds.max()), 0)
+    top = log_odds.max(axis, keepdims=True, initial=0)
     odds = np.exp(log_odds - top)
-    probabilities: Floats = odds / (odds.sum() + np.exp(-top))
+    probabilities: Floats = odds / (odds.sum(axis, keepdims=True) + np.exp(-top))
     return probabilities

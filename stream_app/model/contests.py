@@ -38,7 +38,7 @@ class Trial:
     def __init__(self, found: Estimate, group: int | None = None, whole: "Trial | None" = None) -> None:
         self.found, self.group, self.belief = found, group, found.belief
         self._context = found.evidence.contexts[1]
-        self._whole, self._regressions = whole or self, dict[int, tuple[Floats, Floats]]()
+        self._of_all, self._regressions = whole, dict[int, tuple[Floats, Floats]]()
         self.contexts = np.ones(len(found.likelihood.contexts), bool)
         if group is not None and (division := found.division):
             self.belief = Belief(division.lines, division.mean[group], division.covariance[group])
@@ -47,6 +47,11 @@ class Trial:
         """The days that periods begin on. There is a look after each."""
         self.changed = int((found.memory < PRIORS.forgotten).sum())
         """The first epoch after a change in the lines' effects, or 0."""
+
+    @property
+    def _whole(self) -> "Trial":
+        # Were it to refer to itself, its large arrays would wait for the garbage collector.
+        return self._of_all or self
 
     @cached_property
     def runs(self) -> _DailyRuns:

@@ -87,7 +87,7 @@ def _past_weights(found: Estimate) -> tuple[list[int], list[Any], list[Any]]:
     xx = likelihood.pooled_xx(memory)
     parts, ridges = likelihood.parts(), found.ridges
     if len(parts) != len(ridges):
-        parts, ridges = [(likelihood.xr.sum(axis=1), 1.0, 1.0)], [found.posterior.ridge]
+        parts, ridges = [(likelihood.xr.sum(axis=1), 1.0, 1.0)], found.posterior.ridge[None]
     mean, covariance = np.zeros(xx.shape[:2]), np.zeros(xx.shape)
     for (xr, noise, size), ridge in zip(parts, ridges, strict=True):
         own = inverse(plus_diagonal(xx / noise, ridge / size**2))

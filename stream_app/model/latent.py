@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_app.errors import InputError
-from stream_app.model.arrays import Floats
+from stream_app.model.arrays import Floats, Ints, ratio
+from stream_app.model.matrices import applied, diagonal_of
 
 OBSERVATIONS_PER_COMPONENT = 20
 # Relative to the mean variance of a line. It only keeps the solve well posed.
@@ -37,31 +38,40 @@ def latent_weights(cov_xx: ArrayLike, cov_xr: ArrayLike, components: int, ridge:
     if not (np.isfinite(matrix).all() and np.isfinite(target).all()):
         raise InputError("cov_xx and cov_xr must be finite")
     matrix = matrix.reshape(dim, dim)
-    spread, unit = np.trace(matrix), np.abs(target).max(initial=0)
-    if components <= 0 or spread <= 0 or unit == 0:
-        return np.zeros(dim)
-    diagonal = np.asarray(_CONDITIONING * spread / dim if ridge is None else ridge, dtype=float)
-    return _conjugate_gradient(matrix, diagonal, target / unit, min(components, dim)) * float(unit)
+    diagonal = np.asarray(_CONDITIONING * np.trace(matrix) / max(dim, 1) if ridge is None else ridge, dtype=float)
+    steps = np.array([max(0, min(components, dim))])
+    weights: Floats = conjugate_gradient(matrix[None], diagonal, target[None], steps)[0]
+    return weights
 
 
-def _conjugate_gradient(matrix: Floats, ridge: Floats, target: Floats, steps: int) -> Floats:
-    weights, residual, direction = np.zeros(len(target)), target, target
-    norm = residual @ residual
-    solved = norm * _SOLVED**2
-    basis = np.empty((steps, len(target)))
-    for step in range(steps):
-        applied = matrix @ direction + ridge * direction
-        curvature = direction @ applied
-        if curvature <= 0:
-            break
-        stride = norm / curvature
+def conjugate_gradient(matrix: Floats, ridge: Floats | float, target: Floats, steps: Ints) -> Floats:
+    """Along the first axis are separate problems. One that is solved, or has taken its steps, stands still."""
+    unit = abs(target).max(axis=1, keepdims=True, initial=0)
+    residual = direction = ratio(target, unit)
+    weights, norm = np.zeros(target.shape), _dot(residual, residual)
+    solved, steps = norm * _SOLVED**2, (steps * (diagonal_of(matrix).sum(axis=1) > 0))[:, None]
+    basis = np.empty((len(target), steps.max(), target.shape[1]))
+    going = norm > 0
+    for step in range(basis.shape[1]):
+        image = applied(matrix, direction) + ridge * direction
+        curvature = _dot(direction, image)
+        going &= (curvature > 0) & (step < steps)
+        norm = np.where(going, norm, np.inf)
+        stride = np.divide(norm, curvature, out=np.zeros(norm.shape), where=going)
         weights += stride * direction
-        basis[step] = residual / norm**0.5
-        residual = residual - stride * applied
+        basis[:, step] = residual / np.sqrt(norm)
+        residual = residual - stride * image
         # Residuals are orthogonal on paper. Left to rounding, they drift apart by 1e-2 on unevenly shown lines.
-        residual -= (basis[: step + 1] @ residual) @ basis[: step + 1]
-        norm, previous = residual @ residual, norm
-        if norm <= solved:
+        residual -= (residual[:, None] @ basis[:, : step + 1].mT @ basis[:, : step + 1])[:, 0]
+        norm, previous = _dot(residual, residual), norm
+        going &= norm > solved
+        if not going.any():
             break
         direction = residual + norm / previous * direction
+    weights *= unit
     return weights
+
+
+def _dot(one: Floats, other: Floats) -> Floats:
+    products: Floats = np.vecdot(one, other)[:, None]
+    return products

@@ -14,6 +14,15 @@ def plus_diagonal(matrix: Floats, diagonal: Floats | float) -> Floats:
     return total
 
 
+def applied(matrix: Floats, vector: Floats) -> Floats:
+    """Each matrix times its vector."""
+    return (matrix @ vector[..., None])[..., 0]
+
+
+def diagonal_of(matrix: Floats) -> Floats:
+    return matrix.diagonal(0, -2, -1)
+
+
 def inverse(matrix: Floats) -> Floats:
     return np.linalg.inv(matrix) if matrix.shape[-1] <= _SMALL else _by_halves(matrix)[0]
 

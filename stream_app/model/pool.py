@@ -1,9 +1,9 @@
 """Everything that one pool has learned."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from stream_app.model.eligibility import digest_of, room_for_sets
 from stream_app.model.evidence import Evidence
 from stream_app.model.ledger import Ledger, Rows, Strata, context_code, merged, strata_of
 from stream_app.model.observations import Observations
-from stream_app.model.reading import Reading, measures_of, pairs_fit
+from stream_app.model.reading import Reading, measures_of, pairs_fit, solve
 from stream_app.settings.pool import PoolSettings
 from stream_app.times import DAY
 
@@ -26,6 +26,8 @@ POOL_FULL = "a new line in a pool that is full"
 _WAITING_PAGES, _WAITING_BATCHES = 100_000, 64
 # Every pool gets its open windows in every round, so few of those may wait.
 _WAITING_OPEN_PAGES = 1_000
+# What the pools that are solved together may have in all. Cells are lines squared times contexts.
+_BATCH_POOLS, _BATCH_CELLS, _BATCH_WINDOWS = 32, 100_000, 1_000_000
 _FEW_CODES = 200
 _FORMER_CONTROLS = 16
 _REFUSED = -2
@@ -135,7 +137,7 @@ class PoolModel:
 
     def weights_record(self) -> dict[str, Any]:
         """Without the kind, schema, pool, version and time."""
-        return records.weights_record(_read(self, self._revision))
+        return records.weights_record(self._reading())
 
     def lines_seen(self) -> dict[str, Any]:
         """The fields of the weights record that say what visitors saw. They take no solve."""
@@ -146,10 +148,10 @@ class PoolModel:
         return {"observations": self.observations, "lines": lines}
 
     def agent_record(self) -> dict[str, Any]:
-        return records.agent_record(_read(self, self._revision))
+        return records.agent_record(self._reading())
 
     def history_record(self) -> dict[str, Any]:
-        return records.history_record(_read(self, self._revision))
+        return records.history_record(self._reading())
 
     def save(self) -> bytes:
         self._fold()
@@ -158,6 +160,9 @@ class PoolModel:
     @classmethod
     def restore(cls, settings: PoolSettings, data: bytes) -> Self:
         return cls(settings, saved.decode(data))
+
+    def _reading(self) -> Reading:
+        return _readings.get((self, self._revision)) or _read([self])[0]
 
     def _newcomers(self, shown: Mapping[str, int]) -> list[str]:
         """The most shown go first, so that junk in the same batch cannot keep a real line out."""
@@ -331,11 +336,34 @@ class PoolModel:
         return (int(latest) + 1) * DAY + settings.window + settings.grace
 
 
-@lru_cache(maxsize=1)
-def _read(model: PoolModel, revision: int) -> Reading:
-    """A pool's records are asked for together, and share their work. Only one pool's is kept, since it can be large."""
-    model._fold()
-    return Reading(model._state, model._settings, model._exclude)
+# A pool's records are asked for together, and share their work. Only the latest batch is kept, since one can be large.
+_readings: dict[tuple[PoolModel, int], Reading] = {}
+
+
+def solved_together(models: Iterable[PoolModel]) -> Iterator[PoolModel]:
+    """The same models, each ready to give its records. Small ones share their solve, which changes no result."""
+    batch, size = list[PoolModel](), 0.0
+    for model in models:
+        cells = model._state.roster.dim**2 * math.prod(map(len, model._variates.values()))
+        own = max(1 / _BATCH_POOLS, cells / _BATCH_CELLS, (model.observations + model.open_windows) / _BATCH_WINDOWS)
+        if batch and size + own > 1:
+            solve(_read(batch))
+            yield from batch
+            batch, size = [], 0.0
+        batch.append(model)
+        size += own
+    if batch:
+        solve(_read(batch))
+        yield from batch
+
+
+def _read(models: list[PoolModel]) -> list[Reading]:
+    _readings.clear()
+    for model in models:
+        model._fold()
+    readings = {(model, model._revision): Reading(model._state, model._settings, model._exclude) for model in models}
+    _readings.update(readings)
+    return list(readings.values())
 
 
 def _control(settings: PoolSettings) -> list[str] | None:

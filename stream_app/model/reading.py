@@ -1,18 +1,20 @@
 """A pool's state as its settings read it: closed and settling windows together, in the present variates."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from stream_app.model import plain
-from stream_app.model.adaptive import Estimate, estimate
-from stream_app.model.arrays import Ints
+from stream_app.model.adaptive import Estimate, Question, estimate_all
+from stream_app.model.arrays import Flags, Ints
 from stream_app.model.evidence import Evidence
 from stream_app.model.ledger import Ledger, Variates, merged
 from stream_app.model.lift import measure_lift
 from stream_app.model.lineup import Lineup
 from stream_app.model.moments import Moments
+from stream_app.model.priors import PRIORS
 from stream_app.model.saved import State
 from stream_app.model.tally import UNCOMPARED
 from stream_app.model.traffic import Shares, measure_traffic
@@ -36,26 +38,22 @@ def measures_of(settings: PoolSettings) -> dict[str, str]:
 class Measured:
     """The reward, or one watched metric. Both go through the same model."""
 
-    def __init__(self, reading: "Reading", ledger: Ledger, cap: float | None) -> None:
-        self._reading, self.ledger, self._tame = reading, ledger, cap is None
-        self.evidence = Evidence(ledger, reading.indexes, reading.exclude, self._tame)
+    def __init__(self, state: State, ledger: Ledger, lines: Ints, exclude: Ints, cap: float | None) -> None:
+        self._state, self.ledger = state, ledger
+        self.evidence = self.compared = Evidence(ledger, lines, exclude, tame=cap is None)
+        """`compared` is without the eligible sets that the pool had no room for."""
+        if (self.evidence.eligible == UNCOMPARED).any():
+            self.compared = Evidence(ledger, lines, exclude, tame=cap is None, compared=True)
+        self.estimate: Estimate | None = None
+        """`solve` gives it one, unless the model is plain or rewards have not varied."""
 
     @cached_property
-    def compared(self) -> Evidence:
-        """Without the eligible sets that the pool had no room for."""
-        if not (self.evidence.eligible == UNCOMPARED).any():
-            return self.evidence
-        return Evidence(self.ledger, self._reading.indexes, self._reading.exclude, self._tame, compared=True)
-
-    @cached_property
-    def estimate(self) -> Estimate | None:
-        reading = self._reading
-        if reading.settings.model == "plain":
-            return None
-        return estimate(self.compared, reading.half_life_days, reading.lineup)
+    def tried(self) -> Flags:
+        tried: Flags = self.compared.shown.sum(axis=0) >= PRIORS.tried_windows
+        return tried
 
     def lift(self) -> Lift:
-        state, days = self._reading.state, self.evidence.days
+        state, days = self._state, self.evidence.days
         counted = days >= state.lift_since_day
         for control, first, end in state.former_controls:
             counted |= (control == state.control) & (first <= days) & (days < end)
@@ -69,7 +67,8 @@ class Reading:
         self.entries = state.roster.in_order(settings)
         self.indexes = np.array([entry.index for entry in self.entries.values()], np.intp)
         self._ledgers = [*state.closed, *state.settling]
-        self.goal = Measured(self, self._merged(self._ledgers), settings.cap)
+        self.goal = Measured(state, self._merged(self._ledgers), self.indexes, exclude, settings.cap)
+        self.is_solved = settings.model == "plain"
 
     @cached_property
     def traffic(self) -> Shares:
@@ -110,7 +109,8 @@ class Reading:
             if name != SIGN_UP or any(len(each.watched[measure].totals.keys) for each in ledgers):
                 ledger = self.goal.ledger if len(ledgers) == len(self._ledgers) else self._merged(ledgers)
                 cap = None if name == SIGN_UP else self.settings.watch[name].cap
-                metrics[name] = Measured(self, ledger.of_metric(measure) if ledgers else ledger, cap)
+                ledger = ledger.of_metric(measure) if ledgers else ledger
+                metrics[name] = Measured(self.state, ledger, self.indexes, self.exclude, cap)
         return metrics
 
     def moments(self) -> Moments | None:
@@ -124,3 +124,18 @@ class Reading:
     def _merged(self, ledgers: list[Ledger]) -> Ledger:
         variates = self.settings.variates
         return merged(ledgers, variates, self.exclude, pairs_fit(len(self.entries), variates))
+
+
+def solve(readings: Sequence[Reading]) -> None:
+    """Estimates the goal and the metrics of those that are not yet solved, all together."""
+    unsolved = [reading for reading in readings if not reading.is_solved]
+    questions = {
+        measured: Question(measured.compared, measured.compared.fade(reading.half_life_days), reading.lineup)
+        for reading in unsolved
+        for measured in (reading.goal, *reading.metrics.values())
+        if measured.compared.dim and len(measured.compared.day)
+    }
+    for measured, found in zip(questions, estimate_all(list(questions.values())), strict=True):
+        measured.estimate = found
+    for reading in unsolved:
+        reading.is_solved = True

@@ -20,8 +20,7 @@ from stream_app.model.history import history_of
 from stream_app.model.losses import withhold_verdicts
 from stream_app.model.measures import measure_of, measure_of_sign_up
 from stream_app.model.moments import Moments
-from stream_app.model.priors import PRIORS
-from stream_app.model.reading import Reading, measures_of
+from stream_app.model.reading import Reading, measures_of, solve
 from stream_app.model.scores import scores_of
 from stream_app.model.tally import UNCOMPARED
 from stream_app.model.traffic import dates_of, no_history
@@ -54,6 +53,7 @@ _HEAD: dict[str, Any] = {"schema": SCHEMA, "pool": "", "version": 0, "time": ""}
 
 
 def weights_record(reading: Reading) -> Record:
+    solve([reading])
     record = _whatever_the_model(reading)
     if (moments := reading.moments()) is not None:
         _add_plain(record, reading, moments)
@@ -69,6 +69,7 @@ def weights_record(reading: Reading) -> Record:
 
 def history_record(reading: Reading) -> Record:
     """One that would be too large has fewer stretches, and in the end no metrics."""
+    solve([reading])
     room = _HISTORY_NUMBERS // ((len(reading.entries) + 1) * (4 + len(reading.metrics)))
     while True:
         record = History(kind="history", **_HEAD, **history_of(reading, max(room, 1), with_metrics=room > 0))
@@ -137,8 +138,8 @@ def _whatever_the_model(reading: Reading) -> Weights:
 
 
 def _lines(reading: Reading) -> list[Line]:
-    lineup, compared, lines = reading.lineup, reading.goal.compared, []
-    columns = reading.traffic.share, ~lineup.live, lineup.pinned, compared.shown.sum(axis=0) >= PRIORS.tried_windows
+    lineup, lines = reading.lineup, []
+    columns = reading.traffic.share, ~lineup.live, lineup.pinned, reading.goal.tried
     for (name, entry), slot, share, retired, pinned, tried in zip(
         reading.entries.items(), reading.slot_of_lines, *(each.tolist() for each in columns), strict=True
     ):
@@ -199,7 +200,7 @@ def _add_adaptive(record: Weights, reading: Reading) -> None:
 
 def _add_estimate(record: Weights, reading: Reading, found: Estimate) -> None:
     lineup, lines, record.rank = reading.lineup, record.lines, found.rank
-    p_best, p_picked = found.chances()
+    p_best, p_picked = found.chances(reading.goal.tried)
     _set(lines, weight=found.weight, interval=found.interval, p_best=p_best)
     _set(lines, p_picked=np.where(np.append(lineup.picks, 0)[lineup.slot] > 1, p_picked, np.array(None)))
     guardrails = {
@@ -210,7 +211,7 @@ def _add_estimate(record: Weights, reading: Reading, found: Estimate) -> None:
     record.verdicts, least_share = judge(found, reading.slot_names, guardrails, reading.settings.window / DAY)
     _set(lines, least_share=least_share.round(4))
 
-    if not (found.division or any(line.tried for line in lines)):
+    if not (found.division or reading.goal.tried.any()):
         return
     gains = Gains(found, (0, 1) if reading.settings.reward == "any" else (-np.inf, np.inf))
     for line, mean, interval in zip(lines, *(each.tolist() for each in gains.of_lines()), strict=True):

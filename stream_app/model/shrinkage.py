@@ -2,6 +2,8 @@
 
 A line's effect is N(0, s^2), for a size s from a grid. Either all lines share one size, or a few have a large one and
 the rest a small one. Each line's mixture of sizes is then replaced by the one normal prior that shrinks it as far.
+
+The first axis of every argument has a place for each of several separate problems.
 """
 
 from typing import NamedTuple
@@ -10,7 +12,7 @@ import numpy as np
 
 from stream_app.model.arrays import Floats
 from stream_app.model.bayes_factors import chances
-from stream_app.model.matrices import inverse, plus_diagonal
+from stream_app.model.matrices import applied, diagonal_of, inverse, plus_diagonal
 from stream_app.model.priors import PRIORS
 
 _SIZES = np.geomspace(*PRIORS.size_grid)
@@ -18,7 +20,8 @@ _LOG_PRIOR = (
     -((np.log(_SIZES / PRIORS.usual_size) / np.where(PRIORS.usual_size > _SIZES, *PRIORS.size_log_sd)) ** 2) / 2
 )
 _LOG_PRIOR -= np.log(np.exp(_LOG_PRIOR).sum())
-_VARIANCES = _SIZES**2
+# A row for each size.
+_VARIANCES = _SIZES[:, None] ** 2
 
 
 def _sparse_priors() -> tuple[Floats, Floats]:
@@ -41,7 +44,7 @@ class Posterior(NamedTuple):
 
 
 class Prior(NamedTuple):
-    variance: float
+    variance: Floats
     """The typical variance of an effect."""
     chance: Floats
     """Of each size, for each line."""
@@ -54,13 +57,13 @@ def learn_prior(spectrum: Floats, axes: Floats, xr: Floats) -> Prior:
     The chance of a common size s is its prior times the marginal likelihood, which along the eigenvectors is a product
     of one-dimensional ones. The typical variance is exp(E log s^2).
     """
-    spectrum, shifts = spectrum.clip(0), xr @ axes
-    size_chance = _normalised(_LOG_PRIOR + _log_likelihoods(spectrum, shifts).sum(axis=1))
-    variance = float(np.exp(size_chance @ np.log(_VARIANCES)))
+    spectrum, shifts = np.maximum(spectrum, 0), applied(axes.mT, xr)
+    size_chance = _normalised(_LOG_PRIOR + _log_likelihoods(spectrum, shifts).sum(axis=-1))
+    variance = np.exp(np.vecdot(size_chance, np.log(_VARIANCES[:, 0])))[:, None]
     # What the evidence says of each line, with the others under that common prior and itself under none.
     kept, squares = 1 / (1 + variance * spectrum), axes**2
-    left = squares @ kept
-    logs = _log_likelihoods(squares @ (kept * spectrum) / left, axes @ (kept * shifts) / left)
+    left = applied(squares, kept)
+    logs = _log_likelihoods(applied(squares, kept * spectrum) / left, applied(axes, kept * shifts) / left)
     return Prior(variance, _size_by_line(logs, size_chance))
 
 
@@ -71,37 +74,39 @@ def shrink(xx: Floats, xr: Floats, prior: Prior) -> Posterior:
     E u has the precision ridge = E[u / s^2] / E u. Then covariance = (xx + ridge)^-1 and mean = covariance xr.
     """
     covariance = inverse(plus_diagonal(xx, 1 / prior.variance))
-    precision, shift = (1 / covariance.diagonal() - 1 / prior.variance).clip(0), covariance @ xr / covariance.diagonal()
+    own = diagonal_of(covariance)
+    precision, shift = np.maximum(1 / own - 1 / prior.variance, 0), applied(covariance, xr) / own
     # Each line gets the one normal prior that shrinks it as far as its mixture of sizes would.
-    variances = _VARIANCES[:, None] / (1 + _VARIANCES[:, None] * precision)
-    variance = (prior.chance * variances).sum(axis=0)
-    ridge = (prior.chance * variances / _VARIANCES[:, None]).sum(axis=0) / variance
+    variances = _VARIANCES / (1 + _VARIANCES * precision[:, None])
+    variance = (prior.chance * variances).sum(axis=1)
+    ridge = (prior.chance * variances / _VARIANCES).sum(axis=1) / variance
     covariance = inverse(plus_diagonal(xx, ridge))
     # Not knowing how far to shrink a line is more doubt about it, and about the lines that it moves with.
-    sd_of_mean = shift * np.sqrt((prior.chance * (variances - variance) ** 2).sum(axis=0))
-    more = covariance * (sd_of_mean / covariance.diagonal())
-    return Posterior(covariance @ xr, covariance + more @ more.T, ridge)
+    sd_of_mean = shift * np.sqrt((prior.chance * (variances - variance[:, None]) ** 2).sum(axis=1))
+    more = covariance * (sd_of_mean / diagonal_of(covariance))[:, None]
+    return Posterior(applied(covariance, xr), covariance + more @ more.mT, ridge)
 
 
 def _log_likelihoods(precisions: Floats, shifts: Floats) -> Floats:
     """By size and by independent direction, against no effect: (v b^2 / (1 + v p) - log(1 + v p)) / 2."""
-    spread = 1 + _VARIANCES[:, None] * precisions
-    logs: Floats = (_VARIANCES[:, None] * shifts**2 / spread - np.log(spread)) / 2
+    spread = 1 + _VARIANCES * precisions[:, None]
+    logs: Floats = (_VARIANCES * shifts[:, None] ** 2 / spread - np.log(spread)) / 2
     return logs
 
 
 def _size_by_line(logs: Floats, size_chance: Floats) -> Floats:
     """The chance of each size for each line: the same for all, unless a few lines stand out from the rest."""
-    logs = np.maximum(logs - logs.max(axis=0), -600)
+    logs = np.maximum(logs - logs.max(axis=1, keepdims=True), -600)
     likelihoods = np.exp(logs)
     mixed = _MIXTURES @ likelihoods
-    common = np.logaddexp.reduce(_LOG_PRIOR + logs.sum(axis=1))
-    sparse = chances(_MIXTURE_LOG_ODDS + np.log(mixed).sum(axis=1) - common)
-    chance: Floats = likelihoods * (_MIXTURES.T @ (sparse[:, None] / mixed))
-    return chance + max(1 - sparse.sum(), 0) * size_chance[:, None]
+    common = np.logaddexp.reduce(_LOG_PRIOR + logs.sum(axis=-1), axis=1, keepdims=True)
+    sparse = chances(_MIXTURE_LOG_ODDS + np.log(mixed).sum(axis=-1) - common, axis=1)
+    chance: Floats = likelihoods * (_MIXTURES.T @ (sparse[..., None] / mixed))
+    chance += (np.maximum(1 - sparse.sum(axis=1, keepdims=True), 0) * size_chance)[..., None]
+    return chance
 
 
 def _normalised(logs: Floats) -> Floats:
-    odds = np.exp(logs - logs.max())
-    probabilities: Floats = odds / odds.sum()
+    odds = np.exp(logs - logs.max(axis=1, keepdims=True))
+    probabilities: Floats = odds / odds.sum(axis=1, keepdims=True)
     return probabilities

@@ -11,7 +11,7 @@ from stream_app.runners.cache import FileCache
 from stream_app.stages.account import Account
 from stream_app.stages.generations import Generation
 from stream_app.stages.join.stage import Join
-from stream_app.stages.learn import KINDS, Learn, SnapshotKind
+from stream_app.stages.learn import Learn, SnapshotKind
 from stream_app.stages.messages import (
     Delivery,
     Envelope,
@@ -83,7 +83,8 @@ class Embedded:
         return next(filter(None, (learn.lines_seen(pool) for learn in self._stages(Learn))), None)
 
     def snapshots(self) -> Iterator[dict[str, Any]]:
-        return filter(None, (self.snapshot(pool, kind) for pool in self.pools() for kind in KINDS))
+        """A shard at a time, and within it in the order of the pools' names."""
+        return (record for learn in self._stages(Learn) for record in learn.snapshots())
 
     def account(self) -> dict[str, Any]:
         record: dict[str, Any] = msgspec.to_builtins(self._stages(Account)[0].record())

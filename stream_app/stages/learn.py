@@ -13,7 +13,7 @@ import orjson
 
 from stream_app import limits
 from stream_app.model.observations import Observations
-from stream_app.model.pool import PoolModel
+from stream_app.model.pool import PoolModel, solved_together
 from stream_app.settings.rules import Rules
 from stream_app.snapshots import SCHEMA
 from stream_app.stages import wire
@@ -194,6 +194,10 @@ class Learn(SteppedStage):
     def lines_seen(self, name: str) -> dict[str, Any] | None:
         return pool.model.lines_seen() if (pool := self._pools.get(name)) else None
 
+    def snapshots(self) -> Iterator[dict[str, Any]]:
+        """Of all its pools, in the order of their names."""
+        return filter(None, (self.snapshot(name, kind) for name in self._solved(sorted(self._pools)) for kind in KINDS))
+
     def survey_pages(self) -> list[SurveyPage]:
         return self._survey.pages(self.shard)
 
@@ -203,12 +207,17 @@ class Learn(SteppedStage):
         while self._gone:
             name = self._gone.pop()
             yield from (Report("snapshots", f"{name}/{kind}", None) for kind in _PUBLISHED)
-        for name, pool in self._pools.items():
-            if everything or (pool.standing.version != pool.published_version and self._is_due(name, now_ms)):
-                pool.published_version, pool.published_ms = pool.standing.version, now_ms
-                # The weights go last, so that whoever sees them can count on the other records being as new.
-                for kind in reversed(_PUBLISHED):
-                    yield Report("snapshots", f"{name}/{kind}", orjson.dumps(self.snapshot(name, kind)))
+        due = [
+            name
+            for name, pool in self._pools.items()
+            if everything or (pool.standing.version != pool.published_version and self._is_due(name, now_ms))
+        ]
+        for name in self._solved(due):
+            pool = self._pools[name]
+            pool.published_version, pool.published_ms = pool.standing.version, now_ms
+            # The weights go last, so that whoever sees them can count on the other records being as new.
+            for kind in reversed(_PUBLISHED):
+                yield Report("snapshots", f"{name}/{kind}", orjson.dumps(self.snapshot(name, kind)))
         if self._head.survey_changes and (everything or self._head.survey_changes != self._published_survey):
             pages = [msgspec.json.encode(page) for page in self.survey_pages()]
             for page, text in zip_longest(range(max(len(pages), self._published_pages)), pages):
@@ -236,6 +245,10 @@ class Learn(SteppedStage):
         self._set_aside.restore(head.set_aside, part)
         if head.survey_changes:
             self._survey = wire.decode(part(f"survey.{head.survey_changes}"), Survey)
+
+    def _solved(self, names: list[str]) -> Iterator[str]:
+        for name, _ in zip(names, solved_together(self._pools[name].model for name in names), strict=True):
+            yield name
 
     def _is_due(self, name: str, now_ms: int) -> bool:
         last = self._pools[name].published_ms

@@ -1,0 +1,76 @@
+"""From likelihoods to weights, for many pools at once.
+
+A small pool's solve is mostly the overhead of its calls. So pools with equally many lines are stacked along a first
+axis, and share those calls. No sum runs along that axis, so a pool gets the very same numbers in any company.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.model.arrays import Floats, starts_of
+from stream_app.model.latent import conjugate_gradient
+from stream_app.model.likelihood import Likelihood
+from stream_app.model.shrinkage import Posterior, learn_prior, shrink
+
+# A stack of more numbers than this would gain nothing, and take memory.
+_STACKED_CELLS = 100_000
+
+
+class Problem(NamedTuple):
+    likelihood: Likelihood
+    memory: Floats
+    """A weight for each epoch."""
+    rank: int
+
+
+class Fit(NamedTuple):
+    latent: Floats
+    """The weights after `rank` steps of conjugate gradient."""
+    posterior: Posterior
+    ridges: Floats
+    """A row for each part of the reward."""
+
+
+def fit_all(problems: Sequence[Problem]) -> list[Fit]:
+    by_lines, fits = defaultdict[int, list[int]](list), dict[int, Fit]()
+    for at, problem in enumerate(problems):
+        by_lines[problem.likelihood.xr.shape[-1]].append(at)
+    for lines, alike in by_lines.items():
+        most = _STACKED_CELLS // lines**2 + 1
+        for start in range(0, len(alike), most):
+            stack = alike[start : start + most]
+            fits.update(zip(stack, _fit([problems[at] for at in stack]), strict=True))
+    return [fits[at] for at in range(len(problems))]
+
+
+def _fit(problems: list[Problem]) -> Iterator[Fit]:
+    """The parts of a reward get their own shrinkage, and add up. The first axis has a place for each pool's parts."""
+    squares, parts = [], []
+    for at, (likelihood, memory, rank) in enumerate(problems):
+        memories = np.array([memory, 1 / likelihood.fade])
+        squares.append(likelihood.pooled_xx(memories))
+        for xr, noise, size in likelihood.parts():
+            parts.append((at, rank, size, size**2 / noise, *(memories @ xr * (size / noise))))
+    pool, ranks, sizes, gains, shift, unfaded_shift = map(np.array, zip(*parts, strict=True))
+    sizes, gains = sizes[:, None], gains[:, None]
+
+    spectrum, axes = np.linalg.eigh(np.array([unfaded for _, unfaded in squares]))
+    prior = learn_prior(spectrum[pool] * gains, axes[pool], unfaded_shift)
+    xx = np.array([squares[at][0] for at in pool.tolist()])
+    xx *= gains[..., None]
+    mean, covariance, ridge = shrink(xx, shift, prior)
+    # With each line in units of its own prior, the ridge is the same for all.
+    unit = ridge**-0.5
+    xx *= unit[:, None]
+    xx *= unit[..., None]
+    latent = unit * conjugate_gradient(xx, 1.0, shift * unit, ranks)
+
+    covariance *= sizes[..., None] ** 2
+    columns = sizes * latent, sizes * mean, covariance, sizes**2 / ridge
+    for start, end in pairwise([*starts_of(pool).tolist(), len(pool)]):
+        latent, mean, covariance, variance = (sum(each[start + 1 : end], each[start]) for each in columns)
+        yield Fit(latent, Posterior(mean, covariance, 1 / variance), ridge[start:end])
