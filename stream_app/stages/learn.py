@@ -140,7 +140,8 @@ class Learn(SteppedStage):
                 outlook.pools += bool(standing.open_windows)
                 if standing.open_digest is None or standing.open_digest != standing.last_digest:
                     standing.version, standing.time = self._next_change(), self._head.clock
-                if not (standing.open_windows or pool.model.observations or name in self.rules.pools):
+                is_named = name in self.rules.pools or name in self.generation.resets
+                if not (is_named or standing.open_windows or pool.model.observations):
                     self._drop(name)
         return iter(())
 
