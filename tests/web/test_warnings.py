@@ -12,7 +12,8 @@ from stream_app.client import Sampler
 from stream_app.events.native import OTHER
 from stream_app.times import DAY, HOUR, MINUTE
 from stream_app.web.service import Refused
-from stream_app.web.warnings import CHECKS, diagnose, is_share_off, warnings_of
+from stream_app.web.warnings import CHECKS, diagnose, warnings_of
+from stream_app.web.warnings.impressions import is_share_off
 from tests.web.scenes import LANDING, Scene, impressions
 
 MANUAL = Path(__file__).parents[2] / "docs" / "operating.md"

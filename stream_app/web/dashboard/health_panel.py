@@ -12,7 +12,8 @@ from stream_app.web.diagnoses import EXAMPLES, Diagnosis
 from stream_app.web.formatting import counted, due, span
 from stream_app.web.overview import OpenWindows, Overview
 from stream_app.web.service import Health
-from stream_app.web.warnings import RECENT_DAYS, diagnose
+from stream_app.web.warnings import diagnose
+from stream_app.web.warnings.common import RECENT_DAYS
 
 _LISTED = 5
 _MEANINGS = {

@@ -24,7 +24,7 @@ from stream_app.web.line_tables import (
 from stream_app.web.overview import OpenWindows, Overview, read_record
 from stream_app.web.snippet import SLOT_ATTRIBUTE, preview_query, snippet
 from stream_app.web.units import goal_unit, who_counts
-from stream_app.web.warnings import is_share_off
+from stream_app.web.warnings.impressions import is_share_off
 
 LINES_A_SLOT = 12
 _SLOTS_CHARTED = 12
