@@ -18,7 +18,15 @@ export function start(options: StartOptions): Client {
 
   function store(name: string, value: string) {
     // Safari keeps a script's cookie for a week. So ours is renewed, and one that a server may have set is left alone.
-    if (veil || readCookie(cookies(), name) !== value) cookies(cookie(name, value, domain));
+    if (!veil && readCookie(cookies(), name) === value) return;
+    const isKept = () => cookies().includes(`${name}=`);
+    const fits = `.${location.hostname}`.endsWith(`.${domain?.toLowerCase().replace(/^\./, "")}`);
+    cookies(cookie(name, value, domain));
+    // A browser silently drops a cookie for a domain that is not the site's, and every view would be a new visitor.
+    if (!domain || (fits && isKept() === !!value)) return;
+    cookies(cookie(name, value));
+    if (value && isKept())
+      warn(`${name} is kept for ${location.hostname} alone, as \`domain\` cannot be '${domain}' here`);
   }
 
   function log(event: NativeEvent, toVendor: () => unknown, page?: Page) {

@@ -6,7 +6,10 @@ import { ANSWER_MS, answerOf, poolPath, request, warn } from "./service.ts";
 import { cookie, isJunk, newId, pageCookie, previewIn, readCookie, VISITOR_COOKIE } from "./visitors.ts";
 
 export async function follow(options: FollowOptions): Promise<Sampler> {
-  const { pool, eligible, domain, every = 5_000, timeout = 2_000 } = options;
+  const { pool, eligible, every = 5_000, timeout = 2_000 } = options;
+  // Browsers would silently drop the cookies, and every view would be a new visitor.
+  const domain = options.domain?.match(/^[\w.-]+$/)?.[0];
+  if (options.domain && !domain) warn(`\`domain\` is ignored: write it like example.com, not '${options.domain}'`);
   let due = 0;
   let asked = 0;
   let taken = 0;

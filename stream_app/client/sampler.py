@@ -51,8 +51,9 @@ class Sampler:
         """A sampler that a background thread keeps up to date, and that outlasts its source being down.
 
         `source` is a worker's HTTP address, asked `every` so many seconds; or the settings, as a path or a
-        mapping, whose `[kafka]` table leads to the snapshots topic. This waits up to `timeout` seconds for the
-        first snapshot. After that it starts from `fallback`, a snapshot that you saved, or else raises.
+        mapping, whose `[kafka]` table leads to the snapshots topic, or else whose `http.bind` is asked. This waits
+        up to `timeout` seconds for the first snapshot. After that it starts from `fallback`, a snapshot that you saved,
+        or else raises.
         """
         from stream_app.client.following import Follower
 

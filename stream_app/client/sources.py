@@ -30,12 +30,19 @@ _ANSWER_SECONDS, _STOP_SECONDS = 10, 0.2
 def feed_of(pool: str, source: Source, read_key: str | None, every: float) -> Feed:
     if not every > 0:
         raise InputError(f"`every` must be above 0 seconds, not {every}")
-    if not (isinstance(source, str) and re.search(r"://|:\d+/?$", source)):
-        return partial(_from_topic, as_name(pool), load_settings(source).kafka)
-    key = (read_key or os.environ.get("STREAM_APP_HTTP_READ_KEY", "")).strip()
+    if isinstance(source, str) and re.search(r"://|:\d+/?$", source):
+        url, known_key = source, os.environ.get("STREAM_APP_HTTP_READ_KEY", "")
+    elif (settings := load_settings(source)).names_a_cluster:
+        return partial(_from_topic, as_name(pool), settings.kafka)
+    elif settings.http.port:
+        # As the commands do. Kafka is never a fallback: its default address may be anyone's.
+        url, known_key = settings.http.url(), settings.http.read_key.reveal() if settings.http.read_key else ""
+    else:
+        raise InputError("these settings name neither kafka.bootstrap nor a fixed port; pass the service's address")
+    key = (read_key or known_key).strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError("`read_key` must be printable ASCII")
-    return partial(_over_http, pool, Remote(source, {"read_key": key} if key else {}), every)
+    return partial(_over_http, pool, Remote(url, {"read_key": key} if key else {}), every)
 
 
 def _over_http(pool: str, remote: Remote, every: float, receive: Receive, stopped: Event) -> None:

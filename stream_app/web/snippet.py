@@ -23,8 +23,9 @@ _SNIPPET = """\
   document.adoptedStyleSheets.push(veil);
   const unveil = () => { veil.disabled = true; };
   setTimeout(unveil, 350);
-  const client = import(`${options.url}/client.js`).then(({ start }) => start({ ...options, veil }));
-  client.catch(unveil);
+  const address = `${options.url}${options.url.endsWith("/") ? "" : "/"}client.js`;
+  const client = import(address).then(({ start }) => start({ ...options, veil }));
+  client.catch((error) => { unveil(); console.warn(`stream-app: ${error}`); });
   window.streamApp = (call, ...values) => { client.then((ready) => ready[call].apply(ready, values)); };
 }
 </script>"""

@@ -181,7 +181,7 @@ def test_it_draws_with_no_request_follows_updates_and_outlasts_an_outage(tmp_pat
 
 def test_a_server_keeps_its_visitors_in_cookies_and_is_told_of_its_mistakes(tmp_path):
     program = """
-    const sampler = await follow(input.service);
+    const sampler = await follow({ ...input.service, domain: "https://example.com" });
     const first = sampler.visit({ url: "/", headers: { cookie: "stream_app_visitor=undefined", "user-agent": "Bot" } });
     const cookie = `other=1; ${first.cookies.map((each) => each.split(";")[0]).join("; ")}`;
     const again = sampler.visit(new Request("http://localhost/", { headers: { cookie } }));
@@ -199,6 +199,8 @@ def test_a_server_keeps_its_visitors_in_cookies_and_is_told_of_its_mistakes(tmp_
     first, preview = found["first"], found["preview"]
     assert first["page"]["visitor"] != "undefined" and first["page"]["impression"]["user_agent"] == "Bot"
     assert len(first["cookies"]) == 2 and found["again"]["cookies"] == first["cookies"]
+    assert "Domain" not in first["cookies"][0]
     assert (preview["page"]["preview"], preview["cookies"], found["sent"]) == (True, [], [False, False])
-    for warning, cause in zip(found["warnings"], ["write key", "names 'b'", "visitor", "'undefined'"], strict=True):
+    causes = ["`domain` is ignored", "write key", "names 'b'", "visitor", "'undefined'"]
+    for warning, cause in zip(found["warnings"], causes, strict=True):
         assert cause in warning

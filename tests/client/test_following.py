@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import orjson
 import pytest
 
-from stream_app.client import Sampler
+from stream_app.client import Sampler, sources
 from stream_app.errors import InputError, StreamAppError
 from stream_app.remote import Answer, Remote
 from tests.client.records import record_of
@@ -102,6 +102,16 @@ def test_without_a_first_snapshot_it_says_why_or_starts_from_the_fallback(tmp_pa
             Sampler.follow(POOL + "s", url, read_key=READ_KEY, timeout=1)
         with Sampler.follow(POOL, url, timeout=0, fallback=saved) as sampler:
             assert sampler.draw("v1").lines == ["a"]
+
+
+def test_settings_that_name_no_cluster_lead_to_their_own_http_address(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_from_topic", None)
+    with serving_folder(tmp_path, with_line("a"), **KEYS) as (url, _):
+        settings = {"kafka": {"shards": 2}, "http": {"bind": urlsplit(url).netloc, "read_key": READ_KEY}}
+        with Sampler.follow(POOL, settings) as sampler:
+            assert sampler.draw("v1").lines == ["a"]
+    with pytest.raises(InputError, match="pass the service's address"):
+        Sampler.follow(POOL, {"http": {"bind": "127.0.0.1:0"}})
 
 
 def test_a_forked_process_goes_on_following(tmp_path):

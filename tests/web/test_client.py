@@ -118,6 +118,18 @@ def test_a_visitor_sees_one_headline_and_the_same_after_the_weights_turn_over(ta
     assert tab.seen() == [TEXTS["h2"]] and not tab.page.query_selector("img") and not tab.errors
 
 
+@pytest.mark.parametrize("domain", ["example.com", "http://localhost"])
+def test_a_wrong_domain_is_named_and_neither_it_nor_a_slash_after_the_url_loses_the_visitor(tab, service, domain):
+    tag = replaced(tab.tag(options=f'domain: "{domain}", '), {service.url: f"{service.url}/"})
+    visitors = []
+    for _ in range(2):
+        tab.open(tag, BODY)
+        assert tab.seen() == ["One"]
+        visitors += [each["visitor"] for each in tab.logged()]
+    assert len(visitors) == 2 and len(set(visitors)) == 1
+    assert f"`domain` cannot be '{domain}'" in tab.warnings[0]
+
+
 @pytest.mark.parametrize("path", ["client.js", "pools/**"])
 @pytest.mark.parametrize("fault", ["blocked", "failing", "slow"])
 def test_without_the_service_the_pages_own_copy_stays_and_nothing_is_logged(tab, service, path, fault):
