@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_app.model.arrays import Floats, ratio
 from stream_app.model.contests import Contest
+from stream_app.model.early.effects import Effects
 from stream_app.model.priors import PRIORS
 
 _RECENT_PERIODS = 7
@@ -25,7 +26,8 @@ class Needs(NamedTuple):
     days_left: int | None
 
 
-def needs_of(contest: Contest, window_days: float) -> Needs:
+def needs_of(contest: Contest, window_days: float, steered: Effects | None) -> Needs:
+    """`steered` is what early signs make of the lines, in units of the scale. It tells better what is within reach."""
     trial, comparison, rest = contest.trial, contest.comparison, contest.comparison.behind
     looks, days = comparison.looks, trial.found.evidence.days[trial.periods]
     daily, pick = _daily_pages(contest), len(contest.leaders)
@@ -40,23 +42,35 @@ def needs_of(contest: Contest, window_days: float) -> Needs:
         pages: Floats = comparison.by_rival(by_pair).max(axis=0)
         return pages
 
-    # A rival that was unlucky must not be given up on, so the lead is taken to be somewhat more than it seems.
-    missing = missing_pages(gap.clip(0) + sd / 2, comparison.needed * PRIORS.proof_margin) / traffic
     aim = max(2 * window_days, min(PRIORS.proof_days, (days[-1] - days[0]) / 2), 1)
-    budget = PRIORS.proof_share * pick
-    takes = missing.sum() / budget
-    wanted = np.zeros(len(rest))
-    if np.isfinite(takes):
-        wanted = missing / max(aim, takes) * min(1, PRIORS.reach_days / max(takes, 1)) ** 2
-    wanted *= np.interp(contest.chance, PRIORS.proof_chances, (0, 1))
-    wanted = np.maximum(wanted, PRIORS.proof_share * _awaits_company(contest))
+
+    def proof_shares(gap: Floats, sd: Floats) -> tuple[Floats, Floats]:
+        """By rival: its share if all are proved worse together, and the most that it has a use for."""
+        # A rival that was unlucky must not be given up on, so the lead is taken to be somewhat more than it seems.
+        missing = missing_pages(gap.clip(0) + sd / 2, comparison.needed * PRIORS.proof_margin) / traffic
+        if not np.isfinite(takes := missing.sum() / (PRIORS.proof_share * pick)):
+            return np.zeros(len(rest)), np.zeros(len(rest))
+        effort = min(1, PRIORS.reach_days / max(takes, 1)) ** 3 * np.interp(
+            contest.chance, PRIORS.proof_chances, (0, 1)
+        )
+        return effort * missing / max(aim, takes), (missing / aim).clip(max=PRIORS.proof_share)
+
+    # `days_left` is part of the verdict, so it rests on the rewards alone.
+    lead, (by_rewards, most) = gap, proof_shares(gap, sd)
+    together, company = by_rewards, PRIORS.proof_share * _awaits_company(contest)
+    if steered and trial.group is None:
+        lead = np.subtract.outer(steered.mean[contest.leaders], steered.mean[rest]).ravel()
+        doubt = np.sqrt(np.add.outer(steered.variance[contest.leaders], steered.variance[rest])).ravel()
+        together, most = proof_shares(lead, doubt)
+    in_turn = _closest_first(together.sum(), most, comparison.by_rival(lead).min(axis=0))
 
     shown = trial.shown[:, contest.rest]
     age = ratio((days[-1] - days) @ shown, shown.sum(axis=0))
     for_proof, for_comeback = np.zeros((2, trial.shown.shape[1]))
-    for_proof[rest] = wanted = wanted.clip(max=PRIORS.proof_share)
-    for_comeback[contest.rest] = PRIORS.comeback_share / len(age) * (age / PRIORS.comeback_days).clip(max=1)
+    for_proof[rest] = np.maximum(in_turn, company)
+    for_comeback[contest.rest] = PRIORS.comeback_share / len(age) * (age / PRIORS.comeback_days).clip(max=1) ** 2
 
+    wanted = np.maximum(by_rewards, company).clip(max=PRIORS.proof_share)
     behind, ahead = np.maximum(daily[rest], wanted * traffic), daily[contest.leaders].min()
     worth = ratio(behind * ahead, behind + ahead).clip(1e-9)
     left = float((missing_pages(gap, comparison.needed) / worth).max())
@@ -72,6 +86,15 @@ def least_shares(contests: list[Contest], needs: list[Needs]) -> Floats:
     # A comparison needs both sides, and early signs may be steering traffic away from the leaders.
     leaders = np.concatenate([each.leaders for each in contests])
     shares[leaders] = np.maximum(shares[leaders], for_proof.max())
+    return shares
+
+
+def _closest_first(budget: float, most: Floats, lead: Floats) -> Floats:
+    """A verdict waits for all rivals, in whatever order. The closest cost the least to show, and may overturn it."""
+    # Rounding must not choose between lines that have the same evidence.
+    order = lead.round(9).argsort(kind="stable")
+    shares = np.empty_like(most)
+    shares[order] = np.diff(most[order].cumsum().clip(max=budget), prepend=0)
     return shares
 
 

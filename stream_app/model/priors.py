@@ -121,7 +121,7 @@ class Priors:
     comeback_share: float = 0.04
     """What a slot's rivals get together, so that one that improves is noticed."""
     comeback_days: float = 90
-    """A rival gets all of its part once its evidence is this old on average."""
+    """A rival gets all of its part once its evidence is this old on average, and a quarter at half that age."""
 
     # Sampling (scores.py).
     exploration: float = 0.4

@@ -15,6 +15,7 @@ from stream_app.model import plain
 from stream_app.model.adaptive import Estimate
 from stream_app.model.arrays import Floats
 from stream_app.model.contests import Trial
+from stream_app.model.early.effects import Effects
 from stream_app.model.gains import Gains
 from stream_app.model.history import history_of
 from stream_app.model.losses import withhold_verdicts
@@ -186,7 +187,7 @@ def _add_adaptive(record: Weights, reading: Reading) -> None:
     record.outliers, record.segments = evidence.outliers, scores.segments
     _set(lines, score=scores.score, spread=scores.spread)
     if found := reading.goal.estimate:
-        _add_estimate(record, reading, found)
+        _add_estimate(record, reading, found, scores.steered)
     else:
         even = lineup.live / (lineup.same_slot & lineup.live[:, None]).sum(axis=0).clip(1)[lineup.slot]
         _set(lines, p_best=even, interval=np.full(len(lines), None))
@@ -198,7 +199,7 @@ def _add_adaptive(record: Weights, reading: Reading) -> None:
         lean_on_early_signs(record.verdicts, lineup, steering.lines)
 
 
-def _add_estimate(record: Weights, reading: Reading, found: Estimate) -> None:
+def _add_estimate(record: Weights, reading: Reading, found: Estimate, steered: Effects | None) -> None:
     lineup, lines, record.rank = reading.lineup, record.lines, found.rank
     p_best, p_picked = found.chances(reading.goal.tried)
     _set(lines, weight=found.weight, interval=found.interval, p_best=p_best)
@@ -208,7 +209,7 @@ def _add_estimate(record: Weights, reading: Reading, found: Estimate) -> None:
         for name, metric in reading.settings.watch.items()
         if metric.better and (watched := reading.metrics[name].estimate)
     }
-    record.verdicts, least_share = judge(found, reading.slot_names, guardrails, reading.settings.window / DAY)
+    record.verdicts, least_share = judge(found, reading.slot_names, guardrails, reading.settings.window / DAY, steered)
     _set(lines, least_share=least_share.round(4))
 
     if not (found.division or reading.goal.tried.any()):

@@ -24,6 +24,8 @@ class Scores(NamedTuple):
     spread: Floats
     segments: Segments | None = None
     steering: Steering | None = None
+    steered: Effects | None = None
+    """What is behind the scores where signs steer them, in units of the estimate's scale."""
 
 
 def scores_of(reading: Reading) -> Scores:
@@ -49,7 +51,8 @@ def scores_of(reading: Reading) -> Scores:
         score, spread = scale * (mean[at] + groups.departure), scale * boldness[at] * np.sqrt(groups.variance)
         rows = map(Segment, ([*each.values()] for each in contexts), rounded(score), rounded(spread))
         segments = Segments(groups.chance, list(contexts[0]), at.tolist(), list(rows))
-    return Scores(scale * mean, scale * boldness * np.sqrt(variance), segments, steering)
+    steered = standing.in_units(found.scale).shared if steering and found else None
+    return Scores(scale * mean, scale * boldness * np.sqrt(variance), segments, steering, steered)
 
 
 def _standing(found: Estimate) -> Standing:

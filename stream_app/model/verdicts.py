@@ -9,6 +9,7 @@ import numpy as np
 from stream_app.model.adaptive import Estimate
 from stream_app.model.arrays import Floats, Ints, sum_by
 from stream_app.model.contests import Contest, Trial, contest
+from stream_app.model.early.effects import Effects
 from stream_app.model.floors import least_shares, needs_of
 from stream_app.model.lineup import Lineup, contrast_variance
 from stream_app.model.priors import PRIORS, Z_90
@@ -32,7 +33,11 @@ class Judgement(NamedTuple):
 
 
 def judge(
-    found: Estimate, slots: list[str | None], guardrails: Mapping[str, Guardrail], window_days: float
+    found: Estimate,
+    slots: list[str | None],
+    guardrails: Mapping[str, Guardrail],
+    window_days: float,
+    steered: Effects | None,
 ) -> Judgement:
     """The slots share the chance of a false verdict, so each needs more proof where there are several."""
     lineup, whole = found.lineup, Trial(found)
@@ -53,7 +58,7 @@ def judge(
         _decide(verdict, overall, local, is_split, tried)
 
         contests = local if is_split or verdict.groups else [overall]
-        needs = [needs_of(each, window_days) for each in contests]
+        needs = [needs_of(each, window_days, steered) for each in contests]
         least_share = np.maximum(least_share, least_shares(contests, needs))
         if verdict.status in ("too_early", "leaning") and verdict.reason is None:
             verdict.days_left = needs[0].days_left

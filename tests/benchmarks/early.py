@@ -1,9 +1,9 @@
 """What early signs gain and what they cost, through `Pipeline` and `Sampler` with default settings but no holdout.
 
-    python -m tests.benchmarks.early [--seeds 24] [--first-seed 10000] [--late] [--keep FILE] [--seconds N] [JOURNEY...]
+    python -m tests.benchmarks.early [--seeds 24] [--first-seed 20000] [--late] [--keep FILE] [--seconds N] [JOURNEY...]
 
 `--late` sets `learn_early = false`. With `--keep`, finished runs are noted in FILE and not run again, so that a long
-measurement can be made in pieces of `--seconds` each. Seeds below 10,000 were used for tuning.
+measurement can be made in pieces of `--seconds` each. Seeds below 20,000 were used for tuning.
 
 Regret is a share of uniform sampling's. The snapshot is read every day, and these are shares of the runs:
 "winner", some slot was ever called `best`; "foretells" and "warns", the last word on the signs; "bait", a line was ever
@@ -57,7 +57,9 @@ class ClosedLoop:
     def meet(self, cohort):
         """A day's events all happen in its first seconds, and the next morning's snapshot has them."""
         now, first = START + cohort.day * DAY, 1 + cohort.day * len(cohort.x)
-        shown = [{"type": "impression", "time": now, **page.properties} for page in self.pages]
+        # No twins: repeated draws would look like lost impressions, and verdicts would be withheld.
+        head = {"type": "impression", "time": now, "pool": "pool", "holdout": False}
+        shown = [head | {"lines": page.lines, "eligible": page.eligible} for page in self.pages]
         self.pipeline.feed(shown[at % len(shown)] | {"visitor": first + at} for at in range(len(cohort.x)))
         self.pipeline.feed(
             {"type": "link", "time": now + SECOND, "visitor": first + at, "user": f"u{first + at}"}
@@ -89,22 +91,22 @@ def measure(name, seed, learn_early):
 
 def report(runs):
     print(f"{'':12}{'runs':>5}" + "".join(f"{name:>11}" for name in [*FIGURES, "se regret"]))
-    regrets = {}
-    for name, rows in runs.items():
-        figures = np.array(rows, float)
-        regrets[name] = figures[:, 0].mean(), figures[:, 0].std() / len(rows) ** 0.5
-        print(f"{name:12}{len(rows):>5}" + "".join(f"{each:>11.3f}" for each in [*figures.mean(0), regrets[name][1]]))
+    tables = {name: np.array(rows, float) for name, rows in runs.items()}
     for title, names in (("honest", HONEST), ("misleading", MISLEADING)):
-        if regrets.keys() >= set(names):
-            means, errors = np.array([regrets[name] for name in names]).T
-            print(f"{title:17}{means.mean():>11.3f}{np.linalg.norm(errors) / len(names):>55.3f}")
+        if runs.keys() >= set(names):
+            # A seed gives every world much the same lines, so their errors are not independent.
+            seeds = min(len(runs[name]) for name in names)
+            tables[title] = np.mean([tables[name][:seeds] for name in names], axis=0)
+    for name, table in tables.items():
+        figures = [*table.mean(axis=0), table[:, 0].std() / len(table) ** 0.5]
+        print(f"{name:12}{len(table):>5}" + "".join(f"{each:>11.3f}" for each in figures))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("journeys", nargs="*", default=list(JOURNEYS))
     parser.add_argument("--seeds", type=int, default=24)
-    parser.add_argument("--first-seed", type=int, default=10_000)
+    parser.add_argument("--first-seed", type=int, default=20_000)
     parser.add_argument("--late", action="store_true")
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--seconds", type=float, default=np.inf)

@@ -11,6 +11,7 @@ from stream_app.model.early.signs import Signs
 from stream_app.model.early.steps import span_steps, step_edges
 from stream_app.model.matrices import plus_diagonal
 from stream_app.model.priors import PRIORS, Z_90
+from stream_app.model.sequential import log_ratio
 from stream_app.snapshots import LineEarly, PoolEarly
 
 Trust = Literal["unknown", "foretells", "unrelated", "misleads"]
@@ -19,6 +20,8 @@ Trust = Literal["unknown", "foretells", "unrelated", "misleads"]
 _CLEAR = 2.5
 # Signs foretell where over this share of a line's gain in them shows in the reward.
 _KEPT, _LEAST_DUE = 0.4, 0.05
+# The likelihood ratio that proves bait. It is below a verdict's, as the prior and the choice of lines guard too.
+_BAIT_PROOF = 5
 _NEARLY_ALL = 0.9
 _ANY_VARIANCE = 100
 _FEWEST_FOR_A_SHARE = 20
@@ -94,13 +97,19 @@ def _without(finished: Rung, lines: Flags) -> Rung:
 
 
 def _falls_short(first: Belief, finished: Rung, slots: Slots) -> Flags:
-    """The lines that clearly miss the reward that their first signs made due, though the prior is that they get it."""
+    """The lines that are proved to keep little of their gain in first signs, though the prior is that they keep all.
+
+    People look every day, so the test is the sequential one that verdicts use.
+    """
     expected = (_due(finished) - finished.slope) * first.mean[..., None]
     covariance = np.linalg.inv(finished.precision + np.eye(first.mean.shape[1]) * PRIORS.usual_precision)
     surprise = covariance @ (finished.shift[..., None] - finished.precision @ expected)
     due = _due(finished) * slots.contrasts(first).mean
     extra, variance = slots.contrasts(Belief(surprise[..., 0], covariance))
-    return (due > 0) & (-extra > _CLEAR * np.sqrt(variance)) & (due + extra < _KEPT * due)
+    shortfall = _KEPT * due - (due + extra)
+    proof = log_ratio(shortfall, ratio(np.ones_like(variance), variance))
+    flags: Flags = (due > 0) & (proof > np.log(_BAIT_PROOF))
+    return flags
 
 
 def _active(signs: Signs, slots: Slots, window_ms: int) -> list[list[float | None]]:

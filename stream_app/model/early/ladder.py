@@ -17,15 +17,17 @@ import numpy as np
 
 from stream_app.model.arrays import Floats
 from stream_app.model.early.signs import Signs
-from stream_app.model.priors import PRIORS
 
 # The sizes that effects on the first sign may have, as standard deviations. All odds are logarithms.
 SIZES = np.array([0.02, 0.05, 0.09, 0.15, 0.25, 0.45, 0.9])
 SIZE_ODDS = np.array([-3.5, -1.6, -0.5, 0, -0.1, -0.5, -1.4])
+# Or the lines leave the first sign alone, which says nothing of how much they move what follows.
+_IDLE_SIZE, _IDLE_ODDS = 0.01, -1.0
 # What q may be over the whole ladder, against that size or the least. A rung gets its share of the variance.
 _OWN_SIZES, _OWN_ODDS, _LEAST_SIZE = np.array([0.16, 0.45, 1.25, 3.6]), np.array([-0.8, 0, -0.8, -3]), 0.08
-# The reward may also differ in ways that no sign shows, as in its amount: the more likely, the less the signs differ.
-_UNSEEN_SIZES, _UNSEEN_ODDS = np.array([0.09, 0.22]), np.array([-1.2, -2.2])
+# What q then may be. With this chance, the reward differs so in any case, in ways that no sign shows, as in its amount.
+_UNSEEN_CHANCE = 0.1
+_UNSEEN_SIZES, _UNSEEN_ODDS = np.array([0.1, 0.22, 0.45]), np.array([-0.3, 0, -1.2])
 # What c may be. The odds are for the whole ladder too, and a rung expects part of the turn that the last one took.
 _TURNS, _TURN_ODDS, _MOMENTUM = np.array([0, -0.3, -0.8, -1.5, 0.4]), np.array([0, -1, -2, -2.5, -1]), 0.3
 # How far effects on the reward so far may lie from those on the final reward.
@@ -38,6 +40,16 @@ class Belief(NamedTuple):
     mean: Floats
     """By block and line."""
     covariance: Floats
+
+
+class Climb(NamedTuple):
+    """The effects on the reward."""
+
+    with_signs: Belief
+    rewards_alone: Belief
+    """From the finished windows' rewards, if effects are as large as the ladder found them to be."""
+    idle: float = 0.0
+    """The chance that the lines leave the first sign alone."""
 
 
 class Rung(NamedTuple):
@@ -116,13 +128,22 @@ def reward_rung(signs: Signs, before: Floats | None = None) -> Rung | None:
     return rung_of(signs, [Part(slice(-1, None), columns[-1], 0 * columns[0] if before is None else before)])
 
 
+def _adds_up(signs: Signs) -> bool:
+    """Whether the reward goes with all of a window's signs more closely than with those of its last span."""
+    yy = signs.yy.sum(axis=0)
+    return bool(yy[-1, :-1].sum() ** 2 * yy[-2, -2] >= yy[-1, -2] ** 2 * yy[:-1, :-1].sum() and yy[-1, -1] > 0)
+
+
 def rungs_of(signs: Signs) -> Iterator[Rung | None]:
-    """A rung for each span, and a last for the reward. Windows that are partway through a rung count as they stand."""
+    """A rung for each span, and a last for the reward. Windows that are partway through a rung count as they stand.
+
+    Where the reward adds up over the window, so do the rungs. Else its first days would be counted twice.
+    """
     columns, spans = np.eye(signs.sums.shape[1]), len(signs.windows) - 1
-    before = 0 * columns[0]
+    before, y, adds_up = 0 * columns[0], columns[0], _adds_up(signs)
     for span in range(spans):
         # A sign-up counts beside the first step, and so still tells where every visitor has an outcome at once.
-        y = columns[span + 1] + columns[0] * (span == 0)
+        y = columns[span + 1] + y * (adds_up or span == 0)
         rung = rung_of(signs, [Part(slice(span, span + 1), y, before), Part(slice(span + 1, None), y, before)])
         before = before if rung is None else y
         yield rung
@@ -144,36 +165,41 @@ def start(rung: Rung, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[
     return Belief((axes @ (variance * shifts)[..., None])[..., 0], axes * variance[:, None] @ axes.mT), odds
 
 
-def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Belief | None:
-    """The effects on the reward. None until some sign or reward has varied."""
-    rungs = list(rungs_of(signs))
+def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Climb | None:
+    """None until some sign or reward has varied."""
+    rungs, rewards = list(rungs_of(signs)), reward_rung(signs) or no_evidence(signs)
     reached = [(at, rung) for at, rung in enumerate(rungs) if rung is not None]
     if not reached:
         return None
     (below, lowest), *higher = reached
-    first, odds = start(lowest, sizes, odds)
-    size, top = float(np.exp(_chances(odds) @ np.log(sizes))), len(rungs) - 1
+    if below == (top := len(rungs) - 1):
+        return Climb(start(lowest, sizes, odds)[0], start(rewards, sizes, odds)[0])
     if rungs[-1] is None:
         higher.append((top, no_evidence(signs)))
-    belief, turn = first, 0.0
+
+    first, odds = start(lowest, np.append(_IDLE_SIZE, sizes), np.append(_IDLE_ODDS, odds))
+    idle, size = float(_chances(odds)[0]), float(np.exp(_chances(odds[1:]) @ np.log(sizes)))
+    belief, turn, variance = first, 0.0, (1 - idle) * size**2
     for at, rung in higher:
-        prior = _step_prior(size, (at - below) / top, turn, at == top)
-        belief, turn = step(belief, rung, first.mean, prior)
-        below = at
-    return belief
+        prior = _step_prior(size, idle, (at - below) / top, turn, at == top)
+        belief, turn, own = step(belief, rung, first.mean, prior)
+        below, variance = at, variance + own
+    return Climb(belief, start(rewards, np.sqrt([variance]), np.zeros(1))[0], idle)
 
 
-def _step_prior(size: float, share: float, last_turn: float, to_reward: bool) -> StepPrior:
-    """For a step over this share of the ladder's height, where effects on the first sign have this size."""
-    own, odds = share**0.5 * max(size, _LEAST_SIZE) * _OWN_SIZES, _OWN_ODDS
-    if to_reward:
-        unexplained = 2 * np.log(PRIORS.usual_size / size).clip(0)
-        own, odds = np.append(own, _UNSEEN_SIZES), np.append(odds, _UNSEEN_ODDS + unexplained)
+def _step_prior(size: float, idle: float, share: float, last_turn: float, to_reward: bool) -> StepPrior:
+    """For a step over this share of the ladder's height.
+
+    Effects on the first sign have this size, unless they are nil, which has the chance `idle`.
+    """
+    unseen = np.clip(idle + _UNSEEN_CHANCE * to_reward * (1 - idle), 1e-9, 0.97)
+    own = np.append(max(size, _LEAST_SIZE) * _OWN_SIZES * share**0.5, _UNSEEN_SIZES * (1 if to_reward else share**0.5))
+    odds = np.log(np.append((1 - unseen) * _chances(_OWN_ODDS), unseen * _chances(_UNSEEN_ODDS)))
     return StepPrior(own**2, _TURNS + _MOMENTUM * last_turn, odds[:, None] + _TURN_ODDS + np.log(share) * (_TURNS != 0))
 
 
-def step(before: Belief, rung: Rung, first: Floats, hypotheses: StepPrior) -> tuple[Belief, float]:
-    """One Kalman step for each hypothesis, and the normal that matches their mixture. Returns the mean turn, too."""
+def step(before: Belief, rung: Rung, first: Floats, hypotheses: StepPrior) -> tuple[Belief, float, float]:
+    """One Kalman step for each hypothesis, and the normal that matches their mixture. Also the mean c and q^2."""
     precision, left, identity = rung.precision, 1 - rung.slope, np.eye(first.shape[-1])
     own, turns, odds = hypotheses
 
@@ -190,12 +216,13 @@ def step(before: Belief, rung: Rung, first: Floats, hypotheses: StepPrior) -> tu
     means += own[:, None, None, None] * pull
     mean = np.einsum("st,sblt->bl", chance, means)
 
-    usual = float(chance.sum(axis=1) @ own) * identity
+    variance = float(chance.sum(axis=1) @ own)
+    usual = variance * identity
     joint = left * before.covariance + usual
     gain = np.linalg.solve(identity + precision @ (left**2 * before.covariance + usual), precision)
     apart = np.concatenate((means - mean[..., None]) * np.sqrt(chance)[:, None, None], axis=-1)
     covariance = before.covariance + usual - joint @ gain @ joint + apart @ apart.mT
-    return Belief(mean, covariance), float(chance.sum(axis=0) @ turns)
+    return Belief(mean, covariance), float(chance.sum(axis=0) @ turns), variance
 
 
 def _chances(log_odds: Floats) -> Floats:

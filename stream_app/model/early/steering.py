@@ -12,13 +12,9 @@ from stream_app.model.arrays import Floats, Ints
 from stream_app.model.early import findings
 from stream_app.model.early.effects import Effects, Slots
 from stream_app.model.early.ladder import (
-    SIZE_ODDS,
-    SIZES,
     Belief,
     climb,
     direction,
-    no_evidence,
-    reward_rung,
     rungs_of,
     start,
     unit_of,
@@ -79,19 +75,17 @@ def steer(sums: EarlySums, weighing: Weighing, known: Standing | None, slots: Sl
     pages = signs.pages_by_context.sum(axis=(0, 1))
     # A line that has hardly been shown has little say in its slot's level.
     pages = pages + 0.05 * slots.mean(pages, slots.members) + 1
-    shared = slots.independent(ladder, pages)
+    shared = slots.independent(ladder.with_signs, pages)
     if known:
         centred = known.shared._replace(mean=known.shared.mean - slots.mean(known.shared.mean, pages))
-        shared = _combine(centred, slots.independent(_rewards_alone(signs), pages), shared)
+        shared = _combine(centred, slots.independent(ladder.rewards_alone, pages), shared)
+        # Signs that the lines do not move bring more noise than news.
+        shared = Effects(*np.average([centred, shared], axis=0, weights=[ladder.idle, 1 - ladder.idle]))
     shared = shared._replace(mean=shared.mean - slots.mean(shared.mean, slots.members))
     sizes = [len(values) for values in sums.variates.values()]
     groups = _by_context(signs, shared, known and known.groups, slots.slot, sizes)
     standing = Standing(unit, shared, groups).in_units(abs(unit))
     return Steering(standing, *findings.describe(signs, standing.shared, slots, window_ms))
-
-
-def _rewards_alone(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Belief:
-    return start(reward_rung(signs) or no_evidence(signs), sizes, odds)[0]
 
 
 def _combine(known: Effects, alone: Effects, with_signs: Effects) -> Effects:
@@ -119,11 +113,10 @@ def _by_context(signs: Signs, shared: Effects, known: Groups | None, slot: Ints,
     def by_group(belief: Belief) -> Effects:
         return Effects(*(each.reshape(len(members), -1) for each in belief))
 
-    found = by_group(ladder)
+    found = by_group(ladder.with_signs)
     variance = shared.variance[groups.lines] + found.variance
     if known:
-        alone = by_group(_rewards_alone(departures, _DEPARTURES[1:], _DEPARTURE_ODDS[1:]))
-        found = _combine(Effects(known.departure, known.variance), alone, found)
+        found = _combine(Effects(known.departure, known.variance), by_group(ladder.rewards_alone), found)
         variance = np.minimum(variance, found.variance)
     return groups._replace(departure=found.mean, variance=variance)
 

@@ -73,3 +73,11 @@ def test_the_first_sign_is_named_for_what_it_is():
     batch = stories(np.random.default_rng(1), SIGNING_UP, 0.4, 1_000, days=1)
     assert record_on(1, batch)["early"]["first_sign"] == "sign_up"
     assert record_on(1, replace(batch, signed_up=None))["early"]["first_sign"] == "activity"
+
+
+def test_a_line_that_keeps_just_enough_of_its_gain_is_not_called_bait_however_often_one_looks():
+    def ever_bait(seed):
+        batch = stories(np.random.default_rng(seed), [0.1, 0.2], [0.4, 0.285], 12_000, days=40)
+        return any(early(record_on(day, batch), "bait").any() for day in range(18, 55, 6))
+
+    assert sum(map(ever_bait, range(12))) <= 1

@@ -253,3 +253,30 @@ def test_signs_that_are_only_noise_do_not_hide_the_reward(rng):
     batch = replace(batch, activity=rng.integers(1 << 14, size=20_000, dtype=np.uint32))
     steered, late = (column(learned(batch, learn_early=each).weights_record(), "score") for each in (True, False))
     assert steered[3] > 0.7 * late[3] > 0
+
+
+def test_sign_ups_that_the_lines_do_not_move_leave_the_rewards_their_say():
+    def boldness(batch, **table):
+        record = record_on(30, batch, **table)
+        return column(record, "score").std() / column(record, "spread").mean()
+
+    staying = np.linspace(0.2, 0.4, 6)
+    batches = [stories(np.random.default_rng(seed), [0.1] * 6, staying, 6_000, days=16) for seed in range(10)]
+    assert np.mean([boldness(each) / boldness(each, learn_early=False) for each in batches]) > 0.9
+
+
+def test_a_reward_that_adds_up_is_followed_through_all_of_its_days(rng):
+    """The first line sells more in all, and the second more in the last week."""
+    lines, late = rng.integers(2, size=40_000), rng.random(40_000)
+    buys = rng.random(40_000) < np.where(lines, 0.08, 0.1)
+    activity = (buys << np.where(late < np.where(lines, 0.3, 0.1), 8, 0)).astype(np.uint32)
+    model = PoolModel(settings())
+    model.clear_open(START + 13 * DAY)
+    model.learn_open(replace(observed(lines, buys, 2 * rng.random(40_000)), activity=activity))
+    assert early(model.weights_record()) == pytest.approx([1 / 9, -1 / 9], abs=0.04)
+
+
+def test_the_traffic_for_a_verdict_goes_to_the_closest_rival_first(rng):
+    record = record_on(24, stories(rng, [0.22, 0.22, 0.26, 0.3], 0.4, 6_000, days=10))
+    least = column(record, "least_share")
+    assert least[2] > 0.05 and least[:2].sum() < 0.002
