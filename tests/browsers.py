@@ -9,7 +9,8 @@ import pytest
 
 @contextmanager
 def chromium():
-    names = ("chromium", "chromium-browser", "google-chrome")
+    # The headless shell is the same engine without the windows, and opens a tab in a third of the time.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     path = os.environ.get("STREAM_APP_TEST_CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
     if not path:
         reason = "no Chromium: install one, or give its path in STREAM_APP_TEST_CHROMIUM"

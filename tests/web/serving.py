@@ -8,8 +8,10 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from http.client import HTTPConnection
 from typing import NamedTuple
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from stream_app.runners.local import engine as engine_module
 from stream_app.runners.local import serving as local
 from stream_app.runners.local.engine import Engine
 from stream_app.runners.local.folder import Folder
@@ -18,6 +20,8 @@ from stream_app.runners.local.link import open_link
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.load import load_settings
 from stream_app.settings.section import read_section
+from stream_app.stages import account
+from stream_app.web import notify
 from stream_app.web.server import http_server
 
 WRITE_KEY, READ_KEY, ADMIN_KEY = "write-0123456789abcdef", "read-0123456789abcdef", "admin-0123456789abcdef"
@@ -65,10 +69,21 @@ async def _served(folder, settings):
 
 
 @contextmanager
+def _hurried():
+    """Its pauses are cut short. The tests that start a process of their own keep the real ones."""
+    with (
+        patch.multiple(engine_module, _IDLE_ROUND_SECONDS=0.2, _BUSY_ROUND_SECONDS=0.02, _TICK_EVERY=(200, 600)),
+        patch.object(account, "_PUBLISH_EVERY", 0),
+        patch.object(notify, "_LOOK_SECONDS", 0.2),
+    ):
+        yield
+
+
+@contextmanager
 def serving_folder(path, config=None, **http):
     """The real service of `serve`, in this process. Yields its URL and its front, which is given its `engine`."""
     settings = load_settings({**(config or {}), "http": {"bind": "127.0.0.1:0", **http}})
-    with Folder(path, create=True) as folder, in_thread(_served(folder, settings)) as running:
+    with _hurried(), Folder(path, create=True) as folder, in_thread(_served(folder, settings)) as running:
         yield running
 
 
