@@ -166,7 +166,7 @@ def likelihood_of(
 
     level: Floats = np.ones(tables // sharing)
     if levelled:
-        level = _levels(evidence, weights, runs, table // sharing, len(level), precision)
+        level = _levels(evidence, weights, runs, table // sharing, len(level), precision, scale)
     xr = runs.by_table(runs.lines.xr, tables) * (precision / scale)
     diagonal = runs.by_table(runs.lines.xx, tables) * precision * level.repeat(sharing)[:, None]
     xx = _centred_pairs(evidence.pair_pages(table // sharing, len(level), weights), runs, runs.table // sharing)
@@ -235,7 +235,9 @@ def _epochs(evidence: Evidence, most: int) -> Ints:
     return number_runs(begins)[evidence.span]
 
 
-def _levels(evidence: Evidence, weights: Floats, runs: Runs, groups: Ints, count: int, precision: float) -> Floats:
+def _levels(
+    evidence: Evidence, weights: Floats, runs: Runs, groups: Ints, count: int, precision: float, scale: float
+) -> Floats:
     """Each group's scale against the usual one. Where conversions are commoner, effects and noise grow with them.
 
     If both are `level` times the usual, a group's `xx` is multiplied by `level`, and its `xr` stays as it is.
@@ -243,7 +245,7 @@ def _levels(evidence: Evidence, weights: Floats, runs: Runs, groups: Ints, count
     """
     information = runs.lines.xx @ ratio(np.ones(evidence.dim), runs.lines.xx.sum(axis=0) + 1) / runs.pages
     pages, prior_pages = sum_by(groups, weights * evidence.pages, count), PRIORS.level_conversions / precision
-    usual = pages @ _scales(evidence, weights, groups, count) / pages.sum()
+    usual = pages @ _scales(evidence, weights, groups, count) / pages.sum() if count > 1 else scale
     own = _scales(evidence, weights * information[runs.of_row], groups, count)
     return ratio(pages * own / usual + prior_pages, pages + prior_pages)
 

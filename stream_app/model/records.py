@@ -204,16 +204,28 @@ def _add_estimate(record: Weights, reading: Reading, found: Estimate, steered: E
     p_best, p_picked = found.chances(reading.goal.tried)
     _set(lines, weight=found.weight, interval=found.interval, p_best=p_best)
     _set(lines, p_picked=np.where(np.append(lineup.picks, 0)[lineup.slot] > 1, p_picked, np.array(None)))
+    is_any_tried = reading.goal.tried.any()
+    if is_any_tried:
+        _add_verdicts(record, reading, found, steered)
+    else:
+        record.verdicts = _no_verdicts(record, reading)
+        _set(lines, least_share=np.zeros(len(lines)))
+    if is_any_tried or found.division:
+        _add_gains(record, reading, found)
+
+
+def _add_verdicts(record: Weights, reading: Reading, found: Estimate, steered: Effects | None) -> None:
     guardrails = {
         name: Guardrail(Trial(watched), metric.better == "higher")
         for name, metric in reading.settings.watch.items()
         if metric.better and (watched := reading.metrics[name].estimate)
     }
     record.verdicts, least_share = judge(found, reading.slot_names, guardrails, reading.settings.window / DAY, steered)
-    _set(lines, least_share=least_share.round(4))
+    _set(record.lines, least_share=least_share.round(4))
 
-    if not (found.division or reading.goal.tried.any()):
-        return
+
+def _add_gains(record: Weights, reading: Reading, found: Estimate) -> None:
+    lineup, lines = reading.lineup, record.lines
     gains = Gains(found, (0, 1) if reading.settings.reward == "any" else (-np.inf, np.inf))
     for line, mean, interval in zip(lines, *(each.tolist() for each in gains.of_lines()), strict=True):
         if line.tried:

@@ -33,11 +33,12 @@ def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> tu
     by_sign_up = sign_ups > 0 and (2 * sign_ups >= first_steps or first_steps > _NEARLY_ALL * signs.windows.sum())
     sign, reward = np.eye(signs.sums.shape[1])[[0 if by_sign_up else 1, -1]]
     first = start(rung_of(signs, [Part(slice(None), sign, 0 * sign)]) or no_evidence(signs))[0]
-    gains, finished = slots.contrasts(first), reward_rung(signs, sign)
+    gains = slots.contrasts(first)
     stands_out = abs(gains.mean) > _CLEAR * np.sqrt(gains.variance)
+    finished = reward_rung(signs, sign) if stands_out.any() else None
     trust: Trust = "unknown"
     bait = np.zeros(len(slots.slot), bool)
-    if finished and stands_out.any():
+    if finished:
         trust, bait = _trust(first, finished), stands_out & _falls_short(first, finished, slots)
     # One piece of bait must not discredit the signs of all the other lines.
     if finished and bait.any() and _trust(first, _without(finished, bait)) == "foretells":
