@@ -1,15 +1,17 @@
-"""Chunks as memory-mapped files, so that memory follows the work in hand and not the number of visitors.
+"""Chunks as files, so that memory follows the work in hand and not the number of visitors.
 
 The files are only copies: Kafka, or the data folder's database, holds the truth. So none is synced to the disk, and
 each is checked against its digest before it is believed.
 """
 
 import logging
+import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import closing, contextmanager
+from io import FileIO
 from itertools import count
 from pathlib import Path
 
@@ -62,7 +64,7 @@ class FileCache:
 
     def __init__(self, folder: Path, overflows_to_memory: bool = False) -> None:
         self.folder, self._overflows_to_memory = folder, overflows_to_memory
-        self._mapped: dict[str, Table] = {}
+        self._indexes: dict[str, tuple[str, wire.ChunkIndex]] = {}
         self._checked: dict[str, tuple[int, float]] = {}
         """By digest, the file's time of change when it was last found sound, and when that was."""
 
@@ -93,19 +95,28 @@ class FileCache:
             raise self._damaged(digest)
         return data
 
-    def rows(self, digest: str) -> Table:
-        if digest not in self._mapped:
-            import pyarrow as pa
+    def rows(self, digest: str, run: slice, columns: Iterable[str] = ()) -> Table:
+        # Not mapped, since the system would then map megabytes around each of the few rows that are wanted.
+        path, index = self._indexes.get(digest) or (os.fspath(self._path(digest)), None)
+        if not (index or self._is_sound(digest)):
+            raise self._damaged(digest)
+        try:
+            with FileIO(path) as file:
 
-            if not self._is_sound(digest):
-                raise self._damaged(digest)
-            # Unlike the standard library's, Arrow's mapping holds no file open, and there may be thousands.
-            with pa.memory_map(str(self._path(digest))) as file:
-                self._mapped[digest] = wire.decode_chunk(memoryview(file.read_buffer()))
-        return self._mapped[digest]
+                def read_at(size: int, offset: int) -> bytes:
+                    file.seek(offset)
+                    if len(data := file.read(size)) < size:
+                        raise self._damaged(digest)
+                    return data
+
+                index = index or wire.ChunkIndex(read_at)
+                self._indexes[digest] = path, index
+                return index.rows(read_at, run, columns)
+        except OSError:
+            raise self._damaged(digest) from None
 
     def rest(self) -> None:
-        self._mapped.clear()
+        self._indexes.clear()
 
     def keep_only(self, digests: Set[str]) -> None:
         for digest in self._checked.keys() - digests:

@@ -1,6 +1,6 @@
 """Where a shard's large chunks lie. A runner supplies the files, so the stages still do no I/O of their own."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import Protocol
 
 from stream_app.stages.table import Table
@@ -14,10 +14,10 @@ class Cache(Protocol):
 
     def read(self, digest: str) -> bytes: ...
 
-    def rows(self, digest: str) -> Table:
-        """They take no memory of the process's own."""
+    def rows(self, digest: str, run: slice, columns: Iterable[str] = ()) -> Table:
+        """Reads no more than these. With all columns, unless some are named."""
 
     def rest(self) -> None:
-        """The rows that were asked for are not needed again soon."""
+        """The chunks that were read are not needed again soon."""
 
     def keep_only(self, digests: Set[str]) -> None: ...

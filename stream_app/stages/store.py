@@ -19,7 +19,8 @@ from stream_app.stages.table import Column, Layout, Table, concat
 
 CHUNK_ROWS = 1 << 17
 RANGE_ROWS = 1 << 16
-_RANGES_MAPPED = 16
+_ROWS_PER_FENCE = 128
+_NO_KEYS = np.zeros(0, np.uint64)
 CACHED_ROWS = 1 << 14
 """Smaller chunks stay in memory. They are few, and soon merged."""
 
@@ -38,20 +39,41 @@ class StoreHead(msgspec.Struct):
 
 
 class _Chunk:
-    def __init__(self, serial: int, rows: Table, cache: Cache | None, encoded: bytes = b"") -> None:
-        self.serial, self.size, self.dead = serial, len(rows), 0
+    def __init__(self, serial: int, rows: Table, key: str, cache: Cache | None, encoded: bytes = b"") -> None:
+        self.serial, self.size, self.dead, self._key = serial, len(rows), 0, key
         is_large = self.size >= CACHED_ROWS
         self.digest = cache.keep(encoded or wire.encode_chunk(rows)) if cache and is_large else None
         self._place: Table | tuple[Cache, str] = (cache, self.digest) if cache and self.digest else rows
+        self._fences = np.append(rows[key][::_ROWS_PER_FENCE], rows[key][-1:]) if self.digest else _NO_KEYS
+        """Enough of the keys to tell which rows to read."""
         self._alive: Column | None = None
 
     def __len__(self) -> int:
         return self.size - self.dead
 
-    @property
-    def rows(self) -> Table:
-        """With the dropped ones."""
-        return self._place if isinstance(self._place, Table) else self._place[0].rows(self._place[1])
+    def rows(self, run: slice = slice(None), columns: Iterable[str] = ()) -> Table:
+        """With the dropped ones. It may have more columns than those named."""
+        place = self._place
+        return place.take(run) if isinstance(place, Table) else place[0].rows(place[1], run, columns)
+
+    def take(self, indexes: Column) -> Table:
+        """They rise, and there is at least one."""
+        rows = self.rows(slice(first := indexes[0], indexes[-1] + 1))
+        return rows if len(rows) == len(indexes) else rows.take(indexes - first)
+
+    def keys_between(self, first: np.uint64, last: np.uint64) -> tuple[int, Column]:
+        """With the index of the first of them."""
+        skipped = 0
+        if isinstance(self._place, Table):
+            keys = self._place[self._key]
+        else:
+            below, upto = _bounds(self._fences, first, last)
+            if upto == 0 or below == len(self._fences):
+                return 0, _NO_KEYS
+            skipped = max(0, below - 1) * _ROWS_PER_FENCE
+            keys = self.rows(slice(skipped, upto * _ROWS_PER_FENCE), [self._key])[self._key]
+        start, stop = _bounds(keys, first, last)
+        return skipped + start, keys[start:stop]
 
     def encoded(self) -> bytes:
         return wire.encode_chunk(self._place) if isinstance(self._place, Table) else self._place[0].read(self._place[1])
@@ -60,7 +82,7 @@ class _Chunk:
         return indexes if self._alive is None else indexes[self._alive[indexes]]
 
     def living(self) -> Table:
-        return self.rows if self._alive is None else self.rows.take(self._alive)
+        return self.rows() if self._alive is None else self.rows().take(self._alive)
 
     def drop(self, indexes: Column) -> None:
         if len(indexes):
@@ -124,7 +146,6 @@ class Store:
                 size += len(run[0])
             if size and (len(run) > 1 or run[0].dead > size):
                 self._chunks.append(self._chunk(concat([chunk.living() for chunk in run])))
-                self._rest()
             elif size:
                 self._chunks.append(run[0])
 
@@ -145,11 +166,11 @@ class Store:
         return int(np.partition(self._column(column), -n)[-n]) if len(self) >= n else 0
 
     def where(self, mask_of: Callable[[Table], Column]) -> Found:
-        return self._found((chunk, mask_of(chunk.rows).nonzero()[0]) for chunk in self._each_in_turn())
+        return self._found((chunk, mask_of(chunk.rows()).nonzero()[0]) for chunk in self._chunks)
 
     def drop_where(self, mask_of: Callable[[Table], Column]) -> None:
-        for chunk in self._each_in_turn():
-            chunk.drop(chunk.alive(mask_of(chunk.rows).nonzero()[0]))
+        for chunk in self._chunks:
+            chunk.drop(chunk.alive(mask_of(chunk.rows()).nonzero()[0]))
 
     def purge(self, ids: Mapping[str, Column], everywhere: bool) -> Table:
         """Removes every trace of the rows that have one of these sorted ids in its column, even of dropped ones.
@@ -157,21 +178,24 @@ class Store:
         Returns those that were not dropped. Unless `everywhere`, it looks only at what is new since the last time.
         """
         removed = [self._empty]
-        for at, chunk in enumerate(self._each_in_turn()):
+        for at, chunk in enumerate(self._chunks):
             if everywhere or chunk.serial > self._purged:
-                theirs = np.logical_or.reduce([among(chunk.rows[column], each) for column, each in ids.items()])
+                rows = chunk.rows()
+                theirs = np.logical_or.reduce([among(rows[column], each) for column, each in ids.items()])
                 if theirs.any():
-                    removed.append(chunk.rows.take(chunk.alive(theirs.nonzero()[0])))
-                    self._chunks[at] = self._chunk(chunk.rows.take(chunk.alive((~theirs).nonzero()[0])))
+                    removed.append(rows.take(chunk.alive(theirs.nonzero()[0])))
+                    self._chunks[at] = self._chunk(rows.take(chunk.alive((~theirs).nonzero()[0])))
         self._chunks, self._purged = [chunk for chunk in self._chunks if len(chunk)], self._serial
         return concat(removed)
 
     def between(self, keys: KeyRange) -> Found:
-        return self._found((chunk, np.arange(*_bounds(chunk.rows[self._key], *keys))) for chunk in self._chunks)
+        runs = ((chunk, *chunk.keys_between(*keys)) for chunk in self._chunks)
+        return self._found((chunk, np.arange(start, start + len(found))) for chunk, start, found in runs)
 
     def find(self, keys: Column) -> Found:
         """All rows of these keys, which are sorted and distinct."""
-        return self._found((chunk, _places(chunk.rows[self._key], keys)) for chunk in self._chunks if len(keys))
+        runs = ((chunk, *chunk.keys_between(keys[0], keys[-1])) for chunk in self._chunks if len(keys))
+        return self._found((chunk, start + _places(found, keys)) for chunk, start, found in runs if len(found))
 
     def save(self, parts: Parts) -> StoreHead:
         for chunk in self._chunks:
@@ -185,27 +209,17 @@ class Store:
 
     def restore(self, head: StoreHead, part: Callable[[str], bytes]) -> None:
         self._serial, self._purged = head.serial, head.purged
-        self._chunks = list(_stored_chunks(self.label, head, part, self.cache))
+        self._chunks = list(_stored_chunks(self.label, head, part, self._key, self.cache))
         for rows in _stored_loose(self.label, head, part):
             self.add(rows)
 
-    def _each_in_turn(self) -> Iterator[_Chunk]:
-        """For a pass over whole chunks, which must not all stay mapped."""
-        for chunk in self._chunks:
-            yield chunk
-            self._rest()
-
-    def _rest(self) -> None:
-        if self.cache:
-            self.cache.rest()
-
     def _column(self, name: str) -> Column:
-        columns = (chunk.rows[name][chunk.alive(np.arange(chunk.size))] for chunk in self._each_in_turn())
+        columns = (chunk.rows(columns=[name])[name][chunk.alive(np.arange(chunk.size))] for chunk in self._chunks)
         return np.concatenate([self._empty[name], *columns])
 
     def _found(self, candidates: Iterable[tuple[_Chunk, Column]]) -> Found:
         places = [(chunk, alive) for chunk, indexes in candidates if len(alive := chunk.alive(indexes))]
-        return Found(concat([self._empty, *(chunk.rows.take(_as_slice(at)) for chunk, at in places)]), places)
+        return Found(concat([self._empty, *(chunk.take(at) for chunk, at in places)]), places)
 
     def _seal(self) -> None:
         self._chunks.append(self._chunk(concat(self._loose)))
@@ -213,28 +227,28 @@ class Store:
 
     def _chunk(self, rows: Table) -> _Chunk:
         self._serial += 1
-        return _Chunk(self._serial, rows.take(rows[self._key].argsort()).pruned(), self.cache)
+        return _Chunk(self._serial, rows.take(rows[self._key].argsort()).pruned(), self._key, self.cache)
 
 
 def key_ranges(stores: list[Store]) -> Iterator[KeyRange]:
     """Keys are hashes, so each range holds about as many of these stores' rows as the processor's cache does."""
-    count, cache = -(-sum(map(len, stores)) // RANGE_ROWS), stores[0].cache
+    count = -(-sum(map(len, stores)) // RANGE_ROWS)
     for at in range(count):
         yield KeyRange(np.uint64((at << 64) // count), np.uint64(((at + 1) << 64) // count - 1))
-        if cache and at % _RANGES_MAPPED == _RANGES_MAPPED - 1:
-            cache.rest()
 
 
 def stored_tables(label: str, head: StoreHead, part: Callable[[str], bytes]) -> Iterator[Table]:
     """The rows of a saved store, whatever their columns."""
-    yield from (chunk.living() for chunk in _stored_chunks(label, head, part, None))
+    yield from (chunk.living() for chunk in _stored_chunks(label, head, part))
     yield from _stored_loose(label, head, part)
 
 
-def _stored_chunks(label: str, head: StoreHead, part: Callable[[str], bytes], cache: Cache | None) -> Iterator[_Chunk]:
+def _stored_chunks(
+    label: str, head: StoreHead, part: Callable[[str], bytes], key: str = "", cache: Cache | None = None
+) -> Iterator[_Chunk]:
     for serial, dead in head.chunks:
         data = part(_part(label, serial))
-        chunk = _Chunk(serial, wire.decode_chunk(data), cache, data)
+        chunk = _Chunk(serial, wire.decode_chunk(data), key, cache, data)
         if dead:
             chunk.restore_mask(part(_part(label, serial, "dead", dead)))
         yield chunk
@@ -254,14 +268,7 @@ def _bounds(column: Column, first: np.uint64, last: np.uint64) -> tuple[int, int
 
 def _places(column: Column, keys: Column) -> Column:
     """Whichever of the two is the shorter is looked up in the other."""
-    start, end = _bounds(column, keys[0], keys[-1])
-    column = column[start:end]
     if len(column) < 2 * len(keys):
-        return start + among(column, keys).nonzero()[0]
+        return among(column, keys).nonzero()[0]
     hits = keys[among(keys, column)]
-    return start + spans(column.searchsorted(hits), column.searchsorted(hits, "right"))[1]
-
-
-def _as_slice(indexes: Column) -> Column | slice:
-    """A run without gaps need not be copied."""
-    return slice(indexes[0], indexes[-1] + 1) if indexes[-1] - indexes[0] == len(indexes) - 1 else indexes
+    return spans(column.searchsorted(hits), column.searchsorted(hits, "right"))[1]

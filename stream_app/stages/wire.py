@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,8 +13,10 @@ from stream_app.stages.table import Column, Table
 
 FORMAT = 2
 T = TypeVar("T")
+ReadAt = Callable[[int, int], bytes]
+"""Gives so many bytes from an offset."""
 
-_CHUNK_START, _ALIGNMENT = struct.Struct("<BI"), 8
+_CHUNK_START = struct.Struct("<BI")
 _WORTH_NARROWING = 512
 _ChunkHeader = tuple[list[tuple[str, str, tuple[int, ...]]], dict[str, tuple[str, ...]]]
 
@@ -33,26 +36,47 @@ def decode(data: bytes, kind: type[T], what: str = "an internal record") -> T:
 
 
 def encode_chunk(table: Table) -> bytes:
-    """A header, and then the columns, each aligned so that it can be used where it lies."""
+    """A header, and then each column whole, so that any run of rows can be read without the rest."""
     columns = [(name, column.dtype.str, column.shape) for name, column in table.columns.items()]
     header = msgspec.msgpack.encode((columns, table.names))
-    pieces = [_CHUNK_START.pack(FORMAT, len(header)) + header, *(each.tobytes() for each in table.columns.values())]
-    return b"".join(each for piece in pieces for each in (piece, bytes(-len(piece) % _ALIGNMENT)))
+    return b"".join([_CHUNK_START.pack(FORMAT, len(header)), header, *map(_flat, table.columns.values())])
 
 
-def decode_chunk(data: bytes | memoryview) -> Table:
+def decode_chunk(data: bytes) -> Table:
     """Its checksum must have been verified."""
-    format, size = _CHUNK_START.unpack_from(data)
-    if format == 1:
-        return decode(bytes(data), Table)
-    end = _CHUNK_START.size + size
-    layout, names = msgspec.msgpack.decode(data[_CHUNK_START.size : end], type=_ChunkHeader)
-    columns = {}
-    for name, dtype, shape in layout:
-        start = end + -end % _ALIGNMENT
-        columns[name] = np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape)
-        end = start + columns[name].nbytes
-    return Table(columns, names)
+    if data[0] == 1:
+        return decode(data, Table)
+
+    def read_at(size: int, offset: int) -> bytes:
+        return data[offset : offset + size]
+
+    return ChunkIndex(read_at).rows(read_at, slice(None))
+
+
+class ChunkIndex:
+    """Where the columns of an encoded chunk lie."""
+
+    def __init__(self, read_at: ReadAt) -> None:
+        _, size = _CHUNK_START.unpack(read_at(_CHUNK_START.size, 0))
+        layout, self._names = msgspec.msgpack.decode(read_at(size, _CHUNK_START.size), type=_ChunkHeader)
+        offset, self._columns = _CHUNK_START.size + size, {}
+        for name, dtype, (self._count, *each) in layout:
+            row_bytes = np.dtype(dtype).itemsize * math.prod(each)
+            self._columns[name] = offset, row_bytes, np.dtype(dtype), each
+            offset += self._count * row_bytes
+
+    def rows(self, read_at: ReadAt, run: slice, columns: Iterable[str] = ()) -> Table:
+        """With all columns, unless some are named."""
+        (start, stop, _), found = run.indices(self._count), {}
+        for name in columns or self._columns:
+            offset, row_bytes, dtype, each = self._columns[name]
+            data = read_at((stop - start) * row_bytes, offset + start * row_bytes)
+            found[name] = np.ndarray((stop - start, *each), dtype, data)
+        return Table(found, self._names)
+
+
+def _flat(column: Column) -> memoryview:
+    return np.ascontiguousarray(column).reshape(-1).data
 
 
 def _pack(table: Table) -> object:
@@ -71,15 +95,14 @@ def _unpack(_: type, packed: Any) -> Table:
 def _narrowed(column: Column) -> tuple[memoryview | bytes] | tuple[memoryview | bytes, int, int]:
     """Its bytes. Whole numbers that lie close together, as times and offsets do, become their distances from the least,
     followed by that and the bytes that each takes. Every byte is copied and summed a dozen times on its way."""
-    column = np.ascontiguousarray(column).reshape(-1)
-    if len(column) >= _WORTH_NARROWING and np.can_cast(column.dtype, np.int64):
+    if column.size >= _WORTH_NARROWING and np.can_cast(column.dtype, np.int64):
         least = int(column.min())
         span = int(column.max()) - least
         if not span:
             return b"", least, 0
         if (narrow := np.min_scalar_type(span)).itemsize < column.itemsize:
-            return (column - least).astype(narrow.newbyteorder("<")).data, least, narrow.itemsize
-    return (column.data,)
+            return _flat((column - least).astype(narrow.newbyteorder("<"))), least, narrow.itemsize
+    return (_flat(column),)
 
 
 def _widened(dtype: str, shape: list[int], data: bytes, least: int = 0, width: int | None = None) -> Column:

@@ -32,7 +32,6 @@ IMPRESSION = (
 OUTCOME = '{"type":"outcome","id":"%036x","time":"%s","visitor":"%036x","name":"report_saved","value":%d}'
 EVENTS_PER_VISITOR = 1.25
 SHARDS = 8
-# It caps all but the mapped files, which the system can take back. `peak_mib` counts those too.
 CAP_MEMORY = "import resource\nresource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))"
 
 
