@@ -62,8 +62,9 @@ def lock(folder: Path) -> sqlite3.Connection | None:
 class FileCache:
     """One shard's."""
 
-    def __init__(self, folder: Path, overflows_to_memory: bool = False) -> None:
-        self.folder, self._overflows_to_memory = folder, overflows_to_memory
+    def __init__(self, folder: Path, overflows_to_memory: bool = False, spared_bytes: int = 0) -> None:
+        """The first `spared_bytes` stay in memory."""
+        self.folder, self._overflows_to_memory, self._spared_bytes = folder, overflows_to_memory, spared_bytes
         self._indexes: dict[str, tuple[str, wire.ChunkIndex]] = {}
         self._checked: dict[str, tuple[int, float]] = {}
         """By digest, the file's time of change when it was last found sound, and when that was."""
@@ -72,6 +73,9 @@ class FileCache:
         return {path.stem for path in self.folder.glob(f"*{_SUFFIX}")}
 
     def keep(self, data: bytes) -> str | None:
+        if len(data) <= self._spared_bytes:
+            self._spared_bytes -= len(data)
+            return None
         digest = xxh3_64_hexdigest(data)
         if self._is_sound(digest):
             return digest

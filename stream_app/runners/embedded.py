@@ -33,14 +33,19 @@ S = TypeVar("S", bound=Stage)
 
 class Embedded:
     def __init__(
-        self, shards: int = 1, on_observations: Callable[[Table], None] | None = None, cache: Path | None = None
+        self,
+        shards: int = 1,
+        on_observations: Callable[[Table], None] | None = None,
+        cache: Path | None = None,
+        spared_bytes: int = 0,
     ) -> None:
-        """Large state goes into files in the folder `cache`, for as long as there is room."""
+        """Large state goes into files in the folder `cache`, for as long as there is room, but for each shard's
+        first `spared_bytes`."""
         self.shard_count, self._on_observations = shards, on_observations
         self.shards: dict[tuple[StageName, int], Shard] = {}
         for stage in STAGES:
             for number in range(shard_count(stage, shards)):
-                files = FileCache(cache / shard_name(stage, number), overflows_to_memory=True) if cache else None
+                files = FileCache(cache / shard_name(stage, number), True, spared_bytes) if cache else None
                 self.shards[stage, number] = Shard(stage, number, shards, files)
         self._inboxes: dict[Shard, deque[Envelope]] = {}
         """For each shard that is at work, what it must apply next."""

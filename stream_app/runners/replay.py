@@ -17,6 +17,9 @@ from stream_app.stages.messages import Tick
 from stream_app.stages.table import Table
 from stream_app.times import now_ms
 
+# A history of a few million events is not worth writing to files.
+_IN_MEMORY = 128 << 20
+
 
 class Replay:
     """`add` every event, `finish`, then read the results from `stages`."""
@@ -25,7 +28,7 @@ class Replay:
         # Nothing is still on its way.
         self._generation = first_generation(rules.overridden(grace="0s"), 0)
         self._cache = TemporaryDirectory(prefix="stream-app-")
-        self.stages = Embedded(on_observations=on_observations, cache=Path(self._cache.name))
+        self.stages = Embedded(on_observations=on_observations, cache=Path(self._cache.name), spared_bytes=_IN_MEMORY)
         self.stages.configure(self._generation)
         self.intake = Intake(self._generation, 1)
         self._span = Span()

@@ -53,6 +53,7 @@ def rng(seed, monkeypatch):
     monkeypatch.setattr(store, "CHUNK_ROWS", rng.choice([4, 50, 4096]))
     monkeypatch.setattr(store, "RANGE_ROWS", rng.choice([30, 4096]))
     monkeypatch.setattr(store, "CACHED_ROWS", 10)
+    monkeypatch.setattr("stream_app.runners.replay._IN_MEMORY", 2_000)
     monkeypatch.setattr(store, "_ROWS_PER_FENCE", 3)
     monkeypatch.setattr(runs, "_KEYS_PER_SLICE", rng.choice([2, 4096]))
     monkeypatch.setattr(runs, "_PACKABLE_GROUPS", rng.choice([0, 1 << 20]))
