@@ -24,13 +24,14 @@ from stream_app.model.arrays import Flags, Floats, Ints
 from stream_app.model.contexts import Division, division_of
 from stream_app.model.drift import drift_of
 from stream_app.model.evidence import Evidence
-from stream_app.model.fitting import Fit, Problem, fit_all
+from stream_app.model.fitting import Fit, Problem, fit
 from stream_app.model.latent import rank_for
 from stream_app.model.ledger import context_named
 from stream_app.model.likelihood import Likelihood, likelihood_of
 from stream_app.model.lineup import Lineup, contrast_variance
 from stream_app.model.matrices import plus_diagonal
 from stream_app.model.priors import Z_90
+from stream_app.model.stacks import in_stacks
 from stream_app.model.timeline import timeline_of
 
 # Chances that rest on next to no evidence need fewer draws: those of a slot in which no line is tried yet.
@@ -83,10 +84,10 @@ class Question(NamedTuple):
 class Estimate:
     """Weights are in reward units, against the mean of the slot's live lines."""
 
-    def __init__(self, question: Question, problem: Problem, drift_variance: Floats, fit: Fit) -> None:
+    def __init__(self, question: Question, problem: Problem, drift_variance: Floats, fitted: Fit) -> None:
         self.evidence, self.fade, self.lineup = question
         self.likelihood, self.memory, self.rank = problem
-        latent, self.posterior, self.ridges = fit
+        latent, self.posterior, self.ridges = fitted
         self.scale = self.likelihood.scale
         self.belief = Belief(
             np.arange(len(latent)), self.posterior.mean, plus_diagonal(self.posterior.covariance, drift_variance)
@@ -144,7 +145,7 @@ def estimate_all(questions: Sequence[Question]) -> list[Estimate | None]:
         if likelihood := likelihood_of(evidence, fade):
             memory, drifts[at] = drift_of(likelihood)
             problems[at] = Problem(likelihood, memory, rank_for(float(memory @ likelihood.pages) + 1e-6, evidence.dim))
-    fits = dict(zip(problems, fit_all(list(problems.values())), strict=True))
+    fits = in_stacks(fit, problems)
     return [
         Estimate(question, problems[at], drifts[at], fits[at]) if at in fits else None
         for at, question in enumerate(questions)

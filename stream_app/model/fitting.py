@@ -1,11 +1,6 @@
-"""From likelihoods to weights, for many pools at once.
+"""From likelihoods to weights, for a stack of pools that have equally many lines."""
 
-A small pool's solve is mostly the overhead of its calls. So pools with equally many lines are stacked along a first
-axis, and share those calls. No sum runs along that axis, so a pool gets the very same numbers in any company.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,15 +11,16 @@ from stream_app.model.latent import conjugate_gradient
 from stream_app.model.likelihood import Likelihood
 from stream_app.model.shrinkage import Posterior, learn_prior, shrink
 
-# A stack of more numbers than this would gain nothing, and take memory.
-_STACKED_CELLS = 100_000
-
 
 class Problem(NamedTuple):
     likelihood: Likelihood
     memory: Floats
     """A weight for each epoch."""
     rank: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.likelihood.xx.shape[-2:]
 
 
 class Fit(NamedTuple):
@@ -35,19 +31,7 @@ class Fit(NamedTuple):
     """A row for each part of the reward."""
 
 
-def fit_all(problems: Sequence[Problem]) -> list[Fit]:
-    by_lines, fits = defaultdict[int, list[int]](list), dict[int, Fit]()
-    for at, problem in enumerate(problems):
-        by_lines[problem.likelihood.xr.shape[-1]].append(at)
-    for lines, alike in by_lines.items():
-        most = _STACKED_CELLS // lines**2 + 1
-        for start in range(0, len(alike), most):
-            stack = alike[start : start + most]
-            fits.update(zip(stack, _fit([problems[at] for at in stack]), strict=True))
-    return [fits[at] for at in range(len(problems))]
-
-
-def _fit(problems: list[Problem]) -> Iterator[Fit]:
+def fit(problems: list[Problem]) -> Iterator[Fit]:
     """The parts of a reward get their own shrinkage, and add up. The first axis has a place for each pool's parts."""
     squares, parts = [], []
     for at, (likelihood, memory, rank) in enumerate(problems):

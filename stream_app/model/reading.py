@@ -9,6 +9,8 @@ import numpy as np
 from stream_app.model import plain
 from stream_app.model.adaptive import Estimate, Question, estimate_all
 from stream_app.model.arrays import Flags, Ints
+from stream_app.model.early.ladder import Climb, climb
+from stream_app.model.early.signs import Signs, Weighing, read_signs
 from stream_app.model.evidence import Evidence
 from stream_app.model.ledger import Ledger, Variates, merged
 from stream_app.model.lift import measure_lift
@@ -68,6 +70,8 @@ class Reading:
         self.indexes = np.array([entry.index for entry in self.entries.values()], np.intp)
         self._ledgers = [*state.closed, *state.settling]
         self.goal = Measured(state, self._merged(self._ledgers), self.indexes, exclude, settings.cap)
+        self.climbed: tuple[Signs, Climb] | None = None
+        """From `solve`, once some early sign has varied."""
         self.is_solved = settings.model == "plain"
 
     @cached_property
@@ -113,6 +117,16 @@ class Reading:
                 metrics[name] = Measured(self.state, ledger, self.indexes, self.exclude, cap)
         return metrics
 
+    def signs(self) -> Signs | None:
+        """Weighed as the goal's estimate weighs the same days."""
+        settings, found = self.settings, self.goal.estimate
+        if not settings.learn_early:
+            return None
+        evidence = found.evidence if found else self.goal.evidence
+        day_weights = found.day_weights if found else evidence.fade(self.half_life_days)
+        weighing = Weighing(self.indexes, self.exclude, evidence.days, day_weights, settings.cap is None)
+        return read_signs(self.state.early, weighing, settings.window)
+
     def moments(self) -> Moments | None:
         """The plain model's table."""
         state = self.state
@@ -127,7 +141,7 @@ class Reading:
 
 
 def solve(readings: Sequence[Reading]) -> None:
-    """Estimates the goal and the metrics of those that are not yet solved, all together."""
+    """Estimates the goal and the metrics, and climbs the ladder of early signs, for all that are not yet solved."""
     unsolved = [reading for reading in readings if not reading.is_solved]
     questions = {
         measured: Question(measured.compared, measured.compared.fade(reading.half_life_days), reading.lineup)
@@ -137,5 +151,8 @@ def solve(readings: Sequence[Reading]) -> None:
     }
     for measured, found in zip(questions, estimate_all(list(questions.values())), strict=True):
         measured.estimate = found
+    with_signs = {reading: signs for reading in unsolved if (signs := reading.signs())}
+    for (reading, signs), ladder in zip(with_signs.items(), climb(list(with_signs.values())), strict=True):
+        reading.climbed = (signs, ladder) if ladder else None
     for reading in unsolved:
         reading.is_solved = True

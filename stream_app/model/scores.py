@@ -10,7 +10,6 @@ import numpy as np
 from stream_app.model.adaptive import Estimate
 from stream_app.model.arrays import Flags, Floats, Ints, rounded
 from stream_app.model.early.effects import Effects, Slots
-from stream_app.model.early.signs import Weighing
 from stream_app.model.early.steering import Groups, Standing, Steering, steer
 from stream_app.model.ledger import context_named
 from stream_app.model.lineup import contrast_variance
@@ -67,13 +66,10 @@ def _standing(found: Estimate) -> Standing:
 
 
 def _steered(reading: Reading, known: Standing | None) -> Steering | None:
-    settings, found, lineup = reading.settings, reading.goal.estimate, reading.lineup
-    if not settings.learn_early or not lineup.ids:
+    if not reading.climbed:
         return None
-    evidence = found.evidence if found else reading.goal.evidence
-    day_weights = found.day_weights if found else evidence.fade(reading.half_life_days)
-    weighing = Weighing(reading.indexes, reading.exclude, evidence.days, day_weights, settings.cap is None)
-    return steer(reading.state.early, weighing, known, Slots(lineup.slot, lineup.live), settings.window)
+    settings, slots = reading.settings, Slots(reading.lineup.slot, reading.lineup.live)
+    return steer(*reading.climbed, known, slots, [*map(len, settings.variates.values())], settings.window)
 
 
 def _with_deals(signs: Standing, deals: Standing) -> Standing:

@@ -236,9 +236,11 @@ def test_a_pool_has_the_very_same_records_alone_and_in_any_company():
     def pools():
         for seed in range(40):
             rng = np.random.default_rng(seed)
-            batch = varied(rng, rng.choice([1, 30, 100, 2_000]), days=20, lines=rng.choice([6, 7, 30]))
+            batch = varied(rng, rng.choice([1, 30, 100, 2_000]), days=20, lines=rng.choice([6, 30, 30, 130]))
             batch = rewarded(batch, 1.0 * (batch.reward > 0)) if seed % 2 else batch
-            batch = replace(batch, signed_up=rng.random(len(batch.time)) < 0.2 * (seed % 3))
+            signed_up = rng.random(len(batch.time)) < 0.2 * (seed % 3)
+            activity = rng.integers(1 << rng.integers(1, 15), size=len(signed_up), dtype=np.uint32) * (batch.reward > 0)
+            batch = replace(batch, signed_up=signed_up, activity=activity)
             yield learned(batch, **[{}, {}, {}, {"context": DEVICES}, {"model": "plain"}][seed % 5])
 
     def records(models):

@@ -10,13 +10,14 @@ that win first signs go on to lose visitors, it comes out negative, and is appli
 The idea of following effects through a window is that of "Impatient Bandits" (McDonald and others, KDD 2023).
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_app.model.arrays import Floats
 from stream_app.model.early.signs import Signs
+from stream_app.model.stacks import in_stacks
 
 # The sizes that effects on the first sign may have, as standard deviations. All odds are logarithms.
 SIZES = np.array([0.02, 0.05, 0.09, 0.15, 0.25, 0.45, 0.9])
@@ -75,6 +76,25 @@ class StepPrior(NamedTuple):
     turns: Floats
     odds: Floats
     """By variance and turn."""
+
+
+class Step(NamedTuple):
+    before: Belief
+    rung: Rung
+    first: Floats
+    """The effects on the first rung."""
+    prior: StepPrior
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rung.precision.shape
+
+
+class Stepped(NamedTuple):
+    belief: Belief
+    turn: float
+    variance: float
+    """The means of c and of q^2."""
 
 
 def direction(signs: Signs) -> int:
@@ -165,8 +185,24 @@ def start(rung: Rung, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[
     return Belief((axes @ (variance * shifts)[..., None])[..., 0], axes * variance[:, None] @ axes.mT), odds
 
 
-def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Climb | None:
-    """None until some sign or reward has varied."""
+def climb(pools: Sequence[Signs], sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> list[Climb | None]:
+    """The pools take each step together. One gets None until some sign or reward has varied."""
+    climbers = [_climb(signs, sizes, odds) for signs in pools]
+    ends: list[Climb | None] = [None] * len(pools)
+    taken: Mapping[int, Any] = dict.fromkeys(range(len(pools)))
+    while taken:
+        wanted = {}
+        for at, stepped in taken.items():
+            try:
+                wanted[at] = climbers[at].send(stepped)
+            except StopIteration as end:
+                ends[at] = end.value
+        taken = in_stacks(_take_steps, wanted)
+    return ends
+
+
+def _climb(signs: Signs, sizes: Floats, odds: Floats) -> Generator[Step, Stepped, Climb | None]:
+    """One pool's way up. It yields each step, and is sent the result."""
     rungs, rewards = list(rungs_of(signs)), reward_rung(signs) or no_evidence(signs)
     reached = [(at, rung) for at, rung in enumerate(rungs) if rung is not None]
     if not reached:
@@ -182,7 +218,7 @@ def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> Clim
     belief, turn, variance = first, 0.0, (1 - idle) * size**2
     for at, rung in higher:
         prior = _step_prior(size, idle, (at - below) / top, turn, at == top)
-        belief, turn, own = step(belief, rung, first.mean, prior)
+        belief, turn, own = yield Step(belief, rung, first.mean, prior)
         below, variance = at, variance + own
     return Climb(belief, start(rewards, np.sqrt([variance]), np.zeros(1))[0], idle)
 
@@ -198,34 +234,37 @@ def _step_prior(size: float, idle: float, share: float, last_turn: float, to_rew
     return StepPrior(own**2, _TURNS + _MOMENTUM * last_turn, odds[:, None] + _TURN_ODDS + np.log(share) * (_TURNS != 0))
 
 
-def step(before: Belief, rung: Rung, first: Floats, hypotheses: StepPrior) -> tuple[Belief, float, float]:
-    """One Kalman step for each hypothesis, and the normal that matches their mixture. Also the mean c and q^2."""
-    precision, left, identity = rung.precision, 1 - rung.slope, np.eye(first.shape[-1])
-    own, turns, odds = hypotheses
+def _take_steps(steps: list[Step]) -> Iterator[Stepped]:
+    """One Kalman step for each hypothesis, and the normal that matches their mixture."""
+    # The axes are the pool, the size, the block, the line and the turn.
+    columns = zip(*((*before, *rung, first, *prior) for before, rung, first, prior in steps), strict=True)
+    mean, covariance, precision, shift, slope, first, own, turns, odds = map(np.array, columns)
+    mean, shift, first = (each[:, None, :, :, None] for each in (mean, shift, first))
+    covariance, precision, left = covariance[:, None], precision[:, None], 1 - slope.reshape(-1, 1, 1, 1, 1)
+    sizes, turned, identity = own[..., None, None, None], first * turns[:, None, None, None], np.eye(mean.shape[3])
 
-    # The axes are the size, the block, the line and the turn.
-    prior = left**2 * before.covariance + own[:, None, None, None] * identity
-    centre = left * before.mean[..., None] + first[..., None] * turns
-    explained = precision @ centre
-    residual, system = rung.shift[..., None] - explained, identity + precision @ prior
+    carried = left**2 * covariance
+    centre = left * mean + turned
+    explained, known = precision @ centre, identity + precision @ carried
+    residual, system = shift - explained, known + sizes * precision
     pull = np.linalg.solve(system, residual)
-    odds = odds + (centre * (rung.shift[..., None] - explained / 2)).sum(axis=(0, 1))
-    odds += ((residual * (prior @ pull)).sum(axis=(1, 2)) - np.linalg.slogdet(system)[1].sum(axis=1)[:, None]) / 2
-    chance = _chances(odds)
-    means = before.mean[..., None] + first[..., None] * turns + left * before.covariance @ pull
-    means += own[:, None, None, None] * pull
-    mean = np.einsum("st,sblt->bl", chance, means)
+    moved = covariance @ pull * left
+    fits = centre * (2 * shift - explained) + residual * (left * moved + sizes * pull)
+    odds = odds + (fits.sum(axis=(2, 3)) - np.linalg.slogdet(system)[1].sum(axis=2, keepdims=True)) / 2
+    chance = _chances(odds.reshape(len(steps), -1)).reshape(odds.shape)
+    means, weights = mean + turned + moved + sizes * pull, chance[:, :, None, None]
+    mean = (weights * means).sum(axis=-1, keepdims=True).sum(axis=1, keepdims=True)
 
-    variance = float(chance.sum(axis=1) @ own)
-    usual = variance * identity
-    joint = left * before.covariance + usual
-    gain = np.linalg.solve(identity + precision @ (left**2 * before.covariance + usual), precision)
-    apart = np.concatenate((means - mean[..., None]) * np.sqrt(chance)[:, None, None], axis=-1)
-    covariance = before.covariance + usual - joint @ gain @ joint + apart @ apart.mT
-    return Belief(mean, covariance), float(chance.sum(axis=0) @ turns), variance
+    turn, variance = np.vecdot(chance.sum(axis=1), turns), np.vecdot(chance.sum(axis=2), own)
+    usual = variance.reshape(left.shape)
+    joint = left * covariance + usual * identity
+    gain = np.linalg.solve(known + usual * precision, precision)
+    apart = np.moveaxis((means - mean) * np.sqrt(weights), 1, 3).reshape(len(steps), 1, *mean.shape[2:4], -1)
+    covariance = covariance + usual * identity - joint @ gain @ joint + apart @ apart.mT
+    return map(Stepped, map(Belief, mean[:, 0, :, :, 0], covariance[:, 0]), turn.tolist(), variance.tolist())
 
 
 def _chances(log_odds: Floats) -> Floats:
-    odds = np.exp(log_odds - log_odds.max())
-    chances: Floats = odds / odds.sum()
+    odds = np.exp(log_odds - log_odds.max(axis=-1, keepdims=True))
+    chances: Floats = odds / odds.sum(axis=-1, keepdims=True)
     return chances

@@ -13,14 +13,14 @@ from stream_app.model.early import findings
 from stream_app.model.early.effects import Effects, Slots
 from stream_app.model.early.ladder import (
     Belief,
+    Climb,
     climb,
     direction,
     rungs_of,
     start,
     unit_of,
 )
-from stream_app.model.early.signs import Signs, Weighing, read_signs
-from stream_app.model.early.sums import EarlySums
+from stream_app.model.early.signs import Signs
 from stream_app.snapshots import LineEarly, PoolEarly
 
 # How far a group's effects may lie from the shared ones. The first stands for not at all.
@@ -63,11 +63,10 @@ class Steering(NamedTuple):
     pool: PoolEarly
 
 
-def steer(sums: EarlySums, weighing: Weighing, known: Standing | None, slots: Slots, window_ms: int) -> Steering | None:
-    """None until some sign has varied. `known` is from the rewards, and None until those have."""
-    signs = read_signs(sums, weighing, window_ms)
-    if signs is None or (ladder := climb(signs)) is None:
-        return None
+def steer(
+    signs: Signs, ladder: Climb, known: Standing | None, slots: Slots, sizes: list[int], window_ms: int
+) -> Steering:
+    """`known` is from the rewards, and None until those have varied. `sizes` count each variate's values."""
     reward = np.eye(signs.sums.shape[1])[-1]
     unit = unit_of(signs, slice(-1, None), reward) or direction(signs) * (known.scale if known else 1)
     known = known and known.in_units(unit)
@@ -82,7 +81,6 @@ def steer(sums: EarlySums, weighing: Weighing, known: Standing | None, slots: Sl
         # Signs that the lines do not move bring more noise than news.
         shared = Effects(*np.average([centred, shared], axis=0, weights=[ladder.idle, 1 - ladder.idle]))
     shared = shared._replace(mean=shared.mean - slots.mean(shared.mean, slots.members))
-    sizes = [len(values) for values in sums.variates.values()]
     groups = _by_context(signs, shared, known and known.groups, slots.slot, sizes)
     standing = Standing(unit, shared, groups).in_units(abs(unit))
     return Steering(standing, *findings.describe(signs, standing.shared, slots, window_ms))
@@ -106,7 +104,7 @@ def _by_context(signs: Signs, shared: Effects, known: Groups | None, slot: Ints,
         return None
     members = (groups.values[:, None] == values[:, groups.variates]).all(axis=2)
     departures = signs.departures(members, groups.lines, slot)
-    ladder = climb(departures, _DEPARTURES[1:], _DEPARTURE_ODDS[1:])
+    (ladder,) = climb([departures], _DEPARTURES[1:], _DEPARTURE_ODDS[1:])
     if ladder is None:
         return known
 
