@@ -101,6 +101,8 @@ def _run_front(end: socket.socket, other_end: socket.socket, log_format: str, lo
     for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
         signal.signal(signal.Signals[name], signal.SIG_IGN)
     tune_process()
+    # A collection holds up every draw, so here they are small.
+    gc.set_threshold(5_000, 4, 100)
     start_logging(log_format, log_level)
     sys.setswitchinterval(_FRONT_SWITCH_SECONDS)
     new_loop().run_until_complete(run())

@@ -2,7 +2,7 @@
 
 Small is a pool of 30 lines with 5,000 windows open. Large adds a pool of 1,000 lines with 1 million open, and 200 pools
 of 10 lines. Every pool has 30 days of results. The figures are the milliseconds of the first call, and the median of
-three more, with the CPU time that `serve` spent on those and on what followed from them.
+three more, each with the CPU time that `serve` spent on it and on what followed from it.
 """
 
 import argparse
@@ -82,9 +82,9 @@ def measure(server, pools, windows):
     # A change brings on a round.
     timed(server, lambda: (change(server, {"pools": {pools[0]: {"publish_every": "2s"}}}), time.sleep(3)))
     for name, work in features(server, traffic, pools[0]).items():
-        (first, _), *later = (timed(server, work) for _ in range(4))
-        wall, used = map(median, zip(*later, strict=True))
-        print(f"{name:20}{first:8,.0f}{wall:8,.0f}{used:8,.0f}", flush=True)
+        first, *later = (timed(server, work) for _ in range(4))
+        figures = *first, *map(median, zip(*later, strict=True))
+        print(f"{name:20}" + "".join(f"{each:8,.0f}" for each in figures), flush=True)
 
 
 def main():
@@ -92,7 +92,7 @@ def main():
     parser.add_argument("sizes", nargs="*", default=SIZES)
     for size in parser.parse_args().sizes:
         pools, windows = SIZES[size]
-        print(f"{size:20}{'first':>8}{'later':>8}{'CPU':>8}")
+        print(f"{size:20}{'first':>8}{'CPU':>8}{'later':>8}{'CPU':>8}")
         with TemporaryDirectory() as home, Server(home, settings_for(pools)) as server:
             measure(server, pools, windows)
 

@@ -142,15 +142,17 @@ def run(records, visitors):
     with Broker() as broker, Bench(broker) as bench:
         bench.events, bench.defaults = itemgetter("events", "defaults")(tomllib.loads(SETTINGS))
         bench.sources = [{"topic": bench.impressions, "format": "segment"}]
+        bench.start().ready()
+        starting = sum(bench.cpu())
+        bench.retire()
         for record in records:
             while len(bench.producer) > 50_000:
                 bench.producer.poll(0.05)
             bench.producer.produce(bench.impressions, record)
         bench.producer.flush()
-        bench.start().ready()
-        before = sum(bench.cpu())
+        bench.start()
         eventually(lambda: ended(bench.latest("snapshots").values()) == visitors)
-        return sum(bench.cpu()) - before
+        return sum(bench.cpu()) - starting
 
 
 def formats(events):
