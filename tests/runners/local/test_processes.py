@@ -4,6 +4,7 @@ import asyncio
 import signal
 import socket
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -11,8 +12,10 @@ import psutil
 import pytest
 
 from stream_app.changes.proposal import Problem, Refused
+from stream_app.model.pool import PoolModel
 from stream_app.runners.local import front as front_module
 from stream_app.runners.local.link import Closed, open_link
+from stream_app.web.draw import samplers
 from tests.runners.local import process
 from tests.runners.local.process import Server
 from tests.runners.local.stories import settings
@@ -22,6 +25,7 @@ from tests.web.serving import call, serving_folder
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
 
 DRAW = "/pools/landing/draw?visitor=v1"
+POOL = {"slots": {"all": {"lines": ["h1", "h2"]}}}
 EVENT = {"type": "impression", "time": "2026-03-04", "pool": "landing", "visitor": "v1", "lines": ["h1"]}
 
 
@@ -59,6 +63,48 @@ def test_a_killed_front_is_a_failure_that_loses_nothing_and_a_signal_to_both_is_
         engine.send_signal(signal.SIGTERM)
         assert server.process.wait(60) == 0 and "Traceback" not in server.log
         eventually(lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in children))
+
+
+def retiring(url, pool, line):
+    patch = {"pools": {pool: {"lines": {line: {"retired": True}}}}}
+    return call(f"{url}/settings", patch, {"If-Match": "*"}, "PATCH").status
+
+
+def test_draws_go_on_while_a_new_snapshot_is_prepared_and_follow_a_change_once_it_is_answered(tmp_path, monkeypatch):
+    began, go_on, prepare = threading.Event(), threading.Event(), samplers._prepare
+    with serving_folder(tmp_path, {"pools": {"landing": POOL}}) as (url, _), ThreadPoolExecutor(1) as thread:
+        [line] = call(url + DRAW).json["lines"]
+        monkeypatch.setattr(samplers, "_prepare", lambda record: (began.set(), go_on.wait(), prepare(record))[2])
+        changing = thread.submit(retiring, url, "landing", line)
+        try:
+            assert began.wait(60) and call(url + DRAW).json["lines"] == [line] and not changing.done()
+        finally:
+            go_on.set()
+        assert changing.result() == 200 and call(url + DRAW).json["lines"] != [line]
+
+
+def test_solving_gives_way_to_a_change_and_then_goes_on(tmp_path, monkeypatch):
+    pools, began, go_on, solved = [f"pool-{number}" for number in range(6)], threading.Event(), threading.Event(), []
+    weights_record = PoolModel.weights_record
+
+    def solve(model):
+        began.set()
+        go_on.wait()
+        solved.append(front.engine.history.version)
+        return weights_record(model)
+
+    config = {"defaults": {"grace": "0s", "publish_every": "0.01s"}, "pools": dict.fromkeys(pools, POOL)}
+    with serving_folder(tmp_path, config) as (url, front), ThreadPoolExecutor(1) as thread:
+        monkeypatch.setattr(PoolModel, "weights_record", solve)
+        try:
+            call(f"{url}/events", [EVENT | {"pool": pool} for pool in pools])
+            assert began.wait(60)
+            changing = thread.submit(retiring, url, pools[0], "h2")
+            eventually(lambda: front.engine._proposals)
+        finally:
+            go_on.set()
+        assert changing.result() == 200 and solved.count(1) == 1
+        eventually(lambda: all(call(f"{url}/pools/{pool}").json["observations"] for pool in pools))
 
 
 def test_an_engine_that_falls_silent_is_not_live(tmp_path, monkeypatch):
