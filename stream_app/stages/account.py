@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 import msgspec
 import numpy as np
 
+from stream_app.model.arrays import distinct
 from stream_app.stages.arrivals import Arrivals
 from stream_app.stages.checkpoints import Parts
 from stream_app.stages.fates import FATES, OUTCOME_ENTRIES, OUTCOME_NEWS, WHOLE, OutcomeFate, by_outcome, counted
 from stream_app.stages.messages import Events, Fates, Message, Output, Report, next_offsets
 from stream_app.stages.rounds import Conductor
-from stream_app.stages.runs import distinct
 from stream_app.stages.silence import silence_of
 from stream_app.stages.stage import Stage
 from stream_app.stages.status import DELAY_BUCKETS_MS, AccountRecord, Day, Delays, Entry

@@ -8,11 +8,11 @@ import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from stream_app.errors import InputError
+from stream_app.model.arrays import distinct
 from stream_app.settings.events import hashed_id
 from stream_app.settings.rules import Rules
 from stream_app.stages.fields import are_none
 from stream_app.stages.messages import Forget
-from stream_app.stages.runs import distinct
 from stream_app.stages.table import Column
 
 _JUNK_WORDS = ("null", "undefined", "anonymous", "none", "nan")

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stream_app.model.arrays import run_starts
 from stream_app.stages.table import Column
 
 _TIME_BITS = 43
@@ -18,12 +17,6 @@ def timeline(group: Column, time: Column, groups: int) -> Column:
     # Complex numbers sort by their real part first: slower, but with room for any count.
     keys: Column = group.astype(np.int64) << _TIME_BITS | time if groups <= _PACKABLE_GROUPS else group + 1j * time
     return keys
-
-
-def distinct(keys: Column) -> Column:
-    ordered = np.sort(keys)
-    once: Column = ordered[run_starts(ordered)]
-    return once
 
 
 def among(keys: Column, ordered: Column) -> Column:

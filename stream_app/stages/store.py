@@ -11,10 +11,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from stream_app.model.arrays import distinct
 from stream_app.stages import wire
 from stream_app.stages.cache import Cache
 from stream_app.stages.checkpoints import Parts
-from stream_app.stages.runs import among, distinct, spans
+from stream_app.stages.runs import among, spans
 from stream_app.stages.table import Column, Layout, Table, concat
 
 CHUNK_ROWS = 1 << 17

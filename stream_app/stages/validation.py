@@ -10,13 +10,14 @@ from stream_app.errors import InputError, nearest
 from stream_app.events.bots import is_bot
 from stream_app.events.mapping import only_watched
 from stream_app.events.native import Time, Verdict
+from stream_app.model.arrays import distinct
 from stream_app.names import name_fault
 from stream_app.stages.fates import entry
 from stream_app.stages.fields import NO_TIME, eligible_column, name_column, time_column
 from stream_app.stages.gathering import Fields, Gathering, Impressions, Links, Others, Outcomes
 from stream_app.stages.generations import Generation
 from stream_app.stages.ids import staff_of
-from stream_app.stages.runs import among, distinct
+from stream_app.stages.runs import among
 from stream_app.stages.table import ABSENT, Column, Names, Table
 from stream_app.times import DAY, format_time, parse_time
 

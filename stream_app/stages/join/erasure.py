@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from stream_app.model.arrays import distinct
 from stream_app.stages.join.layouts import ACCOUNT, KEYS, USER, VISITOR
 from stream_app.stages.join.links import Links, owners
 from stream_app.stages.messages import Forget
-from stream_app.stages.runs import among, distinct
+from stream_app.stages.runs import among
 from stream_app.stages.store import Store
 from stream_app.stages.table import Column, Table, concat
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stream_app import limits
+from stream_app.model.arrays import distinct
 from stream_app.settings.rules import Rules
 from stream_app.stages.fates import OutcomeFate, Tallying, entry
 from stream_app.stages.generations import Generation
@@ -16,7 +17,7 @@ from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.links import LOOKBACK, Links, lapsed, owners
 from stream_app.stages.join.trials import repeats_of_closed
 from stream_app.stages.messages import Forget, Outlook, Rows, Step, Windows
-from stream_app.stages.runs import NEVER, distinct, slices, spans
+from stream_app.stages.runs import NEVER, slices, spans
 from stream_app.stages.store import Found, KeyRange, Store, key_ranges
 from stream_app.stages.table import Column, Table
 from stream_app.times import HOUR

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import run_starts
+from stream_app.model.arrays import distinct, run_starts
 from stream_app.stages.join.layouts import LINKS, NOBODY
-from stream_app.stages.runs import NEVER, among, chain, distinct, paired, slices, timeline
+from stream_app.stages.runs import NEVER, among, chain, paired, slices, timeline
 from stream_app.stages.store import Store
 from stream_app.stages.table import Column, Table, concat
 from stream_app.times import DAY

@@ -8,10 +8,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from stream_app.model.arrays import run_starts
+from stream_app.model.arrays import distinct, run_starts
 from stream_app.stages.join.layouts import LEVELS, VISITOR
 from stream_app.stages.join.shown import Shown
-from stream_app.stages.runs import among, covered, distinct, paired, timeline
+from stream_app.stages.runs import among, covered, paired, timeline
 from stream_app.stages.table import ABSENT, Column, Table, codes_in
 
 
