@@ -3,6 +3,7 @@
 import pytest
 
 from stream_app import limits
+from stream_app.model.pool import PoolModel
 from stream_app.times import DAY, HOUR
 from tests.stages.job import T0, Job, impression, link, outcome
 
@@ -72,6 +73,15 @@ def test_a_metric_of_refunds_alone_counts_them(reward, expected):
     job = Job(events, defaults={"reward": "any", "watch": {"refunds": metric}}, events=values)
     assert job.rewards() == [0]
     assert job.pipeline.snapshot("landing")["watch"]["refunds"]["mean"] == pytest.approx(expected)
+
+
+def test_neither_a_refund_nor_an_event_that_is_only_watched_is_a_sign_of_life(monkeypatch):
+    activity = []
+    monkeypatch.setattr(PoolModel, "learn_open", lambda _, windows: activity.extend(windows.activity.tolist()))
+    events = [impression(), *(outcome(day * DAY, name=name) for day, name in enumerate(["order", "refund", "ticket"]))]
+    names = {"outcomes": ["order"], "values": {"refund": "-total"}}
+    Job(events, defaults={"watch": {"tickets": {"outcomes": ["ticket"]}}}, events=names).until(5 * DAY)
+    assert activity == [0b1]
 
 
 def test_of_tied_refunds_with_one_id_the_largest_counts():

@@ -9,6 +9,7 @@ from stream_app import limits
 from stream_app.model.arrays import run_starts
 from stream_app.model.early import step_edges
 from stream_app.settings.pool import PoolSettings, Reward, Watch
+from stream_app.settings.rules import Rules
 from stream_app.stages.fates import OutcomeFate, Tallying
 from stream_app.stages.join.layouts import USER, VISITOR
 from stream_app.stages.join.outcomes import Outcomes, Pairs
@@ -75,9 +76,10 @@ def measure(windows: Shown, closing: Column, outcomes: Outcomes, clock: int, tal
     rows, pools = windows.rows, pools_of(windows.rows, windows.rules)
     metrics = np.zeros((1 + max(len(pool.watch) for pool in pools.settings), len(windows)))
     activity, delay = np.zeros(len(windows), np.uint32), np.full(len(windows), ABSENT, np.int8)
+    is_sign = ~(_are_refunds(outcomes.rows, windows.rules) | outcomes.rows["only_watched"])
     for pairs in outcomes.pairs(windows, clock):
         age = outcomes.rows["time"][pairs.outcome] - windows.time[pairs.window]
-        np.bitwise_or.at(activity, pairs.window, _step_bits(windows, pairs.window, age))
+        np.bitwise_or.at(activity, pairs.window, _step_bits(windows, pairs.window, age) * is_sign[pairs.outcome])
         for number, earned in enumerate(metrics):
             counts, duplicate = _Metric(windows, number).add_up(pairs, age, outcomes.rows, earned)
             settled = closing[pairs.window]
@@ -122,7 +124,7 @@ class _Metric:
         fits = (age >= self.setting("after", 0, pool)) & self._listed(names)[index, name]
         if (only_watched := outcomes["only_watched"][pairs.outcome]).any():
             fits &= ~only_watched | np.array([bool(metric and metric.outcomes) for metric in metrics])[index]
-        is_refund = np.array([*map(events.is_refund, names), False])[name]
+        is_refund = _are_refunds(outcomes, self._windows.rules)[pairs.outcome]
         duplicate = np.zeros(len(fits), bool)
         duplicate[fits] = _duplicates(pairs.window[fits], is_refund[fits], outcomes, pairs.outcome[fits])
         if is_refund.any():
@@ -155,6 +157,10 @@ class _Metric:
             return 1
         sharers = np.minimum(self._windows.rows["devices"][window], np.diff(counted.starts, append=len(counted.time)))
         return np.where(sharers > limits.DEVICES_PER_PERSON, sharers, 1)
+
+
+def _are_refunds(outcomes: Table, rules: Rules) -> Column:
+    return np.array([*map(rules.events.is_refund, outcomes.names["name"]), False]).take(outcomes["name"])
 
 
 def _duplicates(window: Column, is_refund: Column, outcomes: Table, outcome: Column) -> Column:
