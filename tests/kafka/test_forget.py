@@ -54,7 +54,13 @@ def test_the_ids_of_staff_that_the_first_release_stored_leave_every_topic(rig, f
     assert STAFF.encode() in with_unzipped(held(rig, ["settings"]))
     compact_soon(rig)
     worker = rig.start(before=SOON_TRIMMED, rules=False).ready()
-    rig.until(lambda: STAFF.encode() not in with_unzipped(held(rig)), "the raw id to be gone")
+
+    def is_gone():
+        # Kafka compacts only closed segments, and closes one only when more is written. An idle `learn` writes nothing.
+        rig.feed(1)
+        return STAFF.encode() not in with_unzipped(held(rig))
+
+    rig.until(is_gone, "the raw id to be gone")
     worker.stop()
     rig.start().ready()
     rig.send(rig.outcomes, [json.dumps({"time": "2026-03-04", "user": STAFF}).encode()])

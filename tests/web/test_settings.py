@@ -66,7 +66,7 @@ def test_a_patch_merges_and_needs_the_latest_tag(keyless):
         ([], "", "merge patch"),
         (b"{", "", "merge patch"),
         (b'{"pools": {"\xff": {}}}', "", "merge patch"),
-        (b'{"pools":' * 5_000 + b"1" + b"}" * 5_000, "", "merge patch"),
+        (b'{"pools":' * 50_000 + b"1" + b"}" * 50_000, "", "merge patch"),
         (b'{"pools":' * 500 + b"1" + b"}" * 500, "", ""),
         (HOLDOUT, "?dryrun=true", "dry_run"),
         (HOLDOUT, "?dry_run=perhaps", "dry_run"),
