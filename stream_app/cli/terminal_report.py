@@ -51,7 +51,7 @@ def print_pool(record: Mapping[str, Any], every_line: bool = False) -> None:
     for name, lines in slots.items():
         rows += [{"line": f"{name}:"}] if name else []
         for line in lines:
-            figures = _figures(line, unit, chances.get(line.id)) if has_results(weights) else {}
+            figures = _figures(line, unit, chances.get(line.id)) if has_results(weights) else _early_figures(line)
             rows.append({"line": " " * bool(name) + _tagged(line, tags), **figures, "text": line.text or ""})
     _print_table(console, rows)
     if len(shown) < len(weights.lines):
@@ -110,6 +110,16 @@ def _figures(line: Line, unit: Unit, odds: float | None) -> dict[str, str]:
         "90% interval": unit.changes(line.interval or ()) if line.tried else "",
         "best": "" if odds is None else chance(odds),
         "share": percent(line.share),
+    }
+
+
+def _early_figures(line: Line) -> dict[str, str]:
+    """Against the slot's mean. They stand in until a window has ended."""
+    early = None if line.retired else line.early
+    return {
+        "early signs": verdicts.relative(early.weight) if early else "",
+        "90% interval": " to ".join(map(verdicts.relative, early.interval)) if early else "",
+        "share": percent(line.share) if early else "",
     }
 
 

@@ -63,10 +63,6 @@ class Entries:
 class OpenWindows(PoolSurvey):
     """A pool's, a line's or the whole service's."""
 
-    @property
-    def with_outcome_share(self) -> float:
-        return self.with_outcome / (self.open or 1)
-
     def add(self, other: PoolSurvey) -> None:
         self.open += other.open
         self.with_outcome += other.with_outcome

@@ -29,7 +29,7 @@ _HELD_BACK = {
 }
 _TRUST = {
     "foretells": "{signs} {have} foretold lasting use here.",
-    "unrelated": "Lines that win {signs} do no better in the end, so early signs count for little here.",
+    "unrelated": "Lines that win {signs} keep little of that gain in the end, so early signs count for little here.",
     "misleads": "Lines that win {signs} have done worse in the end.",
     "unknown": "It is not known yet whether {signs} will foretell lasting use here.",
 }

@@ -22,8 +22,10 @@ def test_the_demo_finds_the_best_page_and_the_bait_and_shows_the_truth_beside_th
     assert last < 5 < first < 30 < 50 < second
 
 
-def test_a_demo_shorter_than_the_window_says_so():
-    assert "No window has run its length yet" in run("demo", "--no-serve", "--days", "3").stdout
+def test_a_demo_shorter_than_the_window_says_so_and_shows_the_early_signs():
+    shown = run("demo", "--no-serve", "--days", "2").stdout
+    assert "No window has run its length yet" in shown
+    assert re.search(rf"^ {BAIT} +\+\d+% +\S+% to \+\d+% +\d+%", shown, re.M)
 
 
 def test_people_come_back_and_change_device_and_each_counts_once():

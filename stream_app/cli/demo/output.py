@@ -16,10 +16,11 @@ _DAYS = (1, 2, 7, WINDOW_DAYS)
 
 def print_result(rounds: Sequence[Round]) -> None:
     console, weights = Console(highlight=False), rounds[-1].weights
-    if not weights["observations"] + weights["settling"]:
-        console.print(f"No window has run its length yet: each lasts {WINDOW_DAYS} days. Try more --days.")
-        return
     print_pool(weights)
+    if not weights["observations"] + weights["settling"]:
+        console.print("No window has run its length yet, so only early signs steer the traffic.")
+        console.print(f"For results, give more --days than the window's {WINDOW_DAYS}.")
+        return
     lines = sorted(weights["lines"], key=lambda line: -line["weight"])
     truth = true_weights({line["id"]: line["shown"] for line in lines})
     days = [*(each for each in rounds[:-1] if each.day in _DAYS), rounds[-1]]

@@ -6,7 +6,17 @@ import numpy as np
 
 from stream_app.model.arrays import Flags, Floats, ratio
 from stream_app.model.early.effects import Effects, Slots
-from stream_app.model.early.ladder import Belief, Part, Rung, no_evidence, reward_rung, rung_of, start, unit_of
+from stream_app.model.early.ladder import (
+    Belief,
+    Part,
+    Rung,
+    direction,
+    no_evidence,
+    reward_rung,
+    rung_of,
+    start,
+    unit_of,
+)
 from stream_app.model.early.signs import Signs
 from stream_app.model.early.steps import span_steps, step_edges
 from stream_app.model.matrices import plus_diagonal
@@ -22,6 +32,13 @@ _CLEAR = 2.5
 _KEPT, _LEAST_DUE = 0.4, 0.05
 # The likelihood ratio that proves bait. It is below a verdict's, as the prior and the choice of lines guard too.
 _BAIT_PROOF = 5
+# Signs that foretell a cost are won by the worse lines.
+_WHERE_REWARDS_ARE_COSTS: dict[Trust, Trust] = {
+    "foretells": "misleads",
+    "misleads": "foretells",
+    "unrelated": "unrelated",
+    "unknown": "unknown",
+}
 _NEARLY_ALL = 0.9
 _ANY_VARIANCE = 100
 _FEWEST_FOR_A_SHARE = 20
@@ -38,7 +55,9 @@ def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> tu
     finished = reward_rung(signs, sign) if stands_out.any() else None
     trust: Trust = "unknown"
     bait = np.zeros(len(slots.slot), bool)
-    if finished:
+    if finished and direction(signs) < 0:
+        trust = _WHERE_REWARDS_ARE_COSTS[_trust(first, finished)]
+    elif finished:
         trust, bait = _trust(first, finished), stands_out & _falls_short(first, finished, slots)
     # One piece of bait must not discredit the signs of all the other lines.
     if finished and bait.any() and _trust(first, _without(finished, bait)) == "foretells":
@@ -109,7 +128,9 @@ def _falls_short(first: Belief, finished: Rung, slots: Slots) -> Flags:
     extra, variance = slots.contrasts(Belief(surprise[..., 0], covariance))
     shortfall = _KEPT * due - (due + extra)
     proof = log_ratio(shortfall, ratio(np.ones_like(variance), variance))
-    flags: Flags = (due > 0) & (proof > np.log(_BAIT_PROOF))
+    # A line that earns more than its rivals is no bait, however many of its sign-ups leave.
+    is_better = due + extra > Z_90 * np.sqrt(variance)
+    flags: Flags = (due > 0) & (proof > np.log(_BAIT_PROOF)) & ~is_better
     return flags
 
 

@@ -81,3 +81,16 @@ def test_a_line_that_keeps_just_enough_of_its_gain_is_not_called_bait_however_of
         return any(early(record_on(day, batch), "bait").any() for day in range(18, 55, 6))
 
     assert sum(map(ever_bait, range(12))) <= 1
+
+
+def test_a_line_that_earns_the_most_is_no_bait_though_most_of_its_sign_ups_leave():
+    record = record_on(24, stories(np.random.default_rng(1), [0.2, 0.5], [0.5, 0.26], 40_000, days=10))
+    assert (record["verdicts"][0]["status"], record["verdicts"][0]["lines"]) == ("best", ["l001"])
+    assert not early(record, "bait").any()
+
+
+def test_sign_ups_that_bring_costs_mislead_and_are_steered_away_from():
+    batch = stories(np.random.default_rng(1), [0.2, 0.3], 0.4, 40_000, days=10)
+    record = record_on(24, replace(batch, reward=-batch.reward), reward="sum")
+    assert (record["early"]["trust"], early(record, "bait").any()) == ("misleads", False)
+    assert record["lines"][0]["score"] > record["lines"][1]["score"]

@@ -62,7 +62,7 @@ def test_a_new_pool_gives_its_snippet_and_confirms_each_first_event(browser):
             scene.feed(events, then_wait=DAY // 3)
             refreshed_until(page, page.locator(".steps"), words)
         expect(page.locator(".verdict")).to_have_text("Too early: the first of 4 open windows ends in 6 days.")
-        expect(page.locator(".lines tbody tr").first.locator(".share, .mean")).to_have_text(["4", "25%1 window"])
+        expect(page.locator(".lines tbody tr").first.locator(".share, .mean")).to_have_text(["4"])
         expect(page.locator(".pool")).not_to_contain_text("Chance best")
 
         preview = page.get_by_role("link", name="Preview").nth(1)
