@@ -25,7 +25,7 @@ def first_release(tmp_path_factory):
         subprocess.run(command, cwd=Path(__file__).parents[1], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs git, and a clone with its history")
-    shutil.unpack_archive(tree / "tree.tar", tree, "tar", filter="data")
+    shutil.unpack_archive(tree / "tree.tar", tree, "tar")
     compileall.compile_dir(tree / "stream_app", quiet=2)
     return tree
 
