@@ -38,9 +38,17 @@ class Values:
         return self._count
 
     def add(self, values: list[Any]) -> None:
-        if values:
+        if not values or are_none(values):
+            self.skip(len(values))
+        else:
             self._count += len(values)
-            self._runs.append(len(values) if are_none(values) else _joined(values))
+            self._runs.append(_joined(values))
+
+    def skip(self, count: int) -> None:
+        """For so many events that lack the field."""
+        if count:
+            self._count += count
+            self._runs.append(count)
 
     @property
     def is_empty(self) -> bool:
@@ -129,10 +137,10 @@ class Pages:
 class Twins(Pages):
     """One that is not a list of lines is none."""
 
+    def skip(self, count: int) -> None:
+        self._sizes += bytes(count)
+
     def add(self, twins: list[Any]) -> None:
-        if are_none(twins):
-            self._sizes += bytes(len(twins))
-            return
         pages = [each if type(each) is list else () if each is None else _as_twin(each) for each in twins]
         if not set(map(type, chain.from_iterable(pages))) <= {str}:
             pages = [[str(line) for line in page if isinstance(line, str | int)] for page in pages]

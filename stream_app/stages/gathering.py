@@ -26,6 +26,9 @@ class Flags(bytearray):
     def column(self) -> Column:
         return np.frombuffer(bytes(self), bool)
 
+    def skip(self, count: int) -> None:
+        self.extend(bytes(count))
+
 
 class Fields:
     """Those that each of our kinds has."""
@@ -42,11 +45,16 @@ class Fields:
 
     def add(self, events: Sequence[Event]) -> None:
         self.time.add([event.time for event in events])
-        self.user_agent.add([event.user_agent for event in events])
         self.visitor.add([event.visitor for event in events])
-        has_users = self.user.add([event.user for event in events])
+        # Many sources have none of these, which one pass can tell.
+        if not [1 for each in events if each.user is not None or each.account is not None or each.user_agent]:
+            for field in (self.user_agent, self.user, self.account, self.links):
+                field.skip(len(events))
+            return
+        self.user_agent.add([event.user_agent for event in events])
+        self.user.add([event.user for event in events])
         self.account.add([event.account for event in events])
-        self.links += bytes([event.links for event in events] if has_users else len(events))
+        self.links += bytes([event.links for event in events])
 
 
 class Impressions(Fields):
@@ -61,11 +69,15 @@ class Impressions(Fields):
         super().add(events)
         self.pool.add([event.pool for event in events])
         self.lines.add([event.lines or () for event in events])
+        if self.context.variates:
+            self.context.add([event.context for event in events])
+        if not [1 for each in events if each.twin or each.holdout or each.eligible]:
+            for field in (self.eligible, self.twin, self.holdout):
+                field.skip(len(events))
+            return
         self.eligible.add([event.eligible for event in events])
         self.twin.add([event.twin for event in events])
         self.holdout += bytes([event.holdout is True for event in events])
-        if self.context.variates:
-            self.context.add([event.context for event in events])
 
 
 class Outcomes(Fields):

@@ -34,11 +34,13 @@ class Ids:
         self._digests: list[bytes] = []
         self._is_empty = True
 
-    def add(self, ids: Sequence[Any]) -> bool:
-        """Returns whether any is given."""
+    def skip(self, count: int) -> None:
+        self._digests.append(bytes(8 * count))
+
+    def add(self, ids: Sequence[Any]) -> None:
         if not ids or are_none(ids):
-            self._digests.append(bytes(8 * len(ids)))
-            return False
+            self.skip(len(ids))
+            return
         try:
             digests = b"".join(map(xxh3_64_digest, map(str.encode, ids)))
         except (TypeError, UnicodeError):
@@ -46,7 +48,6 @@ class Ids:
             digests = b"".join(map(xxh3_64_digest, texts))
         self._digests.append(digests)
         self._is_empty = False
-        return True
 
     def column(self) -> Column:
         """0 where the id is missing or junk."""
