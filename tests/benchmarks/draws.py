@@ -140,7 +140,7 @@ def changes(server, traffic):
     """One after another, to a line of each pool that is drawn from."""
     yield
     for number in count(1):
-        edit = {"lines": {f"line-{number % 30}": {"retired": number // 30 % 2 == 0}}}
+        edit = {"lines": {f"line-{number % 20}": {"retired": number // 20 % 2 == 0}}}
         change(server, {"pools": {"wide": edit, "narrow": edit}})
         yield f"{number} changes"
 
