@@ -134,7 +134,7 @@ def history(broker, events, partitions, workers):
 
 def backlog(broker, scale):
     """5 million events, by one worker and by two, in turn."""
-    return history(broker, 5e6 * scale, 4, [1, 2, 1, 2])
+    return history(broker, 5e6 * scale, 4, [1, 2] * 3)
 
 
 def partitions(broker, scale):
