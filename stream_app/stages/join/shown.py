@@ -82,6 +82,6 @@ def _tie_breaks(rows: Table) -> list[Column]:
     padding = np.iinfo(np.int32).max
     lines = np.sort(np.where(rows["lines"] == ABSENT, np.int32(padding), rows["lines"]))
     lines[lines == padding] = ABSENT
-    waited = rows["arrival" if "arrival" in rows.columns else "due"]
+    waited = [rows[name] for name in ("arrival", "barred", "due") if name in rows.columns]
     rest = *rows["lines"].T, *rows["twin"].T
-    return [rows["visitor"], *lines.T, rows["context"], rows["holdout"], rows["eligible"], waited, *rest]
+    return [rows["visitor"], *lines.T, rows["context"], rows["holdout"], rows["eligible"], *waited, *rest]

@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_app.model.arrays import distinct, run_starts
 from stream_app.stages.join.layouts import LEVELS, VISITOR
+from stream_app.stages.join.links import LOOKBACK
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.runs import among, covered, paired, timeline
 from stream_app.stages.table import ABSENT, Column, Table, codes_in
@@ -88,7 +89,9 @@ def repeats_of_closed(shown: Shown, closed: Table) -> Column:
     its_group, opened = key[ours] * len(pools) + pool, closed["time"]
     window, revisit = (np.array([getattr(shown.rules.pool(name), each) for name in pools]) for each in _SPANS)
 
-    moments, openings = timeline(group, shown.time, groups), np.sort(timeline(its_group, opened, groups))
+    # A window that had ended before its visitor was theirs could have been no repeat of theirs.
+    was_theirs = slice(None) if shown.level == VISITOR else closed["known"] - LOOKBACK < opened + window[pool]
+    moments, openings = timeline(group, shown.time, groups), np.sort(timeline(its_group, opened, groups)[was_theirs])
     edges = np.maximum(shown.time + 1, shown.known(shown.level)), shown.end + revisit[shown.rows["pool"]]
     start, stop = (openings.searchsorted(timeline(group, edge, groups)) for edge in edges)
     repeat[start < stop] = Repeat.LATE
