@@ -97,7 +97,11 @@ class Oracle:
                 and ("user", outcome.get("user")) in outcome["holders"]
                 and "account" not in outcome
             ):
-                for first, last, account in self._spans("account", outcome["user"]):
+                # It is passed to the user's accounts as it arrives, and again when they join one.
+                spans = self._spans("account", outcome["user"])
+                joined = {(first, account) for first, _, account in spans}
+                is_news, outcome["joined"] = joined != outcome.get("joined"), joined
+                for first, last, account in spans if is_news else ():
                     if first - DAY <= outcome["time"] < last + self.ttl["account"]:
                         outcome["holders"].add(("account", account))
 
@@ -154,7 +158,8 @@ class Oracle:
             blocked = {(level, who) for level, who, known in claims if known <= page.time}
             return page.time < window.free_from and bool(blocked & page.owners)
         blocking = {(level, who) for level, who, known in page.claims if known <= window.time}
-        return window.time < page.free_from and bool(blocking & {(level, who) for level, who, _ in claims})
+        owners = {(level, who) for level, who, known in claims if known - DAY < window.end}
+        return window.time < page.free_from and bool(blocking & owners)
 
     def _drop_repeats_of_own_closed_windows(self):
         for event in list(self.impressions):
@@ -216,11 +221,23 @@ class Oracle:
         }[metric["reward"]]
         return min(reward, metric.get("cap", reward))
 
+    def _is_settled(self, page, level):
+        """Whether that level knows it to repeat a closed window, and so keeps no outcome for it."""
+        up_to = LEVELS[: LEVELS.index(level) + 1]
+        return any(
+            self._repeats(page, window, {claim for claim in claims if claim[0] in up_to})
+            for window, claims in self.closed
+        )
+
     def _let_outcomes_go(self, pending):
         for outcome in list(self.outcomes):
             if outcome["arrival"] + self.wait <= self.clock:
                 holders = outcome["holders"]
-                outcome["holders"] = {each for each in holders if any(page.contains(each, outcome) for page in pending)}
+                outcome["holders"] = {
+                    each
+                    for each in holders
+                    if any(page.contains(each, outcome) and not self._is_settled(page, each[0]) for page in pending)
+                }
             if not outcome["holders"]:
                 self.outcomes = [each for each in self.outcomes if each is not outcome]
                 self.account[outcome["fate"]] += outcome["fate"] != "used"

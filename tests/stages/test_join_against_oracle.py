@@ -108,7 +108,8 @@ def test_events_that_come_late_early_and_again_equal_the_oracle(rng, monkeypatch
 
 @pytest.mark.parametrize("seed", seeds(30))
 def test_replay_agrees_with_a_live_run_at_any_time(rng, monkeypatch):
-    pools = {name: pool | {"grace": 3 * DAY} for name, pool in random_pools(rng).items()}
+    # A link holds from a day before its time, and is delivered up to three days after it.
+    pools = {name: pool | {"grace": 4 * DAY} for name, pool in random_pools(rng).items()}
     config, learned = config_of(pools, model="plain"), Learned(monkeypatch, pools)
     events, as_of = random_events(rng, pools, 150), START + rng.randrange(4, 30) * DAY + HOUR
     pipeline = Pipeline(config, shards=2)
@@ -122,4 +123,9 @@ def test_replay_agrees_with_a_live_run_at_any_time(rng, monkeypatch):
     replay = Replay(load_settings(config).rules)
     replay.add(replay.intake.decode([*map(msgspec.json.encode, events)], "native"))
     replay.finish(as_of)
-    assert Counter({row: n for row, n in (learned.closed + learned.open).items() if row[1] <= as_of}) == live
+
+    def as_sets(rows):
+        """Of two tied pages with the same lines, the first to arrive gives their order."""
+        return Counter((pool, time, frozenset(lines), reward) for pool, time, lines, reward in rows if time <= as_of)
+
+    assert as_sets((learned.closed + learned.open).elements()) == as_sets(live.elements())
