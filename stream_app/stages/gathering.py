@@ -71,7 +71,7 @@ class Impressions(Fields):
         self.lines.add([event.lines or () for event in events])
         if self.context.variates:
             self.context.add([event.context for event in events])
-        if not [1 for each in events if each.twin or each.holdout or each.eligible]:
+        if not [1 for each in events if each.twin is not None or each.holdout or each.eligible]:
             for field in (self.eligible, self.twin, self.holdout):
                 field.skip(len(events))
             return
