@@ -105,13 +105,18 @@ def withhold_verdicts(record: Weights, twins: Twins, exclude: Ints) -> None:
 
 def _leads(record: Weights, verdict: Verdict) -> Iterator[tuple[str, float]]:
     """Each winner, with the loss that would explain its lead if those who went unlogged earned nothing."""
-    means = {
-        line.id: line.mean for line in record.lines if line.slot == verdict.slot and line.mean and not line.retired
+    figures = {
+        line.id: (line.mean, line.mean_interval)
+        for line in record.lines
+        if line.slot == verdict.slot and line.mean and line.mean_interval and not line.retired
     }
-    rival = max((mean for line, mean in means.items() if line not in verdict.lines), default=0)
+    if not (rivals := [each for line, each in figures.items() if line not in verdict.lines]):
+        return
+    # A lead that was proved lay beyond the rival's interval. Its estimate may since have shrunk to less than any noise.
+    rival, (_, beyond) = max(rivals)
     for line in verdict.lines:
-        if 0 < rival < means.get(line, 0):
-            yield line, 1 - rival / means[line]
+        if line in figures and 0 < rival < figures[line][0]:
+            yield line, 1 - rival / max(figures[line][0], beyond)
 
 
 def _chances(losses: Floats) -> Floats:

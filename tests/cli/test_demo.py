@@ -37,8 +37,8 @@ def test_people_come_back_and_change_device_and_each_counts_once():
     assert 0 < last["lift"]["interval"][0] < chance_of_use(best_page()) - chance_of_use(CONTROL)
 
 
-@pytest.mark.soak
-@pytest.mark.parametrize("seed", range(1, 21))
+# With 18, the estimate of a proved lead shrinks to nearly nothing for a day.
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n == 18 else pytest.mark.soak) for n in range(1, 21)])
 def test_the_demo_names_only_true_winners_and_withdraws_none(seed):
     named, found_out = set(), False
     for today in islice(Simulation(START, 2_000, seed).rounds(), 56):
