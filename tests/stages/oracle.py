@@ -116,10 +116,11 @@ class Oracle:
                 self.account.update(repeat=len(page.parts))
                 self._forget([page.event, *page.parts])
         self.open = [self._row(trial, self._reward(trial, trial.settings)) for trial in trials if trial.due > clock]
+        closed_before = list(self.closed)
         for trial in trials:
             if trial.due <= clock:
                 self._close(trial)
-        self._let_outcomes_go([page for page in pages if page.due > clock])
+        self._let_outcomes_go([page for page in pages if page.due > clock], closed_before)
         self._drop_repeats_of_own_closed_windows()
 
     def _pages(self):
@@ -221,22 +222,23 @@ class Oracle:
         }[metric["reward"]]
         return min(reward, metric.get("cap", reward))
 
-    def _is_settled(self, page, level):
+    def _is_settled(self, page, level, closed):
         """Whether that level knows it to repeat a closed window, and so keeps no outcome for it."""
         up_to = LEVELS[: LEVELS.index(level) + 1]
         return any(
-            self._repeats(page, window, {claim for claim in claims if claim[0] in up_to})
-            for window, claims in self.closed
+            self._repeats(page, window, {claim for claim in claims if claim[0] in up_to}) for window, claims in closed
         )
 
-    def _let_outcomes_go(self, pending):
+    def _let_outcomes_go(self, pending, closed):
         for outcome in list(self.outcomes):
             if outcome["arrival"] + self.wait <= self.clock:
                 holders = outcome["holders"]
                 outcome["holders"] = {
                     each
                     for each in holders
-                    if any(page.contains(each, outcome) and not self._is_settled(page, each[0]) for page in pending)
+                    if any(
+                        page.contains(each, outcome) and not self._is_settled(page, each[0], closed) for page in pending
+                    )
                 }
             if not outcome["holders"]:
                 self.outcomes = [each for each in self.outcomes if each is not outcome]
