@@ -11,6 +11,15 @@ def _is_scenario(item):
     return "rig" in getattr(item, "fixturenames", ())
 
 
+def pytest_collection_modifyitems(items):
+    """A variable or a folder that a test sets would reach the scenarios that run meanwhile, so it goes before them."""
+    if places := [at for at, item in enumerate(items) if _is_scenario(item)]:
+        meanwhile = slice(places[0], places[-1])
+        items[meanwhile] = sorted(
+            items[meanwhile], key=lambda item: "monkeypatch" not in getattr(item, "fixturenames", ())
+        )
+
+
 def _play(item, broker, fixtures):
     from tests.kafka.rig import Rig
 
