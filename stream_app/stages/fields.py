@@ -16,6 +16,7 @@ from stream_app import limits
 from stream_app.errors import InputError
 from stream_app.events.native import Unusable
 from stream_app.events.spellings import read_lines
+from stream_app.model.arrays import group
 from stream_app.names import Spellings, composed, name_fault
 from stream_app.stages.table import ABSENT, Column, Names, code_type, codes_in
 from stream_app.times import END_OF_TIME, epoch_ms, parse_time
@@ -178,17 +179,11 @@ class Contexts:
             given, seen = gathered.factorised()
             find = str if set(seen) - {None} <= declared[variate] else Spellings(declared[variate]).find
             spelled, spellings = Values([None if each is None else find(each) for each in seen]).factorised()
-            codes, pairs = renumbered(codes * len(spellings) + spelled.take(given))
+            pairs, codes = group(codes * len(spellings) + spelled.take(given), len(contexts) * len(spellings))
             extended = [divmod(pair, len(spellings)) for pair in pairs.tolist()]
             contexts = [contexts[at] | ({} if spellings[i] is None else {variate: spellings[i]}) for at, i in extended]
         label_codes, names = name_column(Values([orjson.dumps(context).decode() for context in contexts]))
         return label_codes.take(codes), names
-
-
-def renumbered(cells: Column) -> tuple[Column, Column]:
-    """A code for each of some small whole numbers, and those that occur."""
-    occurs = np.bincount(cells) > 0
-    return (occurs.cumsum() - 1).take(cells), occurs.nonzero()[0]
 
 
 def eligible_label(lines: Iterable[object]) -> str:

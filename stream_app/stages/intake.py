@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from stream_app import limits
 from stream_app.events.formats import Decoder, decoder_for
 from stream_app.events.native import Decoding, Event, Verdict, dismissed
+from stream_app.model.arrays import group
 from stream_app.names import printable
 from stream_app.settings.events import FormatName
 from stream_app.stages.arrivals import REMARKS, remarked
 from stream_app.stages.fates import WHOLE, entry
-from stream_app.stages.fields import Values, name_column, renumbered
+from stream_app.stages.fields import Values, name_column
 from stream_app.stages.gathering import Dismissed, Gathering, Others
 from stream_app.stages.generations import Generation
 from stream_app.stages.ids import origins, staff_of
@@ -163,7 +165,7 @@ def _remarked_entries(checked: Checked) -> tuple[Column, list[str]]:
     elif not names and not ids.any():
         return checked.entry, checked.entries
     sizes = len(checked.entries), len(REMARKS), len(names) + 1
-    codes, cells = renumbered(np.ravel_multi_index((checked.entry, ids, name_codes + 1), sizes))
+    cells, codes = group(np.ravel_multi_index((checked.entry, ids, name_codes + 1), sizes), prod(sizes))
     used = zip(*(each.tolist() for each in np.unravel_index(cells, sizes)), strict=True)
     labels = ["", *names]
     return codes, [remarked(checked.entries[at], REMARKS[i], labels[name]) for at, i, name in used]
