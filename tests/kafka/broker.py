@@ -94,6 +94,8 @@ class Broker:
     def producer(self, **config):
         config = {key.replace("_", "."): value for key, value in config.items()}
         base = {"enable.idempotence": True, "allow.auto.create.topics": False, "queue.buffering.max.messages": 0}
+        # A new partition can refuse the first batch and take the second, which loses the first (KAFKA-15591).
+        base["max.in.flight"] = 1
         return Producer({"bootstrap.servers": self.bootstrap, "log_level": 0, **base, **config})
 
     def _settings(self, files, data, interface):
