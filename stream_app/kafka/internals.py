@@ -24,7 +24,8 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema, TaggedFields
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
-from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.default_records import DefaultRecordBatch
+from aiokafka.record.legacy_records import LegacyRecordBatch
 
 __all__ = [
     "ABORT_MARKER",
@@ -32,11 +33,12 @@ __all__ = [
     "AbstractTokenProvider",
     "ControlRecord",
     "CreateTopicsRequest",
+    "DefaultRecordBatch",
     "DeleteRecordsRequest",
     "DescribeConfigsRequest",
     "FetchRequest",
     "FindCoordinatorRequest",
-    "MemoryRecords",
+    "LegacyRecordBatch",
     "OffsetFetchRequest",
     "OffsetRequest",
     "Topic",

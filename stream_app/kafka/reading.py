@@ -5,20 +5,25 @@ control batch that compaction has emptied. So this sends the fetch itself and le
 """
 
 import random
+import struct
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, dropwhile
 from typing import Any, Protocol
 
+import google_crc32c
 from aiokafka import errors
 
 from stream_app.kafka.cluster import ByTopic, Cluster, Partition, check
 from stream_app.kafka.connection import BrokerError
-from stream_app.kafka.internals import ABORT_MARKER, ControlRecord, FetchRequest, MemoryRecords
+from stream_app.kafka.internals import ABORT_MARKER, ControlRecord, DefaultRecordBatch, FetchRequest, LegacyRecordBatch
 
-_PARTITION_BYTES = 1 << 20
+_PARTITION_BYTES = 4 << 20
 _RESPONSE_BYTES = 8 << 20
 _READ_COMMITTED = 1
+# How a batch begins: its first offset, the size of the rest, the leader's epoch, its format and its checksum.
+_HEADER = struct.Struct(">8xI4xbI")
+_BEFORE_THE_REST = 12
 
 
 class Record(Protocol):
@@ -51,11 +56,7 @@ class Fetched:
     def _batches(self) -> Iterator[Iterable[Record]]:
         aborted_later = sorted(self._aborted, key=lambda each: each[1], reverse=True)
         aborting: set[int] = set()
-        batches = MemoryRecords(self._bytes)
-        while batches.has_next():
-            batch = batches.next_batch()
-            if not batch.validate_crc():
-                raise BrokerError(f"{self.partition} is corrupt at offset {self.position}: a checksum is wrong")
+        for batch in self._sound_batches():
             while aborted_later and aborted_later[-1][1] < batch.next_offset:
                 aborting.add(aborted_later.pop()[0])
             if batch.is_control_batch:
@@ -64,6 +65,25 @@ class Fetched:
             elif not (batch.is_transactional and batch.producer_id in aborting):
                 yield batch
             self.position = max(self.position, batch.next_offset)
+
+    def _sound_batches(self) -> Iterator[Any]:
+        """Without the last, if the broker has cut it short."""
+        data, view, end = self._bytes, memoryview(self._bytes), 0
+        while end + _HEADER.size <= len(data):
+            size, format, checksum = _HEADER.unpack_from(data, end)
+            start, end = end, end + _BEFORE_THE_REST + size
+            if end > len(data):
+                return
+            if format < 2:
+                batch = LegacyRecordBatch(view[start:end], format)
+                is_sound = batch.validate_crc()
+            else:
+                batch = DefaultRecordBatch(view[start:end])
+                # aiokafka's own check does not use the processor's instruction, and takes seven times as long.
+                is_sound = google_crc32c.value(data[start + _HEADER.size : end]) == checksum
+            if not is_sound:
+                raise BrokerError(f"{self.partition} is corrupt at offset {self.position}: a checksum is wrong")
+            yield batch
 
 
 async def fetch(cluster: Cluster, positions: Mapping[Partition, int]) -> list[Fetched]:

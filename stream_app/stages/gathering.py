@@ -1,6 +1,6 @@
 """Takes from events the fields that intake checks, so that the events themselves can go.
 
-An event is a dozen objects, and only some hundreds fit in the processor's cache. The checks are array operations, whose
+An event is a dozen objects, and only about a thousand fit in the processor's cache. The checks are array operations, whose
 fixed cost wants thousands. So events are gathered a short run at a time, and then checked all together.
 """
 
@@ -16,7 +16,7 @@ from stream_app.stages.fields import Contexts, Pages, Twins, Values
 from stream_app.stages.ids import Ids
 from stream_app.stages.table import Column
 
-RUN_EVENTS = 512
+RUN_EVENTS = 1024
 
 _UNTYPED = Verdict("rejected", "no type", "give the event a `type`, or its source one")
 
@@ -145,7 +145,7 @@ class Dismissed:
 
 
 _KINDS = (Impressions.kind, Outcomes.kind, Links.kind, Others.kind)
-_DISMISSED = len(_KINDS)
+_IMPRESSION, _OUTCOME, _DISMISSED = 0, 1, len(_KINDS)
 _MASKS = [bytes(each == kind for each in range(256)) for kind in range(_DISMISSED + 1)]
 
 
@@ -169,7 +169,7 @@ class Gathering:
         self._makers: list[Callable[[], Fields | Others | Dismissed]]
         self._makers = [lambda: Impressions(variates), Outcomes, Links, Others, Dismissed]
         self._gathered: dict[int, Fields | Others | Dismissed] = {}
-        self._kind_of, self._kinds = _KindOfType(implied_type).__getitem__, bytearray()
+        self._kind_of, self._kinds = _KindOfType(implied_type), bytearray()
 
     def __len__(self) -> int:
         return len(self._kinds)
@@ -184,7 +184,17 @@ class Gathering:
             self._add_run(events[start : start + RUN_EVENTS])
 
     def _add_run(self, events: Sequence[Event]) -> None:
-        kinds = bytes(map(self._kind_of, [event.type for event in events]))
+        # Each decoded type is a new text, which is quicker to compare than to hash.
+        kinds = bytes(
+            [
+                _IMPRESSION
+                if each.type == "impression"
+                else _OUTCOME
+                if each.type == "outcome"
+                else self._kind_of[each.type]
+                for each in events
+            ]
+        )
         self._kinds += kinds
         for kind, mask in enumerate(_MASKS):
             if count := kinds.count(kind):

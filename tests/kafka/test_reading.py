@@ -4,6 +4,7 @@ import struct
 
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
 from stream_app.kafka.cluster import Partition
@@ -50,3 +51,15 @@ def test_a_control_batch_that_compaction_has_emptied_is_passed():
 def test_a_wrong_checksum_is_an_error():
     with pytest.raises(BrokerError, match=r"events\[0\] is corrupt at offset 0"):
         read(0, batch(0, [0], 1)[:-2] + b"xx")
+    with pytest.raises(BrokerError, match=r"events\[0\] is corrupt at offset 2"):
+        read(0, batch(0, [0, 1], 2) + batch(2, [0], 1)[:-2] + b"xx")
+
+
+@pytest.mark.parametrize("format", [0, 1])
+def test_records_in_an_older_format_are_read_and_checked_beside_new_ones(format):
+    builder = LegacyRecordBatchBuilder(format, 0, 1 << 20)
+    builder.append(0, 1_000, None, b"0")
+    old = bytes(builder.build())
+    assert read(0, old + batch(1, [0], 1)) == ([0, 1], 2)
+    with pytest.raises(BrokerError, match="corrupt"):
+        read(0, old[:-1] + b"1")
