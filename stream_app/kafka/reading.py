@@ -8,7 +8,7 @@ import random
 import struct
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, dropwhile
+from itertools import chain
 from typing import Any, Protocol
 
 import google_crc32c
@@ -50,20 +50,20 @@ class Fetched:
 
     def records(self) -> Iterator[Record]:
         """The committed records, each made only when it is reached. Every call begins at the first."""
-        # The broker sends whole batches, so the first may begin early.
-        return dropwhile(lambda record: record.offset < self._first, chain.from_iterable(self._batches()))
+        return chain.from_iterable(self._batches())
 
     def _batches(self) -> Iterator[Iterable[Record]]:
         aborted_later = sorted(self._aborted, key=lambda each: each[1], reverse=True)
         aborting: set[int] = set()
-        for batch in self._sound_batches():
+        for number, batch in enumerate(self._sound_batches()):
             while aborted_later and aborted_later[-1][1] < batch.next_offset:
                 aborting.add(aborted_later.pop()[0])
             if batch.is_control_batch:
                 if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
                     aborting.discard(batch.producer_id)
             elif not (batch.is_transactional and batch.producer_id in aborting):
-                yield batch
+                # The broker sends whole batches, so the first may begin early.
+                yield batch if number else [record for record in batch if record.offset >= self._first]
             self.position = max(self.position, batch.next_offset)
 
     def _sound_batches(self) -> Iterator[Any]:

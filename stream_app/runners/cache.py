@@ -72,10 +72,12 @@ class FileCache:
     def digests(self) -> set[str]:
         return {path.stem for path in self.folder.glob(f"*{_SUFFIX}")}
 
+    def spares(self, size: int) -> bool:
+        is_spared = size <= self._spared_bytes
+        self._spared_bytes -= size * is_spared
+        return is_spared
+
     def keep(self, data: bytes) -> str | None:
-        if len(data) <= self._spared_bytes:
-            self._spared_bytes -= len(data)
-            return None
         digest = xxh3_64_hexdigest(data)
         if self._is_sound(digest):
             return digest

@@ -9,6 +9,9 @@ from stream_app.stages.table import Table
 class Cache(Protocol):
     """Encoded chunks by their digest. What it holds has no bearing on any result."""
 
+    def spares(self, size: int) -> bool:
+        """Whether a chunk of so many bytes may as well stay in memory."""
+
     def keep(self, data: bytes) -> str | None:
         """The digest, or None if the chunk must stay in memory."""
 

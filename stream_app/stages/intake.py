@@ -154,7 +154,7 @@ class Intake:
 
     def _hold(self, stage: StageName, kind: EventKind, rows: Table) -> None:
         if len(rows):
-            self._rows[stage, kind].append(rows)
+            self._rows[stage, kind].append(rows.compact())
 
 
 def _remarked_entries(checked: Checked) -> tuple[Column, list[str]]:

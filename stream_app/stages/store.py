@@ -42,8 +42,9 @@ class StoreHead(msgspec.Struct):
 class _Chunk:
     def __init__(self, serial: int, rows: Table, key: str, cache: Cache | None, encoded: bytes = b"") -> None:
         self.serial, self.size, self.dead, self._key = serial, len(rows), 0, key
-        is_large = self.size >= CACHED_ROWS
-        self.digest = cache.keep(encoded or wire.encode_chunk(rows)) if cache and is_large else None
+        self.digest: str | None = None
+        if cache and self.size >= CACHED_ROWS and not cache.spares(sum(each.nbytes for each in rows.columns.values())):
+            self.digest = cache.keep(encoded or wire.encode_chunk(rows))
         self._place: Table | tuple[Cache, str] = (cache, self.digest) if cache and self.digest else rows
         self._fences = np.append(rows[key][::_ROWS_PER_FENCE], rows[key][-1:]) if self.digest else _NO_KEYS
         """Enough of the keys to tell which rows to read."""
@@ -228,7 +229,10 @@ class Store:
 
     def _chunk(self, rows: Table) -> _Chunk:
         self._serial += 1
-        return _Chunk(self._serial, rows.take(rows[self._key].argsort()).pruned(), self._key, self.cache)
+        # What a round leaves behind comes in order.
+        if ((keys := rows[self._key])[1:] < keys[:-1]).any():
+            rows = rows.take(keys.argsort())
+        return _Chunk(self._serial, rows.pruned(), self._key, self.cache)
 
 
 def key_ranges(stores: list[Store]) -> Iterator[KeyRange]:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from stream_app.errors import StateError, require_format
-from stream_app.stages.table import Column, Table
+from stream_app.stages.table import Column, Table, is_repeated
 
 FORMAT = 2
 T = TypeVar("T")
@@ -18,7 +18,7 @@ ReadAt = Callable[[int, int], bytes]
 
 _CHUNK_START = struct.Struct("<BI")
 _WORTH_NARROWING = 512
-_ChunkHeader = tuple[list[tuple[str, str, tuple[int, ...]]], dict[str, tuple[str, ...]]]
+_ChunkHeader = tuple[list[tuple[str, str, tuple[int, ...], tuple[int, ...]]], dict[str, tuple[str, ...]]]
 
 
 def encode(value: object) -> bytes:
@@ -37,9 +37,10 @@ def decode(data: bytes, kind: type[T], what: str = "an internal record") -> T:
 
 def encode_chunk(table: Table) -> bytes:
     """A header, and then each column whole, so that any run of rows can be read without the rest."""
-    columns = [(name, column.dtype.str, column.shape) for name, column in table.columns.items()]
+    narrowed = {name: _narrowed(column) for name, column in table.columns.items()}
+    columns = [(name, table[name].dtype.str, table[name].shape, how) for name, (_, *how) in narrowed.items()]
     header = msgspec.msgpack.encode((columns, table.names))
-    return b"".join([_CHUNK_START.pack(FORMAT, len(header)), header, *map(_flat, table.columns.values())])
+    return b"".join([_CHUNK_START.pack(FORMAT, len(header)), header, *(data for data, *_ in narrowed.values())])
 
 
 def decode_chunk(data: bytes) -> Table:
@@ -60,18 +61,18 @@ class ChunkIndex:
         _, size = _CHUNK_START.unpack(read_at(_CHUNK_START.size, 0))
         layout, self._names = msgspec.msgpack.decode(read_at(size, _CHUNK_START.size), type=_ChunkHeader)
         offset, self._columns = _CHUNK_START.size + size, {}
-        for name, dtype, (self._count, *each) in layout:
-            row_bytes = np.dtype(dtype).itemsize * math.prod(each)
-            self._columns[name] = offset, row_bytes, np.dtype(dtype), each
+        for name, dtype, (self._count, *each), narrowing in layout:
+            row_bytes = (narrowing[1] if narrowing else np.dtype(dtype).itemsize) * math.prod(each)
+            self._columns[name] = offset, row_bytes, dtype, each, narrowing
             offset += self._count * row_bytes
 
     def rows(self, read_at: ReadAt, run: slice, columns: Iterable[str] = ()) -> Table:
         """With all columns, unless some are named."""
         (start, stop, _), found = run.indices(self._count), {}
         for name in columns or self._columns:
-            offset, row_bytes, dtype, each = self._columns[name]
-            data = read_at((stop - start) * row_bytes, offset + start * row_bytes)
-            found[name] = np.ndarray((stop - start, *each), dtype, data)
+            offset, row_bytes, dtype, each, narrowing = self._columns[name]
+            data = read_at((stop - start) * row_bytes, offset + start * row_bytes) if row_bytes else b""
+            found[name] = _widened(dtype, [stop - start, *each], data, *narrowing)
         return Table(found, self._names)
 
 
@@ -95,23 +96,34 @@ def _unpack(_: type, packed: Any) -> Table:
 def _narrowed(column: Column) -> tuple[memoryview | bytes] | tuple[memoryview | bytes, int, int]:
     """Its bytes. Whole numbers that lie close together, as times and offsets do, become their distances from the least,
     followed by that and the bytes that each takes. Every byte is copied and summed a dozen times on its way."""
-    if column.size >= _WORTH_NARROWING and np.can_cast(column.dtype, np.int64):
-        least = int(column.min())
-        span = int(column.max()) - least
+    if column.size >= _WORTH_NARROWING and (whole := _as_whole_numbers(column)) is not None:
+        seen = whole[:1] if is_repeated(whole) else whole
+        least = int(seen.min())
+        span = int(seen.max()) - least
         if not span:
             return b"", least, 0
         if (narrow := np.min_scalar_type(span)).itemsize < column.itemsize:
-            return _flat((column - least).astype(narrow.newbyteorder("<"))), least, narrow.itemsize
+            distances = np.empty(column.shape, narrow.newbyteorder("<"))
+            return _flat(np.subtract(whole, least, out=distances, casting="unsafe")), least, narrow.itemsize
     return (_flat(column),)
+
+
+def _as_whole_numbers(column: Column) -> Column | None:
+    """Rewards and values are floats, but mostly counts."""
+    if column.dtype.kind != "f":
+        return column
+    with np.errstate(invalid="ignore"):
+        whole = column.astype(np.int32)
+    return whole if whole.astype(column.dtype).tobytes() == column.tobytes() else None
 
 
 def _widened(dtype: str, shape: list[int], data: bytes, least: int = 0, width: int | None = None) -> Column:
     if width is None:
         return np.frombuffer(data, dtype).reshape(shape)
     if not width:
-        return np.full(shape, least, dtype)
-    column: Column = np.add(np.frombuffer(data, f"<u{width}"), least, dtype=dtype)
-    return column.reshape(shape)
+        return np.ndarray(shape, dtype, np.array(least, dtype).tobytes(), strides=[0] * len(shape))
+    column: Column = np.add(np.ndarray(shape, f"<u{width}", data), least, dtype=dtype)
+    return column
 
 
 _encoder = msgspec.msgpack.Encoder(enc_hook=_pack)

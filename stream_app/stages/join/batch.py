@@ -107,14 +107,14 @@ class BatchJoin:
         self.leaving[shown.rows["row"][due]] = True
         if not trials.any():
             return
-        closing = due[trials]
-        windows = measure(shown.take(trials), closing, self._outcomes, clock, self._tallying)
+        tried, closing = shown.take(trials), due[trials]
+        windows = measure(tried, closing, self._outcomes, clock, self._tallying)
         yield Windows(windows.take(~closing), closed=False)
         if closing.any():
             yield Windows(windows if closing.all() else windows.take(closing), closed=True)
             self._tallying.counts[entry("impression", "used")] += int(closing.sum())
             self._tallying.fates(self._outcomes.rows, self._outcomes.crowded.nonzero()[0], OutcomeFate.CROWDED)
-            closed = shown.take(trials & due)
+            closed = tried.take(closing)
             for level in range(self._level + 1):
                 remembered = memory.to_remember(closed, level, clock, self._generation)
                 yield Rows(level, "remembered", remembered)

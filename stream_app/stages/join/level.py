@@ -86,10 +86,10 @@ class Level:
         # The ranges depend on nothing but the log, and so do the records that they are sent in.
         for keys in key_ranges([store for store in self.stores if store is not self._remembered]):
             for message in self._run_range(keys, step, horizon, generation, tallying, outlook):
-                if isinstance(message, Rows) and message.level == self.level:
-                    self._remembered.add(message.rows)
-                else:
+                if not (isinstance(message, Rows) and message.level == self.level):
                     yield message
+                elif not step.is_final:
+                    self._remembered.add(message.rows)
         if step.is_new_day:
             self._remembered.drop_where(lambda rows: memory.forgettable(rows, step.clock, generation))
         for store in (self._lent_outcomes, self._new_outcomes, self._newly_remembering):
