@@ -55,7 +55,8 @@ class Fetched:
     def _batches(self) -> Iterator[Iterable[Record]]:
         aborted_later = sorted(self._aborted, key=lambda each: each[1], reverse=True)
         aborting: set[int] = set()
-        for number, batch in enumerate(self._sound_batches()):
+        has_begun = False
+        for batch in self._sound_batches():
             while aborted_later and aborted_later[-1][1] < batch.next_offset:
                 aborting.add(aborted_later.pop()[0])
             if batch.is_control_batch:
@@ -63,7 +64,8 @@ class Fetched:
                     aborting.discard(batch.producer_id)
             elif not (batch.is_transactional and batch.producer_id in aborting):
                 # The broker sends whole batches, so the first may begin early.
-                yield batch if number else [record for record in batch if record.offset >= self._first]
+                yield batch if has_begun else [record for record in batch if record.offset >= self._first]
+            has_begun = batch.next_offset >= self._first
             self.position = max(self.position, batch.next_offset)
 
     def _sound_batches(self) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """Takes from events the fields that intake checks, so that the events themselves can go.
 
-An event is a dozen objects, and only about a thousand fit in the processor's cache. The checks are array operations, whose
-fixed cost wants thousands. So events are gathered a short run at a time, and then checked all together.
+An event is a dozen objects, and only about a thousand fit in the processor's cache. The checks are array operations,
+whose fixed cost wants many more. So events are gathered a short run at a time, and then checked all together.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence

@@ -60,7 +60,11 @@ def test_a_compact_table_does_all_that_a_plain_one_does(seed):
     rng = np.random.default_rng(seed)
 
     def table():
-        size, width, names = rng.choice([1, 2, 700]), rng.integers(1, 3), tuple(sorted(rng.choice([*"abcd"], 2, False)))
+        size, width, names = (
+            rng.choice([1, 2, 700]),
+            rng.integers(1, 3),
+            tuple(sorted(rng.choice([*"abcd"], 2, False).tolist())),
+        )
         codes = [rng.integers(-1, rng.choice([0, 2]), shape, np.int8) for shape in (size, (size, width))]
         columns = {"pool": codes[0], "lines": codes[1], "time": rng.integers(0, rng.choice([1, 9]), size)}
         return Table(columns | {"flag": np.full(size, rng.random() < 0.5)}, dict.fromkeys(("pool", "lines"), names))
