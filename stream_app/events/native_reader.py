@@ -1,11 +1,13 @@
 """Reads native events."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import msgspec
 
+from stream_app.events.json_lines import JsonLines
 from stream_app.events.mapping import Values, id_in, signed
 from stream_app.events.native import MALFORMED, OUR_TYPES, Event, Id, Time, Unusable, decode_all, each_event
 from stream_app.events.paths import follow
@@ -34,8 +36,7 @@ class _Foreign(msgspec.Struct, gc=False):
 
 
 def native_decoder(settings: EventSettings, with_context: bool) -> Callable[[Sequence[bytes]], list[Event]]:
-    read = decode_native if with_context else msgspec.json.Decoder(_WithoutContext, strict=False).decode
-    decode = partial(decode_all, read, otherwise=_leniently)
+    decode = partial(_decode, msgspec.json.Decoder(Event if with_context else _WithoutContext, strict=False))
     if not settings.values:
         return decode
     values = Values(settings)
@@ -49,6 +50,14 @@ def native_decoder(settings: EventSettings, with_context: bool) -> Callable[[Seq
         return events
 
     return decode_with_values
+
+
+def _decode(decoder: msgspec.json.Decoder[Any], records: Sequence[bytes]) -> list[Event]:
+    if isinstance(records, JsonLines):
+        with suppress(*MALFORMED):
+            if len(events := decoder.decode_lines(records.text)) == len(records):
+                return events
+    return decode_all(decoder.decode, records, _leniently)
 
 
 def with_value(event: Event, fields: object, values: Values) -> Event:

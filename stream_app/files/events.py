@@ -34,7 +34,7 @@ class Slice:
     """The file's name."""
     format: FormatName
     implied_type: str | None
-    records: list[bytes]
+    records: Sequence[bytes]
     """Empty where the file had a fault, or a row of no use, in place of a record."""
     lines: Sequence[int] | Sequence[str]
     """For a sample of a topic, partitions and offsets."""
@@ -93,7 +93,7 @@ class EventFiles:
                     if format == "json":
                         implied_type = implied_type or self._type_of_nameless(events, file.name)
                     if implied_type == "link" and format != "native":
-                        _pass_over_half_links(records, events := list(events))
+                        _pass_over_half_links(records := list(records), events := list(events))
                     piece = Slice(file.name, format, implied_type, records, lines, events, topic)
                     yield piece, file.progress()
 
@@ -202,7 +202,7 @@ def _unwrapped(batch: Records, format: FormatName) -> Records:
 
 def _decoded(
     batch: Records, format: FormatName, decode: Decode
-) -> Iterator[tuple[list[bytes], Sequence[int], Sequence[Event]]]:
+) -> Iterator[tuple[Sequence[bytes], Sequence[int], Sequence[Event]]]:
     """In even slices of a size that suits intake, with each fault in its place as a rejection."""
     records, lines = batch.records, batch.lines
     faults: dict[int, Event] = {}

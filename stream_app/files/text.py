@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from stream_app import limits
 from stream_app.errors import InputError
+from stream_app.events.json_lines import JsonLines
 from stream_app.files.opening import File
 
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
@@ -25,7 +26,7 @@ class Fault(NamedTuple):
 
 
 class Records(NamedTuple):
-    records: list[bytes]
+    records: Sequence[bytes]
     lines: Sequence[int]
     """Where each starts in the file."""
     faults: list[Fault]
@@ -71,6 +72,9 @@ def line_records(file: File) -> Iterator[Records]:
     """Each line that is not blank, with its line end."""
     first, blocks = 1, line_blocks(file)
     while some := list(islice(blocks, _BLOCKS_AT_ONCE)):
+        if objects := JsonLines.of(b"".join(block or b"\n" for block in some)):
+            yield Records(objects, range(first, first := first + len(objects)), [])
+            continue
         records: list[bytes] = []
         faults = []
         for block in some:

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_app import limits
 from stream_app.events.formats import Decoder, decoder_for
+from stream_app.events.json_lines import JsonLines
 from stream_app.events.native import Decoding, Event, Verdict, dismissed
 from stream_app.model.arrays import group
 from stream_app.names import printable
@@ -70,8 +71,7 @@ class Intake:
         if format not in self._decoders:
             self._decoders[format] = decoder_for(format, self._rules)
         decode = self._decoders[format]
-        # The sum is far quicker to find than the greatest.
-        if all(records) and any(size(map(len, records)) <= limits.RECORD_BYTES for size in (sum, max)):
+        if _are_readable(records):
             return decode(records)
         verdicts = [_unreadable(record) for record in records]
         decoded = iter(decode([record for record, verdict in zip(records, verdicts, strict=True) if not verdict]))
@@ -205,6 +205,13 @@ def sharded(stage: StageName, events: Events, shards: int) -> Iterator[Delivery]
     key = "account" if events.kind in ("account outcomes", "members") else key
     for shard, piece in spread(events.rows, events.rows[key], shard_count(stage, shards)):
         yield Delivery(stage, shard, Envelope(Events(events.kind, piece, events.time)))
+
+
+def _are_readable(records: Sequence[Any]) -> bool:
+    if isinstance(records, JsonLines):
+        return records.longest <= limits.RECORD_BYTES
+    # The sum is far quicker to find than the greatest.
+    return all(records) and any(size(map(len, records)) <= limits.RECORD_BYTES for size in (sum, max))
 
 
 def _unreadable(record: bytes | None) -> Verdict | None:
