@@ -24,8 +24,9 @@ class JsonLines(Sequence[bytes]):
         if not (text.startswith(b"{") and text.endswith(b"\n")):
             return None
         characters = np.frombuffer(text, np.uint8)
-        ends = (characters == ord("\n")).nonzero()[0]
-        are_objects = (characters[ends - 1] == ord("}")).all() and (characters[ends[:-1] + 1] == ord("{")).all()
+        ends = _sparse_places(characters == ord("\n"))
+        firsts, lasts = characters.take(ends[:-1] + 1), characters.take(ends - 1)
+        are_objects = (firsts == ord("{")).all() and (lasts == ord("}")).all()
         return cls(text, np.append(0, ends + 1)) if are_objects else None
 
     @property
@@ -49,3 +50,11 @@ class JsonLines(Sequence[bytes]):
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(io.BytesIO(self.text).readlines())
+
+
+def _sparse_places(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """As `nonzero`, but it passes over eight at a time."""
+    octets = np.packbits(mask)
+    filled = (octets != 0).nonzero()[0]
+    bits = np.unpackbits(octets.take(filled)).view(bool).nonzero()[0]
+    return filled.take(bits >> 3) << 3 | bits & 7
