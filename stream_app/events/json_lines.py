@@ -57,4 +57,5 @@ def _sparse_places(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
     octets = np.packbits(mask)
     filled = (octets != 0).nonzero()[0]
     bits = np.unpackbits(octets.take(filled)).view(bool).nonzero()[0]
-    return filled.take(bits >> 3) << 3 | bits & 7
+    places: NDArray[np.intp] = filled.take(bits >> 3) << 3 | bits & 7
+    return places

@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import Rules
-from stream_app.stages.table import Column, Names, Table
+from stream_app.stages.table import Column, Names, Table, compacted, taken
 
 
 class Pools:
@@ -27,8 +27,8 @@ class Pools:
     def derived(self, label: object, read: Callable[[PoolSettings], object], codes: Column) -> Column:
         """`label` names what `read` gives, so that it is read only once."""
         if label not in self._columns:
-            self._columns[label] = np.array([read(pool) for pool in self.settings])[self.index]
-        return self._columns[label].take(codes)
+            self._columns[label] = compacted(np.array([read(pool) for pool in self.settings])[self.index])
+        return taken(self._columns[label], codes)
 
 
 def pools_of(table: Table, rules: Rules) -> Pools:

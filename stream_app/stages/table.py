@@ -34,13 +34,7 @@ class Table:
         if isinstance(rows, slice):
             return Table({name: column[rows] for name, column in self.columns.items()}, self.names)
         indexes = rows.nonzero()[0] if rows.dtype == bool else rows
-        return Table(
-            {
-                name: repeated(column, len(indexes)) if is_repeated(column) else column.take(indexes, axis=0)
-                for name, column in self.columns.items()
-            },
-            self.names,
-        )
+        return Table({name: taken(column, indexes) for name, column in self.columns.items()}, self.names)
 
     def having(self, **columns: Column) -> "Table":
         return Table({**self.columns, **columns}, self.names)
@@ -59,14 +53,8 @@ class Table:
         return self.take(np.lexsort(list(self.columns.values())[::-1]))
 
     def compact(self) -> "Table":
-        """The same, with each column of whole numbers that never differs as `repeated`. An unused feature has such."""
-        uniform = {
-            name: repeated(column, len(column))
-            for name, column in self.columns.items()
-            if len(column) > 1 and column.dtype.kind != "f" and column.item(0) == column.item(-1)
-            if (column == column.item(0)).all()
-        }
-        return self.having(**uniform)
+        """An unused feature has columns that never differ. From here on they cost nothing."""
+        return Table({name: compacted(column) for name, column in self.columns.items()}, self.names)
 
     def pruned(self) -> "Table":
         """The same rows without the names and padding that none of them needs."""
@@ -162,11 +150,11 @@ def concat(tables: Sequence[Table]) -> Table:
             width = max(part.shape[1] for part in parts)
             parts = [widen(part, width) for part in parts]
         is_uniform = all(map(is_repeated, parts)) and len({part[:1].tobytes() for part in parts}) == 1
-        columns[name] = repeated(parts[0], sum(map(len, parts))) if is_uniform else np.concatenate(parts)
+        columns[name] = _repeated(parts[0], sum(map(len, parts))) if is_uniform else np.concatenate(parts)
     return Table(columns, names)
 
 
-def repeated(column: Column, count: int) -> Column:
+def _repeated(column: Column, count: int) -> Column:
     """Its first row so many times, in a column that takes no memory, and no time to sort or to split."""
     row = column[:1].copy()
     return np.ndarray((count, *row.shape[1:]), row.dtype, row.tobytes(), strides=(0, *row.strides[1:]))
@@ -174,6 +162,16 @@ def repeated(column: Column, count: int) -> Column:
 
 def is_repeated(column: Column) -> bool:
     return not column.strides[0] and bool(column.size)
+
+
+def compacted(column: Column) -> Column:
+    """As `_repeated`, if all of it is the same. Floats are left alone, since 0.0 equals -0.0."""
+    may_be_uniform = column.size and column.dtype.kind != "f" and column.item(0) == column.item(-1)
+    return _repeated(column, len(column)) if may_be_uniform and (column == column.item(0)).all() else column
+
+
+def taken(column: Column, indexes: Column) -> Column:
+    return _repeated(column, len(indexes)) if is_repeated(column) else column.take(indexes, axis=0)
 
 
 def code_type(count: int) -> type[np.signedinteger[Any]]:
@@ -188,7 +186,7 @@ def codes_in(names: Sequence[str], among: Sequence[str], missing: int) -> Column
 def _recode(codes: Column, new_codes: Column, count: int) -> Column:
     lookup = np.full(len(new_codes) + 1, ABSENT, code_type(count))
     lookup[:-1] = new_codes
-    return repeated(lookup.take(codes[:1]), len(codes)) if is_repeated(codes) else lookup.take(codes)
+    return _repeated(lookup.take(codes[:1]), len(codes)) if is_repeated(codes) else lookup.take(codes)
 
 
 def _unite(lists: list[Names], parts: list[Column]) -> tuple[Names, list[Column]]:
