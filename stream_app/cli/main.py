@@ -2,8 +2,12 @@
 
 import io
 import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from threading import current_thread, main_thread
 from typing import Any
 
 import click
@@ -53,9 +57,22 @@ class Commands(click.Group):
             # A name that the terminal's encoding lacks is spelled out, as it is on standard error.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            with _tidying_up_when_ended():
+                return super().invoke(ctx)
         except StreamAppError as error:
             raise click.ClickException(printable(str(error))) from None
+
+
+@contextmanager
+def _tidying_up_when_ended() -> Iterator[None]:
+    """By default these signals end Python on the spot, which would leave drafts and temporary folders behind."""
+    names = {"SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys()
+    with ExitStack() as stack:
+        for each in map(signal.Signals.__getitem__, names) if current_thread() is main_thread() else ():
+            if signal.getsignal(each) == signal.SIG_DFL:
+                signal.signal(each, lambda number, _: sys.exit(128 + number))
+                stack.callback(signal.signal, each, signal.SIG_DFL)
+        yield
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

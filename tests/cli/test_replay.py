@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import random
+import signal
 import subprocess
 
 import pytest
@@ -12,6 +13,7 @@ from tests.commands import COMMAND, run
 from tests.events.shapes import SETTINGS, as_lines
 from tests.events.story import STORY
 from tests.files.commands import write
+from tests.waiting import eventually
 
 DAY = 86_400
 
@@ -200,3 +202,21 @@ def test_an_output_that_was_kept_private_stays_so(tmp_path):
 def test_an_input_is_not_overwritten_under_another_name(tmp_path):
     (other := tmp_path / "other").hardlink_to(path := write(tmp_path / "events", as_lines(STORY)))
     assert "is already read or written" in run("replay", path, "--observations", other).stderr
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_a_replay_that_is_ended_leaves_no_file_behind(tmp_path, ending):
+    command = [*COMMAND, "replay", "-", "--observations", tmp_path / "windows.jsonl"]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),
+    ) as replay:
+        eventually(lambda: len([*tmp_path.glob("stream-app-*"), *tmp_path.glob(".windows.*")]) == 2, "its two files")
+        # More than a pipe holds, so that it is reading.
+        replay.stdin.write(b"\n" * (1 << 20))
+        replay.stdin.flush()
+        replay.send_signal(ending)
+    assert replay.returncode == 128 + ending
+    assert list(tmp_path.iterdir()) == []
