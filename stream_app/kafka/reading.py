@@ -22,8 +22,9 @@ _PARTITION_BYTES = 4 << 20
 _RESPONSE_BYTES = 8 << 20
 _READ_COMMITTED = 1
 # How a batch begins: its first offset, the size of the rest, the leader's epoch, its format and its checksum.
-_HEADER = struct.Struct(">8xI4xbI")
-_BEFORE_THE_REST = 12
+_read_header = struct.Struct(">8xI4xbI").unpack_from
+_HEADER_BYTES, _BEFORE_THE_REST = 21, 12
+_SMALL_BATCH_BYTES = 512
 
 
 class Record(Protocol):
@@ -70,19 +71,18 @@ class Fetched:
 
     def _sound_batches(self) -> Iterator[Any]:
         """Without the last, if the broker has cut it short."""
-        data, view, end = self._bytes, memoryview(self._bytes), 0
-        while end + _HEADER.size <= len(data):
-            size, format, checksum = _HEADER.unpack_from(data, end)
+        data, end = self._bytes, 0
+        while end + _HEADER_BYTES <= len(data):
+            size, format, checksum = _read_header(data, end)
             start, end = end, end + _BEFORE_THE_REST + size
             if end > len(data):
                 return
-            if format < 2:
-                batch = LegacyRecordBatch(view[start:end], format)
-                is_sound = batch.validate_crc()
-            else:
-                batch = DefaultRecordBatch(view[start:end])
+            batch = DefaultRecordBatch(data[start:end]) if format >= 2 else LegacyRecordBatch(data[start:end], format)
+            if format >= 2 and size > _SMALL_BATCH_BYTES:
                 # aiokafka's own check does not use the processor's instruction, and takes seven times as long.
-                is_sound = google_crc32c.value(data[start + _HEADER.size : end]) == checksum
+                is_sound = google_crc32c.value(data[start + _HEADER_BYTES : end]) == checksum
+            else:
+                is_sound = batch.validate_crc()
             if not is_sound:
                 raise BrokerError(f"{self.partition} is corrupt at offset {self.position}: a checksum is wrong")
             yield batch

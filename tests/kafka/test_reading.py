@@ -52,7 +52,8 @@ def test_a_wrong_checksum_is_an_error():
     with pytest.raises(BrokerError, match=r"events\[0\] is corrupt at offset 0"):
         read(0, batch(0, [0], 1)[:-2] + b"xx")
     with pytest.raises(BrokerError, match=r"events\[0\] is corrupt at offset 2"):
-        read(0, batch(0, [0, 1], 2) + batch(2, [0], 1)[:-2] + b"xx")
+        read(0, batch(0, [0, 1], 2) + batch(2, range(500), 500)[:-2] + b"xx")
+    assert read(0, batch(0, [0, 1], 2) + batch(2, range(500), 500)) == (list(range(502)), 502)
 
 
 @pytest.mark.parametrize("format", [0, 1])
