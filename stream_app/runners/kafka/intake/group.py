@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Self
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
@@ -19,7 +20,9 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._topics: set[str] = set()
         self.assigned: set[Partition] = set()
         self.assignments = 0
-        """How many there have been."""
+        """How many there have been, empty ones too."""
+        self.in_hand = asyncio.Lock()
+        """Held from a fetch until its offsets are committed."""
 
     async def __aenter__(self) -> Self:
         timeout_ms = int(self._kafka.session_timeout)
@@ -79,8 +82,12 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             return False
         return len(ours) == len(offsets)
 
-    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
-        self.assigned = set()
+    async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        """Waits a little for what is in hand, which the next owner would otherwise read again."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._kafka.session_timeout / 1_000 / 4), self.in_hand:
+                pass
+        self.on_partitions_assigned(())
 
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         self._consumer.pause(*assigned)

@@ -54,14 +54,17 @@ class SourceReader:
             await positions.settle_out_of_range(self._out_of_range)
             self._out_of_range.clear()
         intake = Intake(generation, context.kafka.shards)
-        while (generation, assignment) == (context.generation, membership.assignments):
-            is_behind = await self._gather(intake, sources)
-            is_whole = len(positions.next) == len(wanted) and not self._out_of_range
-            # Offsets of a topic that has taken the place of ours would pass for ours, so they are dropped unsent.
-            if await positions.still_the_same_topics() and await self._is_latest(generation, intake):
-                await self._flush(intake)
-            else:
-                is_whole = False
+        while True:
+            async with membership.in_hand:
+                if (generation, assignment) != (context.generation, membership.assignments):
+                    return
+                is_behind = await self._gather(intake, sources)
+                is_whole = len(positions.next) == len(wanted) and not self._out_of_range
+                # Offsets of a topic that has taken the place of ours would pass for ours, so they are dropped unsent.
+                if await positions.still_the_same_topics() and await self._is_latest(generation, intake):
+                    await self._flush(intake)
+                else:
+                    is_whole = False
             if not is_behind:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), _LINGER_SECONDS if wanted else 0.1)
