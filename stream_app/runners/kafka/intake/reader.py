@@ -102,9 +102,11 @@ class SourceReader:
         while True:
             gathering, offsets, timestamps = intake.gathering(source.type), [], []
             for run in islice(runs, _RUNS_PER_BATCH):
-                gathering.add(intake.decode([record.value for record in run], source.format))
                 offsets.append(_offsets(run))
                 timestamps.append(np.fromiter([record.timestamp for record in run], np.int64, len(run)))
+                values = [record.value for record in run]
+                run.clear()  # The events need the room in the processor's cache.
+                gathering.add(intake.decode(values, source.format))
             if not offsets:
                 break
             batch = Batch(name, np.concatenate(offsets), self._context.time.now(), np.concatenate(timestamps))
