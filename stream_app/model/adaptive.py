@@ -145,7 +145,7 @@ def estimate_all(questions: Sequence[Question]) -> list[Estimate | None]:
         if likelihood := likelihood_of(evidence, fade):
             memory, drifts[at] = drift_of(likelihood)
             problems[at] = Problem(likelihood, memory, rank_for(float(memory @ likelihood.pages) + 1e-6, evidence.dim))
-    fits = in_stacks(fit, problems)
+    fits = in_stacks(fit, problems, lambda problem: (problem.likelihood.xr.shape[-1],))
     return [
         Estimate(question, problems[at], drifts[at], fits[at]) if at in fits else None
         for at, question in enumerate(questions)

@@ -15,9 +15,18 @@ _DENSE_RATIO = 6
 _TABLE_RATIO = 30
 
 
-def sum_by(groups: Ints, values: Floats | Ints, count: int = 0) -> Floats:
+def sum_by(groups: Ints, values: Floats | Ints | Flags, count: int = 0) -> Floats:
     """The sum of each group's values, for at least `count` groups."""
     return np.bincount(groups, values, count).astype(float, copy=False)
+
+
+def sum_rows_by(groups: Ints, values: Floats, count: int) -> Floats:
+    """As `sum_by` for each of many rows of values. The result has a row for each group."""
+    order = groups.argsort(kind="stable")
+    groups, sums = groups[order], np.zeros((count, len(values)))
+    starts = starts_of(groups)
+    sums[groups[starts]] = np.add.reduceat(values.take(order, axis=1), starts, axis=1).T
+    return sums
 
 
 def ratio(above: Floats, below: Floats) -> Floats:

@@ -36,3 +36,10 @@ def chances(log_odds: Floats, axis: int | None = None) -> Floats:
     odds = np.exp(log_odds - top)
     probabilities: Floats = odds / (odds.sum(axis, keepdims=True) + np.exp(-top))
     return probabilities
+
+
+def normalised(log_odds: Floats) -> Floats:
+    """The probabilities of hypotheses along the last axis, of which one is true."""
+    odds = np.exp(log_odds - log_odds.max(axis=-1, keepdims=True))
+    probabilities: Floats = odds / odds.sum(axis=-1, keepdims=True)
+    return probabilities

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app.model.arrays import Flags, Floats, Ints, ranked
+from stream_app.model.stacks import Owners
 
 # A day with fewer observations ages the days before it only in part, so stray dates count for little.
 FULL_DAY = 15
@@ -16,6 +17,8 @@ FULL_DAY = 15
 EXCLUDABLE_DAYS = 35
 _STRAY_GAP_DAYS, _STRAY_SHARE = 30, 0.01
 _LONGEST_GAP_HALF_LIVES = 3
+# In a stack, each pool's days are moved on by this many from those of the last. It is more than all dates span.
+ERA = 1 << 23
 
 
 class Merges(NamedTuple):
@@ -59,6 +62,16 @@ class Calendar:
             periods[apart] = blocks[apart] = 2 * days[apart]
         return cls(days, counts, periods, blocks)
 
+    @classmethod
+    def stacked(cls, calendars: Sequence["Calendar"]) -> "Calendar":
+        """One after another, each in its `ERA`."""
+        if len(calendars) == 1:
+            return calendars[0]
+        columns = zip(*((each.days, each.counts, each.periods, each.blocks) for each in calendars), strict=True)
+        days, counts, periods, blocks = map(np.concatenate, columns)
+        eras = ERA * Owners.of(each.days for each in calendars).pool
+        return cls(days + eras, counts, periods + 2 * eras, blocks + 2 * eras)
+
     def plus(self, days: Ints, counts: Ints, exclude: Ints) -> "Calendar":
         return Calendar.union([self, Calendar(days, counts, 2 * days, 2 * days)], exclude)
 
@@ -72,6 +85,11 @@ class Calendar:
     def left_out(self, exclude: Ints) -> Flags:
         """The days that are listed, and were still on their own when they were."""
         return np.isin(self.days, exclude) & (self.blocks % 2 == 0) if len(exclude) else np.zeros(len(self.days), bool)
+
+
+def in_eras(days: Sequence[Ints]) -> Ints:
+    """Some days of each pool of a stack, as `Calendar.stacked` has them."""
+    return days[0] if len(days) == 1 else np.concatenate(days) + ERA * Owners.of(days).pool
 
 
 def _merges(old: Ints, new: Ints) -> Merges | None:

@@ -18,10 +18,6 @@ class Problem(NamedTuple):
     """A weight for each epoch."""
     rank: int
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.likelihood.xx.shape[-2:]
-
 
 class Fit(NamedTuple):
     latent: Floats

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_app.model.arrays import Floats, ratio
 from stream_app.model.contests import Contest
-from stream_app.model.early.effects import Effects
+from stream_app.model.effects import Effects
 from stream_app.model.priors import PRIORS
 
 _RECENT_PERIODS = 7

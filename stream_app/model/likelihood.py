@@ -12,13 +12,13 @@ where x has a 1 for each line of the page, r is its reward, and the variance is 
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_app.model.arrays import Floats, Ints, number_runs, ratio, run_starts, starts_of, sum_by
 from stream_app.model.evidence import Evidence
+from stream_app.model.pages import take_chance_pairs
 from stream_app.model.priors import PRIORS
 from stream_app.model.tally import PART, UNCOMPARED
 
@@ -169,7 +169,8 @@ def likelihood_of(
         level = _levels(evidence, weights, runs, table // sharing, len(level), precision, scale)
     xr = runs.by_table(runs.lines.xr, tables) * (precision / scale)
     diagonal = runs.by_table(runs.lines.xx, tables) * precision * level.repeat(sharing)[:, None]
-    xx = _centred_pairs(evidence.pair_pages(table // sharing, len(level), weights), runs, runs.table // sharing)
+    xx = evidence.pair_pages(table // sharing, len(level), weights)
+    take_chance_pairs(xx, runs.table // sharing, runs.lines.pages / np.sqrt(runs.pages)[:, None])
     xx *= precision * level[:, None, None]
     xx.reshape(len(xx), -1)[:, :: dim + 1] = diagonal.reshape(len(xx), sharing, dim).sum(axis=1)
     return Likelihood(
@@ -195,15 +196,6 @@ def most_epochs(evidence: Evidence) -> int:
 
 def scale_of(evidence: Evidence, weights: Floats) -> float:
     return float(_scales(evidence, weights, np.zeros_like(evidence.day), 1)[0])
-
-
-def _centred_pairs(pairs: Floats, runs: Runs, square: Ints) -> Floats:
-    """Takes each run's n_i n_j / n from the counts of pairs, in place. `square` says which counts a run is in."""
-    # The product of a matrix with its own transpose takes half of the time.
-    roots = runs.lines.pages / np.sqrt(runs.pages)[:, None]
-    for start, end in pairwise([*starts_of(square).tolist(), len(square)]):
-        pairs[square[start]] -= roots[start:end].T @ roots[start:end]
-    return pairs
 
 
 def _conversion(

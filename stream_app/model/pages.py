@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.model.arrays import Floats, Ints, count, places_in, sum_by
+from stream_app.model.arrays import Floats, Ints, count, places_in, starts_of, sum_by
+from stream_app.model.stacks import joined
 
 _PAIRS_AT_ONCE = 1 << 20
 _SHORT = 4
@@ -41,7 +43,7 @@ def sum_by_line(heads: Ints, head: Ints, pages: Ints, dim: int, some: Ints, colu
     """
     bits = dim.bit_length()
     bound, offsets = len(heads) << bits, (head << bits) + 1
-    cells, counts = count(_joined([(offsets[rows] + part).ravel() for rows, part in by_length(pages)]), bound)
+    cells, counts = count(joined([(offsets[rows] + part).ravel() for rows, part in by_length(pages)]), bound)
     sums = np.zeros((1 + len(columns), len(cells)))
     sums[0], offsets = counts, offsets[some]
     for rows, part in by_length(pages.take(some, axis=0)) if len(some) and pages.size else ():
@@ -53,19 +55,35 @@ def sum_by_line(heads: Ints, head: Ints, pages: Ints, dim: int, some: Ints, colu
     return (keys, sums) if line.min(initial=0) >= 0 else (keys[line >= 0], sums.compress(line >= 0, axis=1))
 
 
-def _joined(parts: list[Ints]) -> Ints:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
 def pair_cells(dim: int) -> int:
     """Each pair of lines has a cell, which stays the same as lines are added. Cell 0 stands for no pair."""
     return dim * (dim - 1) // 2 + 1
 
 
 def pair_table(lines: Ints) -> Ints:
-    """The cell of each of these lines with each other."""
-    size = 1 << int(lines.max(initial=0)).bit_length()
-    return _pair_table(size).take(lines, axis=0).take(lines, axis=1)
+    """The cell of each of these lines with each other, along the last axis."""
+    bits = int(lines.max(initial=0)).bit_length()
+    return _pair_table(1 << bits).take((lines << bits)[..., None] + lines[..., None, :])
+
+
+def places_among(wanted: Ints, pool: Ints, lines: Ints) -> Ints:
+    """The place of each of `lines` among those of its pool. `wanted` has a row for each pool."""
+    place = np.zeros((len(wanted), wanted.max(initial=0) + 1), np.intp)
+    place[np.arange(len(wanted))[:, None], wanted] = np.arange(wanted.shape[1])
+    places: Ints = place.take(pool * place.shape[1] + lines)
+    return places
+
+
+def take_chance_pairs(squares: Floats, square: Ints, roots: Floats) -> None:
+    """Takes n_i n_j / n of each set of pages from its square, in place. `roots` has a row of n_i / sqrt(n) for each.
+
+    Those are the pages that two lines would share if they were independent. The sets are in the order of `square`.
+    """
+    starts = starts_of(square)
+    for at, (start, end) in zip(square[starts].tolist(), pairwise([*starts.tolist(), len(square)]), strict=True):
+        # The product of a matrix with its own transpose takes half of the time.
+        own = roots[start:end]
+        squares[at] -= own.T @ own
 
 
 @cache

@@ -9,8 +9,7 @@ import numpy as np
 from stream_app.model import plain
 from stream_app.model.adaptive import Estimate, Question, estimate_all
 from stream_app.model.arrays import Flags, Ints
-from stream_app.model.early.ladder import Climb, climb
-from stream_app.model.early.signs import Signs, Weighing, read_signs
+from stream_app.model.early.signs import Weighing
 from stream_app.model.evidence import Evidence
 from stream_app.model.ledger import Ledger, Variates, merged
 from stream_app.model.lift import measure_lift
@@ -18,6 +17,7 @@ from stream_app.model.lineup import Lineup
 from stream_app.model.moments import Moments
 from stream_app.model.priors import PRIORS
 from stream_app.model.saved import State
+from stream_app.model.scores import Grounds, Scores, scores_of
 from stream_app.model.tally import UNCOMPARED
 from stream_app.model.traffic import Shares, measure_traffic
 from stream_app.settings.pool import SIGN_UP, PoolSettings
@@ -70,9 +70,8 @@ class Reading:
         self.indexes = np.array([entry.index for entry in self.entries.values()], np.intp)
         self._ledgers = [*state.closed, *state.settling]
         self.goal = Measured(state, self._merged(self._ledgers), self.indexes, exclude, settings.cap)
-        self.climbed: tuple[Signs, Climb] | None = None
-        """From `solve`, once some early sign has varied."""
-        self.is_solved = settings.model == "plain"
+        self.scores: Scores | None = None
+        """From `solve`, unless the model is plain."""
 
     @cached_property
     def traffic(self) -> Shares:
@@ -117,15 +116,15 @@ class Reading:
                 metrics[name] = Measured(self.state, ledger, self.indexes, self.exclude, cap)
         return metrics
 
-    def signs(self) -> Signs | None:
-        """Weighed as the goal's estimate weighs the same days."""
-        settings, found = self.settings, self.goal.estimate
-        if not settings.learn_early:
-            return None
-        evidence = found.evidence if found else self.goal.evidence
-        day_weights = found.day_weights if found else evidence.fade(self.half_life_days)
-        weighing = Weighing(self.indexes, self.exclude, evidence.days, day_weights, settings.cap is None)
-        return read_signs(self.state.early, weighing, settings.window)
+    def grounds(self) -> Grounds:
+        """The signs are weighed as the goal's estimate weighs the same days."""
+        settings, found, early, signs = self.settings, self.goal.estimate, self.state.early, None
+        if settings.learn_early and self.entries and (len(early.closed.lines.keys) or len(early.open.lines.keys)):
+            evidence = found.evidence if found else self.goal.evidence
+            weights = found.day_weights if found else evidence.fade(self.half_life_days)
+            tame = settings.cap is None
+            signs = Weighing(early, settings.window, self.indexes, self.exclude, evidence.days, weights, tame)
+        return Grounds(self.lineup, settings.variates, found, signs)
 
     def moments(self) -> Moments | None:
         """The plain model's table."""
@@ -141,8 +140,10 @@ class Reading:
 
 
 def solve(readings: Sequence[Reading]) -> None:
-    """Estimates the goal and the metrics, and climbs the ladder of early signs, for all that are not yet solved."""
-    unsolved = [reading for reading in readings if not reading.is_solved]
+    """Estimates the goal and the metrics, and scores the lines, for all that are not yet solved."""
+    unsolved = [reading for reading in readings if reading.settings.model != "plain" and not reading.scores]
+    if not unsolved:
+        return
     questions = {
         measured: Question(measured.compared, measured.compared.fade(reading.half_life_days), reading.lineup)
         for reading in unsolved
@@ -151,8 +152,5 @@ def solve(readings: Sequence[Reading]) -> None:
     }
     for measured, found in zip(questions, estimate_all(list(questions.values())), strict=True):
         measured.estimate = found
-    with_signs = {reading: signs for reading in unsolved if (signs := reading.signs())}
-    for (reading, signs), ladder in zip(with_signs.items(), climb(list(with_signs.values())), strict=True):
-        reading.climbed = (signs, ladder) if ladder else None
-    for reading in unsolved:
-        reading.is_solved = True
+    for reading, scores in zip(unsolved, scores_of([each.grounds() for each in unsolved]), strict=True):
+        reading.scores = scores

@@ -15,14 +15,14 @@ from stream_app.model import plain
 from stream_app.model.adaptive import Estimate
 from stream_app.model.arrays import Floats
 from stream_app.model.contests import Trial
-from stream_app.model.early.effects import Effects
+from stream_app.model.effects import Effects
 from stream_app.model.gains import Gains
 from stream_app.model.history import history_of
 from stream_app.model.losses import withhold_verdicts
 from stream_app.model.measures import measure_of, measure_of_sign_up
 from stream_app.model.moments import Moments
 from stream_app.model.reading import Reading, measures_of, solve
-from stream_app.model.scores import scores_of
+from stream_app.model.scores import Scores
 from stream_app.model.tally import UNCOMPARED
 from stream_app.model.traffic import dates_of, no_history
 from stream_app.model.verdicts import Guardrail, judge, lean_on_early_signs
@@ -58,8 +58,8 @@ def weights_record(reading: Reading) -> Record:
     record = _whatever_the_model(reading)
     if (moments := reading.moments()) is not None:
         _add_plain(record, reading, moments)
-    else:
-        _add_adaptive(record, reading)
+    elif reading.scores:
+        _add_adaptive(record, reading, reading.scores)
     _add_metrics(record, reading)
     withhold_verdicts(record, reading.state.twins, reading.exclude)
     for _ in _without_details(record):
@@ -177,13 +177,12 @@ def _add_plain(record: Weights, reading: Reading, moments: Moments) -> None:
         verdict.reason = verdict.reason or "plain"
 
 
-def _add_adaptive(record: Weights, reading: Reading) -> None:
+def _add_adaptive(record: Weights, reading: Reading, scores: Scores) -> None:
     evidence, lineup, lines = reading.goal.evidence, reading.lineup, record.lines
     fade = evidence.fade(reading.half_life_days)
     pages, sums, squares = evidence.totals(fade[evidence.day])
     record.effective_observations, record.mean_reward = pages, evidence.mean(fade)
     record.sd_reward = max(squares / pages - (sums / pages) ** 2, 0) ** 0.5 if pages else 0.0
-    scores = scores_of(reading)
     record.outliers, record.segments = evidence.outliers, scores.segments
     _set(lines, score=scores.score, spread=scores.spread)
     if found := reading.goal.estimate:
@@ -192,11 +191,11 @@ def _add_adaptive(record: Weights, reading: Reading) -> None:
         even = lineup.live / (lineup.same_slot & lineup.live[:, None]).sum(axis=0).clip(1)[lineup.slot]
         _set(lines, p_best=even, interval=np.full(len(lines), None))
         record.verdicts = _no_verdicts(record, reading)
-    if steering := scores.steering:
-        record.early = steering.pool
-        for line, early in zip(lines, steering.lines, strict=True):
+    if findings := scores.findings:
+        record.early = findings.pool
+        for line, early in zip(lines, findings.lines, strict=True):
             line.early = early
-        lean_on_early_signs(record.verdicts, lineup, steering.lines)
+        lean_on_early_signs(record.verdicts, lineup, findings.lines)
 
 
 def _add_estimate(record: Weights, reading: Reading, found: Estimate, steered: Effects | None) -> None:

@@ -3,83 +3,122 @@
 It is Thompson sampling with a narrowed posterior: a slot takes its lines with the highest `score + spread * noise`.
 """
 
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_app.model.adaptive import Estimate
-from stream_app.model.arrays import Flags, Floats, Ints, rounded
-from stream_app.model.early.effects import Effects, Slots
-from stream_app.model.early.steering import Groups, Standing, Steering, steer
-from stream_app.model.ledger import context_named
-from stream_app.model.lineup import contrast_variance
+from stream_app.model.arrays import Floats, rounded
+from stream_app.model.early.findings import Findings, describe
+from stream_app.model.early.ladder import climb
+from stream_app.model.early.signs import Weighing, read_signs
+from stream_app.model.early.steering import Groups, Standing, steer
+from stream_app.model.effects import Effects, Normal, Slots
+from stream_app.model.ledger import Variates, context_named
+from stream_app.model.lineup import Lineup
 from stream_app.model.priors import PRIORS
-from stream_app.model.reading import Reading
+from stream_app.model.stacks import in_stacks, only
 from stream_app.snapshots import Segment, Segments
+
+
+class Grounds(NamedTuple):
+    """What one pool's scores rest on."""
+
+    lineup: Lineup
+    variates: Variates
+    found: Estimate | None
+    signs: Weighing | None
+
+    def shape(self) -> tuple[int, bool, tuple[int, bool] | None]:
+        return len(self.lineup.ids), self.found is None, self.signs and (self.signs.window_ms, self.signs.sums.paired)
 
 
 class Scores(NamedTuple):
     score: Floats
     spread: Floats
     segments: Segments | None = None
-    steering: Steering | None = None
+    findings: Findings | None = None
     steered: Effects | None = None
     """What is behind the scores where signs steer them, in units of the estimate's scale."""
 
 
-def scores_of(reading: Reading) -> Scores:
-    found, lineup = reading.goal.estimate, reading.lineup
-    known = _standing(found) if found else None
-    steering = _steered(reading, known)
-    if steering:
-        standing = steering.standing
-        if found and known and 0 < found.evidence.deals < PRIORS.few_deals:
-            standing = _with_deals(standing, known.in_units(standing.scale))
-        learned = (1 - standing.shared.variance * PRIORS.usual_precision).clip(0)
-    elif found and known:
-        standing, learned = known, found.precision / (found.precision + PRIORS.usual_precision)
-    else:
-        return Scores(np.zeros(len(lineup.ids)), np.ones(len(lineup.ids)))
+def scores_of(pools: Sequence[Grounds]) -> list[Scores]:
+    scores = in_stacks(_by_signs, {at: pool for at, pool in enumerate(pools) if pool.signs}, Grounds.shape)
+    rest = {at: pool for at, pool in enumerate(pools) if pool.found and at not in scores}
+    scores |= in_stacks(_by_rewards, rest, Grounds.shape)
+    return [
+        scores.get(at) or Scores(np.zeros(len(pool.lineup.ids)), np.ones(len(pool.lineup.ids)))
+        for at, pool in enumerate(pools)
+    ]
 
+
+def _by_rewards(pools: list[Grounds]) -> Iterator[Scores]:
+    estimates, slots = [pool.found for pool in pools if pool.found], Slots.of([pool.lineup for pool in pools])
+    precision = np.array([found.precision for found in estimates])
+    return _scores(pools, _standing(estimates, slots), precision / (precision + PRIORS.usual_precision), slots)
+
+
+def _by_signs(stack: list[Grounds]) -> list[Scores | None]:
+    """None for a pool in which no sign or reward has varied."""
+    weighings = [pool.signs for pool in stack if pool.signs]
+    signs = read_signs(weighings)
+    climbs, ladder = climb(signs)
+    if not ladder:
+        return [None] * len(stack)
+    signs, pools = only(climbs, signs), list(compress(stack, climbs))
+    estimates, slots = [pool.found for pool in pools if pool.found], Slots.of([pool.lineup for pool in pools])
+    known = _standing(estimates, slots) if estimates else None
+    standing = steer(signs, ladder, known, slots, [pool.variates for pool in pools])
+    findings = describe(signs, standing.shared, slots, weighings[0].window_ms)
+    steered: list[Effects | None] = [None] * len(pools)
+    if known:
+        if any(has_deals := [0 < found.evidence.deals < PRIORS.few_deals for found in estimates]):
+            standing = _with_deals(standing, known.in_units(standing.scale), has_deals)
+        steered = [*map(Effects, *standing.in_units(known.scale).shared)]
+    learned = np.maximum(1 - standing.shared.variance * PRIORS.usual_precision, 0)
+    scores = zip(_scores(pools, standing, learned, slots), findings, steered, strict=True)
+    in_turn = (Scores(*own[:3], found, effects) for own, found, effects in scores)
+    return [next(in_turn) if has_climbed else None for has_climbed in climbs]
+
+
+def _scores(pools: list[Grounds], standing: Standing, learned: Floats, slots: Slots) -> Iterator[Scores]:
     # A line that is newer than its rivals uses more of its spread, so that it gets tried.
-    boldness = PRIORS.exploration * (1 + ((learned @ lineup.average)[lineup.slot] - learned).clip(0))
-    scale, (mean, variance), segments = standing.scale, standing.shared, None
-    if groups := standing.groups:
+    boldness = PRIORS.exploration * (1 + np.maximum(slots.mean(learned, slots.members) - learned, 0))
+    scale, (mean, variance), segments = standing.scale[:, None], standing.shared, {}
+    for pool, groups in standing.groups.items():
         at = groups.lines
-        contexts = [context_named(reading.settings.variates, groups.variates, values) for values in groups.values]
-        score, spread = scale * (mean[at] + groups.departure), scale * boldness[at] * np.sqrt(groups.variance)
+        contexts = [context_named(pools[pool].variates, groups.variates, values) for values in groups.values]
+        score = scale[pool] * (mean[pool, at] + groups.departure)
+        spread = scale[pool] * boldness[pool, at] * np.sqrt(groups.variance)
         rows = map(Segment, ([*each.values()] for each in contexts), rounded(score), rounded(spread))
-        segments = Segments(groups.chance, list(contexts[0]), at.tolist(), list(rows))
-    steered = standing.in_units(found.scale).shared if steering and found else None
-    return Scores(scale * mean, scale * boldness * np.sqrt(variance), segments, steering, steered)
+        segments[pool] = Segments(groups.chance, list(contexts[0]), at.tolist(), list(rows))
+    return map(Scores, scale * mean, scale * boldness * np.sqrt(variance), map(segments.get, range(len(pools))))
 
 
-def _standing(found: Estimate) -> Standing:
-    posterior, same_slot, slot, groups = found.posterior, found.lineup.same_slot, found.lineup.slot, None
-    if (division := found.division) and division.matters:
-        at = division.lines
-        variance = _independent(division.covariance, division.precision, same_slot[at], slot[at])
-        departure = division.mean - posterior.mean[at]
-        groups = Groups(division.chance, division.variates, division.values, at, departure, variance)
-    variance = _independent(posterior.covariance, found.precision + posterior.ridge, same_slot, slot)
-    return Standing(found.scale, Effects(found.contrast, variance), groups)
+def _standing(estimates: list[Estimate], slots: Slots) -> Standing:
+    groups = {}
+    for pool, found in enumerate(estimates):
+        if (division := found.division) and division.matters:
+            at, each_group = division.lines, (len(division.values), 1)
+            own = Slots.numbered(np.tile(found.lineup.slot[at], each_group), np.tile(found.lineup.live[at], each_group))
+            variance = _independent(division.mean, division.covariance, division.precision, own)
+            departure = division.mean - found.posterior.mean[at]
+            groups[pool] = Groups(division.chance, division.variates, division.values, at, departure, variance)
+    columns = ((found.scale, found.contrast, found.precision, *found.posterior) for found in estimates)
+    scale, contrast, precision, mean, covariance, ridge = map(np.array, zip(*columns, strict=True))
+    return Standing(scale, Effects(contrast, _independent(mean, covariance, precision + ridge, slots)), groups)
 
 
-def _steered(reading: Reading, known: Standing | None) -> Steering | None:
-    if not reading.climbed:
-        return None
-    settings, slots = reading.settings, Slots(reading.lineup.slot, reading.lineup.live)
-    return steer(*reading.climbed, known, slots, [*map(len, settings.variates.values())], settings.window)
+def _independent(mean: Floats, covariance: Floats, precision: Floats, slots: Slots) -> Floats:
+    return slots.independent(Normal(mean[:, None], covariance[:, None]), precision, 1 / precision).variance
 
 
-def _with_deals(signs: Standing, deals: Standing) -> Standing:
+def _with_deals(signs: Standing, deals: Standing, has_deals: list[bool]) -> Standing:
     """The estimate then tells of the large deals alone, and the signs of the ordinary rewards, so the two add up."""
-    return deals._replace(shared=deals.shared._replace(mean=deals.shared.mean + signs.shared.mean))
-
-
-def _independent(covariance: Floats, precision: Floats, same_slot: Flags, slot: Ints) -> Floats:
-    """The variances of independent noises that give the differences within a slot about the variance that they have."""
-    average = precision[..., None] * same_slot
-    average /= average.sum(axis=-2, keepdims=True).clip(1e-300)
-    others = 1 - average.sum(axis=-1)
-    return np.where(others > 1e-9, contrast_variance(covariance, average, slot) / others.clip(1e-9), 1 / precision)
+    added = deals.shared._replace(mean=deals.shared.mean + signs.shared.mean)
+    shared = np.where(np.array(has_deals)[:, None], added, signs.shared)
+    groups = {pool: own for pool, own in signs.groups.items() if not has_deals[pool]}
+    groups |= {pool: own for pool, own in deals.groups.items() if has_deals[pool]}
+    return Standing(signs.scale, Effects(*shared), groups)

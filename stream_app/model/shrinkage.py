@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app.model.arrays import Floats
-from stream_app.model.bayes_factors import chances
+from stream_app.model.bayes_factors import chances, normalised
 from stream_app.model.matrices import applied, diagonal_of, inverse, plus_diagonal
 from stream_app.model.priors import PRIORS
 
@@ -58,7 +58,7 @@ def learn_prior(spectrum: Floats, axes: Floats, xr: Floats) -> Prior:
     of one-dimensional ones. The typical variance is exp(E log s^2).
     """
     spectrum, shifts = np.maximum(spectrum, 0), applied(axes.mT, xr)
-    size_chance = _normalised(_LOG_PRIOR + _log_likelihoods(spectrum, shifts).sum(axis=-1))
+    size_chance = normalised(_LOG_PRIOR + _log_likelihoods(spectrum, shifts).sum(axis=-1))
     variance = np.exp(np.vecdot(size_chance, np.log(_VARIANCES[:, 0])))[:, None]
     # What the evidence says of each line, with the others under that common prior and itself under none.
     kept, squares = 1 / (1 + variance * spectrum), axes**2
@@ -104,9 +104,3 @@ def _size_by_line(logs: Floats, size_chance: Floats) -> Floats:
     chance: Floats = likelihoods * (_MIXTURES.T @ (sparse[..., None] / mixed))
     chance += (np.maximum(1 - sparse.sum(axis=1, keepdims=True), 0) * size_chance)[..., None]
     return chance
-
-
-def _normalised(logs: Floats) -> Floats:
-    odds = np.exp(logs - logs.max(axis=1, keepdims=True))
-    probabilities: Floats = odds / odds.sum(axis=1, keepdims=True)
-    return probabilities

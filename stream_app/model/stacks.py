@@ -1,35 +1,74 @@
-"""Solves many pools' problems together.
+"""Works on many pools at once.
 
-A small pool's solve is mostly the overhead of its calls. So problems of one shape are stacked along a first axis, and
-share those calls. No sum runs along that axis, so a pool gets the very same numbers in any company.
+A small pool's solve is mostly the overhead of its calls, so pools of one shape form a *stack* and share those calls.
+Arrays that have the same size in each pool get a first axis, with a place for each. Others lie end to end. Nothing is
+ever summed across pools, so a pool gets the very same numbers in any company.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from math import prod
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.model.arrays import Flags, Floats, Ints, sum_by
 
 # A stack of matrices with more numbers than this would gain nothing, and take memory.
 _MOST_CELLS = 100_000
 
-
-class Shaped(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """That of its matrices."""
-
-
-Problem = TypeVar("Problem", bound=Shaped)
+Problem = TypeVar("Problem")
 Answer = TypeVar("Answer")
+_Array = TypeVar("_Array", bound=NDArray[Any])
+_Columns = TypeVar("_Columns", bound=tuple[Any, ...])
 
 
-def in_stacks(solve: Callable[[list[Problem]], Iterable[Answer]], problems: Mapping[int, Problem]) -> dict[int, Answer]:
-    by_shape, answers = defaultdict[tuple[int, ...], list[int]](list), dict[int, Answer]()
+def in_stacks(
+    solve: Callable[[list[Problem]], Iterable[Answer | None]],
+    problems: Mapping[int, Problem],
+    shape: Callable[[Problem], tuple[int, *tuple[Hashable, ...]]],
+) -> dict[int, Answer]:
+    """The answers of those that have one. A `shape` is a number of lines, and whatever else a stack must share."""
+    by_shape, answers = defaultdict[Any, list[int]](list), dict[int, Answer | None]()
     for key, problem in problems.items():
-        by_shape[problem.shape].append(key)
-    for shape, keys in by_shape.items():
-        most = _MOST_CELLS // prod(shape) + 1
+        by_shape[shape(problem)].append(key)
+    for (lines, *_), keys in by_shape.items():
+        most = _MOST_CELLS // max(lines, 1) ** 2 + 1
         for start in range(0, len(keys), most):
             stack = keys[start : start + most]
             answers.update(zip(stack, solve([problems[key] for key in stack]), strict=True))
-    return answers
+    return {key: answer for key, answer in answers.items() if answer is not None}
+
+
+def only(pools: Flags, stack: _Columns) -> _Columns:
+    """Some pools of a named tuple whose fields are all by pool."""
+    return stack if pools.all() else type(stack)(*(each[pools] for each in stack))
+
+
+def joined(parts: Sequence[_Array]) -> _Array:
+    """End to end, along the last axis."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)  # type: ignore[return-value]
+
+
+class Owners:
+    """Which pool each entry belongs to, where those of a stack lie end to end."""
+
+    def __init__(self, sizes: list[int]) -> None:
+        self.pools, self.sizes = len(sizes), np.array(sizes)
+        self.bounds = [0, *accumulate(sizes)]
+        self.pool: Ints = np.arange(len(sizes)).repeat(self.sizes)
+
+    @classmethod
+    def of(cls, parts: Iterable[NDArray[Any]]) -> "Owners":
+        return cls([*map(len, parts)])
+
+    @classmethod
+    def counting(cls, pool: Ints, pools: int) -> "Owners":
+        return cls(np.bincount(pool, minlength=pools).tolist())
+
+    def total(self, values: Floats | Ints) -> Floats:
+        return sum_by(self.pool, values, self.pools)
+
+    def slices(self) -> list[slice]:
+        return [slice(start, end) for start, end in pairwise(self.bounds)]

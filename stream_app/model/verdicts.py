@@ -9,7 +9,7 @@ import numpy as np
 from stream_app.model.adaptive import Estimate
 from stream_app.model.arrays import Floats, Ints, sum_by
 from stream_app.model.contests import Contest, Trial, contest
-from stream_app.model.early.effects import Effects
+from stream_app.model.effects import Effects
 from stream_app.model.floors import least_shares, needs_of
 from stream_app.model.lineup import Lineup, contrast_variance
 from stream_app.model.priors import PRIORS, Z_90

@@ -1,27 +1,18 @@
 """What the signs say to people: how far they can be trusted here, which lines are bait, and who is still active."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from stream_app.model.arrays import Flags, Floats, ratio
-from stream_app.model.early.effects import Effects, Slots
-from stream_app.model.early.ladder import (
-    Belief,
-    Part,
-    Rung,
-    direction,
-    no_evidence,
-    reward_rung,
-    rung_of,
-    start,
-    unit_of,
-)
+from stream_app.model.early.ladder import Part, Rung, reward_rung, rung_of, start, unit_of
 from stream_app.model.early.signs import Signs
 from stream_app.model.early.steps import span_steps, step_edges
-from stream_app.model.matrices import plus_diagonal
+from stream_app.model.effects import Effects, Normal, Slots
+from stream_app.model.matrices import applied, diagonal_of, plus_diagonal
 from stream_app.model.priors import PRIORS, Z_90
 from stream_app.model.sequential import log_ratio
+from stream_app.model.stacks import only
 from stream_app.snapshots import LineEarly, PoolEarly
 
 Trust = Literal["unknown", "foretells", "unrelated", "misleads"]
@@ -44,63 +35,78 @@ _ANY_VARIANCE = 100
 _FEWEST_FOR_A_SHARE = 20
 
 
-def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> tuple[list[LineEarly], PoolEarly]:
-    """`effects` are on the reward."""
-    sign_ups, first_steps = signs.sums[:, :2].sum(axis=0)
-    by_sign_up = sign_ups > 0 and (2 * sign_ups >= first_steps or first_steps > _NEARLY_ALL * signs.windows.sum())
-    sign, reward = np.eye(signs.sums.shape[1])[[0 if by_sign_up else 1, -1]]
-    first = start(rung_of(signs, [Part(slice(None), sign, 0 * sign)]) or no_evidence(signs))[0]
+class Findings(NamedTuple):
+    pool: PoolEarly
+    lines: list[LineEarly]
+
+
+def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> list[Findings]:
+    """For each pool of a stack. `effects` are on the reward."""
+    sign_ups, first_steps = signs.sums.sum(axis=1).T[:2]
+    nearly_all = first_steps > _NEARLY_ALL * signs.windows.sum(axis=1)
+    by_sign_up = (sign_ups > 0) & ((2 * sign_ups >= first_steps) | nearly_all)
+    columns = np.eye(signs.sums.shape[2])
+    sign, reward = columns[1 - by_sign_up], columns[-1]
+    first = start(rung_of(signs, [Part(slice(None), sign)]))[0]
     gains = slots.contrasts(first)
     stands_out = abs(gains.mean) > _CLEAR * np.sqrt(gains.variance)
-    finished = reward_rung(signs, sign) if stands_out.any() else None
-    trust: Trust = "unknown"
-    bait = np.zeros(len(slots.slot), bool)
-    if finished and direction(signs) < 0:
-        trust = _WHERE_REWARDS_ARE_COSTS[_trust(first, finished)]
-    elif finished:
-        trust, bait = _trust(first, finished), stands_out & _falls_short(first, finished, slots)
-    # One piece of bait must not discredit the signs of all the other lines.
-    if finished and bait.any() and _trust(first, _without(finished, bait)) == "foretells":
-        trust = "foretells"
-
-    weight, variance = slots.contrasts(Belief(effects.mean[:, None], effects.variance[:, None, None]))
-    margin = Z_90 * np.sqrt(variance)
-    figures = np.array([weight, weight - margin, weight + margin]) * _of_the_mean(signs, slice(-1, None), reward)
-    figures = np.vstack([figures, gains.mean * _of_the_mean(signs, slice(None), sign)]).round(4) + 0.0
-    lines = [
-        LineEarly(weight, [low, high], gain, is_bait, active)
-        for (weight, low, high, gain), is_bait, active in zip(
-            figures.T.tolist(), bait.tolist(), _active(signs, slots, window_ms), strict=True
+    trust, bait = np.full(len(sign), "unknown", object), np.zeros_like(stands_out)
+    if (some := np.count_nonzero(stands_out, axis=1) > 0).any():
+        trust[some], bait[some] = _judge(
+            only(some, signs), sign[some], only(some, first), stands_out[some], only(some, slots)
         )
+
+    weight, variance = slots.contrasts(Normal(effects.mean[..., None], effects.variance[..., None, None]))
+    margin, unit = Z_90 * np.sqrt(variance), _of_the_mean(signs, slice(-1, None), reward)
+    interval = np.stack([weight - margin, weight + margin], axis=-1) * unit[..., None]
+    figures = weight * unit, interval, gains.mean * _of_the_mean(signs, slice(None), sign)
+    by_line = *((each.round(4) + 0.0).tolist() for each in figures), bait.tolist(), _active(signs, slots, window_ms)
+    edges = step_edges(window_ms).tolist()
+    ages = [edges[step] for step in span_steps(window_ms)]
+    return [
+        Findings(
+            PoolEarly(running, "sign_up" if signs_up else "activity", trusted, edges[1], ages), [*map(LineEarly, *own)]
+        )
+        for running, signs_up, trusted, *own in zip(signs.running.tolist(), by_sign_up, trust, *by_line, strict=True)
     ]
-    edges = step_edges(window_ms)
-    return lines, PoolEarly(
-        open=signs.running,
-        first_sign="sign_up" if by_sign_up else "activity",
-        trust=trust,
-        step_ms=int(edges[1]),
-        ages_ms=edges[list(span_steps(window_ms))].tolist(),
-    )
 
 
-def _of_the_mean(signs: Signs, ages: slice, y: Floats) -> float:
+def _of_the_mean(signs: Signs, ages: slice, y: Floats) -> Floats:
     """An effect of 1, as a share of y's mean size."""
-    unit = abs(unit_of(signs, ages, y))
-    return float(unit * signs.windows[ages].sum() / (signs.sizes[ages].sum(axis=0) @ y)) if unit else 1.0
+    unit, size = abs(unit_of(signs, ages, y)), np.vecdot(signs.sizes[:, ages].sum(axis=1), y)
+    return np.where(unit, ratio(unit * signs.windows[:, ages].sum(axis=1), size), 1.0)[:, None]
 
 
-def _due(finished: Rung) -> float:
+def _judge(signs: Signs, sign: Floats, first: Normal, stands_out: Flags, slots: Slots) -> tuple[list[Trust], Flags]:
+    """What the finished windows say of the first sign, and which of the lines that stand out in it are bait."""
+    finished, are_costs = reward_rung(signs, sign), signs.direction < 0
+    trust = _trust(first, finished)
+    bait = stands_out & _falls_short(first, finished, slots) & (finished.varied & ~are_costs)[:, None]
+    # One piece of bait must not discredit the signs of all the other lines.
+    others = _trust(first, _without(finished, bait)) if bait.any() else trust
+    return [
+        _WHERE_REWARDS_ARE_COSTS[own] if is_cost else "foretells" if rest == "foretells" else own
+        for own, rest, is_cost in zip(trust, others, are_costs, strict=True)
+    ], bait
+
+
+def _due(finished: Rung) -> Floats:
     """What a gain of 1 in first signs would add to the reward, were those who gave them like any others who do."""
-    return max(finished.slope, _LEAST_DUE)
+    return np.maximum(finished.slope, _LEAST_DUE)
 
 
-def _trust(first: Belief, finished: Rung) -> Trust:
+def _trust(first: Normal, finished: Rung) -> list[Trust]:
     """From the regression, over the lines, of their effects on the reward on what their first signs made due."""
-    known = float(np.einsum("bi,bij,bj->", first.mean, finished.precision, first.mean))
+    known, shown = (
+        np.vecdot(first.mean, each).sum(axis=1) for each in (applied(finished.precision, first.mean), finished.shift)
+    )
+    return [*map(_trust_in, known, shown, finished.slope, _due(finished))]
+
+
+def _trust_in(known: float, shown: float, slope: float, due: float) -> Trust:
     if known < 1:
         return "unknown"
-    kept = (finished.slope + (first.mean * finished.shift).sum() / known) / _due(finished)
-    margin = _CLEAR / known**0.5 / _due(finished)
+    kept, margin = (slope + shown / known) / due, _CLEAR / known**0.5 / due
     if kept > _KEPT:
         return "foretells" if kept - margin > _KEPT / 2 else "unknown"
     if kept + margin < -_KEPT / 4:
@@ -110,22 +116,22 @@ def _trust(first: Belief, finished: Rung) -> Trust:
 
 def _without(finished: Rung, lines: Flags) -> Rung:
     """The evidence that is left if these lines may have any effect."""
-    free = _ANY_VARIANCE * lines.reshape(len(finished.shift), 1, -1)
-    system = np.eye(free.shape[-1]) + finished.precision * free
+    free = _ANY_VARIANCE * lines.reshape(finished.shift.shape)[:, :, None]
+    system = plus_diagonal(finished.precision * free, 1.0)
     precision, shift = (np.linalg.solve(system, each) for each in (finished.precision, finished.shift[..., None]))
-    return Rung(precision, shift[..., 0], finished.slope)
+    return finished._replace(precision=precision, shift=shift[..., 0])
 
 
-def _falls_short(first: Belief, finished: Rung, slots: Slots) -> Flags:
+def _falls_short(first: Normal, finished: Rung, slots: Slots) -> Flags:
     """The lines that are proved to keep little of their gain in first signs, though the prior is that they keep all.
 
     People look every day, so the test is the sequential one that verdicts use.
     """
-    expected = (_due(finished) - finished.slope) * first.mean[..., None]
-    covariance = np.linalg.inv(finished.precision + np.eye(first.mean.shape[1]) * PRIORS.usual_precision)
-    surprise = covariance @ (finished.shift[..., None] - finished.precision @ expected)
-    due = _due(finished) * slots.contrasts(first).mean
-    extra, variance = slots.contrasts(Belief(surprise[..., 0], covariance))
+    expected = (_due(finished) - finished.slope)[:, None, None] * first.mean
+    covariance = np.linalg.inv(plus_diagonal(finished.precision, PRIORS.usual_precision))
+    surprise = applied(covariance, finished.shift - applied(finished.precision, expected))
+    due = _due(finished)[:, None] * slots.contrasts(first).mean
+    extra, variance = slots.contrasts(Normal(surprise, covariance))
     shortfall = _KEPT * due - (due + extra)
     proof = log_ratio(shortfall, ratio(np.ones_like(variance), variance))
     # A line that earns more than its rivals is no bait, however many of its sign-ups leave.
@@ -134,20 +140,29 @@ def _falls_short(first: Belief, finished: Rung, slots: Slots) -> Flags:
     return flags
 
 
-def _active(signs: Signs, slots: Slots, window_ms: int) -> list[list[float | None]]:
-    """By line and span: the pool's share of active visitors, plus the line's effect on it by least squares.
-
-    Plain shares would flatter the lines that were shown late, when the rest of the page had become better.
-    """
+def _active(signs: Signs, slots: Slots, window_ms: int) -> list[list[list[float | None]]]:
+    """By pool, line and span: the share of active visitors, where enough windows have had the line and are past it."""
     steps = np.diff(span_steps(window_ms))
     past = np.less.outer(np.arange(len(steps)), np.arange(len(steps) + 1)).astype(float)
-    pages = past @ signs.pages_by_context.sum(axis=1)
-    if pages.max() < _FEWEST_FOR_A_SHARE:
-        return [[None] * len(steps) for _ in slots.slot]
-    usual = ratio(np.einsum("sa,as->s", past, signs.sums[:, 1:-1]), past @ signs.windows)
-    xx = plus_diagonal((past @ signs.xx.reshape(len(signs.xx), -1)).reshape(-1, *signs.xx.shape[1:]), 1)
-    effects = np.linalg.solve(xx, np.einsum("sa,asbl->sbl", past, signs.xy[:, 1:-1])[..., None]).reshape(pages.shape)
-    apart = [each - slots.mean(each, shown) for each, shown in zip(effects, pages, strict=True)]
-    shares = ((usual[:, None] + apart) / steps[:, None]).clip(0, 1).round(4)
-    active: list[list[float | None]] = np.where(pages < _FEWEST_FOR_A_SHARE, np.array(None), shares).T.tolist()
+    pages = past @ signs.pages
+    is_known, shares = pages >= _FEWEST_FOR_A_SHARE, np.full(pages.shape, None)
+    if (some := is_known.any(axis=(1, 2))).any():
+        found = _active_steps(only(some, signs), only(some, slots), past, pages[some]) / steps[:, None]
+        shares[is_known] = found.clip(0, 1).round(4)[is_known[some]]
+    active: list[list[list[float | None]]] = shares.mT.tolist()
     return active
+
+
+def _active_steps(signs: Signs, slots: Slots, past: Floats, pages: Floats) -> Floats:
+    """By span and line: the pool's mean, plus the line's effect on it by least squares. `past` is by span and age.
+
+    Plain means would flatter the lines that were shown late, when the rest of the page had become better.
+    """
+    pools, ages, _, blocks, lines = signs.xy.shape
+    usual = ratio(diagonal_of(past @ signs.sums[..., 1:-1]), applied(past, signs.windows))
+    xx = plus_diagonal((past @ signs.xx.reshape(pools, ages, -1)).reshape(pools, -1, blocks, lines, lines), 1)
+    xy = (signs.xy[:, :, 1:-1] * past.T[:, :, None, None]).sum(axis=1)
+    effects = np.linalg.solve(xx, xy[..., None]).reshape(pages.shape)
+    level = np.stack([slots.mean(effects[:, span], pages[:, span]) for span in range(len(past))], axis=1)
+    steps: Floats = usual[..., None] + (effects - level)
+    return steps

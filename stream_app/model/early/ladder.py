@@ -8,16 +8,21 @@ Effects t are relative. With y a rung's column, y' that of the rung before, and 
 The size q and the turn c are mixed by their marginal likelihood. The turn is the guard against bait: where the lines
 that win first signs go on to lose visitors, it comes out negative, and is applied to younger lines too.
 The idea of following effects through a window is that of "Impatient Bandits" (McDonald and others, KDD 2023).
+
+The first axis of every array is the pool.
 """
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats
+from stream_app.model.arrays import Flags, Floats, ratio
+from stream_app.model.bayes_factors import normalised
 from stream_app.model.early.signs import Signs
-from stream_app.model.stacks import in_stacks
+from stream_app.model.effects import Normal
+from stream_app.model.matrices import applied, diagonal_of, plus_diagonal
+from stream_app.model.stacks import only
 
 # The sizes that effects on the first sign may have, as standard deviations. All odds are logarithms.
 SIZES = np.array([0.02, 0.05, 0.09, 0.15, 0.25, 0.45, 0.9])
@@ -25,10 +30,11 @@ SIZE_ODDS = np.array([-3.5, -1.6, -0.5, 0, -0.1, -0.5, -1.4])
 # Or the lines leave the first sign alone, which says nothing of how much they move what follows.
 _IDLE_SIZE, _IDLE_ODDS = 0.01, -1.0
 # What q may be over the whole ladder, against that size or the least. A rung gets its share of the variance.
-_OWN_SIZES, _OWN_ODDS, _LEAST_SIZE = np.array([0.16, 0.45, 1.25, 3.6]), np.array([-0.8, 0, -0.8, -3]), 0.08
+_OWN_SIZES, _LEAST_SIZE = np.array([0.16, 0.45, 1.25, 3.6]), 0.08
+_OWN_CHANCES = normalised(np.array([-0.8, 0, -0.8, -3]))
 # What q then may be. With this chance, the reward differs so in any case, in ways that no sign shows, as in its amount.
 _UNSEEN_CHANCE = 0.1
-_UNSEEN_SIZES, _UNSEEN_ODDS = np.array([0.1, 0.22, 0.45]), np.array([-0.3, 0, -1.2])
+_UNSEEN_SIZES, _UNSEEN_CHANCES = np.array([0.1, 0.22, 0.45]), normalised(np.array([-0.3, 0, -1.2]))
 # What c may be. The odds are for the whole ladder too, and a rung expects part of the turn that the last one took.
 _TURNS, _TURN_ODDS, _MOMENTUM = np.array([0, -0.3, -0.8, -1.5, 0.4]), np.array([0, -1, -2, -2.5, -1]), 0.3
 # How far effects on the reward so far may lie from those on the final reward.
@@ -37,28 +43,23 @@ _SO_FAR = 0.15
 _LEAST_NOISE = 0.02
 
 
-class Belief(NamedTuple):
-    mean: Floats
-    """By block and line."""
-    covariance: Floats
-
-
 class Climb(NamedTuple):
-    """The effects on the reward."""
+    """The effects on the reward, in the pools where some sign or reward has varied."""
 
-    with_signs: Belief
-    rewards_alone: Belief
+    with_signs: Normal
+    rewards_alone: Normal
     """From the finished windows' rewards, if effects are as large as the ladder found them to be."""
-    idle: float = 0.0
+    idle: Floats
     """The chance that the lines leave the first sign alone."""
 
 
 class Rung(NamedTuple):
-    """The likelihood of z = t - slope t' is exp(shift z - z precision z / 2)."""
+    """The likelihood of z = t - slope t' is exp(shift z - z precision z / 2). It is flat unless y has `varied`."""
 
     precision: Floats
     shift: Floats
-    slope: float = 0.0
+    slope: Floats
+    varied: Flags
 
 
 class Part(NamedTuple):
@@ -66,7 +67,7 @@ class Part(NamedTuple):
 
     ages: slice
     y: Floats
-    before: Floats
+    before: Floats | float = 0.0
     stray: float = 0.0
     """How far its effects may lie from the rung's, as a standard deviation."""
 
@@ -78,193 +79,182 @@ class StepPrior(NamedTuple):
     """By variance and turn."""
 
 
-class Step(NamedTuple):
-    before: Belief
-    rung: Rung
-    first: Floats
-    """The effects on the first rung."""
-    prior: StepPrior
+class _Measures(NamedTuple):
+    """By part, and from `columns` on for y and for y'."""
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.rung.precision.shape
-
-
-class Stepped(NamedTuple):
-    belief: Belief
-    turn: float
-    variance: float
-    """The means of c and of q^2."""
+    ages: Floats
+    """Not by pool: 1 for each age that the part has."""
+    freedom: Floats
+    columns: Floats
+    products: Floats
+    """Centred, of each with each."""
+    units: Floats
 
 
-def direction(signs: Signs) -> int:
-    """-1 where rewards are costs, so that signs of life are for the worse."""
-    return -1 if signs.sums[:, -1].sum() < 0 and signs.yy[:, -1, :-1].sum() < 0 else 1
+def _measure(signs: Signs, parts: list[Part]) -> _Measures:
+    pools, ages, width = signs.sums.shape
+    has, columns = np.zeros((len(parts), ages)), np.empty((pools, len(parts), 2, width))
+    for at, part in enumerate(parts):
+        has[at, part.ages], columns[:, at, 0], columns[:, at, 1] = 1, part.y, part.before
+    windows, freedom = has @ signs.windows[..., None], has @ signs.freedom[..., None]
+    yy = (has @ signs.yy.reshape(pools, ages, -1)).reshape(pools, -1, width, width)
+    products = columns @ yy @ columns.mT
+    variation = diagonal_of(products)
+    # Columns may vary while their sum does not, and then leave only rounding.
+    varied = (variation > np.maximum(1e-12 * applied(columns, diagonal_of(yy)), 1e-200)) & (freedom >= 0.5)
+    variance = np.where(varied, variation, 0) / np.maximum(freedom, 0.5)
+    size = np.minimum(ratio(applied(columns, has @ signs.sizes), windows), np.sqrt(variance) / 2)
+    units = np.where(columns[..., -1], size * signs.direction[:, None, None], size)
+    return _Measures(has, freedom[..., 0], columns, products, units)
 
 
-def unit_of(signs: Signs, ages: slice, y: Floats) -> float:
+def unit_of(signs: Signs, ages: slice, y: Floats) -> Floats:
     """What an effect of 1 adds to y: its mean, unless it varies little for that. It is 0 where y has not varied."""
-    totals = signs.over(ages)
-    variation = y.dot(totals.yy).dot(y) if totals.freedom >= 0.5 else 0
-    if variation < 1e-200:
-        return 0.0
-    size = min(totals.sizes.dot(y) / totals.windows, (variation / totals.freedom) ** 0.5 / 2)
-    return float(size) * (direction(signs) if y[-1] else 1)
+    return _measure(signs, [Part(ages, y)]).units[:, 0, 0]
 
 
-def rung_of(signs: Signs, parts: list[Part]) -> Rung | None:
-    """None if y has not varied in any part."""
-    scaled, across, below = [], 0.0, 0.0
-    for ages, y, before, stray in parts:
-        if unit := unit_of(signs, ages, y):
-            totals, pair = signs.over(ages), np.array([y / unit, before / (unit_of(signs, ages, before) or np.inf)])
-            # The variances of y and of y', and their covariance.
-            (own, both), (_, earlier) = (pair.dot(totals.yy).dot(pair.T) / totals.freedom).tolist()
-            across, below = across + totals.freedom * both / own, below + totals.freedom * earlier / own
-            scaled.append((totals, pair, own, both, earlier, stray))
-    if not scaled:
-        return None
-    slope = across / below if below else 0.0
-    precision, shift, _ = no_evidence(signs)
-    for totals, pair, own, both, earlier, stray in scaled:
-        # Without its y', a part measures t and not z.
-        if slope and not earlier:
-            continue
-        noise = max(own - 2 * slope * both + slope**2 * earlier, _LEAST_NOISE * own)
-        if stray:
-            noise += stray**2 * totals.xx.diagonal(0, 1, 2).sum() / shift.size
-        precision += totals.xx / noise
-        shift += (pair[0] - slope * pair[1]).dot(totals.xy.reshape(pair.shape[1], -1)).reshape(shift.shape) / noise
-    return Rung(precision, shift, slope)
+def rung_of(signs: Signs, parts: list[Part]) -> Rung:
+    ages, freedom, columns, products, units = _measure(signs, parts)
+    varied, scales = units[..., 0] != 0, 1 / np.where(units, units, np.inf)
+    # The variances of y and of y' in their units, and their covariance. A y that has not varied says nothing.
+    moments = products * scales[..., None] * scales[..., None, :] / np.maximum(freedom, 0.5)[..., None, None]
+    own, both, earlier = np.where(varied, moments[..., 0, 0], np.inf), moments[..., 0, 1], moments[..., 1, 1]
+    slope = ratio((freedom * both / own).sum(axis=1), (freedom * earlier / own).sum(axis=1))[:, None]
+    noise = np.maximum(own - 2 * slope * both + slope**2 * earlier, _LEAST_NOISE * own)
+    pools, _, _, blocks, lines = signs.xy.shape
+    if any(strays := [part.stray**2 for part in parts]):
+        noise += strays * applied(ages, diagonal_of(signs.xx).reshape(pools, -1, blocks * lines).mean(axis=2))
+    # Without its y', a part measures t and not z.
+    weight = ((slope == 0) | (earlier != 0)) / noise
+    scales[..., 1] *= -slope
+    residual = ((weight[..., None] * scales)[:, :, None] @ columns)[:, :, 0]
+    precision = weight[:, None] @ ages @ signs.xx.reshape(pools, -1, blocks * lines * lines)
+    shift = (ages.T @ residual).reshape(pools, 1, -1) @ signs.xy.reshape(pools, -1, blocks * lines)
+    shape = pools, blocks, lines
+    return Rung(precision.reshape(*shape, lines), shift.reshape(shape), slope[:, 0], varied.any(axis=1))
 
 
-def no_evidence(signs: Signs) -> Rung:
-    return Rung(np.zeros(signs.xx.shape[1:]), np.zeros(signs.xy.shape[2:]))
-
-
-def reward_rung(signs: Signs, before: Floats | None = None) -> Rung | None:
+def reward_rung(signs: Signs, before: Floats | float = 0.0) -> Rung:
     """From the finished windows alone."""
-    columns = np.eye(signs.sums.shape[1])
-    return rung_of(signs, [Part(slice(-1, None), columns[-1], 0 * columns[0] if before is None else before)])
+    return rung_of(signs, [Part(slice(-1, None), np.eye(signs.sums.shape[2])[-1], before)])
 
 
-def _adds_up(signs: Signs) -> bool:
+def _adds_up(signs: Signs) -> Flags:
     """Whether the reward goes with all of a window's signs more closely than with those of its last span."""
-    yy = signs.yy.sum(axis=0)
-    return bool(yy[-1, :-1].sum() ** 2 * yy[-2, -2] >= yy[-1, -2] ** 2 * yy[:-1, :-1].sum() and yy[-1, -1] > 0)
+    yy = signs.yy.sum(axis=1)
+    with_signs = yy[..., :-1].sum(axis=2)
+    closer = with_signs[:, -1] ** 2 * yy[:, -2, -2] >= yy[:, -1, -2] ** 2 * with_signs[:, :-1].sum(axis=1)
+    flags: Flags = closer & (yy[:, -1, -1] > 0)
+    return flags
 
 
-def rungs_of(signs: Signs) -> Iterator[Rung | None]:
+def rungs_of(signs: Signs) -> Iterator[Rung]:
     """A rung for each span, and a last for the reward. Windows that are partway through a rung count as they stand.
 
     Where the reward adds up over the window, so do the rungs. Else its first days would be counted twice.
     """
-    columns, spans = np.eye(signs.sums.shape[1]), len(signs.windows) - 1
-    before, y, adds_up = 0 * columns[0], columns[0], _adds_up(signs)
+    columns, spans = np.eye(signs.sums.shape[2]), signs.sums.shape[1] - 1
+    before, y, adds_up = 0 * columns[0], columns[0], _adds_up(signs)[:, None]
     for span in range(spans):
         # A sign-up counts beside the first step, and so still tells where every visitor has an outcome at once.
-        y = columns[span + 1] + y * (adds_up or span == 0)
+        y = columns[span + 1] + (y * adds_up if span else y)
         rung = rung_of(signs, [Part(slice(span, span + 1), y, before), Part(slice(span + 1, None), y, before)])
-        before = before if rung is None else y
+        before = np.where(rung.varied[:, None], y, before)
         yield rung
-    every_sign = columns[1:-1].sum(axis=0) * before.any()
+    every_sign = columns[1:-1].sum(axis=0) * before.any(axis=1, keepdims=True)
     # The reward so far grows with age, so each age has its own unit. They share one allowance for straying.
     so_far = [Part(slice(span, span + 1), columns[-1], every_sign, _SO_FAR * spans**0.5) for span in range(spans)]
     yield rung_of(signs, [*so_far, Part(slice(-1, None), columns[-1], before)])
 
 
-def start(rung: Rung, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[Belief, Floats]:
+def start(rung: Rung, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[Normal, Floats]:
     """The effects under a prior of one of these sizes, and each size's log odds after the evidence."""
     spectrum, axes = np.linalg.eigh(rung.precision)
-    shifts = (rung.shift[:, None] @ axes)[:, 0]
-    priors = sizes[:, None, None] ** 2
-    spread = 1 + priors * np.maximum(spectrum, 0)
+    shifts = applied(axes.mT, rung.shift)
+    priors = sizes[:, None] ** 2
+    spread = 1 + priors * np.maximum(spectrum, 0).reshape(len(shifts), 1, -1)
     variances = priors / spread
-    odds = odds + (variances * shifts**2 - np.log(spread)).sum(axis=(1, 2)) / 2
-    variance = _chances(odds).dot(variances.reshape(len(sizes), -1)).reshape(shifts.shape)
-    return Belief((axes @ (variance * shifts)[..., None])[..., 0], axes * variance[:, None] @ axes.mT), odds
+    odds = odds + (variances * shifts.reshape(len(shifts), 1, -1) ** 2 - np.log(spread)).sum(axis=2) / 2
+    variance = (normalised(odds)[:, None] @ variances).reshape(shifts.shape)
+    return Normal(applied(axes, variance * shifts), axes * variance[:, :, None] @ axes.mT), odds
 
 
-def climb(pools: Sequence[Signs], sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> list[Climb | None]:
-    """The pools take each step together. One gets None until some sign or reward has varied."""
-    climbers = [_climb(signs, sizes, odds) for signs in pools]
-    ends: list[Climb | None] = [None] * len(pools)
-    taken: Mapping[int, Any] = dict.fromkeys(range(len(pools)))
-    while taken:
-        wanted = {}
-        for at, stepped in taken.items():
-            try:
-                wanted[at] = climbers[at].send(stepped)
-            except StopIteration as end:
-                ends[at] = end.value
-        taken = in_stacks(_take_steps, wanted)
-    return ends
+def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[Flags, Climb | None]:
+    """The pools in which some sign or reward has varied, and their way up. Each starts on its lowest rung that has."""
+    rungs = list(rungs_of(signs))
+    if not (climbs := np.any([rung.varied for rung in rungs], axis=0)).any():
+        return climbs, None
+    rungs, rewards, top = [only(climbs, rung) for rung in rungs], only(climbs, reward_rung(signs)), len(rungs) - 1
+    below = np.argmax([rung.varied for rung in rungs], axis=0)
+    has_signs = below < top
+
+    lowest = Rung(
+        *(np.array([column[at][pool] for pool, at in enumerate(below)]) for column in zip(*rungs, strict=True))
+    )
+    idle_odds = np.where(has_signs, _IDLE_ODDS, -np.inf)
+    first, found = start(
+        lowest, np.append(_IDLE_SIZE, sizes), np.column_stack([idle_odds, np.tile(odds, (len(below), 1))])
+    )
+    idle, size = normalised(found)[:, 0], np.exp(np.vecdot(normalised(found[:, 1:]), np.log(sizes)))
+    mean, covariance = first.mean.copy(), first.covariance
+    turn, variance = np.zeros(len(below)), (1 - idle) * size**2
+    for at, rung in enumerate(rungs):
+        if (steps := (below < at) & (rung.varied | (at == top))).any():
+            prior = _step_prior(size[steps], idle[steps], (at - below[steps]) / top, turn[steps], at == top)
+            before = only(steps, Normal(mean, covariance))
+            (mean[steps], covariance[steps]), turn[steps], own = _step(
+                before, only(steps, rung), first.mean[steps], prior
+            )
+            below[steps], variance[steps] = at, variance[steps] + own
+
+    doubt = np.linalg.inv(plus_diagonal(rewards.precision, 1 / variance[:, None, None]))
+    alone = Normal(applied(doubt, rewards.shift), doubt)
+    if not has_signs.all():
+        alone.mean[~has_signs], alone.covariance[~has_signs] = start(only(~has_signs, rewards), sizes, odds)[0]
+    return climbs, Climb(Normal(mean, covariance), alone, idle)
 
 
-def _climb(signs: Signs, sizes: Floats, odds: Floats) -> Generator[Step, Stepped, Climb | None]:
-    """One pool's way up. It yields each step, and is sent the result."""
-    rungs, rewards = list(rungs_of(signs)), reward_rung(signs) or no_evidence(signs)
-    reached = [(at, rung) for at, rung in enumerate(rungs) if rung is not None]
-    if not reached:
-        return None
-    (below, lowest), *higher = reached
-    if below == (top := len(rungs) - 1):
-        return Climb(start(lowest, sizes, odds)[0], start(rewards, sizes, odds)[0])
-    if rungs[-1] is None:
-        higher.append((top, no_evidence(signs)))
-
-    first, odds = start(lowest, np.append(_IDLE_SIZE, sizes), np.append(_IDLE_ODDS, odds))
-    idle, size = float(_chances(odds)[0]), float(np.exp(_chances(odds[1:]) @ np.log(sizes)))
-    belief, turn, variance = first, 0.0, (1 - idle) * size**2
-    for at, rung in higher:
-        prior = _step_prior(size, idle, (at - below) / top, turn, at == top)
-        belief, turn, own = yield Step(belief, rung, first.mean, prior)
-        below, variance = at, variance + own
-    return Climb(belief, start(rewards, np.sqrt([variance]), np.zeros(1))[0], idle)
-
-
-def _step_prior(size: float, idle: float, share: float, last_turn: float, to_reward: bool) -> StepPrior:
+def _step_prior(size: Floats, idle: Floats, share: Floats, last_turn: Floats, to_reward: bool) -> StepPrior:
     """For a step over this share of the ladder's height.
 
     Effects on the first sign have this size, unless they are nil, which has the chance `idle`.
     """
-    unseen = np.clip(idle + _UNSEEN_CHANCE * to_reward * (1 - idle), 1e-9, 0.97)
-    own = np.append(max(size, _LEAST_SIZE) * _OWN_SIZES * share**0.5, _UNSEEN_SIZES * (1 if to_reward else share**0.5))
-    odds = np.log(np.append((1 - unseen) * _chances(_OWN_ODDS), unseen * _chances(_UNSEEN_ODDS)))
-    return StepPrior(own**2, _TURNS + _MOMENTUM * last_turn, odds[:, None] + _TURN_ODDS + np.log(share) * (_TURNS != 0))
+    size, idle, share, last_turn = (each[:, None] for each in (size, idle, share, last_turn))
+    unseen = np.minimum(np.maximum(idle + _UNSEEN_CHANCE * to_reward * (1 - idle), 1e-9), 0.97)
+    own = (np.maximum(size, _LEAST_SIZE) * _OWN_SIZES) ** 2 * share, _UNSEEN_SIZES**2 * np.where(to_reward, 1, share)
+    odds = np.log(np.concatenate([(1 - unseen) * _OWN_CHANCES, unseen * _UNSEEN_CHANCES], axis=1))
+    turn_odds = _TURN_ODDS + np.log(share) * (_TURNS != 0)
+    return StepPrior(np.concatenate(own, axis=1), _TURNS + _MOMENTUM * last_turn, odds[..., None] + turn_odds[:, None])
 
 
-def _take_steps(steps: list[Step]) -> Iterator[Stepped]:
-    """One Kalman step for each hypothesis, and the normal that matches their mixture."""
-    # The axes are the pool, the size, the block, the line and the turn.
-    columns = zip(*((*before, *rung, first, *prior) for before, rung, first, prior in steps), strict=True)
-    mean, covariance, precision, shift, slope, first, own, turns, odds = map(np.array, columns)
-    mean, shift, first = (each[:, None, :, :, None] for each in (mean, shift, first))
-    covariance, precision, left = covariance[:, None], precision[:, None], 1 - slope.reshape(-1, 1, 1, 1, 1)
-    sizes, turned, identity = own[..., None, None, None], first * turns[:, None, None, None], np.eye(mean.shape[3])
+def _step(before: Normal, rung: Rung, first: Floats, prior: StepPrior) -> tuple[Normal, Floats, Floats]:
+    """One Kalman step for each hypothesis, and the normal that matches their mixture, with the means of c and q^2.
 
-    carried = left**2 * covariance
-    centre = left * mean + turned
-    explained, known = precision @ centre, identity + precision @ carried
-    residual, system = shift - explained, known + sizes * precision
-    pull = np.linalg.solve(system, residual)
-    moved = covariance @ pull * left
-    fits = centre * (2 * shift - explained) + residual * (left * moved + sizes * pull)
-    odds = odds + (fits.sum(axis=(2, 3)) - np.linalg.slogdet(system)[1].sum(axis=2, keepdims=True)) / 2
-    chance = _chances(odds.reshape(len(steps), -1)).reshape(odds.shape)
-    means, weights = mean + turned + moved + sizes * pull, chance[:, :, None, None]
-    mean = (weights * means).sum(axis=-1, keepdims=True).sum(axis=1, keepdims=True)
+    `first` are the effects on the first rung.
+    """
+    (pools, blocks, lines), covariance, precision = first.shape, before.covariance, rung.precision
+    left, sizes = 1 - rung.slope[:, None, None, None], prior.variances[:, None, :, None, None]
+    # By pool, block, turn and line.
+    shift, turned = rung.shift[:, :, None], first[:, :, None] * prior.turns[:, None, :, None]
+    centre = left * before.mean[:, :, None] + turned
+    residual, known = shift - centre @ precision, plus_diagonal(precision @ (left**2 * covariance), 1.0)
+    # By pool, block, size, turn and line.
+    system = sizes * precision[:, :, None]
+    system += known[:, :, None]
+    pull = np.ascontiguousarray(np.linalg.solve(system, residual.mT[:, :, None]).mT)
+    moved, own = (pull.reshape(pools, blocks, -1, lines) @ (left * covariance)).reshape(pull.shape), sizes * pull
+    fits = np.vecdot(centre, shift + residual)[:, :, None] + np.vecdot(
+        residual[:, :, None], left[..., None] * moved + own
+    )
+    odds = prior.odds + (fits - np.linalg.slogdet(system)[1][..., None]).sum(axis=1) / 2
+    means = ((before.mean[:, :, None] + turned)[:, :, None] + moved + own).reshape(pools, blocks, -1, lines)
+    weights = normalised(odds.reshape(pools, 1, 1, -1))
+    mean, chance = weights @ means, weights.reshape(odds.shape)
 
-    turn, variance = np.vecdot(chance.sum(axis=1), turns), np.vecdot(chance.sum(axis=2), own)
-    usual = variance.reshape(left.shape)
-    joint = left * covariance + usual * identity
-    gain = np.linalg.solve(known + usual * precision, precision)
-    apart = np.moveaxis((means - mean) * np.sqrt(weights), 1, 3).reshape(len(steps), 1, *mean.shape[2:4], -1)
-    covariance = covariance + usual * identity - joint @ gain @ joint + apart @ apart.mT
-    return map(Stepped, map(Belief, mean[:, 0, :, :, 0], covariance[:, 0]), turn.tolist(), variance.tolist())
-
-
-def _chances(log_odds: Floats) -> Floats:
-    odds = np.exp(log_odds - log_odds.max(axis=-1, keepdims=True))
-    chances: Floats = odds / odds.sum(axis=-1, keepdims=True)
-    return chances
+    turn, variance = np.vecdot(chance.sum(axis=1), prior.turns), np.vecdot(chance.sum(axis=2), prior.variances)
+    usual = variance[:, None, None]
+    joint = plus_diagonal(left * covariance, usual)
+    gain = np.linalg.solve(known + usual[..., None] * precision, precision)
+    apart = means - mean
+    covariance = plus_diagonal(covariance, usual) - joint @ gain @ joint + apart.mT * weights @ apart
+    return Normal(mean[:, :, 0], covariance), turn, variance

@@ -1,15 +1,27 @@
 """The sums as evidence: centred within strata, with excluded days left out, old ones faded and outliers tamed."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate, chain
-from operator import add
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stream_app.model.arrays import Flags, Floats, Ints, distinct, ranked, ratio, run_lengths, starts_of, sum_by
-from stream_app.model.calendar import Calendar
+from stream_app.model.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    distinct,
+    number_runs,
+    ranked,
+    ratio,
+    run_lengths,
+    run_starts,
+    sum_by,
+    sum_rows_by,
+)
+from stream_app.model.calendar import ERA, Calendar, in_eras
 from stream_app.model.early.steps import span_steps
 from stream_app.model.early.sums import (
     CLASS,
@@ -24,17 +36,24 @@ from stream_app.model.early.sums import (
     EarlySums,
     column_pairs,
 )
-from stream_app.model.pages import pair_cells, pair_table
+from stream_app.model.pages import pair_cells, pair_table, places_among, take_chance_pairs
 from stream_app.model.rewards import ceiling
-from stream_app.model.tally import Tally
+from stream_app.model.stacks import Owners, joined
+from stream_app.model.tally import Field, Tally
 
 # Each mean costs a window, so a day with fewer than these is not divided into parts.
 _BUSY_DAY = 120
+_UNWEIGHED = np.zeros(1, np.int64), np.ones(1)
+# A stratum's key in a stack. It begins with the pool and the age, so that what is summed together lies together.
+_REST = Field(0, PERIOD.shift + PERIOD.bits - STAGE.shift)
+_PART = Field(PART.shift - STAGE.shift, PART.bits)
 
 
 class Weighing(NamedTuple):
-    """How the rest of the model reads the same windows."""
+    """A pool's sums, and how the rest of the model reads the same windows."""
 
+    sums: EarlySums
+    window_ms: int
     lines: Ints
     """The pool's indexes of the lines wanted, in the order wanted."""
     exclude: Ints
@@ -45,200 +64,191 @@ class Weighing(NamedTuple):
     """Whether outliers are cut down."""
 
 
-class Totals(NamedTuple):
-    """Those of `Signs`, summed over some ages."""
-
-    windows: float
-    freedom: float
-    sizes: Floats
-    yy: Floats
-    xx: Floats
+class ByContext(NamedTuple):
+    contexts: Ints
+    pages: Floats
+    """By age, context and line."""
     xy: Floats
-
-    def plus(self, other: "Totals") -> "Totals":
-        return Totals._make(map(add, self, other)) if other.windows else self
+    """By age, column, context and line."""
 
 
-@dataclass(frozen=True)
-class Signs:
-    """The first axis is the age: a place for the windows that are in each span, and a last for the finished.
+class Signs(NamedTuple):
+    """The first axis is the pool. The second is the age: the windows that are in each span, and last the finished.
 
     Lines come in blocks that are solved apart: one block of them all, or else a block for each.
     """
 
-    running: int
+    running: Ints
     """The windows that have not finished, in plain count. All else is weighed."""
+    direction: Ints
+    """-1 where rewards are costs, so that signs of life are for the worse."""
     windows: Floats
     freedom: Floats
     """The windows, less one for each stratum."""
     sums: Floats
-    """By age and column."""
+    """By column."""
     sizes: Floats
     """As `sums`, but of absolute values."""
     yy: Floats
-    """By age and two columns: the sums of centred products."""
+    """By two columns: the sums of centred products."""
+    pages: Floats
+    """By line."""
     xx: Floats
-    """By age, block and two lines."""
+    """By block and two lines."""
     xy: Floats
-    """By age, column, block and line."""
-    contexts: Ints
-    pages_by_context: Floats
-    """By age, context and line."""
-    xy_by_context: Floats
-    """By age, column, context and line."""
-
-    def over(self, ages: slice) -> "Totals":
-        """Of one age, or of all from some age on."""
-        first, end, _ = ages.indices(len(self.windows))
-        each, from_each_on = self._totals
-        return (each if end == first + 1 else from_each_on)[first]
-
-    @cached_property
-    def _totals(self) -> tuple[list["Totals"], list["Totals"]]:
-        columns = self.windows.tolist(), self.freedom.tolist(), self.sizes, self.yy, self.xx, self.xy
-        each = list(map(Totals, *columns))
-        return each, list(accumulate(reversed(each), Totals.plus))[::-1]
+    """By column, block and line."""
+    by_context: NDArray[np.object_]
+    """A `ByContext` for each pool that has several contexts."""
 
     def departures(self, members: Flags, lines: Ints, slot: Ints) -> "Signs":
-        """What is left for these lines in each group, once what all share is taken out. `members` are its contexts."""
-        pages, xy = members @ self.pages_by_context[..., lines], members @ self.xy_by_context[..., lines]
+        """Of one pool: what these lines have in each group beyond what all share. `members` are a group's contexts."""
+        pages, xy = (members @ each[..., lines] for each in self.by_context[0][1:])
         shares = pages[:, None]
         xy = xy - shares * ratio(xy.sum(axis=2, keepdims=True), shares.sum(axis=2, keepdims=True))
         # Groups that show different lines have different means, which is no departure of any line.
         rivals = np.equal.outer(slot[lines], slot[lines]).astype(float)
         xy -= shares * ratio(xy @ rivals, shares @ rivals)
-        return replace(self, xx=pages.reshape(len(pages), -1, 1, 1), xy=xy.reshape(*xy.shape[:2], -1, 1))
+        return self._replace(xx=pages.reshape(1, len(pages), -1, 1, 1), xy=xy.reshape(1, *xy.shape[:2], -1, 1))
+
+
+class _Cells:
+    """The closed and open windows' tallies of a stack, end to end, in runs that share the fields from `field` up.
+
+    Without a `field`, each cell is a run.
+    """
+
+    def __init__(self, tallies: Sequence[tuple[Tally, Tally]], field: Field | None = None) -> None:
+        filled = [each for pair in tallies for each in pair if len(each.keys)] or tallies[0]
+        self.keys, self.values = joined([each.keys for each in filled]), joined([each.values for each in filled])
+        pool = Owners([len(closed.keys) + len(open.keys) for closed, open in tallies]).pool
+        heads = field.heads(self.keys) if field else self.keys
+        starts = run_starts(heads, pool).nonzero()[0] if field else np.arange(len(heads))
+        self.heads, self.pool, self.sizes = heads[starts], pool[starts], run_lengths(starts, len(heads))
 
 
 class _Strata:
-    """The closed and open windows' strata, with each one's age, weight and means."""
+    """The closed and open windows' strata, with each one's table, weight and means. A table is a pool and an age."""
 
-    def __init__(self, totals: Tally, weights: "_Weights", tame: bool, ages: int) -> None:
-        heads, columns = STAGE.heads(totals.keys), ages + 1
-        whole_days = PART.cleared(heads)
+    def __init__(self, pools: Sequence[Weighing], weights: "_Weights", ages: int) -> None:
+        totals, columns = _Cells([(each.sums.closed.totals, each.sums.open.totals) for each in pools]), ages + 1
+        self._ages = ages
+        heads = self._keys_of(totals)
+        whole_days = _PART.cleared(heads)
         day = ranked(whole_days)[1]
         is_busy = sum_by(day, totals.values[0]) >= _BUSY_DAY
-        self.keys, self.of_cell = ranked(np.where(is_busy[day], heads, whole_days))
-        self.age, self.weight = _ages(self.keys, ages), weights.of(PERIOD.of(self.keys))
-        self.by_age = (np.arange(ages)[:, None] == self.age) * self.weight
-        """Sums a value of each stratum, weighed, to one for each age."""
+        self._keys, self.of_cell = ranked(np.where(is_busy[day], heads, whole_days))
+        self.table, heads = self._keys >> _REST.bits, _REST.of(self._keys) << STAGE.shift
+        self.pool, self.context = self.table // ages, CONTEXT.of(heads)
+        self.weight = weights.of(self.pool, PERIOD.of(heads))
 
-        self.taming = _taming(totals, columns, self.weight[self.of_cell] > 0) if tame else None
+        self.taming = _taming(totals, columns, self.weight[self.of_cell] > 0, [each.tame for each in pools])
         self.cell_sums, self.cell_products = totals.values[1 : columns + 1], totals.values[columns + 1 :]
         if self.taming is not None:
             factors, (one, other) = np.ones(self.cell_sums.shape), column_pairs(columns)
-            factors[-1] = self.taming[CLASS.of(totals.keys)]
+            factors[-1] = self.taming[totals.pool, CLASS.of(totals.heads)]
             self.cell_sums = self.cell_sums * factors
             self.cell_products = self.cell_products * factors[one] * factors[other]
         self.windows = sum_by(self.of_cell, totals.values[0])
         self.means = np.array([np.bincount(self.of_cell, each) for each in self.cell_sums]) / self.windows
 
-    def of(self, keys: Ints) -> Ints:
-        heads = STAGE.heads(keys)
-        at = self.keys.searchsorted(heads)
-        return np.where(self.keys.take(at, mode="clip") == heads, at, self.keys.searchsorted(PART.cleared(heads)))
+    def of(self, cells: _Cells) -> Ints:
+        """The stratum of each run."""
+        keys = self._keys_of(cells)
+        at = self._keys.searchsorted(keys)
+        return np.where(self._keys.take(at, mode="clip") == keys, at, self._keys.searchsorted(_PART.cleared(keys)))
+
+    def _keys_of(self, cells: _Cells) -> Ints:
+        return _tables(cells, self._ages) << _REST.bits | cells.heads >> STAGE.shift
 
 
-def read_signs(sums: EarlySums, weighing: Weighing, window_ms: int) -> Signs | None:
-    """None while there are no windows."""
-    totals, lines = _both(sums.closed.totals, sums.open.totals), _both(sums.closed.lines, sums.open.lines)
-    if not len(lines.keys) or not len(weighing.lines):
-        return None
-    ages, dim = len(span_steps(window_ms)), len(weighing.lines)
-    weights = _Weights(sums.calendar, weighing)
-    strata = _Strata(totals, weights, weighing.tame, ages)
-    place = np.zeros(1 << LINE.bits, np.intp)
-    place[weighing.lines] = np.arange(dim)
-    line, pages = place.take(LINE.of(lines.keys)), lines.values[0]
-    heads, sizes = _runs(CLASS.heads(lines.keys))
-    at = strata.of(heads)
+def read_signs(pools: Sequence[Weighing]) -> Signs:
+    """Each has some windows. They have the same window, equally many lines, and all count pairs or none does."""
+    ages, dim = len(span_steps(pools[0].window_ms)), len(pools[0].lines)
+    weights = _Weights(pools)
+    strata = _Strata(pools, weights, ages)
+    lines = _Cells([(each.sums.closed.lines, each.sums.open.lines) for each in pools], CLASS)
+    wanted, at = np.array([each.lines for each in pools]), strata.of(lines)
+    line = places_among(wanted, lines.pool.repeat(lines.sizes), LINE.of(lines.keys))
+    shown, xy, by_context = _by_line(strata, lines, at, line, (len(pools), ages, dim))
+    if pools[0].sums.paired:
+        xx = _pair_pages(pools, wanted, weights, ages)
+        xx.reshape(len(pools), ages, -1)[..., :: dim + 1] = shown
+        cells = (at * dim).repeat(lines.sizes) + line
+        roots = sum_by(cells, lines.values[0], len(strata.table) * dim).reshape(-1, dim)
+        roots *= np.sqrt(strata.weight / strata.windows)[:, None]
+        take_chance_pairs(xx.reshape(-1, dim, dim), strata.table, roots)
+        xx, xy = xx[:, :, None], xy[:, :, :, None]
+    else:
+        xx, xy = shown[..., None, None], xy[..., None]
 
-    contexts, context = ranked(CONTEXT.of(strata.keys))
-    cells = ((strata.age * len(contexts) + context) * dim)[at].repeat(sizes) + line
+    def by_age(stratum: Ints | slice, values: Floats) -> Floats:
+        sums = sum_rows_by(strata.table[stratum], values * strata.weight[stratum], len(pools) * ages)
+        return sums.reshape(len(pools), ages, -1)
+
+    one, other = column_pairs(ages + 1)
+    windows, freedom = np.moveaxis(by_age(slice(None), np.array([strata.windows, strata.windows - 1])), 2, 0).copy()
+    sums, sizes, products = (
+        by_age(strata.of_cell, each) for each in (strata.cell_sums, abs(strata.cell_sums), strata.cell_products)
+    )
+    centred = products - by_age(slice(None), strata.means[one] * strata.means[other] * strata.windows)
+    yy = np.zeros((*sums.shape, ages + 1))
+    # What is left of rewards that are all alike is rounding.
+    yy[..., one, other] = yy[..., other, one] = centred * (abs(centred) > 1e-12 * abs(products))
+    is_running = (strata.table % ages < ages - 1) & (strata.weight > 0)
+    running = sum_by(strata.pool, strata.windows * is_running).astype(np.intp)
+    are_costs = (sums[..., -1].sum(axis=1) < 0) & (yy[:, :, -1, :-1].sum(axis=2).sum(axis=1) < 0)
+    return Signs(running, 1 - 2 * are_costs, windows, freedom, sums, sizes, yy, shown, xx, xy, by_context)
+
+
+def _by_line(
+    strata: _Strata, lines: _Cells, at: Ints, line: Ints, shape: tuple[int, int, int]
+) -> tuple[Floats, Floats, NDArray[np.object_]]:
+    """The `pages`, `xy` and `by_context` of `Signs`. `at` is each run's stratum, and `line` each cell's line."""
+    (pools, ages, dim), pages, sizes = shape, lines.values[0], lines.sizes
+    contexts, context = ranked(strata.pool << CONTEXT.bits | strata.context)
+    cells = ((context * ages + strata.table % ages) * dim)[at].repeat(sizes) + line
     weight = strata.weight[at].repeat(sizes)
     # A column at a time, which keeps a large pool's work within the processor's cache.
     columns = [*lines.values[1:]]
     if strata.taming is not None:
-        columns[-1] = columns[-1] * strata.taming[CLASS.of(heads)].repeat(sizes)
-    centred = (each - pages * means.repeat(sizes) for each, means in zip(columns, strata.means[:, at], strict=True))
-    pages_by_context, *by_column = (
-        sum_by(cells, each * weight, ages * len(contexts) * dim).reshape(ages, -1, dim)
-        for each in chain([pages], centred)
-    )
-    xy_by_context = np.stack(by_column, axis=1)
-    shown, xy = pages_by_context.sum(axis=1), xy_by_context.sum(axis=2)
-    if sums.paired:
-        by_stratum = sum_by((at * dim).repeat(sizes) + line, pages, len(strata.keys) * dim).reshape(-1, dim)
-        xx = _pair_pages(sums, weights, weighing.lines, ages)
-        xx.reshape(ages, -1)[:, :: dim + 1] = shown
-        _take_chance_pairs(xx, strata, by_stratum)
-        xx, xy = xx[:, None], xy[:, :, None]
-    else:
-        xx, xy = shown[..., None, None], xy[..., None]
-    by_cell = strata.by_age[:, strata.of_cell]
-    return Signs(
-        running=int(strata.windows @ ((strata.age < ages - 1) & (strata.weight > 0))),
-        windows=strata.by_age @ strata.windows,
-        freedom=strata.by_age @ (strata.windows - 1),
-        sums=by_cell @ strata.cell_sums.T,
-        sizes=by_cell @ abs(strata.cell_sums).T,
-        yy=_centred_products(strata, by_cell @ strata.cell_products.T),
-        xx=xx,
-        xy=xy,
-        contexts=contexts,
-        pages_by_context=pages_by_context,
-        xy_by_context=xy_by_context,
-    )
+        columns[-1] = columns[-1] * strata.taming[lines.pool, CLASS.of(lines.heads)].repeat(sizes)
+    means = strata.means.take(at, axis=1)
+    centred = (each - pages * mean.repeat(sizes) for each, mean in zip(columns, means, strict=True))
+    sums = np.empty((len(contexts), ages, 1 + len(columns), dim))
+    for column, each in enumerate(chain([pages], centred)):
+        sums[:, :, column] = sum_by(cells, each * weight, len(contexts) * ages * dim).reshape(-1, ages, dim)
+
+    owners, by_context = Owners.counting(contexts >> CONTEXT.bits, pools), np.full(pools, None)
+    totals = sums[owners.bounds[:-1]]
+    for pool, own in enumerate(owners.slices()):
+        if own.stop - own.start > 1:
+            totals[pool], apart = sums[own].sum(axis=0), np.moveaxis(sums[own], 0, 2)
+            by_context[pool] = ByContext(contexts[own] - (pool << CONTEXT.bits), apart[:, 0], apart[:, 1:])
+    return totals[:, :, 0].copy(), totals[:, :, 1:].copy(), by_context
 
 
-def _centred_products(strata: _Strata, products: Floats) -> Floats:
-    columns, means = len(strata.means), strata.means
-    one, other = column_pairs(columns)
-    centred = products - strata.by_age @ (means[one] * means[other] * strata.windows).T
-    yy = np.zeros((len(centred), columns, columns))
-    # What is left of rewards that are all alike is rounding.
-    yy[:, one, other] = yy[:, other, one] = centred * (abs(centred) > 1e-12 * abs(products))
-    return yy
-
-
-def _take_chance_pairs(xx: Floats, strata: _Strata, shown: Floats) -> None:
-    """Takes from each age the pages that two lines would share if they were independent within each stratum."""
-    weighed = shown * (strata.weight / strata.windows)[:, None]
-    for age in set(strata.age.tolist()):
-        own = strata.age == age
-        xx[age] -= weighed[own].T @ shown[own]
-
-
-def _both(closed: Tally, open: Tally) -> Tally:
-    """Only to be read. Its keys are neither sorted nor distinct."""
-    if not (len(closed.keys) and len(open.keys)):
-        return open if len(open.keys) else closed
-    return Tally(np.concatenate([closed.keys, open.keys]), np.concatenate([closed.values, open.values], axis=1))
-
-
-def _runs(heads: Ints) -> tuple[Ints, Ints]:
-    """Each run's head, and its length."""
-    starts = starts_of(heads)
-    return heads[starts], run_lengths(starts, len(heads))
-
-
-def _ages(keys: Ints, ages: int) -> Ints:
-    stage = STAGE.of(keys)
-    return np.where(stage == FINISHED, ages - 1, np.maximum(stage - (FIRST_STEP_PARTS - 1), 0))
+def _tables(cells: _Cells, ages: int) -> Ints:
+    stage = STAGE.of(cells.heads)
+    return cells.pool * ages + np.where(stage == FINISHED, ages - 1, np.maximum(stage - (FIRST_STEP_PARTS - 1), 0))
 
 
 class _Weights:
     """Pairs are counted by the block, so all the days of a block have one weight."""
 
-    def __init__(self, calendar: Calendar, weighing: Weighing) -> None:
-        self._days, self._weighing = calendar.days, weighing
-        block = ranked(calendar.blocks)[1]
-        kept = calendar.counts * ~calendar.left_out(weighing.exclude)
+    def __init__(self, pools: Sequence[Weighing]) -> None:
+        calendar = Calendar.stacked([each.sums.calendar for each in pools])
+        self._days, self._exclude = calendar.days, in_eras([each.exclude for each in pools])
+        known = [(each.days, each.day_weights) if len(each.days) else _UNWEIGHED for each in pools]
+        self._known = in_eras([days for days, _ in known]), joined([weights for _, weights in known])
+        bounds = np.array(Owners.of(days for days, _ in known).bounds)
+        self._first, self._last = self._known[0][bounds[:-1]], self._known[0][bounds[1:] - 1]
+        block = number_runs(run_starts(calendar.blocks))
+        kept = calendar.counts * ~calendar.left_out(self._exclude)
         self._by_day = (sum_by(block, kept * self._weigh(calendar.days)) / sum_by(block, calendar.counts))[block]
 
-    def of(self, periods: Ints) -> Floats:
-        day, exclude = periods >> 1, self._weighing.exclude
-        weights = self._weigh(day) * ~np.isin(day, exclude) if len(exclude) else self._weigh(day)
+    def of(self, pool: Ints, periods: Ints) -> Floats:
+        day = pool * ERA + (periods >> 1)
+        weights = self._weigh(day) * ~np.isin(day, self._exclude) if len(self._exclude) else self._weigh(day)
         if not len(self._days):
             return weights
         # A merged period is named for a day that may have had no windows; its first that had some comes next.
@@ -246,26 +256,35 @@ class _Weights:
         return np.where((periods & 1) | (self._days[at] == day), self._by_day[at], weights)
 
     def _weigh(self, days: Ints) -> Floats:
-        known = self._weighing
-        return np.interp(days, known.days, known.day_weights) if len(known.days) else np.ones(len(days))
+        pool = days // ERA
+        weights: Floats = np.interp(np.minimum(np.maximum(days, self._first[pool]), self._last[pool]), *self._known)
+        return weights
 
 
-def _taming(totals: Tally, columns: int, kept: Flags) -> Floats | None:
-    """For each class of reward, the factor that brings its mean down to the ceiling. None if there are no outliers."""
-    classes = CLASS.of(totals.keys)
-    windows, rewards = (sum_by(classes, totals.values[row] * kept, 1 << CLASS.bits) for row in (0, columns))
-    means, present = abs(ratio(rewards, windows)), windows > 0
+def _taming(totals: _Cells, columns: int, kept: Flags, tame: list[bool]) -> Floats | None:
+    """By pool and class of reward, the factor that brings its mean down to the ceiling. None without outliers."""
+    kind = totals.pool << CLASS.bits | CLASS.of(totals.heads)
+    windows, rewards = (
+        sum_by(kind, totals.values[row] * kept, len(tame) << CLASS.bits).reshape(len(tame), -1) for row in (0, columns)
+    )
+    means, most = abs(ratio(rewards, windows)), np.full(len(tame), np.inf)
 
-    def periods_with(size: float) -> int:
-        return len(distinct(PERIOD.of(totals.keys[kept & (means[classes] >= size)])))
+    def periods_with(pool: int, size: float) -> int:
+        return len(distinct(PERIOD.of(totals.heads[kept & (totals.pool == pool) & (means.take(kind) >= size)])))
 
-    most = ceiling(means[present], windows[present], periods_with)
-    return None if most == np.inf else ratio(np.minimum(means, most), means)
+    for pool in (((means > 0).sum(axis=1) > 1) & tame).nonzero()[0].tolist():
+        present = windows[pool] > 0
+        most[pool] = ceiling(means[pool, present], windows[pool, present], partial(periods_with, pool))
+    if most.min() == np.inf:
+        return None
+    factors: Floats = np.where(means > most[:, None], ratio(np.minimum(means, most[:, None]), means), 1)
+    return factors
 
 
-def _pair_pages(sums: EarlySums, weights: _Weights, lines: Ints, ages: int) -> Floats:
-    pairs, width = _both(sums.closed.pairs, sums.open.pairs), pair_cells(int(lines.max()) + 1)
-    heads, sizes = _runs(STAGE.heads(pairs.keys))
-    cells = (_ages(heads, ages) * width).repeat(sizes) + PAIR.of(pairs.keys)
-    by_age = sum_by(cells, pairs.values[0] * weights.of(PERIOD.of(heads)).repeat(sizes), ages * width)
-    return by_age.reshape(ages, width).take(pair_table(lines), axis=1)
+def _pair_pages(pools: Sequence[Weighing], lines: Ints, weights: _Weights, ages: int) -> Floats:
+    pairs = _Cells([(each.sums.closed.pairs, each.sums.open.pairs) for each in pools], STAGE)
+    width = pair_cells(int(lines.max()) + 1)
+    cells = (_tables(pairs, ages) * width).repeat(pairs.sizes) + PAIR.of(pairs.keys)
+    weighed = pairs.values[0] * weights.of(pairs.pool, PERIOD.of(pairs.heads)).repeat(pairs.sizes)
+    by_age = sum_by(cells, weighed, len(pools) * ages * width).reshape(len(pools), ages, width)
+    return np.array([own.take(table, axis=1) for own, table in zip(by_age, pair_table(lines), strict=True)])
