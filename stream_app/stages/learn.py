@@ -17,6 +17,7 @@ from stream_app.model.pool import PoolModel, solved_together
 from stream_app.settings.rules import Rules
 from stream_app.snapshots import SCHEMA
 from stream_app.stages import wire
+from stream_app.stages.bundles import Bundles
 from stream_app.stages.checkpoints import Parts
 from stream_app.stages.digests import digests_of
 from stream_app.stages.fates import entry
@@ -79,6 +80,7 @@ class Head(msgspec.Struct):
     is_in_round: bool = False
     survey_changes: int = 0
     set_aside: Index = msgspec.field(default_factory=Index)
+    bundled: list[int] = []
 
 
 class Learn(SteppedStage):
@@ -89,6 +91,7 @@ class Learn(SteppedStage):
         self._gone: set[str] = set()
         self._set_aside = SetAside()
         self._survey = Survey()
+        self._bundles = Bundles()
         self._published_survey, self._published_pages = 0, 0
 
     @property
@@ -121,6 +124,8 @@ class Learn(SteppedStage):
 
     def run(self, step: Step, outlook: Outlook) -> Iterator[Output]:
         """Each round brings all open windows anew. Nothing is published until it has, so none counts twice or never."""
+        for windows in self._bundles.rest():
+            yield from self._learn(windows)
         self._head.is_in_round = step.name == "begin"
         self._head.survey_changes += 1
         if step.name == "begin":
@@ -143,43 +148,12 @@ class Learn(SteppedStage):
                 is_named = name in self.rules.pools or name in self.generation.resets
                 if not (is_named or standing.open_windows or pool.model.observations):
                     self._drop(name)
-        return iter(())
 
     def receive(self, message: Message) -> Iterator[Output]:
-        if not isinstance(message, Windows):
-            return
-        rows, refused = message.rows, Counter[str]()
-        removed = [code for code, name in enumerate(rows.names["pool"]) if name in self.generation.removed]
-        if not message.closed:
-            if removed and not len(rows := rows.take(~np.isin(rows["pool"], removed))):
-                return
-            ends = rows["time"] + pools_of(rows, self.rules).setting("window", rows["pool"])
-            self._survey.add(rows, settling=ends <= self._survey.clock)
-            self._head.survey_changes += 1
-            # A sender's clock may be ahead, and a history may go on past the time that it is read for.
-            rows = rows.take(rows["time"] <= self._survey.clock)
-        self._admit(rows)
-        for name, windows in _by_pool(rows, self.rules):
-            is_kept = message.closed and self._set_aside.learn(name, self.rules.pool(name), windows)
-            if name in self.generation.removed:
-                refused["its pool was removed"] += 0 if is_kept else len(windows.time)
-                continue
-            if not (pool := self._pools.get(name)):
-                refused[f"over {limits.POOLS:,} pools"] += len(windows.time) * message.closed
-                continue
-            if message.closed:
-                refused.update(pool.model.learn(windows))
-                self._touch(pool)
-            else:
-                if not pool.standing.open_windows:
-                    pool.model.clear_open(self._survey.clock)
-                pool.standing.open_windows += len(windows.time)
-                pool.model.learn_open(windows)
-                pool.standing.reopened = self._next_change()
-        if not message.closed:
-            self._digest(rows)
-        if counts := {entry("observation", "rejected", reason): count for reason, count in (+refused).items()}:
-            yield Output("account", 0, Fates(counts))
+        if isinstance(message, Windows):
+            # Those that an earlier release closed come in no step, so no step's end would give them up.
+            for windows in self._bundles.add(self._next_change(), message) if message.step else [message]:
+                yield from self._learn(windows)
 
     def snapshot(self, name: str, kind: SnapshotKind) -> dict[str, Any] | None:
         if not (pool := self._pools.get(name)):
@@ -231,9 +205,9 @@ class Learn(SteppedStage):
         if head.survey_changes:
             parts[f"survey.{head.survey_changes}"] = lambda: wire.encode(self._survey)
         standings = [pool.standing for pool in self._pools.values()]
-        set_aside = self._set_aside.save(parts)
+        set_aside, bundled = self._set_aside.save(parts), self._bundles.save(parts)
         return msgspec.structs.replace(
-            head, pools=standings, gone=sorted(self._gone), stepping=self.stepping, set_aside=set_aside
+            head, pools=standings, gone=sorted(self._gone), stepping=self.stepping, set_aside=set_aside, bundled=bundled
         )
 
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
@@ -244,8 +218,43 @@ class Learn(SteppedStage):
             for each in head.pools
         }
         self._set_aside.restore(head.set_aside, part)
+        self._bundles.restore(head.bundled, part)
         if head.survey_changes:
             self._survey = wire.decode(part(f"survey.{head.survey_changes}"), Survey)
+
+    def _learn(self, message: Windows) -> Iterator[Output]:
+        rows, refused = message.rows, Counter[str]()
+        removed = [code for code, name in enumerate(rows.names["pool"]) if name in self.generation.removed]
+        if not message.closed:
+            if removed and not len(rows := rows.take(~np.isin(rows["pool"], removed))):
+                return
+            ends = rows["time"] + pools_of(rows, self.rules).setting("window", rows["pool"])
+            self._survey.add(rows, settling=ends <= self._survey.clock)
+            self._head.survey_changes += 1
+            # A sender's clock may be ahead, and a history may go on past the time that it is read for.
+            rows = rows.take(rows["time"] <= self._survey.clock)
+        self._admit(rows)
+        for name, windows in _by_pool(rows, self.rules):
+            is_kept = message.closed and self._set_aside.learn(name, self.rules.pool(name), windows)
+            if name in self.generation.removed:
+                refused["its pool was removed"] += 0 if is_kept else len(windows.time)
+                continue
+            if not (pool := self._pools.get(name)):
+                refused[f"over {limits.POOLS:,} pools"] += len(windows.time) * message.closed
+                continue
+            if message.closed:
+                refused.update(pool.model.learn(windows))
+                self._touch(pool)
+            else:
+                if not pool.standing.open_windows:
+                    pool.model.clear_open(self._survey.clock)
+                pool.standing.open_windows += len(windows.time)
+                pool.model.learn_open(windows)
+                pool.standing.reopened = self._next_change()
+        if not message.closed:
+            self._digest(rows)
+        if counts := {entry("observation", "rejected", reason): count for reason, count in (+refused).items()}:
+            yield Output("account", 0, Fates(counts))
 
     def _solved(self, names: list[str]) -> Iterator[str]:
         for name, _ in zip(names, solved_together(self._pools[name].model for name in names), strict=True):
