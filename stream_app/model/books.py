@@ -9,17 +9,21 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from stream_app.model.arrays import Ints, group
-from stream_app.model.ledger import Ledger, RewardSums, Rows, Variates, merged
+from stream_app.model.ledger import Ledger, RewardSums, Variates, merged
+from stream_app.model.rows import RowStack
 
 # Past this many, the two oldest become one, with the newer's variates and the metrics that both have.
 _MOST_LEDGERS = 32
 
 
 def divide(
-    rows: Rows, ledgers: list[Ledger], variates: Variates, measures: Sequence[str], exclude: Ints
-) -> Iterator[tuple[Ledger, Rows]]:
-    """Finds or opens the ledger for each part of the rows. `measures` are those of the columns of `rows.watch`."""
-    is_missing = np.isnan(rows.watch)
+    rows: RowStack, ledgers: list[Ledger], variates: Variates, measures: Sequence[str], exclude: Ints
+) -> Iterator[tuple[Ledger, RowStack, tuple[int, ...]]]:
+    """Finds or opens the ledger for each part of one pool's rows, and says which columns of `Rows.watch` it takes.
+
+    `measures` are those of all the columns.
+    """
+    is_missing = np.isnan(rows.rows.watch)
     unmeasured, patterns = np.zeros(0, np.intp), [0]
     if is_missing.any():
         unmeasured = is_missing @ (1 << np.arange(len(measures)))
@@ -29,7 +33,7 @@ def divide(
         # Two metrics that measure the same thing share their sums.
         columns = dict(sorted((measure, at) for at, measure in enumerate(measures) if not pattern >> at & 1))
         ledger = _ledger(ledgers, variates, list(columns), exclude)
-        yield ledger, part._replace(watch=part.watch[:, list(columns.values())])
+        yield ledger, part, tuple(columns.values())
 
 
 def _ledger(ledgers: list[Ledger], variates: Variates, measures: list[str], exclude: Ints) -> Ledger:

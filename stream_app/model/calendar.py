@@ -4,6 +4,7 @@ A pool has no clock. A day's age is read from the days after it, so it follows f
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ class Calendar:
         if len(calendars) > 1:
             days, at = ranked(np.concatenate([each.days for each in calendars]))
             counts = np.bincount(at, np.concatenate([each.counts for each in calendars])).astype(np.int64)
-        after = full_days_after(counts)
+        after = full_days_after(days, counts)
         periods, blocks = ladder(days, after, 64, 16), ladder(days, after, EXCLUDABLE_DAYS - 4, 2)
         if len(exclude):
             apart = np.isin(days, exclude)
@@ -72,8 +73,20 @@ class Calendar:
         eras = ERA * Owners.of(each.days for each in calendars).pool
         return cls(days + eras, counts, periods + 2 * eras, blocks + 2 * eras)
 
+    def unstacked(self, pools: int) -> list["Calendar"]:
+        if pools == 1:
+            return [self]
+        columns = np.array([self.days % ERA, self.counts, self.periods % (2 * ERA), self.blocks % (2 * ERA)])
+        bounds = self.days.searchsorted(np.arange(pools + 1) * ERA).tolist()
+        return [Calendar(*columns[:, start:end].copy()) for start, end in pairwise(bounds)]
+
     def plus(self, days: Ints, counts: Ints, exclude: Ints) -> "Calendar":
         return Calendar.union([self, Calendar(days, counts, 2 * days, 2 * days)], exclude)
+
+    def groups_of(self, days: Ints) -> tuple[Ints, Ints]:
+        """The period and the block of each of these days, as its own pool has them."""
+        at = self.days.searchsorted(days)
+        return self.periods[at] & 2 * ERA - 1, self.blocks[at] & 2 * ERA - 1
 
     def merges(self, later: "Calendar") -> tuple[Merges | None, Merges | None]:
         """Of periods and of blocks, in a calendar that has all of this one's days. None where no key changes."""
@@ -99,17 +112,22 @@ def _merges(old: Ints, new: Ints) -> Merges | None:
     return Merges(keys, new[first])
 
 
-def full_days_after(counts: Ints) -> Floats:
+def full_days_after(days: Ints, counts: Ints) -> Floats:
     so_far = np.minimum(counts, FULL_DAY).cumsum()
-    after: Floats = (so_far[-1:] - so_far) / FULL_DAY
+    after: Floats = (so_far[_last_of_era(days)] - so_far) / FULL_DAY
     return after
+
+
+def _last_of_era(days: Ints) -> Ints:
+    last: Ints = days.searchsorted(days | ERA - 1) - 1
+    return last
 
 
 def ladder(days: Ints, after: Floats, lag: int, per_width: int) -> Ints:
     """Each day's group. An aligned run of 2, 4, 8... days is one once `lag + per_width * width` full days follow it."""
     keys = 2 * days
-    width = 2
-    while len(days) and after[0] >= lag + per_width * width:
+    width, oldest = 2, after.max(initial=0)
+    while oldest >= lag + per_width * width:
         first = days & -width
         merged = after[days.searchsorted(first + width) - 1] >= lag + per_width * width
         keys = np.where(merged, 2 * first + 1, keys)

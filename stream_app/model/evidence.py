@@ -121,7 +121,7 @@ class Evidence:
 
     @cached_property
     def age(self) -> Floats:
-        return full_days_after(self.day_counts)
+        return full_days_after(self.days, self.day_counts)
 
     @cached_property
     def dated(self) -> Floats:

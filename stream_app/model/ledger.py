@@ -1,6 +1,5 @@
 """A pool's observations, as sums by stratum that any later settings can be applied to."""
 
-import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -10,48 +9,20 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import (
-    Flags,
-    Floats,
-    Ints,
-    count,
-    group,
-    number_runs,
-    places_in,
-    ranked,
-    run_starts,
-    sum_by,
-)
-from stream_app.model.calendar import Calendar
-from stream_app.model.pages import pair_cells, pair_table, pairs_on, sum_by_line
+from stream_app.model.arrays import Flags, Floats, Ints, count, group, places_in, sum_by
+from stream_app.model.calendar import Calendar, in_eras
+from stream_app.model.pages import pair_cells, pair_table, sum_by_line, sum_by_pair
 from stream_app.model.rewards import CLASSES, class_of, classes_of
-from stream_app.model.tally import CELL, CONTEXT, ELIGIBLE, PART, PERIOD, UNCOMPARED, Tally, stratum_of
+from stream_app.model.rows import RowStack
+from stream_app.model.stacks import Shape
+from stream_app.model.tally import CELL, CONTEXT, ELIGIBLE, PART, PERIOD, UNCOMPARED, Keys, Tally, stratum_of
 from stream_app.settings.pool import OTHER
-from stream_app.times import DAY
 
 LINE_BITS = (limits.LINES_PER_POOL - 1).bit_length()
 LINE_MASK = (1 << LINE_BITS) - 1
 
 Variates = dict[str, tuple[str, ...]]
 _Sums = TypeVar("_Sums", bound="RewardSums")
-
-
-class Rows(NamedTuple):
-    """Observations in the pool's own codes."""
-
-    time: Ints
-    reward: Floats
-    holdout: Flags
-    context: Ints
-    eligible: Ints
-    pages: Ints
-    watch: Floats
-    """A column for each watched metric. The first is the sign-up."""
-    activity: Ints
-    """A bit for each step that had a sign of life, or -1 where signs are not learned from."""
-
-    def take(self, rows: Flags) -> "Rows":
-        return Rows._make(column[rows] for column in self)
 
 
 def context_code(variates: Variates, context: Mapping[str, str]) -> int:
@@ -66,38 +37,6 @@ def context_code(variates: Variates, context: Mapping[str, str]) -> int:
 def context_recoding(old: Variates, new: Variates) -> Ints:
     """The new code of each old one."""
     return np.array([context_code(new, dict(zip(old, values, strict=True))) for values in product(*old.values())])
-
-
-class Strata(NamedTuple):
-    """Some rows by day, part of the day, context and eligible set. From `day` on, there is an entry for each."""
-
-    days: Ints
-    counts: Ints
-    """By day."""
-    of_row: Ints
-    day: Ints
-    """A place among the `days`."""
-    part: Ints
-    context: Ints
-    eligible: Ints
-
-
-def strata_of(rows: Rows) -> Strata:
-    codes = rows.time // (DAY >> PART.bits)
-    first = int(codes.min()) >> PART.bits
-    codes -= first << PART.bits
-    sizes = int(rows.context.max()) + 1, int(rows.eligible.max()) + 1
-    shape = ((int(codes.max()) >> PART.bits) + 1, 1 << PART.bits, *sizes)
-    for column, size in zip((rows.context, rows.eligible), sizes, strict=True):
-        if size > 1:
-            codes *= size
-            codes += column
-    present, counts = count(codes, math.prod(shape))
-    day, *others = np.unravel_index(present, shape)
-    begins = run_starts(day)
-    by_day = np.add.reduceat(counts, begins.nonzero()[0])
-    of_row = places_in(present, codes, math.prod(shape))
-    return Strata(day[begins] + first, by_day, of_row, number_runs(begins), *others)
 
 
 def context_named(variates: Variates, chosen: Sequence[int], values: Ints) -> dict[str, str]:
@@ -121,31 +60,6 @@ class RewardSums:
     lines: Tally = field(default_factory=lambda: Tally.empty(2))
     """By stratum, class and line: pages and distances."""
 
-    def add_rewards(self, strata: Ints, stratum: Ints, reward: Floats, holdout: Flags, pages: Ints, dim: int) -> None:
-        """`stratum` is each page's place among the keys `strata`."""
-        # Most rewards are 0, and most of the others are the origin of their class. Those only need counting.
-        some = (reward != 0).nonzero()[0]
-        classes, class_at = classes_of(class_of(reward[some]), CLASSES)
-        distance = reward[some] - self._origins_of(classes, class_at, reward[some]).take(class_at)
-        codes = stratum * len(classes)
-        codes[some] += class_at
-        heads, head = group(codes, len(strata) * len(classes))
-        heads, head_at = ranked(strata[heads // len(classes)] | classes[heads % len(classes)] << LINE_BITS)
-        head = head_at.take(head)
-        apart = distance != 0
-        some, distance, cell = some[apart], distance[apart], 2 * head + holdout
-        cells, counts = count(cell, 2 * len(heads))
-        at = places_in(cells, cell[some], 2 * len(heads))
-        totals = [counts, sum_by(at, distance, len(cells)), sum_by(at, distance**2, len(cells))]
-        self.totals.add(heads[cells >> 1] | cells & 1, np.array(totals))
-        self.lines.add(*sum_by_line(heads, head, pages, dim, some, distance[None]))
-
-    def _origins_of(self, classes: Ints, class_at: Ints, rewards: Floats) -> Floats:
-        for at, each in enumerate(classes.tolist()):
-            if each not in self.origins:
-                self.origins[each] = float(rewards[(class_at == at).argmax()]) if each else 0.0
-        return np.array([self.origins[each] for each in classes.tolist()])
-
 
 @dataclass
 class Ledger(RewardSums):
@@ -159,20 +73,6 @@ class Ledger(RewardSums):
     """What its context codes stand for."""
     watched: dict[str, RewardSums] = field(default_factory=dict)
     """By what the metric measures, in the order of `Rows.watch`. They leave out zeros, which most windows are."""
-
-    def add(self, rows: Rows, strata_of_rows: Strata, dim: int, exclude: Ints) -> None:
-        days, counts, stratum, day, part, context, eligible = strata_of_rows
-        self.regroup(self.calendar.plus(days, counts, exclude))
-        at = self.calendar.days.searchsorted(days)[day]
-        strata = PART.set(stratum_of(self.calendar.periods[at], context, eligible), part)
-
-        self.add_rewards(strata, stratum, rows.reward, rows.holdout, rows.pages, dim)
-        for sums, values in zip(self.watched.values(), rows.watch.T, strict=True):
-            if len(some := (values != 0).nonzero()[0]):
-                sums.add_rewards(strata, stratum[some], values[some], rows.holdout[some], rows.pages[some], dim)
-        blocks = stratum_of(self.calendar.blocks[at], context * self.pairs_by_context, eligible)
-        heads, head = ranked(blocks)
-        add_pairs(self.pairs, heads, head.take(stratum), rows.pages, dim)
 
     def regroup(self, calendar: Calendar) -> None:
         """Takes a calendar that has all of this one's days, and merges periods and blocks as that one does."""
@@ -233,16 +133,79 @@ class Ledger(RewardSums):
         return [tally for sums in (self, *self.watched.values()) for tally in (sums.totals, sums.lines)]
 
 
-def add_pairs(pairs: Tally, heads: Ints, head: Ints, pages: Ints, dim: int) -> None:
-    """Counts each page's pairs of lines under its key. `head` is its place among the sorted, distinct `heads`."""
-    width, added = pair_cells(dim), Tally.empty(1)
-    for cells, offsets in pairs_on(pages, head * width):
-        codes, counts = count((offsets + cells).ravel(), len(heads) * width)
-        at = codes // width
-        cell = codes - at * width
-        is_pair = cell > 0
-        added.add((heads[at] + cell)[is_pair], counts[is_pair].astype(float)[None])
-    pairs.add(added.keys, added.values)
+class Addition(NamedTuple):
+    """Rows for one ledger."""
+
+    ledger: Ledger
+    rows: RowStack
+    columns: tuple[int, ...]
+    """That of `Rows.watch` for each metric of the ledger."""
+    dim: int
+    exclude: Ints
+
+    def shape(self) -> Shape:
+        return 1 << self.dim.bit_length(), self.columns, self.rows.rows.watch.shape[1]
+
+
+def add_to_ledgers(additions: Sequence[Addition]) -> None:
+    """They have one shape, and no ledger comes twice."""
+    ledgers, dim = [each.ledger for each in additions], max(each.dim for each in additions)
+    stack, exclude = RowStack.of([each.rows for each in additions]), in_eras([each.exclude for each in additions])
+    rows, (days, counts, of_row, pool, day, part, context, eligible) = stack.rows, stack.strata
+    calendar = Calendar.stacked([each.calendar for each in ledgers]).plus(days, counts, exclude)
+    for ledger, own in zip(ledgers, calendar.unstacked(len(ledgers)), strict=True):
+        ledger.regroup(own)
+    period, block = (each[day] for each in calendar.groups_of(days))
+
+    strata, stratum = Keys.ranked(pool, PART.set(stratum_of(period, context, eligible), part), CONTEXT)
+    stratum = stratum.take(of_row)
+    _add_rewards(ledgers, strata, stratum, rows.reward, rows.holdout, rows.pages, dim)
+    for metric, column in enumerate(additions[0].columns):
+        if len(some := (rows.watch[:, column] != 0).nonzero()[0]):
+            sums = [[*each.watched.values()][metric] for each in ledgers]
+            _add_rewards(
+                sums, strata, stratum[some], rows.watch[some, column], rows.holdout[some], rows.pages[some], dim
+            )
+    context = context * np.array([each.pairs_by_context for each in ledgers])[pool]
+    heads, head = Keys.ranked(pool, stratum_of(block, context, eligible), CONTEXT)
+    keys, pages = sum_by_pair(heads, head.take(of_row), rows.pages, dim)
+    keys.add_to([each.pairs for each in ledgers], pages)
+
+
+def _add_rewards(
+    pools: Sequence[RewardSums], strata: Keys, stratum: Ints, reward: Floats, holdout: Flags, pages: Ints, dim: int
+) -> None:
+    """`stratum` is each page's place among the `strata`."""
+    # Most rewards are 0, and most of the others are the origin of their class. Those only need counting.
+    some = (reward != 0).nonzero()[0]
+    classes, class_at = classes_of(class_of(reward[some]), CLASSES)
+    codes = stratum * len(classes)
+    codes[some] += class_at
+    kinds, head = group(codes, len(strata.keys) * len(classes))
+    heads = strata.cells(kinds // len(classes), classes[kinds % len(classes)] << LINE_BITS)
+    pool = np.arange(len(pools)).repeat(np.diff(strata.bounds)).take(stratum[some])
+    distance = reward[some] - _origins_of(pools, classes, pool * len(classes) + class_at, reward[some])
+    apart = distance != 0
+    some, distance, cell = some[apart], distance[apart], 2 * head + holdout
+    cells, counts = count(cell, 2 * len(kinds))
+    at = places_in(cells, cell[some], 2 * len(kinds))
+    totals = [counts, sum_by(at, distance, len(cells)), sum_by(at, distance**2, len(cells))]
+    heads.cells(cells >> 1, cells & 1).add_to([each.totals for each in pools], np.array(totals))
+    keys, sums = sum_by_line(heads, head, pages, dim, some, distance[None])
+    keys.add_to([each.lines for each in pools], sums)
+
+
+def _origins_of(pools: Sequence[RewardSums], classes: Ints, kind: Ints, rewards: Floats) -> Floats:
+    """Of each reward, whose `kind` numbers its pool and class. The first of a kind becomes its origin."""
+    for each in pools:
+        each.origins.setdefault(0, 0.0)
+    origins = np.zeros(len(pools) * len(classes))
+    for at in np.bincount(kind).nonzero()[0].tolist():
+        known, own = pools[at // len(classes)].origins, int(classes[at % len(classes)])
+        if own not in known:
+            known[own] = float(rewards[(kind == at).argmax()])
+        origins[at] = known[own]
+    return origins.take(kind)
 
 
 def merged(ledgers: Sequence[Ledger], variates: Variates, exclude: Ints, pairs_by_context: bool = True) -> Ledger:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stream_app.model.arrays import Floats, Ints, count, places_in, starts_of, sum_by
 from stream_app.model.stacks import joined
+from stream_app.model.tally import Keys, Tally
 
 _PAIRS_AT_ONCE = 1 << 20
 _SHORT = 4
@@ -36,13 +37,13 @@ def pair_sums(pages: Ints, weights: Floats, dim: int) -> Floats:
     return square
 
 
-def sum_by_line(heads: Ints, head: Ints, pages: Ints, dim: int, some: Ints, columns: Floats) -> tuple[Ints, Floats]:
+def sum_by_line(heads: Keys, head: Ints, pages: Ints, dim: int, some: Ints, columns: Floats) -> tuple[Keys, Floats]:
     """The keys that are a head plus a line, and for each its pages and the sum of each column.
 
-    `head` is each page's place among the sorted `heads`. The `columns` are of `some` pages, and 0 for the rest.
+    `head` is each page's place among the `heads`. The `columns` are of `some` pages, and 0 for the rest.
     """
     bits = dim.bit_length()
-    bound, offsets = len(heads) << bits, (head << bits) + 1
+    bound, offsets = len(heads.keys) << bits, (head << bits) + 1
     cells, counts = count(joined([(offsets[rows] + part).ravel() for rows, part in by_length(pages)]), bound)
     sums = np.zeros((1 + len(columns), len(cells)))
     sums[0], offsets = counts, offsets[some]
@@ -51,8 +52,23 @@ def sum_by_line(heads: Ints, head: Ints, pages: Ints, dim: int, some: Ints, colu
         for total, values in zip(sums[1:], np.concatenate([columns[:, rows]] * len(part), axis=1), strict=True):
             total += np.bincount(at, values, len(cells))
     line = (cells & (1 << bits) - 1) - 1
-    keys = heads.take(cells >> bits) + line
-    return (keys, sums) if line.min(initial=0) >= 0 else (keys[line >= 0], sums.compress(line >= 0, axis=1))
+    if line.min(initial=0) < 0:
+        cells, sums, line = cells[line >= 0], sums.compress(line >= 0, axis=1), line[line >= 0]
+    return heads.cells(cells >> bits, line), sums
+
+
+def sum_by_pair(heads: Keys, head: Ints, pages: Ints, dim: int) -> tuple[Keys, Floats]:
+    """Likewise the keys that are a head plus a pair of lines, and for each its pages."""
+    width, found = pair_cells(dim), Tally.empty(1)
+    for cells, offsets in pairs_on(pages, head * width):
+        codes, counts = count((offsets + cells).ravel(), len(heads.keys) * width)
+        found.add(codes, counts.astype(float)[None])
+    at = found.keys // width
+    cell = found.keys - at * width
+    if cell.min(initial=1) == 0:
+        found.keep(cell > 0)
+        at, cell = at[cell > 0], cell[cell > 0]
+    return heads.cells(at, cell), found.values
 
 
 def pair_cells(dim: int) -> int:

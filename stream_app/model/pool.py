@@ -2,20 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
 
 from stream_app.model import books, plain, records, saved
-from stream_app.model.arrays import Flags, Floats, Ints
+from stream_app.model.arrays import Flags, Floats, Ints, count
 from stream_app.model.calendar import Calendar, strays
+from stream_app.model.early import sums as early
 from stream_app.model.eligibility import digest_of, room_for_sets
 from stream_app.model.evidence import Evidence
-from stream_app.model.ledger import Ledger, Rows, Strata, context_code, merged, strata_of
+from stream_app.model.ledger import Addition, Ledger, add_to_ledgers, context_code, merged
 from stream_app.model.observations import Observations
 from stream_app.model.reading import Reading, measures_of, pairs_fit, solve
+from stream_app.model.rows import Rows, RowStack
+from stream_app.model.stacks import stacks_of
 from stream_app.settings.pool import PoolSettings
 from stream_app.times import DAY
 
@@ -27,7 +31,7 @@ _WAITING_PAGES, _WAITING_BATCHES = 100_000, 64
 # Every pool gets its open windows in every round, so few of those may wait.
 _WAITING_OPEN_PAGES = 1_000
 # What the pools that are solved together may have in all. Cells are lines squared times contexts.
-_BATCH_POOLS, _BATCH_CELLS, _BATCH_WINDOWS = 32, 100_000, 1_000_000
+_BATCH_POOLS, _BATCH_CELLS, _BATCH_WINDOWS, _BATCH_WAITING = 64, 100_000, 1_000_000, 20_000
 _FEW_CODES = 200
 _FORMER_CONTROLS = 16
 _REFUSED = -2
@@ -88,13 +92,13 @@ class PoolModel:
         shown = _count(batch.lines)
         roster.note_days(_days(batch.time))
         if self._discovers and not roster.entries.keys() >= {names[code] for code in shown}:
-            self._discover({names[code]: count for code, count in shown.items()})
+            self._discover({names[code]: times for code, times in shown.items()})
         rows, accepted = self._coded(batch, shown, closed=True)
         if accepted is not None:
             shown = _count(batch.lines[accepted])
-        for code, count in shown.items():
+        for code, times in shown.items():
             entry = roster.entries[names[code]]
-            entry.shown += count
+            entry.shown += times
             entry.seen = roster.days
         self._state.observations += len(rows.time)
         self._state.twins.add(batch, self._settings.slot_of, closed=True)
@@ -123,7 +127,7 @@ class PoolModel:
         state, roster = self._state, self._state.roster
         shown = _count(batch.lines)
         if self._discovers:
-            newcomers = self._newcomers({batch.line_ids[code]: count for code, count in shown.items()})
+            newcomers = self._newcomers({batch.line_ids[code]: times for code, times in shown.items()})
             roster.add_provisional(newcomers[: max(0, min(self._capacity - len(roster.entries), roster.spare))])
         rows, _ = self._coded(batch, shown, closed=False)
         settling = rows.take(rows.time <= state.now_ms - self._settings.window)
@@ -212,7 +216,7 @@ class PoolModel:
             return np.zeros(len(batch.time), np.int16)
         state, sets = self._state, self._state.eligible_sets
         digests = {at: digest_of(batch.eligible_sets[at]) for at in pages}
-        arriving = {digests[at]: count for at, count in pages.items()}
+        arriving = {digests[at]: times for at, times in pages.items()}
         room = room_for_sets(len(state.roster.entries) * (context_code(self._variates, {}) + 1))
         if closed and (dropped := sets.make_room(arriving, room, state.roster.days)):
             self._fold()
@@ -248,22 +252,27 @@ class PoolModel:
                 self._fold()
 
     def _fold(self) -> None:
+        _fold([self])
+
+    def _additions(self, ledgers: list[Ledger], rows: RowStack) -> Iterator[Addition]:
+        roster = self._state.roster
+        for ledger, part, columns in books.divide(rows, ledgers, self._variates, self._measures, self._exclude):
+            if not pairs_fit(len(roster.entries), self._variates):
+                ledger.pool_pairs()
+            yield Addition(ledger, part, columns, roster.dim, self._exclude)
+
+    def _early_windows(self, rows: RowStack) -> early.Windows:
+        state = self._state
+        return early.Windows(state.early, rows, state.roster.dim, self._settings.window, self._exclude, state.now_ms)
+
+    def _add_moments(self, rows: Rows) -> None:
+        if (state := self._state).moments is not None:
+            state.left_out = self._left_out()
+            kept = ~np.isin(rows.time // DAY, state.left_out) if state.left_out else slice(None)
+            state.moments.push_pages(rows.pages[kept], rows.reward[kept])
+
+    def _forget_dropped_lines(self) -> None:
         state, roster = self._state, self._state.roster
-        self._grow_moments()
-        if self._closed:
-            rows, self._closed = _joined(self._closed), []
-            strata = self._enter(state.closed, rows)
-            state.early.add_closed(rows, strata, self._settings.window, roster.dim, self._exclude)
-            if state.moments is not None:
-                state.left_out = self._left_out()
-                kept = ~np.isin(rows.time // DAY, state.left_out) if state.left_out else slice(None)
-                state.moments.push_pages(rows.pages[kept], rows.reward[kept])
-        if self._settling:
-            rows, self._settling = _joined(self._settling), []
-            self._enter(state.settling, rows)
-        if self._open:
-            rows, self._open = _joined(self._open), []
-            state.early.add_open(rows, self._settings.window, roster.dim, state.now_ms)
         if roster.dropped:
             state.early.forget(np.array(roster.dropped))
             for ledger in (*state.closed, *state.settling):
@@ -271,14 +280,6 @@ class PoolModel:
             if state.moments is not None:
                 state.moments.forget(np.array(roster.dropped))
             roster.free, roster.dropped = roster.free + roster.dropped, []
-
-    def _enter(self, ledgers: list[Ledger], rows: Rows) -> Strata:
-        roster, strata = self._state.roster, strata_of(rows)
-        for ledger, part in books.divide(rows, ledgers, self._variates, self._measures, self._exclude):
-            if not pairs_fit(len(roster.entries), self._variates):
-                ledger.pool_pairs()
-            ledger.add(part, strata if len(part.time) == len(rows.time) else strata_of(part), roster.dim, self._exclude)
-        return strata
 
     def _grow_moments(self) -> None:
         moments, dim = self._state.moments, self._state.roster.dim
@@ -336,6 +337,37 @@ class PoolModel:
         return (int(latest) + 1) * DAY + settings.window + settings.grace
 
 
+def _fold(models: Sequence[PoolModel]) -> None:
+    """Adds the rows that wait to each pool's sums."""
+    if closed := _taken({model: model._closed for model in models}):
+        _enter(model._additions(model._state.closed, rows) for model, rows in closed.items())
+        early.add_closed(model._early_windows(rows) for model, rows in closed.items())
+    if settling := _taken({model: model._settling for model in models}):
+        _enter(model._additions(model._state.settling, rows) for model, rows in settling.items())
+    if opened := _taken({model: model._open for model in models}):
+        early.add_open(model._early_windows(rows) for model, rows in opened.items())
+    for model in models:
+        model._grow_moments()
+        if model in closed:
+            model._add_moments(closed[model].rows)
+        model._forget_dropped_lines()
+
+
+def _taken(waiting: dict[PoolModel, list[Rows]]) -> dict[PoolModel, RowStack]:
+    """Empties the lists."""
+    taken = {model: RowStack(Rows.joined(batches)) for model, batches in waiting.items() if batches}
+    for batches in waiting.values():
+        batches.clear()
+    return taken
+
+
+def _enter(pools: Iterable[Iterator[Addition]]) -> None:
+    # A pool's next addition is made only after its last is entered, since opening a ledger may merge others.
+    for additions in zip_longest(*pools):
+        for stack in stacks_of(filter(None, additions), Addition.shape):
+            add_to_ledgers(stack)
+
+
 # A pool's records are asked for together, and share their work. Only the latest batch is kept, since one can be large.
 _readings: dict[tuple[PoolModel, int], Reading] = {}
 
@@ -345,7 +377,9 @@ def solved_together(models: Iterable[PoolModel]) -> Iterator[PoolModel]:
     batch, size = list[PoolModel](), 0.0
     for model in models:
         cells = model._state.roster.dim**2 * math.prod(map(len, model._variates.values()))
-        own = max(1 / _BATCH_POOLS, cells / _BATCH_CELLS, (model.observations + model.open_windows) / _BATCH_WINDOWS)
+        windows = model.observations + model.open_windows
+        waiting = sum([len(rows.time) for rows in (*model._closed, *model._open)])
+        own = max(1 / _BATCH_POOLS, cells / _BATCH_CELLS, windows / _BATCH_WINDOWS, waiting / _BATCH_WAITING)
         if batch and size + own > 1:
             solve(_read(batch))
             yield from batch
@@ -359,8 +393,7 @@ def solved_together(models: Iterable[PoolModel]) -> Iterator[PoolModel]:
 
 def _read(models: list[PoolModel]) -> list[Reading]:
     _readings.clear()
-    for model in models:
-        model._fold()
+    _fold(models)
     readings = {(model, model._revision): Reading(model._state, model._settings, model._exclude) for model in models}
     _readings.update(readings)
     return list(readings.values())
@@ -383,18 +416,6 @@ def _count(codes: Ints) -> dict[int, int]:
 
 def _days(time: Ints) -> list[int]:
     days = time // DAY
-    if len(days) > _FEW_CODES:
-        first = days.min()
-        days = np.bincount(days - first).nonzero()[0] + first
-    listed: list[int] = days.tolist()
+    first = days.min()
+    listed: list[int] = (count(days - first, int(days.max() - first) + 1)[0] + first).tolist()
     return listed
-
-
-def _joined(batches: list[Rows]) -> Rows:
-    if len(batches) == 1:
-        return batches[0]
-    width = max(each.pages.shape[1] for each in batches)
-    for at, each in enumerate(batches):
-        if missing := width - each.pages.shape[1]:
-            batches[at] = each._replace(pages=np.hstack([each.pages, np.full((len(each.time), missing), -1, np.int16)]))
-    return Rows(*map(np.concatenate, zip(*batches, strict=True)))

@@ -6,7 +6,7 @@ ever summed across pools, so a pool gets the very same numbers in any company.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -18,27 +18,35 @@ from stream_app.model.arrays import Flags, Floats, Ints, sum_by
 # A stack of matrices with more numbers than this would gain nothing, and take memory.
 _MOST_CELLS = 100_000
 
+Shape = tuple[int, *tuple[Hashable, ...]]
+"""A number of lines, and whatever else the pools of a stack must share."""
 Problem = TypeVar("Problem")
 Answer = TypeVar("Answer")
 _Array = TypeVar("_Array", bound=NDArray[Any])
 _Columns = TypeVar("_Columns", bound=tuple[Any, ...])
 
 
+def stacks_of(problems: Iterable[Problem], shape: Callable[[Problem], Shape]) -> Iterator[list[Problem]]:
+    by_shape = defaultdict[Shape, list[Problem]](list)
+    for problem in problems:
+        by_shape[shape(problem)].append(problem)
+    for (lines, *_), alike in by_shape.items():
+        most = _MOST_CELLS // max(lines, 1) ** 2 + 1
+        yield from (alike[start : start + most] for start in range(0, len(alike), most))
+
+
 def in_stacks(
     solve: Callable[[list[Problem]], Iterable[Answer | None]],
     problems: Mapping[int, Problem],
-    shape: Callable[[Problem], tuple[int, *tuple[Hashable, ...]]],
+    shape: Callable[[Problem], Shape],
 ) -> dict[int, Answer]:
-    """The answers of those that have one. A `shape` is a number of lines, and whatever else a stack must share."""
-    by_shape, answers = defaultdict[Any, list[int]](list), dict[int, Answer | None]()
-    for key, problem in problems.items():
-        by_shape[shape(problem)].append(key)
-    for (lines, *_), keys in by_shape.items():
-        most = _MOST_CELLS // max(lines, 1) ** 2 + 1
-        for start in range(0, len(keys), most):
-            stack = keys[start : start + most]
-            answers.update(zip(stack, solve([problems[key] for key in stack]), strict=True))
-    return {key: answer for key, answer in answers.items() if answer is not None}
+    """The answers of those that have one."""
+    return {
+        key: answer
+        for keys in stacks_of(problems, lambda key: shape(problems[key]))
+        for key, answer in zip(keys, solve([problems[key] for key in keys]), strict=True)
+        if answer is not None
+    }
 
 
 def only(pools: Flags, stack: _Columns) -> _Columns:

@@ -5,11 +5,12 @@ then the cell.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, run_lengths, starts_of
+from stream_app.model.arrays import Flags, Floats, Ints, ranked, run_lengths, starts_of
 
 
 class Field(NamedTuple):
@@ -105,3 +106,32 @@ class Tally:
     def sizes(self, heads: Ints) -> Ints:
         """How many keys there are from each of the sorted `heads` to the next."""
         return run_lengths(self.keys.searchsorted(heads), len(self.keys))
+
+
+class Keys(NamedTuple):
+    """Those of a stack of pools, end to end. Each pool's are sorted and distinct."""
+
+    keys: Ints
+    bounds: Ints
+    """Where each pool's begin, and where the last end."""
+
+    @classmethod
+    def ranked(cls, pool: Ints, keys: Ints, lowest: Field) -> tuple["Keys", Ints]:
+        """With the place of each of `keys` among them. They have nothing below the `lowest` field."""
+        top = 63 - lowest.shift
+        present, places = ranked(pool << top | keys >> lowest.shift)
+        bounds = present.searchsorted(np.arange(pool[-1] + 2) << top)
+        return cls(Field(0, top).of(present) << lowest.shift, bounds), places
+
+    def cells(self, at: Ints, cell: Ints) -> "Keys":
+        """The keys at these places, which never fall, each with a cell added."""
+        return Keys(self.keys.take(at) + cell, at.searchsorted(self.bounds))
+
+    def add_to(self, tallies: Sequence[Tally], values: Floats) -> None:
+        """A tally for each pool. `values` have a column for each key."""
+        if len(tallies) == 1:
+            tallies[0].add(self.keys, values)
+            return
+        for tally, (start, end) in zip(tallies, pairwise(self.bounds.tolist()), strict=True):
+            # Copies, since a view would keep the other pools' sums alive.
+            tally.add(self.keys[start:end].copy(), values[:, start:end].copy())

@@ -5,7 +5,7 @@ It is compared only with the others of its stratum, which share its time, contex
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -13,12 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app.model.arrays import Flags, Floats, Ints, distinct, group, ranked, sum_by
-from stream_app.model.calendar import Calendar
+from stream_app.model.calendar import ERA, Calendar, in_eras
 from stream_app.model.early.steps import span_steps, step_edges
-from stream_app.model.ledger import LINE_BITS, Rows, Strata, Variates, add_pairs, context_recoding, strata_of
-from stream_app.model.pages import pair_table, sum_by_line
+from stream_app.model.ledger import LINE_BITS, Variates, context_recoding
+from stream_app.model.pages import pair_table, sum_by_line, sum_by_pair
 from stream_app.model.rewards import class_of, classes_of
-from stream_app.model.tally import UNCOMPARED, Field, Tally
+from stream_app.model.rows import Rows, RowStack, Strata
+from stream_app.model.stacks import Shape, stacks_of
+from stream_app.model.tally import UNCOMPARED, Field, Keys, Tally
 from stream_app.times import DAY
 
 # With more lines, the pairs would cost more than they tell, and each line is measured on its own.
@@ -39,14 +41,6 @@ PAIR = Field(0, STAGE.shift)
 _LEAST_CLASS = int(class_of(np.array([-(4.0**-24)]))[0])
 
 
-class _When(NamedTuple):
-    """By stratum."""
-
-    period: Ints
-    block: Ints
-    stage: Ints | int
-
-
 @dataclass
 class Sums:
     totals: Tally = field(default_factory=lambda: Tally.empty(1))
@@ -55,24 +49,6 @@ class Sums:
     """By stratum, class and line: the windows, and each column's sum."""
     pairs: Tally = field(default_factory=lambda: Tally.empty(1))
     """By block, eligible set, stage and pair of lines: the windows."""
-
-    def add_totals_and_lines(self, strata: Ints, stratum: Ints, rows: Rows, window_ms: int, dim: int) -> None:
-        """`stratum` is each row's place among the keys `strata`."""
-        # Most visitors are never heard of again, and only need counting.
-        signed_up = rows.watch[:, 0] > 0
-        alive = ((rows.activity != 0) | signed_up | (rows.reward != 0)).nonzero()[0]
-        columns = _columns(signed_up[alive], rows.activity[alive], rows.reward[alive], window_ms)
-        classes, class_at = classes_of(_class_of(columns[-1]), 1 << CLASS.bits)
-        codes = stratum * len(classes)
-        codes[alive] += class_at
-        codes, kind = group(codes, len(strata) * len(classes))
-        keys = strata[codes // len(classes)] | classes[codes % len(classes)] << CLASS.shift
-
-        one, other = column_pairs(len(columns))
-        living = kind[alive]
-        sums = [np.bincount(living, each, len(keys)) for each in (*columns, *(columns[one] * columns[other]))]
-        self.totals.add(keys, np.array([np.bincount(kind), *sums], float))
-        self.lines.add(*sum_by_line(keys, kind, rows.pages, dim, alive, columns))
 
     def join_parts(self, periods: Ints) -> None:
         """These periods are no longer divided into parts of the day."""
@@ -94,23 +70,6 @@ class EarlySums:
     parted: bool = True
     """Whether recent days are divided into parts."""
 
-    def add_closed(self, rows: Rows, strata: Strata, window_ms: int, dim: int, exclude: Ints) -> None:
-        if len((kept := _comparable(rows)).time):
-            strata = strata if kept is rows else strata_of(kept)
-            self._regroup(self.calendar.plus(strata.days, strata.counts, exclude))
-            at = self.calendar.days.searchsorted(strata.days)[strata.day]
-            when = _When(self.calendar.periods[at], self.calendar.blocks[at], FINISHED)
-            self._add(self.closed, kept, strata, when, window_ms, dim)
-
-    def add_open(self, rows: Rows, window_ms: int, dim: int, now_ms: int) -> None:
-        if len((rows := _comparable(rows)).time):
-            strata = strata_of(rows)
-            codes = strata.of_row << STAGE.bits | stages_of(now_ms - rows.time, window_ms)
-            codes, of_row = group(codes, len(strata.day) << STAGE.bits)
-            strata = Strata(strata.days, strata.counts, of_row, *(each[codes >> STAGE.bits] for each in strata[3:]))
-            periods = 2 * strata.days[strata.day]
-            self._add(self.open, rows, strata, _When(periods, periods, codes & FINISHED), window_ms, dim)
-
     def clear_open(self) -> None:
         self.open = Sums()
 
@@ -130,7 +89,7 @@ class EarlySums:
         return periods >> 1, sum_by(at, totals.values[0, kept]), by_line[:, lines]
 
     def configure(self, variates: Variates, exclude: Ints) -> None:
-        self._regroup(Calendar.union([self.calendar], exclude))
+        self.regroup(Calendar.union([self.calendar], exclude))
         if list(variates.items()) != list(self.variates.items()):
             codes, self.variates = context_recoding(self.variates, variates), variates
             for tally in (self.closed.totals, self.closed.lines, self.open.totals, self.open.lines):
@@ -149,7 +108,7 @@ class EarlySums:
             for tally in (sums.totals, sums.lines, sums.pairs):
                 tally.keep(~np.isin(ELIGIBLE.of(tally.keys), codes))
 
-    def _regroup(self, calendar: Calendar) -> None:
+    def regroup(self, calendar: Calendar) -> None:
         """Takes a calendar that has all of this one's days, and merges periods and blocks as that one does."""
         (periods, blocks), self.calendar = self.calendar.merges(calendar), calendar
         if periods:
@@ -159,18 +118,7 @@ class EarlySums:
             self.closed.pairs.move(blocks.old << PERIOD.shift, blocks.new << PERIOD.shift)
             self.closed.join_parts(calendar.periods[calendar.blocks % 2 == 1])
 
-    def _add(self, sums: Sums, rows: Rows, strata: Strata, when: _When, window_ms: int, dim: int) -> None:
-        period, block, stage = when
-        self._coarsen(dim)
-        shared = strata.eligible << ELIGIBLE.shift | stage << STAGE.shift
-        part = strata.part * (self.parted & (block % 2 == 0))
-        keys, key = ranked(period << PERIOD.shift | part << PART.shift | strata.context << CONTEXT.shift | shared)
-        sums.add_totals_and_lines(keys, key.take(strata.of_row), rows, window_ms, dim)
-        if self.paired:
-            heads, head = ranked(block << PERIOD.shift | shared)
-            add_pairs(sums.pairs, heads, head.take(strata.of_row), rows.pages, dim)
-
-    def _coarsen(self, dim: int) -> None:
+    def coarsen(self, dim: int) -> None:
         """A pool that has grown gives up its bulkiest detail, for good."""
         if self.paired and dim > MOST_PAIRED_LINES:
             self.paired, self.closed.pairs, self.open.pairs = False, Tally.empty(1), Tally.empty(1)
@@ -180,10 +128,91 @@ class EarlySums:
                 sums.join_parts(PERIOD.of(sums.totals.keys))
 
 
-def _comparable(rows: Rows) -> Rows:
-    kept = (rows.activity >= 0) & (rows.eligible != UNCOMPARED)
-    kept &= rows.time <= _LATEST_TIME
-    return rows if kept.all() else rows.take(kept)
+class Windows(NamedTuple):
+    """Rows for one pool's sums."""
+
+    sums: EarlySums
+    rows: RowStack
+    dim: int
+    window_ms: int
+    exclude: Ints
+    now_ms: int
+
+    def shape(self) -> Shape:
+        return 1 << self.dim.bit_length(), self.window_ms, self.sums.paired, self.rows.rows.watch.shape[1]
+
+
+class _When(NamedTuple):
+    """By stratum."""
+
+    period: Ints
+    block: Ints
+    stage: Ints | int
+
+
+def add_closed(windows: Iterable[Windows]) -> None:
+    for pools, stack in _stacks(windows):
+        strata, exclude = stack.strata, in_eras([each.exclude for each in pools])
+        calendar = Calendar.stacked([each.sums.calendar for each in pools]).plus(strata.days, strata.counts, exclude)
+        for each, own in zip(pools, calendar.unstacked(len(pools)), strict=True):
+            each.sums.regroup(own)
+        period, block = (each[strata.day] for each in calendar.groups_of(strata.days))
+        _add(pools, [each.sums.closed for each in pools], stack.rows, strata, _When(period, block, FINISHED))
+
+
+def add_open(windows: Iterable[Windows]) -> None:
+    for pools, stack in _stacks(windows):
+        strata, ages = stack.strata, np.repeat([each.now_ms for each in pools], stack.sizes) - stack.rows.time
+        codes = strata.of_row << STAGE.bits | stages_of(ages, pools[0].window_ms)
+        codes, of_row = group(codes, len(strata.day) << STAGE.bits)
+        strata = Strata(strata.days, strata.counts, of_row, *(each[codes >> STAGE.bits] for each in strata[3:]))
+        periods = 2 * (strata.days % ERA)[strata.day]
+        _add(pools, [each.sums.open for each in pools], stack.rows, strata, _When(periods, periods, codes & FINISHED))
+
+
+def _stacks(windows: Iterable[Windows]) -> Iterator[tuple[list[Windows], RowStack]]:
+    """Of the rows that can be compared."""
+    comparable = []
+    for each in windows:
+        rows = each.rows.rows
+        kept = each.rows.take((rows.activity >= 0) & (rows.eligible != UNCOMPARED) & (rows.time <= _LATEST_TIME))
+        if len(kept.rows.time):
+            each.sums.coarsen(each.dim)
+            comparable.append(each if kept is each.rows else each._replace(rows=kept))
+    return ((pools, RowStack.of([each.rows for each in pools])) for pools in stacks_of(comparable, Windows.shape))
+
+
+def _add(pools: list[Windows], sums: list[Sums], rows: Rows, strata: Strata, when: _When) -> None:
+    (period, block, stage), dim = when, max(each.dim for each in pools)
+    shared = strata.eligible << ELIGIBLE.shift | stage << STAGE.shift
+    part = strata.part * (np.array([each.sums.parted for each in pools])[strata.pool] & (block % 2 == 0))
+    own = period << PERIOD.shift | part << PART.shift | strata.context << CONTEXT.shift
+    heads, head = Keys.ranked(strata.pool, own | shared, STAGE)
+    _add_totals_and_lines(sums, heads, head.take(strata.of_row), rows, pools[0].window_ms, dim)
+    if pools[0].sums.paired:
+        heads, head = Keys.ranked(strata.pool, block << PERIOD.shift | shared, STAGE)
+        keys, pages = sum_by_pair(heads, head.take(strata.of_row), rows.pages, dim)
+        keys.add_to([each.pairs for each in sums], pages)
+
+
+def _add_totals_and_lines(pools: list[Sums], strata: Keys, stratum: Ints, rows: Rows, window_ms: int, dim: int) -> None:
+    """`stratum` is each row's place among the `strata`."""
+    # Most visitors are never heard of again, and only need counting.
+    signed_up = rows.watch[:, 0] > 0
+    alive = ((rows.activity != 0) | signed_up | (rows.reward != 0)).nonzero()[0]
+    columns = _columns(signed_up[alive], rows.activity[alive], rows.reward[alive], window_ms)
+    classes, class_at = classes_of(_class_of(columns[-1]), 1 << CLASS.bits)
+    codes = stratum * len(classes)
+    codes[alive] += class_at
+    codes, kind = group(codes, len(strata.keys) * len(classes))
+    heads = strata.cells(codes // len(classes), classes[codes % len(classes)] << CLASS.shift)
+
+    one, other = column_pairs(len(columns))
+    living = kind[alive]
+    sums = [np.bincount(living, each, len(codes)) for each in (*columns, *(columns[one] * columns[other]))]
+    heads.add_to([each.totals for each in pools], np.array([np.bincount(kind), *sums], float))
+    keys, by_line = sum_by_line(heads, kind, rows.pages, dim, alive, columns)
+    keys.add_to([each.lines for each in pools], by_line)
 
 
 def stages_of(ages_ms: Ints, window_ms: int) -> Ints:
