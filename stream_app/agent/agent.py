@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stream_app.agent.counts import Counts, Floats, columns_of, positions_of
 from stream_app.agent.forecasts import Forecast, Forecasts, require_room, share_of
-from stream_app.agent.prior import Mixture, divergence_from_uniform, require_k_range
+from stream_app.agent.prior import KMAX, KMIN, Mixture, divergence_from_uniform, require_k_range
 from stream_app.agent.record import EXACT_INTEGER, AgentRecord, pack
 from stream_app.agent.rows import MISSING, RowBatch, Rows, batches, values_seen
 from stream_app.agent.variates import Domains, Names, Variates, hint, require_disjoint
@@ -31,7 +31,9 @@ class Agent:
     Make one with `build_agent`, `from_counts`, `from_snapshot` or `load`.
     """
 
-    def __init__(self, variates: Variates, counts: Counts, kmin: int = 0, kmax: int = 20, dropped: int = 0) -> None:
+    def __init__(
+        self, variates: Variates, counts: Counts, kmin: int = KMIN, kmax: int = KMAX, dropped: int = 0
+    ) -> None:
         require_k_range(kmin, kmax)
         self.kmin, self.kmax = int(kmin), int(kmax)
         #: How many rows were left out because they lacked a value.
@@ -42,7 +44,12 @@ class Agent:
 
     @classmethod
     def from_counts(
-        cls, variates: Mapping[str, Iterable[Any]], cells: ArrayLike, counts: ArrayLike, kmin: int = 0, kmax: int = 20
+        cls,
+        variates: Mapping[str, Iterable[Any]],
+        cells: ArrayLike,
+        counts: ArrayLike,
+        kmin: int = KMIN,
+        kmax: int = KMAX,
     ) -> Self:
         """`cells` has a row of value indexes for each of `counts`. Cells may repeat or be empty, in any order."""
         space = Variates(variates)
@@ -61,7 +68,7 @@ class Agent:
         return cls(*parsed.unpack(), parsed.kmin, parsed.kmax, parsed.dropped)
 
     def to_snapshot(self) -> dict[str, Any]:
-        return pack(self._variates, self._counts, self.kmin, self.kmax, self.dropped)
+        return pack(self._variates.domains, self._counts, self.kmin, self.kmax, self.dropped)
 
     @classmethod
     def load(cls, path: str | PathLike[str], pool: str | None = None) -> Self:
@@ -289,7 +296,10 @@ class Agent:
 
 
 def build_agent(
-    variates: Mapping[str, Iterable[Any]] | str | PathLike[str] | None, rows: Rows = (), kmin: int = 0, kmax: int = 20
+    variates: Mapping[str, Iterable[Any]] | str | PathLike[str] | None,
+    rows: Rows = (),
+    kmin: int = KMIN,
+    kmax: int = KMAX,
 ) -> Agent:
     """An agent that has learned from these rows. A row that lacks a value is left out, and counted in `dropped`.
 

@@ -10,6 +10,8 @@ from stream_app.agent.counts import Floats, Ints
 from stream_app.errors import InputError
 
 K_LIMIT = 64
+# The range of k, unless another is asked for.
+KMIN, KMAX = 0, 20
 
 
 def require_k_range(kmin: int, kmax: int) -> None:

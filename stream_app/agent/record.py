@@ -1,13 +1,14 @@
 """The agent as a JSON record, saved or published. docs/schemas/agent.schema.json is generated from it."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Final, Literal, Self
 
 import msgspec
 import numpy as np
 
 from stream_app.agent.counts import Counts, Positions, position_type
-from stream_app.agent.prior import K_LIMIT
+from stream_app.agent.prior import K_LIMIT, KMAX, KMIN
 from stream_app.agent.variates import CELL_DIGITS, Variates
 from stream_app.errors import InputError
 from stream_app.names import repeated
@@ -87,8 +88,12 @@ class AgentRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         return variates, Counts.gather(positions, np.array(self.counts, np.int64))
 
 
-def pack(variates: Variates, counts: Counts, kmin: int, kmax: int, dropped: int) -> dict[str, Any]:
-    skips = (np.diff(counts.positions, prepend=-1) - 1).tolist()
+def pack(
+    domains: Mapping[str, Sequence[str]], counts: Counts, kmin: int = KMIN, kmax: int = KMAX, dropped: int = 0
+) -> dict[str, Any]:
+    gaps = counts.positions.copy()
+    gaps[1:] -= counts.positions[:-1] + 1
+    skips = gaps.tolist()
     record = AgentRecord(
         kind="agent",
         schema=SCHEMA,
@@ -96,8 +101,8 @@ def pack(variates: Variates, counts: Counts, kmin: int, kmax: int, dropped: int)
         kmax=kmax,
         rows=int(counts.counts.sum()),
         dropped=dropped,
-        variates=[Variate(name, list(values)) for name, values in variates.domains.items()],
-        skips=skips if variates.size(variates.domains) <= EXACT_INTEGER else list(map(str, skips)),
+        variates=[Variate(name, list(values)) for name, values in domains.items()],
+        skips=skips if math.prod(map(len, domains.values())) <= EXACT_INTEGER else list(map(str, skips)),
         counts=counts.counts.tolist(),
     )
     fields: dict[str, Any] = msgspec.to_builtins(record)

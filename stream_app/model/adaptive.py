@@ -13,7 +13,7 @@ It is a Bayesian linear regression, in these steps. tests/model/reference.py has
 `scores`, `verdicts`, `floors` and `gains` go on from the estimate.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -23,15 +23,18 @@ import numpy as np
 from stream_app.model.arrays import Flags, Floats, Ints
 from stream_app.model.contexts import Division, division_of
 from stream_app.model.drift import drift_of
+from stream_app.model.effects import Normal, Slots
 from stream_app.model.evidence import Evidence
-from stream_app.model.fitting import Fit, Problem, fit
+from stream_app.model.fitting import Problem, fit
 from stream_app.model.latent import rank_for
-from stream_app.model.ledger import context_named
-from stream_app.model.likelihood import Likelihood, likelihood_of
-from stream_app.model.lineup import Lineup, contrast_variance
+from stream_app.model.ledger import Variates, context_named
+from stream_app.model.likelihood import Likelihood, likelihoods_of
+from stream_app.model.lineup import Lineup
 from stream_app.model.matrices import plus_diagonal
 from stream_app.model.priors import Z_90
+from stream_app.model.shrinkage import Posterior
 from stream_app.model.stacks import in_stacks
+from stream_app.model.summaries import Summary, of_each
 from stream_app.model.timeline import timeline_of
 
 # Chances that rest on next to no evidence need fewer draws: those of a slot in which no line is tried yet.
@@ -73,44 +76,59 @@ class Belief:
             np.subtract(mean, errors, out=draws[:, half:])
         return self._drawn[key]
 
+    def forget_draws(self) -> None:
+        """They are larger than all else in a small pool, and would be kept for as long as its stack."""
+        self._drawn.clear()
+
 
 class Question(NamedTuple):
-    evidence: Evidence
-    fade: Floats
-    """By day."""
+    summary: Summary
     lineup: Lineup
 
 
+@dataclass
 class Estimate:
     """Weights are in reward units, against the mean of the slot's live lines."""
 
-    def __init__(self, question: Question, problem: Problem, drift_variance: Floats, fitted: Fit) -> None:
-        self.evidence, self.fade, self.lineup = question
-        self.likelihood, self.memory, self.rank = problem
-        latent, self.posterior, self.ridges = fitted
-        self.scale = self.likelihood.scale
-        self.belief = Belief(
-            np.arange(len(latent)), self.posterior.mean, plus_diagonal(self.posterior.covariance, drift_variance)
-        )
-        average, slot = self.lineup.average, self.lineup.slot
-        weight, mean = (each - (each @ average)[slot] for each in (latent, self.posterior.mean))
-        margin = Z_90 * np.sqrt(contrast_variance(self.belief.covariance, average, slot))
-        self.contrast, self.weight = mean, self.scale * weight
-        self.precision: Floats = self.memory @ self.likelihood.diagonal.sum(axis=1)
-        """What is known of each line, were the others known."""
-        self.interval = self.scale * np.column_stack(
-            [np.minimum(mean - margin, weight), np.maximum(mean + margin, weight)]
-        )
+    summary: Summary
+    lineup: Lineup
+    likelihood: Likelihood
+    memory: Floats
+    """A weight for each epoch."""
+    rank: int
+    posterior: Posterior
+    ridges: Floats
+    """A row for each part of the reward."""
+    belief: Belief
+    """The posterior, allowing for drift."""
+    contrast: Floats
+    """The posterior's weights, in units of the scale."""
+    weight: Floats
+    interval: Floats
+    precision: Floats
+    """What is known of each line, were the others known."""
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.summary.evidence
+
+    @property
+    def scale(self) -> float:
+        return self.likelihood.scale
+
+    @property
+    def variates(self) -> Variates:
+        return self.summary.source.ledger.variates
 
     @property
     def day_weights(self) -> Floats:
         """What is left of each day of the evidence, after fading and after changes."""
-        weights: Floats = self.fade * self.memory[self.likelihood.epoch]
+        weights: Floats = self.summary.fade * self.memory[self.likelihood.epoch]
         return weights
 
     @cached_property
     def division(self) -> Division | None:
-        sizes = [len(values) for values in self.evidence.variates.values()]
+        sizes = [len(values) for values in self.variates.values()]
         return division_of(self.likelihood, self.memory, self.posterior, sizes)
 
     @cached_property
@@ -123,11 +141,11 @@ class Estimate:
     def context_of(self, group: int) -> dict[str, str]:
         """The values that make this group of the division."""
         division = self.division
-        return context_named(self.evidence.variates, division.variates, division.values[group]) if division else {}
+        return context_named(self.variates, division.variates, division.values[group]) if division else {}
 
     def chances(self, tried: Flags) -> tuple[Floats, Floats]:
         """That each line is the best of its slot, and that it is among the best `pick`."""
-        best, picked = np.zeros((2, self.evidence.dim))
+        best, picked = np.zeros((2, len(self.weight)))
         for slot, pick in enumerate(self.lineup.picks):
             if len(lines := self.lineup.rivals(slot)):
                 draws = self.belief.draws(lines, _DRAWS if tried[lines].any() else _FEW_DRAWS)
@@ -140,16 +158,41 @@ class Estimate:
 
 def estimate_all(questions: Sequence[Question]) -> list[Estimate | None]:
     """None until rewards have varied among pages that can be compared."""
-    problems, drifts = {}, {}
-    for at, (evidence, fade, _) in enumerate(questions):
-        if likelihood := likelihood_of(evidence, fade):
-            memory, drifts[at] = drift_of(likelihood)
-            problems[at] = Problem(likelihood, memory, rank_for(float(memory @ likelihood.pages) + 1e-6, evidence.dim))
-    fits = in_stacks(fit, problems, lambda problem: (problem.likelihood.xr.shape[-1],))
-    return [
-        Estimate(question, problems[at], drifts[at], fits[at]) if at in fits else None
-        for at, question in enumerate(questions)
-    ]
+    likelihoods = of_each(likelihoods_of, [each.summary for each in questions])
+    posed = {at: (questions[at], likelihood) for at, likelihood in enumerate(likelihoods) if likelihood}
+    estimates = in_stacks(_estimates, posed, lambda each: (each[1].xr.shape[-1],))
+    return [estimates.get(at) for at in range(len(questions))]
+
+
+def _estimates(stack: list[tuple[Question, Likelihood]]) -> Iterator[Estimate]:
+    slots, problems, drifts = Slots.of([question.lineup for question, _ in stack]), [], []
+    lines = np.arange(slots.slot.shape[1])
+    for _, likelihood in stack:
+        memory, variance = drift_of(likelihood)
+        problems.append(Problem(likelihood, memory, rank_for(float(memory @ likelihood.pages) + 1e-6, len(lines))))
+        drifts.append(variance)
+    latent, posterior, ridges = fit(problems)
+
+    covariance = plus_diagonal(posterior.covariance, np.array(drifts))
+    mean, variance = slots.contrasts(Normal(posterior.mean[:, None], covariance[:, None]))
+    weight, margin = latent - slots.mean(latent, slots.members), Z_90 * np.sqrt(variance)
+    scale = np.array([likelihood.scale for _, likelihood in stack])[:, None]
+    interval = scale[..., None] * np.stack([np.minimum(mean - margin, weight), np.maximum(mean + margin, weight)], -1)
+    weight *= scale
+    for at, ((question, _), (likelihood, memory, rank)) in enumerate(zip(stack, problems, strict=True)):
+        yield Estimate(
+            *question,
+            likelihood,
+            memory,
+            rank,
+            Posterior(posterior.mean[at], posterior.covariance[at], posterior.ridge[at]),
+            ridges[at],
+            Belief(lines, posterior.mean[at], covariance[at]),
+            mean[at],
+            weight[at],
+            interval[at],
+            memory @ likelihood.diagonal.sum(axis=1),
+        )
 
 
 def _share_reaching(draws: Floats, bar: Floats) -> Floats:

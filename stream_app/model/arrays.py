@@ -20,12 +20,10 @@ def sum_by(groups: Ints, values: Floats | Ints | Flags, count: int = 0) -> Float
     return np.bincount(groups, values, count).astype(float, copy=False)
 
 
-def sum_rows_by(groups: Ints, values: Floats, count: int) -> Floats:
-    """As `sum_by` for each of many rows of values. The result has a row for each group."""
-    order = groups.argsort(kind="stable")
-    groups, sums = groups[order], np.zeros((count, len(values)))
-    starts = starts_of(groups)
-    sums[groups[starts]] = np.add.reduceat(values.take(order, axis=1), starts, axis=1).T
+def sum_runs(groups: Ints, rows: Floats, count: int) -> Floats:
+    """The sum of each group's rows, where the `groups` never fall."""
+    starts, sums = starts_of(groups), np.zeros((count, rows.shape[1]))
+    sums[groups[starts]] = np.add.reduceat(rows, starts)
     return sums
 
 

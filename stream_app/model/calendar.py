@@ -112,15 +112,21 @@ def _merges(old: Ints, new: Ints) -> Merges | None:
     return Merges(keys, new[first])
 
 
-def full_days_after(days: Ints, counts: Ints) -> Floats:
-    so_far = np.minimum(counts, FULL_DAY).cumsum()
-    after: Floats = (so_far[_last_of_era(days)] - so_far) / FULL_DAY
+def last_of_era(days: Ints) -> Ints:
+    """For each day, the place of its pool's last."""
+    last: Ints = days.searchsorted(days | ERA - 1) - 1
+    return last
+
+
+def sum_after(days: Ints, counts: Ints | Floats) -> Floats:
+    """For each day, the sum over its pool's later days. They are whole numbers, so other pools leave no rounding."""
+    so_far = counts.cumsum(dtype=float)
+    after: Floats = so_far[last_of_era(days)] - so_far
     return after
 
 
-def _last_of_era(days: Ints) -> Ints:
-    last: Ints = days.searchsorted(days | ERA - 1) - 1
-    return last
+def full_days_after(days: Ints, counts: Ints) -> Floats:
+    return sum_after(days, np.minimum(counts, FULL_DAY)) / FULL_DAY
 
 
 def ladder(days: Ints, after: Floats, lag: int, per_width: int) -> Ints:
@@ -136,23 +142,30 @@ def ladder(days: Ints, after: Floats, lag: int, per_width: int) -> Ints:
 
 
 def strays(days: Ints, counts: Ints) -> Flags:
-    """Days at either end that hold few observations and lie beyond a long gap."""
-    stray = np.zeros(len(days), bool)
-    gaps = (days[1:] - days[:-1] > _STRAY_GAP_DAYS).nonzero()[0]
-    if len(gaps):
-        total, before = counts.sum(), counts.cumsum()[gaps]
+    """Days at either end of a pool's that hold few observations and lie beyond a long gap."""
+    stray, era = np.zeros(len(days), bool), days // ERA
+    for pool in set(era[1:][_gaps(days) > _STRAY_GAP_DAYS].tolist()):
+        own = slice(*era.searchsorted([pool, pool + 1]))
+        gaps = (_gaps(days[own]) > _STRAY_GAP_DAYS).nonzero()[0]
+        total, before = counts[own].sum(), counts[own].cumsum()[gaps]
         few = max(_STRAY_SHARE * total, min(FULL_DAY, total / 10))
-        stray[: gaps[before < few].max(initial=-1) + 1] = True
-        stray[gaps[total - before < few].min(initial=len(days)) + 1 :] = True
+        stray[own][: gaps[before < few].max(initial=-1) + 1] = True
+        stray[own][gaps[total - before < few].min(initial=len(days)) + 1 :] = True
     return stray
 
 
-def fading(days: Ints, counts: Ints, half_life_days: float) -> Floats:
-    """Each day's weight, which is 1 for the latest."""
+def _gaps(days: Ints) -> Ints:
+    """From each day to the next, or 0 where that is another pool's."""
+    gaps: Ints = (days[1:] - days[:-1]) * (days[1:] ^ days[:-1] < ERA)
+    return gaps
+
+
+def fading(days: Ints, is_stray: Flags, half_life_days: Floats) -> Floats:
+    """Each day's weight, which is 1 for its pool's latest."""
+    gaps = np.zeros_like(days)
+    gaps[1:] = _gaps(days) * ~is_stray[1:]
     # Many misdated observations could pass for the present, so no gap may take all the rest away.
-    steps = np.minimum((days[1:] - days[:-1]) / half_life_days, _LONGEST_GAP_HALF_LIVES)
-    steps[strays(days, counts)[1:]] = 0
-    elapsed = np.zeros(len(steps) + 1)
-    steps.cumsum(out=elapsed[1:])
-    weights: Floats = 0.5 ** np.minimum(elapsed[-1] - elapsed, 100)
+    is_long = gaps > _LONGEST_GAP_HALF_LIVES * half_life_days
+    elapsed = sum_after(days, gaps * ~is_long) / half_life_days + _LONGEST_GAP_HALF_LIVES * sum_after(days, is_long * 1)
+    weights: Floats = 0.5 ** np.minimum(elapsed, 100)
     return weights

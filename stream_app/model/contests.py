@@ -98,7 +98,7 @@ class Trial:
             proved_at = np.minimum(proved_at, looks.first_proof(test_needs))
             settled |= looks.first_proof(test_needs * PRIORS.proof_margin) < never
         uncut = looks
-        if self.found.evidence.outliers:
+        if self.found.summary.outliers:
             uncut = self._looks(self._whole.uncut_runs, one, other, first_epoch)
         return Comparison(
             ahead, behind, proved_at.reshape(len(ahead), -1).max(axis=0), settled, looks, uncut, test_needs

@@ -1,15 +1,14 @@
 """From likelihoods to weights, for a stack of pools that have equally many lines."""
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, starts_of
+from stream_app.model.arrays import Floats, run_starts
 from stream_app.model.latent import conjugate_gradient
 from stream_app.model.likelihood import Likelihood
 from stream_app.model.shrinkage import Posterior, learn_prior, shrink
+from stream_app.model.stacks import Owners
 
 
 class Problem(NamedTuple):
@@ -20,14 +19,16 @@ class Problem(NamedTuple):
 
 
 class Fit(NamedTuple):
+    """By pool."""
+
     latent: Floats
     """The weights after `rank` steps of conjugate gradient."""
     posterior: Posterior
-    ridges: Floats
+    ridges: list[Floats]
     """A row for each part of the reward."""
 
 
-def fit(problems: list[Problem]) -> Iterator[Fit]:
+def fit(problems: list[Problem]) -> Fit:
     """The parts of a reward get their own shrinkage, and add up. The first axis has a place for each pool's parts."""
     squares, parts = [], []
     for at, (likelihood, memory, rank) in enumerate(problems):
@@ -50,7 +51,12 @@ def fit(problems: list[Problem]) -> Iterator[Fit]:
     latent = unit * conjugate_gradient(xx, 1.0, shift * unit, ranks)
 
     covariance *= sizes[..., None] ** 2
-    columns = sizes * latent, sizes * mean, covariance, sizes**2 / ridge
-    for start, end in pairwise([*starts_of(pool).tolist(), len(pool)]):
-        latent, mean, covariance, variance = (sum(each[start + 1 : end], each[start]) for each in columns)
-        yield Fit(latent, Posterior(mean, covariance, 1 / variance), ridge[start:end])
+    is_first = run_starts(pool)
+
+    def added(parts: Floats) -> Floats:
+        total = parts[is_first]
+        total[pool[~is_first]] += parts[~is_first]
+        return total
+
+    posterior = Posterior(added(sizes * mean), added(covariance), 1 / added(sizes**2 / ridge))
+    return Fit(added(sizes * latent), posterior, Owners.counting(pool, len(problems)).split(ridge))

@@ -37,8 +37,8 @@ class Gains:
         self._found, self._bounds = found, bounds
         evidence = found.evidence
         self._weights = weights = found.day_weights[evidence.day]
-        pages, sums, squares = evidence.totals(weights)
-        self._mean = evidence.centre + sums / pages
+        pages, sums, squares = evidence.totals(weights)[:, 0].tolist()
+        self._mean = evidence.centre[0] + sums / pages
         self._variance = max(squares / pages - (sums / pages) ** 2, 0) * (weights**2 @ evidence.pages) / pages**2
         self._average_page = found.day_weights @ evidence.shown / pages
         self._average = _slot_averages(self._average_page, found.lineup.same_slot)
@@ -114,7 +114,7 @@ class Gains:
         found, evidence, lines = self._found, self._found.evidence, division.lines
         row_group, count = found.group_of_rows(division), len(division.values)
         windows, pages = sum_by(row_group, evidence.pages), sum_by(row_group, self._weights * evidence.pages)
-        mean_reward = evidence.centre + ratio(sum_by(row_group, self._weights * evidence.sums), pages)
+        mean_reward = evidence.centre[0] + ratio(sum_by(row_group, self._weights * evidence.sums), pages)
 
         # The model has a context's effects grow with its base rate, and these figures are in its own units.
         known = found.memory[:, None] * found.likelihood.diagonal.sum(axis=2)

@@ -19,14 +19,14 @@ from stream_app.snapshots import LineHistory
 
 def history_of(reading: Reading, room: int, with_metrics: bool) -> dict[str, Any]:
     """The fields of the history record, in at most `room` stretches."""
-    evidence = reading.goal.evidence
-    names = [name for name, each in reading.metrics.items() if with_metrics and len(each.evidence.days)]
+    evidence = reading.goal.whole.evidence
+    names = [name for name, each in reading.metrics.items() if with_metrics and len(each.whole.days)]
     firsts = _stretches(evidence.days[distinct(evidence.day)], room)
     lasts = evidence.days[np.append(evidence.days.searchsorted(firsts)[1:], len(evidence.days))[: len(firsts)] - 1]
     windows, rewards = _sums(evidence, firsts)
     watch = {}
     for name in names:
-        metric = reading.metrics[name].evidence
+        metric = reading.metrics[name].whole.evidence
         since = firsts.searchsorted(metric.days[0], "right") - 1
         watch[name] = [[None] * since + row[since:] for row in _sums(metric, firsts)[1].T.tolist()]
     weights, intervals = ([[None] * evidence.dim] * len(firsts) for _ in range(2))

@@ -15,11 +15,12 @@ from stream_app.model.pages import pair_cells, pair_table, sum_by_line, sum_by_p
 from stream_app.model.rewards import CLASSES, class_of, classes_of
 from stream_app.model.rows import RowStack
 from stream_app.model.stacks import Shape
-from stream_app.model.tally import CELL, CONTEXT, ELIGIBLE, PART, PERIOD, UNCOMPARED, Keys, Tally, stratum_of
+from stream_app.model.tally import CELL, CONTEXT, ELIGIBLE, PART, PERIOD, UNCOMPARED, Field, Keys, Tally, stratum_of
 from stream_app.settings.pool import OTHER
 
 LINE_BITS = (limits.LINES_PER_POOL - 1).bit_length()
 LINE_MASK = (1 << LINE_BITS) - 1
+CLASS = Field(LINE_BITS, (CLASSES - 1).bit_length())
 
 Variates = dict[str, tuple[str, ...]]
 _Sums = TypeVar("_Sums", bound="RewardSums")
@@ -43,10 +44,6 @@ def context_named(variates: Variates, chosen: Sequence[int], values: Ints) -> di
     """`chosen` are places among the variates, and `values` a place among the values of each."""
     named = list(variates.items())
     return {named[at][0]: named[at][1][value] for at, value in zip(chosen, values.tolist(), strict=True)}
-
-
-def class_in(keys: Ints) -> Ints:
-    return keys >> LINE_BITS & CLASSES - 1
 
 
 @dataclass
@@ -124,7 +121,7 @@ class Ledger(RewardSums):
             keys = np.concatenate([every.keys, some.keys])
             values = np.zeros((len(every.values), len(keys)))
             values[0] = np.concatenate([every.values[0], -some.values[0]])
-            zeros = Tally(keys - (class_in(keys) << LINE_BITS), values)
+            zeros = Tally(CLASS.cleared(keys), values)
             tallies.append(Tally.summed([zeros, some]))
             tallies[-1].keep(tallies[-1].values[0] > 0)
         return replace(self, origins=metric.origins | {0: 0.0}, totals=tallies[0], lines=tallies[1], watched={})
@@ -182,7 +179,7 @@ def _add_rewards(
     codes = stratum * len(classes)
     codes[some] += class_at
     kinds, head = group(codes, len(strata.keys) * len(classes))
-    heads = strata.cells(kinds // len(classes), classes[kinds % len(classes)] << LINE_BITS)
+    heads = strata.cells(kinds // len(classes), classes[kinds % len(classes)] << CLASS.shift)
     pool = np.arange(len(pools)).repeat(np.diff(strata.bounds)).take(stratum[some])
     distance = reward[some] - _origins_of(pools, classes, pool * len(classes) + class_at, reward[some])
     apart = distance != 0
@@ -244,9 +241,9 @@ def _summed(parts: Sequence[RewardSums]) -> RewardSums:
     for part in parts:
         shifts = np.zeros(CLASSES)
         shifts[list(part.origins)] = [origin - origins[each] for each, origin in part.origins.items()]
-        shift, (pages, distances, squares) = shifts.take(class_in(part.totals.keys)), part.totals.values
+        shift, (pages, distances, squares) = shifts.take(CLASS.of(part.totals.keys)), part.totals.values
         moved = [pages, distances + pages * shift, squares + shift * (2 * distances + pages * shift)]
         totals.append(Tally(part.totals.keys, np.array(moved)))
-        shift, (pages, distances) = shifts.take(class_in(part.lines.keys)), part.lines.values
+        shift, (pages, distances) = shifts.take(CLASS.of(part.lines.keys)), part.lines.values
         lines.append(Tally(part.lines.keys, np.array([pages, distances + pages * shift])))
     return RewardSums(origins, Tally.summed(totals), Tally.summed(lines))

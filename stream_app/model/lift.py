@@ -9,6 +9,7 @@ from stream_app.model.evidence import Evidence
 from stream_app.model.likelihood import scale_of
 from stream_app.model.priors import PRIORS, Z_90
 from stream_app.model.sequential import Looks
+from stream_app.model.summaries import Summary
 from stream_app.snapshots import Lift
 
 # Periods run on until the holdout has about this many observations in them.
@@ -18,16 +19,17 @@ _FEWEST_OBSERVATIONS = 30
 _FEWEST_CONVERSIONS = 8
 
 
-def measure_lift(evidence: Evidence, days: Flags, baseline: Literal["control", "uniform"]) -> Lift:
+def measure_lift(summary: Summary, days: Flags, baseline: Literal["control", "uniform"]) -> Lift:
     """Nothing fades: it is the gain on these `days`, as the mean of each period's difference, by its pages."""
-    by_day = _by_day(evidence, days)
-    others, held = by_day[0].sum(axis=0)
+    held = summary.held @ days
+    others = summary.pages @ days - held
     lift = Lift(
         baseline=baseline, status="too_early", observations=int(others), holdout_observations=int(held), verdict=None
     )
     if min(others, held) < _FEWEST_OBSERVATIONS:
         return lift
-    pages, sums, squares = _runs(by_day)
+    evidence = summary.evidence
+    pages, sums, squares = _runs(_by_day(evidence, days))
     fewest = pages.sum(axis=0).min()
     if fewest < _FEWEST_OBSERVATIONS or fewest * _telling_share(evidence) < _FEWEST_CONVERSIONS:
         return lift
@@ -45,7 +47,7 @@ def measure_lift(evidence: Evidence, days: Flags, baseline: Literal["control", "
     lift.interval = [difference - Z_90 * sd, difference + Z_90 * sd]
     lift.relative, lift.relative_interval = relative(sampled, held_out, np.diag(variances))
 
-    sign, scale = np.sign(difference), scale_of(evidence, np.ones(len(evidence.day)))
+    sign, scale = np.sign(difference), scale_of(evidence, np.ones(len(evidence.day)))[0]
     if scale > 0 and sign == np.sign(_uncut(evidence, days, difference)):
         means, sizes = sign * sums / pages / scale, pages.T[:, :, None]
         gaps = means[:, :1] - means[:, 1:]
@@ -75,7 +77,7 @@ def _runs(by_day: Floats) -> Floats:
 
 def _uncut(evidence: Evidence, days: Flags, difference: float) -> float:
     """The difference with outliers at their full size."""
-    if not evidence.outliers:
+    if not evidence.outliers.any():
         return difference
     pages, sums, _ = _runs(_by_day(evidence.uncut(), days))
     return float(pages.sum(axis=1) @ (sums / pages) @ [1, -1])

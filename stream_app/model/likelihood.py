@@ -10,16 +10,17 @@ Giving each run its own intercept is the same as centring lines and rewards with
 where x has a 1 for each line of the page, r is its reward, and the variance is that of r within runs.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints, number_runs, ratio, run_starts, starts_of, sum_by
+from stream_app.model.arrays import Floats, Ints, number_runs, ratio, run_starts, starts_of, sum_by, sum_runs
+from stream_app.model.calendar import sum_after
 from stream_app.model.evidence import Evidence
 from stream_app.model.pages import take_chance_pairs
 from stream_app.model.priors import PRIORS
+from stream_app.model.stacks import Owners
 from stream_app.model.tally import PART, UNCOMPARED
 
 _ROUNDING, _NEGLIGIBLE = 1e-12, 1e-9
@@ -35,8 +36,7 @@ class Conversion(NamedTuple):
     """Its share of the reward's variance."""
 
 
-@dataclass(frozen=True)
-class Likelihood:
+class Likelihood(NamedTuple):
     """The likelihood of weights w, in units of `scale`, is exp(xr w - w xx w / 2). Epochs come oldest first."""
 
     scale: float
@@ -100,7 +100,7 @@ class Runs:
         begins[new_day] |= run_starts((before[new_day] // PRIORS.run_observations).astype(np.intp))
         self.of_row = np.empty(len(order), np.intp)
         self.of_row[order] = number_runs(begins)
-        self.table = table[begins]
+        self.table, self.pool = table[begins], evidence.pool[order[begins]]
         self.pages, self.sums, self.squares = map(self.total, (evidence.pages, evidence.sums, evidence.squares))
         self.freedom = self.pages - self.total(weights * evidence.pages) / self.pages
         """Each run's degrees of freedom: its pages, less the one that its mean takes."""
@@ -109,21 +109,14 @@ class Runs:
     def total(self, by_row: Floats) -> Floats:
         return sum_by(self.of_row, self._weights * by_row)
 
-    @property
-    def vary(self) -> bool:
-        """Less variation than this is rounding, or too small a number to square again."""
-        return bool(self.freedom.sum() >= 0.5 and self.variation.sum() > max(_ROUNDING * self.squares.sum(), 1e-200))
+    def by_pool(self, by_run: Floats) -> Floats:
+        return sum_by(self.pool, by_run, self._evidence.pools)
 
     @cached_property
     def lines(self) -> "LineSums":
         pages, sums = self._evidence.line_pages_and_sums(self.of_row, len(self.pages), self._weights)
         shares = pages / self.pages[:, None]
         return LineSums(pages, shares, pages * (1 - shares).clip(0), sums - shares * self.sums[:, None])
-
-    def by_table(self, values: Floats, tables: int) -> Floats:
-        starts, sums = starts_of(self.table), np.zeros((tables, values.shape[1]))
-        sums[self.table[starts]] = np.add.reduceat(values, starts)
-        return sums
 
 
 class LineSums(NamedTuple):
@@ -137,109 +130,151 @@ class LineSums(NamedTuple):
     """The centred sum of its products with the reward."""
 
 
-def likelihood_of(
-    evidence: Evidence, fade: Floats, by_day: Ints | None = None, levelled: bool = True
-) -> Likelihood | None:
-    """`fade` is each day's weight, and `by_day` its epoch if not the usual. None until rewards have varied in a run."""
-    dim, weights = evidence.dim, fade[evidence.day]
-    contexts, context = evidence.contexts
-    kept_apart = len(contexts) if evidence.pairs_by_context else 1
-    if by_day is None:
-        by_day = _epochs(evidence, most_epochs(evidence))
-    epoch = by_day[evidence.day]
-    epochs = int(epoch.max()) + 1
-    # There is a table for each epoch and context. Where contexts share their counts of pairs, so many share a square.
-    table, tables, sharing = epoch * len(contexts) + context, epochs * len(contexts), len(contexts) // kept_apart
-    faded, faded_twice = (sum_by(epoch, each * evidence.pages) for each in (weights, weights**2))
-    runs = Runs(evidence, table, weights)
-    # Days on which everyone saw one page, as after shipping it, must not move the scale that the weights are in.
-    block = evidence.block[evidence.day]
-    compared = sum_by(block, (runs.lines.xx.sum(axis=1) > _NEGLIGIBLE * runs.pages)[runs.of_row] * 1.0)
+def likelihoods_of(evidence: Evidence, by_day: Ints | None = None) -> list[Likelihood | None]:
+    """For each pool of a stack. None until rewards have varied in a run.
+
+    Given epochs `by_day`, which are numbered through the stack, nothing is faded or levelled.
+    """
+    if not (evidence.dim and len(evidence.day)):
+        return [None] * evidence.pools
+    dim, is_timeline = evidence.dim, by_day is not None
+    weights = np.ones(len(evidence.day)) if is_timeline else evidence.fade[evidence.day]
+    tables = _Tables(evidence, _epochs(evidence, most_epochs(evidence)) if by_day is None else by_day)
+    faded, faded_twice = (sum_by(tables.by_day[evidence.day], each * evidence.pages) for each in (weights, weights**2))
+    weights, runs = _compared_runs(evidence, tables.of_row, weights)
+    freedom, variation = runs.by_pool(runs.freedom), runs.by_pool(runs.variation)
+    # Less variation than this is rounding, or too small a number to square again.
+    varies = (freedom >= 0.5) & (variation > np.maximum(_ROUNDING * runs.by_pool(runs.squares), 1e-200))
+    if not varies.any():
+        return [None] * evidence.pools
+    variation, scale = np.where(varies, variation, np.inf), scale_of(evidence, weights)
+    precision = scale**2 * freedom / variation
+    gain = ratio(precision, scale)
+
+    squares = tables.squares
+    level: Floats = np.ones(len(squares.pool))
+    if not is_timeline:
+        level = _levels(evidence, weights, runs, tables.square[tables.of_row], squares, precision, scale)
+    xr, diagonal = (sum_runs(runs.table, each, len(tables.square)) for each in (runs.lines.xr, runs.lines.xx))
+    xr *= gain[tables.owners.pool, None]
+    factor = precision[squares.pool] * level
+    diagonal *= factor[tables.square, None]
+    xx = evidence.pair_pages(tables.square[tables.of_row], squares, weights)
+    take_chance_pairs(xx, tables.square[runs.table], runs.lines.pages / np.sqrt(runs.pages)[:, None])
+    xx *= factor[:, None, None]
+    xx.reshape(len(xx), -1)[:, :: dim + 1] = sum_runs(tables.square, diagonal, len(xx))
+    conversions = _conversions(evidence, weights, runs, tables, variation, gain)
+
+    found: list[Likelihood | None] = [None] * evidence.pools
+    fade, scales, precisions = faded_twice / faded, scale.tolist(), precision.tolist()
+    for pool in varies.nonzero()[0].tolist():
+        epochs, own, its_squares = (each.slices[pool] for each in (tables.epochs, tables.owners, squares))
+        count = epochs.stop - epochs.start
+        found[pool] = Likelihood(
+            scales[pool],
+            precisions[pool],
+            evidence.contexts[0][evidence.context_owners.slices[pool]],
+            tables.by_day[evidence.day_owners.slices[pool]] - epochs.start,
+            faded[epochs],
+            fade[epochs],
+            xx[its_squares].reshape(count, -1, dim, dim),
+            xr[own].reshape(count, -1, dim),
+            diagonal[own].reshape(count, -1, dim),
+            level[its_squares].reshape(count, -1),
+            conversions.get(pool),
+        )
+    return found
+
+
+class _Tables:
+    """There is a table for each epoch and context of each pool, and a square of pairs for each table or each epoch."""
+
+    def __init__(self, evidence: Evidence, by_day: Ints) -> None:
+        self.by_day, contexts = by_day, evidence.context_owners
+        self.epochs = Owners.counting(evidence.day_owners.pool[run_starts(by_day)], evidence.pools)
+        self.owners, widths = Owners((self.epochs.sizes * contexts.sizes).tolist()), contexts.sizes[self.epochs.pool]
+        self.of_row = (widths.cumsum() - widths - contexts.starts[self.epochs.pool])[by_day[evidence.day]]
+        self.of_row += evidence.contexts[1]
+        self.epoch = np.arange(len(widths)).repeat(widths)
+        """Of each table."""
+        self.square, self.squares = (
+            (np.arange(len(self.epoch)), self.owners) if evidence.pairs_by_context else (self.epoch, self.epochs)
+        )
+
+
+def most_epochs(evidence: Evidence) -> Ints:
+    """By pool, as many as the tables have room for."""
+    dim, contexts = evidence.dim, np.maximum(evidence.context_owners.sizes, 1)
+    cells = dim * (dim * contexts if evidence.pairs_by_context else np.maximum(dim, contexts))
+    most: Ints = np.maximum(2, _TABLE_CELLS // cells)
+    return most
+
+
+def scale_of(evidence: Evidence, weights: Floats) -> Floats:
+    """By pool."""
+    return _scales(evidence, weights, evidence.pool, evidence.pools)
+
+
+def _compared_runs(evidence: Evidence, table: Ints, weights: Floats) -> tuple[Floats, Runs]:
+    """Days on which everyone saw one page, as after shipping it, must not move the scale that the weights are in."""
+    runs, block = Runs(evidence, table, weights), evidence.block[evidence.day]
+    compared = sum_by(block, (runs.lines.xx.sum(axis=1) > _NEGLIGIBLE * runs.pages)[runs.of_row])
     alike = ((compared == 0) & (sum_by(block, evidence.pages) > PRIORS.run_observations))[block]
-    if alike.any() and not alike.all():
+    if alike.any() and (alike := alike & (evidence.total(1.0 - alike) > 0)[evidence.pool]).any():
         weights = np.where(alike, _NEGLIGIBLE * weights, weights)
         runs = Runs(evidence, table, weights)
-    if not runs.vary:
-        return None
-    scale = scale_of(evidence, weights)
-    precision = scale**2 * runs.freedom.sum() / runs.variation.sum()
-
-    level: Floats = np.ones(tables // sharing)
-    if levelled:
-        level = _levels(evidence, weights, runs, table // sharing, len(level), precision, scale)
-    xr = runs.by_table(runs.lines.xr, tables) * (precision / scale)
-    diagonal = runs.by_table(runs.lines.xx, tables) * precision * level.repeat(sharing)[:, None]
-    xx = evidence.pair_pages(table // sharing, len(level), weights)
-    take_chance_pairs(xx, runs.table // sharing, runs.lines.pages / np.sqrt(runs.pages)[:, None])
-    xx *= precision * level[:, None, None]
-    xx.reshape(len(xx), -1)[:, :: dim + 1] = diagonal.reshape(len(xx), sharing, dim).sum(axis=1)
-    return Likelihood(
-        scale,
-        precision,
-        contexts,
-        by_day,
-        faded,
-        faded_twice / faded,
-        xx.reshape(epochs, kept_apart, dim, dim),
-        xr.reshape(epochs, -1, dim),
-        diagonal.reshape(epochs, -1, dim),
-        level.reshape(epochs, -1),
-        _conversion(evidence, weights, runs, runs.table // len(contexts), precision, scale),
-    )
+    return weights, runs
 
 
-def most_epochs(evidence: Evidence) -> int:
-    """As many as the tables have room for."""
-    dim, contexts = evidence.dim, len(evidence.contexts[0])
-    return max(2, _TABLE_CELLS // (dim * max(dim * (contexts if evidence.pairs_by_context else 1), contexts)))
-
-
-def scale_of(evidence: Evidence, weights: Floats) -> float:
-    return float(_scales(evidence, weights, np.zeros_like(evidence.day), 1)[0])
-
-
-def _conversion(
-    evidence: Evidence, weights: Floats, runs: Runs, epoch: Ints, precision: float, scale: float
-) -> Conversion | None:
-    """`xr` again, for a reward that is the mean amount wherever the real one is not zero. `epoch` is by run."""
+def _conversions(
+    evidence: Evidence, weights: Floats, runs: Runs, tables: _Tables, variation: Floats, gain: Floats
+) -> dict[int, Conversion]:
+    """By pool: `xr` again, for a reward that is the mean amount wherever the real one is not zero."""
     converted = runs.total(sum_by(evidence.cell_row, evidence.cell_pages * abs(evidence.cell_sign)))
-    amount = (runs.sums.sum() + evidence.centre * runs.pages.sum()) / (converted.sum() or 1)
-    noise = float(amount**2 * (converted - converted**2 / runs.pages).sum() / runs.variation.sum())
-    if not PRIORS.least_part < noise < 1 - PRIORS.least_part:
-        return None
+    amount = ratio(runs.by_pool(runs.sums) + evidence.centre * runs.by_pool(runs.pages), runs.by_pool(converted))
+    noise = amount**2 * runs.by_pool(converted - converted**2 / runs.pages) / variation
+    if not (pools := ((PRIORS.least_part < noise) & (noise < 1 - PRIORS.least_part)).nonzero()[0].tolist()):
+        return {}
     xr = evidence.line_conversions(runs.of_row, len(runs.pages), weights) - runs.lines.shares * converted[:, None]
-    return Conversion(np.add.reduceat(xr, starts_of(epoch)) * (amount * precision / scale), noise)
+    xr = sum_runs(tables.epoch[runs.table], xr, len(tables.epochs.pool)) * (amount * gain)[tables.epochs.pool, None]
+    return {pool: Conversion(xr[tables.epochs.slices[pool]], float(noise[pool])) for pool in pools}
 
 
-def _epochs(evidence: Evidence, most: int) -> Ints:
-    """Numbers the days in at most `most` runs of spans. The latest are short, so a change is seen soon."""
-    if evidence.day_counts.sum() < PRIORS.epoch_observations:
-        return np.zeros(len(evidence.days), np.intp)
+def _epochs(evidence: Evidence, most: Ints) -> Ints:
+    """Numbers each pool's days in at most `most` runs of spans. The latest are short, so a change is seen soon."""
     first = starts_of(evidence.span)
+    pool = evidence.day_owners.pool[first]
     doublings = np.log2(1 + evidence.age[np.append(first[1:], len(evidence.span)) - 1])
+    oldest = np.maximum(doublings[pool.searchsorted(pool)], 1)
     begins = run_starts(
-        (doublings * min(PRIORS.epochs_per_doubling, (most - 0.1) / max(doublings[0], 1))).astype(np.intp)
+        (doublings * np.minimum(PRIORS.epochs_per_doubling, (most[pool] - 0.1) / oldest)).astype(np.intp), pool
     )
     # An epoch with few observations joins the one before it.
-    fills = evidence.day_counts[::-1].cumsum()[::-1][first[begins]] // PRIORS.epoch_observations
-    begins[begins] = fills > np.append(fills[1:], 0)
-    begins[0] = True
+    fills = (evidence.day_counts + sum_after(evidence.days, evidence.day_counts))[
+        first[begins]
+    ] // PRIORS.epoch_observations
+    is_first = run_starts(pool[begins])
+    begins[begins] = is_first | (fills > np.append((fills * ~is_first)[1:], 0))
     return number_runs(begins)[evidence.span]
 
 
 def _levels(
-    evidence: Evidence, weights: Floats, runs: Runs, groups: Ints, count: int, precision: float, scale: float
+    evidence: Evidence, weights: Floats, runs: Runs, groups: Ints, owners: Owners, precision: Floats, scale: Floats
 ) -> Floats:
-    """Each group's scale against the usual one. Where conversions are commoner, effects and noise grow with them.
+    """Each group's scale against its pool's usual one. Where conversions are commoner, effects and noise grow too.
 
     If both are `level` times the usual, a group's `xx` is multiplied by `level`, and its `xr` stays as it is.
     A row counts by the information in a page of it, and a group of few pages is pulled toward a level of 1.
     """
-    information = runs.lines.xx @ ratio(np.ones(evidence.dim), runs.lines.xx.sum(axis=0) + 1) / runs.pages
-    pages, prior_pages = sum_by(groups, weights * evidence.pages, count), PRIORS.level_conversions / precision
-    usual = pages @ _scales(evidence, weights, groups, count) / pages.sum() if count > 1 else scale
+    count, known = len(owners.pool), sum_runs(runs.pool, runs.lines.xx, evidence.pools)
+    information = np.vecdot(runs.lines.xx, 1 / (known + 1)[runs.pool]) / runs.pages
+    pages, usual = sum_by(groups, weights * evidence.pages, count), scale
+    if owners.sizes.max() > 1:
+        mean = ratio(owners.total(pages * _scales(evidence, weights, groups, count)), owners.total(pages))
+        usual = np.where(owners.sizes > 1, mean, scale)
     own = _scales(evidence, weights * information[runs.of_row], groups, count)
-    return ratio(pages * own / usual + prior_pages, pages + prior_pages)
+    prior_pages = ratio(np.full(evidence.pools, PRIORS.level_conversions), precision)[owners.pool]
+    return ratio(ratio(pages * own, usual[owners.pool]) + prior_pages, pages + prior_pages)
 
 
 def _scales(evidence: Evidence, weights: Floats, groups: Ints, count: int) -> Floats:

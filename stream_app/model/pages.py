@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.model.arrays import Floats, Ints, count, places_in, starts_of, sum_by
-from stream_app.model.stacks import joined
-from stream_app.model.tally import Keys, Tally
+from stream_app.model.stacks import Owners, joined
+from stream_app.model.tally import Cells, Keys, Tally
 
 _PAIRS_AT_ONCE = 1 << 20
 _SHORT = 4
@@ -82,11 +82,19 @@ def pair_table(lines: Ints) -> Ints:
     return _pair_table(1 << bits).take((lines << bits)[..., None] + lines[..., None, :])
 
 
-def places_among(wanted: Ints, pool: Ints, lines: Ints) -> Ints:
-    """The place of each of `lines` among those of its pool. `wanted` has a row for each pool."""
+def pair_squares(sums: Floats, lines: Ints, owners: Owners) -> Floats:
+    """From rows of sums by cell to squares by line. `lines` has a row for each of the `owners` of those rows."""
+    squares = np.empty((len(sums), lines.shape[1], lines.shape[1]))
+    for own, table in zip(owners.slices, pair_table(lines), strict=True):
+        sums[own].take(table, axis=1, out=squares[own], mode="clip")
+    return squares
+
+
+def places_among(wanted: Ints, cells: Cells, lines: Ints) -> Ints:
+    """The place of each cell's line among those of its pool. `wanted` has a row for each pool."""
     place = np.zeros((len(wanted), wanted.max(initial=0) + 1), np.intp)
     place[np.arange(len(wanted))[:, None], wanted] = np.arange(wanted.shape[1])
-    places: Ints = place.take(pool * place.shape[1] + lines)
+    places: Ints = place.take(lines + (cells.pool * place.shape[1]).repeat(cells.sizes) if len(wanted) > 1 else lines)
     return places
 
 

@@ -6,6 +6,7 @@ from stream_app.model.arrays import Floats, Ints
 from stream_app.model.evidence import Evidence
 from stream_app.model.latent import latent_weights, rank_for
 from stream_app.model.moments import Moments, centred
+from stream_app.model.stacks import Owners
 
 
 def solve(moments: Moments, lines: Ints) -> tuple[int, Floats]:
@@ -33,9 +34,9 @@ def rebuild(evidence: Evidence, bleed: float) -> Moments:
         by_day = bleed ** (counts.sum() - counts.cumsum()) * (1 - bleed**counts) / (1 - bleed) / counts
     weights, together = evidence.by_span(by_day)[evidence.day], np.zeros(len(evidence.day), np.intp)
     pages, rewards = evidence.line_pages_and_sums(together, 1, weights)
-    pairs = evidence.pair_pages(together, 1, weights)[0] + np.diag(pages[0])
-    weight, total, squares = evidence.totals(weights)
+    pairs = evidence.pair_pages(together, Owners([1]), weights)[0] + np.diag(pages[0])
+    weight, total, squares = evidence.totals(weights)[:, 0].tolist()
     varied = evidence.line_pages(together, 1)[0] < counts.sum()
     mean, sums = centred(weight, pairs, rewards[0], total, squares, varied)
-    mean[-1] += evidence.centre
+    mean[-1] += evidence.centre[0]
     return Moments.from_state(weight, mean, sums, bleed)

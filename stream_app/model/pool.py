@@ -14,10 +14,10 @@ from stream_app.model.arrays import Flags, Floats, Ints, count
 from stream_app.model.calendar import Calendar, strays
 from stream_app.model.early import sums as early
 from stream_app.model.eligibility import digest_of, room_for_sets
-from stream_app.model.evidence import Evidence
+from stream_app.model.evidence import Evidence, Source
 from stream_app.model.ledger import Addition, Ledger, add_to_ledgers, context_code, merged
 from stream_app.model.observations import Observations
-from stream_app.model.reading import Reading, measures_of, pairs_fit, solve
+from stream_app.model.reading import Holding, Reading, measures_of, pairs_fit, read, solve
 from stream_app.model.rows import Rows, RowStack
 from stream_app.model.stacks import stacks_of
 from stream_app.settings.pool import PoolSettings
@@ -302,7 +302,7 @@ class PoolModel:
             state.moments = None
         elif state.moments is None or state.left_out != self._left_out():
             ledger = merged(state.closed, {}, self._exclude)
-            evidence = Evidence(ledger, np.arange(state.roster.dim), self._exclude, tame=False)
+            evidence = Evidence(Source(ledger, np.arange(state.roster.dim), self._exclude))
             state.moments, state.left_out = plain.rebuild(evidence, settings.bleed), self._left_out()
         else:
             state.moments.bleed = settings.bleed
@@ -394,9 +394,9 @@ def solved_together(models: Iterable[PoolModel]) -> Iterator[PoolModel]:
 def _read(models: list[PoolModel]) -> list[Reading]:
     _readings.clear()
     _fold(models)
-    readings = {(model, model._revision): Reading(model._state, model._settings, model._exclude) for model in models}
-    _readings.update(readings)
-    return list(readings.values())
+    readings = read([Holding(model._state, model._settings, model._exclude) for model in models])
+    _readings.update({(model, model._revision): reading for model, reading in zip(models, readings, strict=True)})
+    return readings
 
 
 def _control(settings: PoolSettings) -> list[str] | None:

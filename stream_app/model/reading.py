@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from stream_app.model import plain
 from stream_app.model.adaptive import Estimate, Question, estimate_all
-from stream_app.model.arrays import Flags, Ints
+from stream_app.model.arrays import Ints
 from stream_app.model.early.signs import Weighing
-from stream_app.model.evidence import Evidence
+from stream_app.model.evidence import Evidence, Source
 from stream_app.model.ledger import Ledger, Variates, merged
 from stream_app.model.lift import measure_lift
 from stream_app.model.lineup import Lineup
 from stream_app.model.moments import Moments
-from stream_app.model.priors import PRIORS
 from stream_app.model.saved import State
 from stream_app.model.scores import Grounds, Scores, scores_of
-from stream_app.model.tally import UNCOMPARED
+from stream_app.model.summaries import Summary, of_each, summarise
 from stream_app.model.traffic import Shares, measure_traffic
 from stream_app.settings.pool import SIGN_UP, PoolSettings
 from stream_app.snapshots import Lift
@@ -37,45 +37,58 @@ def measures_of(settings: PoolSettings) -> dict[str, str]:
     return {SIGN_UP: SIGN_UP} | {name: metric.measure for name, metric in settings.watch.items()}
 
 
+class Holding:
+    """What one pool has to be read."""
+
+    def __init__(self, state: State, settings: PoolSettings, exclude: Ints) -> None:
+        self.state, self.settings, self.exclude = state, settings, exclude
+        self.entries = state.roster.in_order(settings)
+        self.indexes = np.array([entry.index for entry in self.entries.values()], np.intp)
+        ledgers = [*state.closed, *state.settling]
+        self.goal = self._source(self.merged(ledgers), settings.cap)
+        self.metrics: dict[str, Source] = {}
+        """Each from the ledgers that have it. Sign-up is left out until someone has signed up."""
+        for name, measure in measures_of(settings).items():
+            own = [each for each in ledgers if measure in each.watched]
+            if name != SIGN_UP or any(len(each.watched[measure].totals.keys) for each in own):
+                ledger = self.goal.ledger if len(own) == len(ledgers) else self.merged(own)
+                cap = None if name == SIGN_UP else settings.watch[name].cap
+                self.metrics[name] = self._source(ledger.of_metric(measure) if own else ledger, cap)
+
+    def merged(self, ledgers: list[Ledger]) -> Ledger:
+        variates = self.settings.variates
+        return merged(ledgers, variates, self.exclude, pairs_fit(len(self.entries), variates))
+
+    def _source(self, ledger: Ledger, cap: float | None) -> Source:
+        return Source(ledger, self.indexes, self.exclude, self.settings.half_life / DAY, tame=cap is None)
+
+
+@dataclass
 class Measured:
     """The reward, or one watched metric. Both go through the same model."""
 
-    def __init__(self, state: State, ledger: Ledger, lines: Ints, exclude: Ints, cap: float | None) -> None:
-        self._state, self.ledger = state, ledger
-        self.evidence = self.compared = Evidence(ledger, lines, exclude, tame=cap is None)
-        """`compared` is without the eligible sets that the pool had no room for."""
-        if (self.evidence.eligible == UNCOMPARED).any():
-            self.compared = Evidence(ledger, lines, exclude, tame=cap is None, compared=True)
-        self.estimate: Estimate | None = None
-        """`solve` gives it one, unless the model is plain or rewards have not varied."""
-
-    @cached_property
-    def tried(self) -> Flags:
-        tried: Flags = self.compared.shown.sum(axis=0) >= PRIORS.tried_windows
-        return tried
-
-    def lift(self) -> Lift:
-        state, days = self._state, self.evidence.days
-        counted = days >= state.lift_since_day
-        for control, first, end in state.former_controls:
-            counted |= (control == state.control) & (first <= days) & (days < end)
-        return measure_lift(self.evidence, counted, "control" if state.control else "uniform")
+    whole: Summary
+    compared: Summary
+    """Without the eligible sets that the pool had no room for."""
+    estimate: Estimate | None = None
+    """`solve` gives it one, unless the model is plain or rewards have not varied."""
 
 
 class Reading:
-    def __init__(self, state: State, settings: PoolSettings, exclude: Ints) -> None:
-        self.state, self.settings, self.exclude = state, settings, exclude
-        self.half_life_days = settings.half_life / DAY
-        self.entries = state.roster.in_order(settings)
-        self.indexes = np.array([entry.index for entry in self.entries.values()], np.intp)
-        self._ledgers = [*state.closed, *state.settling]
-        self.goal = Measured(state, self._merged(self._ledgers), self.indexes, exclude, settings.cap)
+    def __init__(self, holding: Holding, goal: Measured, traffic: Shares) -> None:
+        self.holding, self.goal, self.traffic = holding, goal, traffic
+        self.state, self.settings, self.entries = holding.state, holding.settings, holding.entries
+        self.metrics: dict[str, Measured] = {}
         self.scores: Scores | None = None
-        """From `solve`, unless the model is plain."""
+        """Both are from `solve`. The plain model has no scores."""
+        self.is_solved = False
 
-    @cached_property
-    def traffic(self) -> Shares:
-        return measure_traffic(self.goal.evidence, *self.state.early.running_pages(self.indexes, self.exclude))
+    def lift(self, measured: Measured) -> Lift:
+        state, days = self.state, measured.whole.days
+        counted = days >= state.lift_since_day
+        for control, first, end in state.former_controls:
+            counted |= (control == state.control) & (first <= days) & (days < end)
+        return measure_lift(measured.whole, counted, "control" if state.control else "uniform")
 
     @cached_property
     def lineup(self) -> Lineup:
@@ -103,27 +116,13 @@ class Reading:
         names = [*self.slot_names, None]
         return [names[slot] for slot in self.lineup.slot.tolist()]
 
-    @cached_property
-    def metrics(self) -> dict[str, Measured]:
-        """Each from the ledgers that have it. Sign-up is left out until someone has signed up."""
-        metrics = {}
-        for name, measure in measures_of(self.settings).items():
-            ledgers = [each for each in self._ledgers if measure in each.watched]
-            if name != SIGN_UP or any(len(each.watched[measure].totals.keys) for each in ledgers):
-                ledger = self.goal.ledger if len(ledgers) == len(self._ledgers) else self._merged(ledgers)
-                cap = None if name == SIGN_UP else self.settings.watch[name].cap
-                ledger = ledger.of_metric(measure) if ledgers else ledger
-                metrics[name] = Measured(self.state, ledger, self.indexes, self.exclude, cap)
-        return metrics
-
     def grounds(self) -> Grounds:
         """The signs are weighed as the goal's estimate weighs the same days."""
         settings, found, early, signs = self.settings, self.goal.estimate, self.state.early, None
+        whole, source = self.goal.whole, self.holding.goal
         if settings.learn_early and self.entries and (len(early.closed.lines.keys) or len(early.open.lines.keys)):
-            evidence = found.evidence if found else self.goal.evidence
-            weights = found.day_weights if found else evidence.fade(self.half_life_days)
-            tame = settings.cap is None
-            signs = Weighing(early, settings.window, self.indexes, self.exclude, evidence.days, weights, tame)
+            days, weights = (found.summary.days, found.day_weights) if found else (whole.days, whole.fade)
+            signs = Weighing(early, settings.window, source.lines, source.exclude, days, weights, source.tame)
         return Grounds(self.lineup, settings.variates, found, signs)
 
     def moments(self) -> Moments | None:
@@ -131,26 +130,42 @@ class Reading:
         state = self.state
         if state.moments is None or not state.settling:
             return state.moments
-        settling = Evidence(self._merged(state.settling), np.arange(state.roster.dim), self.exclude, tame=False)
-        return plain.followed_by(state.moments, settling)
+        settling = Source(self.holding.merged(state.settling), np.arange(state.roster.dim), self.holding.exclude)
+        return plain.followed_by(state.moments, Evidence(settling))
 
-    def _merged(self, ledgers: list[Ledger]) -> Ledger:
-        variates = self.settings.variates
-        return merged(ledgers, variates, self.exclude, pairs_fit(len(self.entries), variates))
+
+def read(holdings: Sequence[Holding]) -> list[Reading]:
+    goals = _measured([each.goal for each in holdings])
+    running = {
+        (goal.whole.stack, goal.whole.at): each.state.early.running_pages(each.indexes, each.exclude)
+        for goal, each in zip(goals, holdings, strict=True)
+    }
+    traffic = of_each(
+        lambda stack: measure_traffic(stack, [running[stack, at] for at in range(stack.pools)]),
+        [goal.whole for goal in goals],
+    )
+    return [*map(Reading, holdings, goals, traffic)]
 
 
 def solve(readings: Sequence[Reading]) -> None:
     """Estimates the goal and the metrics, and scores the lines, for all that are not yet solved."""
-    unsolved = [reading for reading in readings if reading.settings.model != "plain" and not reading.scores]
-    if not unsolved:
+    if not (unsolved := [reading for reading in readings if not reading.is_solved]):
         return
-    questions = {
-        measured: Question(measured.compared, measured.compared.fade(reading.half_life_days), reading.lineup)
-        for reading in unsolved
-        for measured in (reading.goal, *reading.metrics.values())
-        if measured.compared.dim and len(measured.compared.day)
-    }
-    for measured, found in zip(questions, estimate_all(list(questions.values())), strict=True):
+    metrics = iter(_measured([source for each in unsolved for source in each.holding.metrics.values()]))
+    for reading in unsolved:
+        reading.metrics = {name: next(metrics) for name in reading.holding.metrics}
+    adaptive = [reading for reading in unsolved if reading.settings.model != "plain"]
+    asked = [(measured, each.lineup) for each in adaptive for measured in (each.goal, *each.metrics.values())]
+    estimates = estimate_all([Question(measured.compared, lineup) for measured, lineup in asked])
+    for (measured, _), found in zip(asked, estimates, strict=True):
         measured.estimate = found
-    for reading, scores in zip(unsolved, scores_of([each.grounds() for each in unsolved]), strict=True):
+    for reading, scores in zip(adaptive, scores_of([each.grounds() for each in adaptive]), strict=True):
         reading.scores = scores
+    for reading in unsolved:
+        reading.is_solved = True
+
+
+def _measured(sources: Sequence[Source]) -> list[Measured]:
+    wholes = summarise(sources)
+    compared = iter(summarise([each.source._replace(compared=True) for each in wholes if each.uncompared]))
+    return [Measured(whole, next(compared) if whole.uncompared else whole) for whole in wholes]

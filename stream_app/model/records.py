@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from datetime import date
 from typing import Any
 
 import msgspec
 import numpy as np
+import orjson
 
 from stream_app import limits
-from stream_app.agent import Agent
 from stream_app.agent.counts import Counts
-from stream_app.agent.variates import Variates
+from stream_app.agent.record import pack
 from stream_app.model import plain
 from stream_app.model.adaptive import Estimate
-from stream_app.model.arrays import Floats
+from stream_app.model.arrays import Floats, ranked
 from stream_app.model.contests import Trial
+from stream_app.model.contexts import sum_groups
 from stream_app.model.effects import Effects
+from stream_app.model.evidence import Source
 from stream_app.model.gains import Gains
 from stream_app.model.history import history_of
 from stream_app.model.losses import withhold_verdicts
@@ -23,10 +26,8 @@ from stream_app.model.measures import measure_of, measure_of_sign_up
 from stream_app.model.moments import Moments
 from stream_app.model.reading import Reading, measures_of, solve
 from stream_app.model.scores import Scores
-from stream_app.model.tally import UNCOMPARED
 from stream_app.model.traffic import dates_of, no_history
 from stream_app.model.verdicts import Guardrail, judge, lean_on_early_signs
-from stream_app.settings.pool import json_bytes
 from stream_app.snapshots import (
     SCHEMA,
     Effect,
@@ -61,11 +62,11 @@ def weights_record(reading: Reading) -> Record:
     elif reading.scores:
         _add_adaptive(record, reading, reading.scores)
     _add_metrics(record, reading)
-    withhold_verdicts(record, reading.state.twins, reading.exclude)
+    withhold_verdicts(record, reading.state.twins, reading.holding.exclude)
     for _ in _without_details(record):
-        if json_bytes(record) <= limits.OUTPUT_BYTES - _HEAD_BYTES:
+        if _room_for(body := _body(record)) >= 1:
             break
-    return _body(record)
+    return body
 
 
 def history_record(reading: Reading) -> Record:
@@ -74,37 +75,45 @@ def history_record(reading: Reading) -> Record:
     room = _HISTORY_NUMBERS // ((len(reading.entries) + 1) * (4 + len(reading.metrics)))
     while True:
         record = History(kind="history", **_HEAD, **history_of(reading, max(room, 1), with_metrics=room > 0))
-        if (fits := (limits.OUTPUT_BYTES - _HEAD_BYTES) / json_bytes(record)) >= 1 or room < 1:
-            return _body(record)
+        if (fits := _room_for(body := _body(record))) >= 1 or room < 1:
+            return body
         room = int(len(record.dates) * fits * 0.9) or int(len(record.dates) > 1)
 
 
 def agent_record(reading: Reading) -> Record:
-    ids, evidence, variates = list(reading.entries), reading.goal.evidence, reading.settings.variates
-    order = sorted(range(len(ids)), key=ids.__getitem__)
-    sizes = [len(values) for values in variates.values()]
-    contexts, context = evidence.contexts
-    counts = evidence.line_pages_by_outcome(context, len(contexts))[:, order].astype(np.int64)
+    ids, (stack, at, *_), variates = list(reading.entries), reading.goal.whole, reading.settings.variates
+    order, combinations = sorted(range(len(ids)), key=ids.__getitem__), math.prod(map(len, variates.values()))
+    own = stack.context_owners.slices[at]
+    contexts, counts = stack.contexts[0][own], stack.by_outcome[own].take(order, axis=1)
     if np.count_nonzero(counts) > _AGENT_CELLS:
         # Too many mixes of declared values and `other` for one record: the rarest become `other` throughout.
         commonest = np.argsort(-counts.sum(axis=(1, 2)), kind="stable")
         cells = np.count_nonzero(counts, axis=(1, 2))[commonest].cumsum()
         contexts = contexts.copy()
-        contexts[commonest[cells > _AGENT_CELLS - 2 * len(ids)]] = np.prod(sizes) - 1
-    context, line, outcome = counts.nonzero()
-    positions = (line * math.prod(sizes) + contexts[context]) * 2 + outcome
+        contexts[commonest[cells > _AGENT_CELLS - 2 * len(ids)]] = combinations - 1
+        contexts, context = ranked(contexts)
+        counts = sum_groups(counts, context)
+    line, context, outcome = counts.swapaxes(0, 1).nonzero()
+    positions = (line * combinations + contexts[context]) * 2 + outcome
     domains = {"line": sorted(ids) or ["other"], **variates, "outcome": ["none", "some"]}
-    return Agent(Variates(domains), Counts.gather(positions, counts[context, line, outcome])).to_snapshot()
+    return pack(domains, Counts(positions, counts[context, line, outcome].astype(np.int64)))
 
 
 def _body(record: Envelope) -> Record:
-    return {key: value for key, value in msgspec.to_builtins(record).items() if key not in Envelope.__struct_fields__}
+    body: Record = msgspec.to_builtins(record)
+    for key in Envelope.__struct_fields__:
+        del body[key]
+    return body
+
+
+def _room_for(body: Record) -> float:
+    """How many times it fits in a record."""
+    return (limits.OUTPUT_BYTES - _HEAD_BYTES) / len(orjson.dumps(body))
 
 
 def _whatever_the_model(reading: Reading) -> Weights:
-    state, settings, traffic, evidence = reading.state, reading.settings, reading.traffic, reading.goal.evidence
-    calendar = reading.goal.ledger.calendar
-    listed, left_out = np.isin(calendar.days, reading.exclude), calendar.left_out(reading.exclude)
+    state, settings, traffic = reading.state, reading.settings, reading.traffic
+    excluded, too_old = _exclusions(reading.holding.goal)
     return Weights(
         kind="weights",
         **_HEAD,
@@ -129,18 +138,26 @@ def _whatever_the_model(reading: Reading) -> Weights:
             traffic.holdout_share,
             traffic.recent,
         ),
-        lift=reading.goal.lift(),
-        excluded=dates_of(calendar.days[left_out]),
-        too_old_to_exclude=dates_of(calendar.days[listed & ~left_out]),
-        history=traffic.history,
-        running=traffic.running,
-        uncompared=int(evidence.pages[evidence.eligible == UNCOMPARED].sum()) if state.moments is None else 0,
+        lift=reading.lift(reading.goal),
+        excluded=excluded,
+        too_old_to_exclude=too_old,
+        history=traffic.history(),
+        running=traffic.running(),
+        uncompared=reading.goal.whole.uncompared if state.moments is None else 0,
     )
+
+
+def _exclusions(source: Source) -> tuple[list[date], list[date]]:
+    """The listed days that are left out, and those that were listed too late."""
+    if not len(source.exclude):
+        return [], []
+    days, left_out = source.ledger.calendar.days, source.ledger.calendar.left_out(source.exclude)
+    return dates_of(days[left_out]), dates_of(days[np.isin(days, source.exclude) & ~left_out])
 
 
 def _lines(reading: Reading) -> list[Line]:
     lineup, lines = reading.lineup, []
-    columns = reading.traffic.share, ~lineup.live, lineup.pinned, reading.goal.tried
+    columns = reading.traffic.share, ~lineup.live, lineup.pinned, reading.goal.compared.tried
     for (name, entry), slot, share, retired, pinned, tried in zip(
         reading.entries.items(), reading.slot_of_lines, *(each.tolist() for each in columns), strict=True
     ):
@@ -169,21 +186,18 @@ def _set(lines: list[Line], **columns: Floats) -> None:
 
 
 def _add_plain(record: Weights, reading: Reading, moments: Moments) -> None:
-    record.rank, weights = plain.solve(moments, reading.indexes)
+    record.rank, weights = plain.solve(moments, reading.holding.indexes)
     record.effective_observations, record.mean_reward, record.sd_reward = moments.weight, moments.mean_r, moments.sd_r
-    _set(record.lines, weight=weights, share=moments.rate[reading.indexes])
+    _set(record.lines, weight=weights, share=moments.rate[reading.holding.indexes])
     record.verdicts = _no_verdicts(record, reading)
     for verdict in record.verdicts:
         verdict.reason = verdict.reason or "plain"
 
 
 def _add_adaptive(record: Weights, reading: Reading, scores: Scores) -> None:
-    evidence, lineup, lines = reading.goal.evidence, reading.lineup, record.lines
-    fade = evidence.fade(reading.half_life_days)
-    pages, sums, squares = evidence.totals(fade[evidence.day])
-    record.effective_observations, record.mean_reward = pages, evidence.mean(fade)
-    record.sd_reward = max(squares / pages - (sums / pages) ** 2, 0) ** 0.5 if pages else 0.0
-    record.outliers, record.segments = evidence.outliers, scores.segments
+    whole, lineup, lines = reading.goal.whole, reading.lineup, record.lines
+    record.effective_observations, record.mean_reward, record.sd_reward = whole.effective, whole.mean, whole.sd
+    record.outliers, record.segments = whole.outliers, scores.segments
     _set(lines, score=scores.score, spread=scores.spread)
     if found := reading.goal.estimate:
         _add_estimate(record, reading, found, scores.steered)
@@ -192,18 +206,18 @@ def _add_adaptive(record: Weights, reading: Reading, scores: Scores) -> None:
         _set(lines, p_best=even, interval=np.full(len(lines), None))
         record.verdicts = _no_verdicts(record, reading)
     if findings := scores.findings:
-        record.early = findings.pool
-        for line, early in zip(lines, findings.lines, strict=True):
+        record.early, by_line = findings.pool, findings.lines()
+        for line, early in zip(lines, by_line, strict=True):
             line.early = early
-        lean_on_early_signs(record.verdicts, lineup, findings.lines)
+        lean_on_early_signs(record.verdicts, lineup, by_line)
 
 
 def _add_estimate(record: Weights, reading: Reading, found: Estimate, steered: Effects | None) -> None:
     lineup, lines, record.rank = reading.lineup, record.lines, found.rank
-    p_best, p_picked = found.chances(reading.goal.tried)
+    p_best, p_picked = found.chances(reading.goal.compared.tried)
     _set(lines, weight=found.weight, interval=found.interval, p_best=p_best)
     _set(lines, p_picked=np.where(np.append(lineup.picks, 0)[lineup.slot] > 1, p_picked, np.array(None)))
-    is_any_tried = reading.goal.tried.any()
+    is_any_tried = reading.goal.compared.tried.any()
     if is_any_tried:
         _add_verdicts(record, reading, found, steered)
     else:
@@ -211,6 +225,7 @@ def _add_estimate(record: Weights, reading: Reading, found: Estimate, steered: E
         _set(lines, least_share=np.zeros(len(lines)))
     if is_any_tried or found.division:
         _add_gains(record, reading, found)
+    found.belief.forget_draws()
 
 
 def _add_verdicts(record: Weights, reading: Reading, found: Estimate, steered: Effects | None) -> None:
@@ -260,18 +275,18 @@ def _add_metrics(record: Weights, reading: Reading) -> None:
         metric = record.watch[name] = Metric(
             measure=measure, better=better, since=None, windows=0, mean=0.0, lift=nothing
         )
-        if not (measured := reading.metrics.get(name)) or not len((evidence := measured.evidence).days):
+        if not (measured := reading.metrics.get(name)) or not len((whole := measured.whole).days):
             continue
-        metric.since, metric.windows = dates_of(evidence.days[:1])[0], int(evidence.pages.sum())
-        metric.mean, metric.lift = evidence.mean(evidence.fade(reading.half_life_days)), measured.lift()
+        metric.since, metric.windows = dates_of(whole.days[:1])[0], whole.windows
+        metric.mean, metric.lift = whole.mean, reading.lift(measured)
         if found := measured.estimate:
             for line, weight, interval in zip(
                 record.lines, found.weight.tolist(), found.interval.tolist(), strict=True
             ):
                 line.watch[name] = Effect(weight, interval)
         elif settings.model == "plain":
-            moments = plain.rebuild(evidence.uncut(), settings.bleed)
-            metric.mean, weights = moments.mean_r, plain.solve(moments, np.arange(evidence.dim))[1]
+            moments = plain.rebuild(whole.evidence.uncut(), settings.bleed)
+            metric.mean, weights = moments.mean_r, plain.solve(moments, np.arange(len(record.lines)))[1]
             for line, weight in zip(record.lines, weights.tolist(), strict=True):
                 line.watch[name] = Effect(weight, None)
 

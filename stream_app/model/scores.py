@@ -74,7 +74,7 @@ def _by_signs(stack: list[Grounds]) -> list[Scores | None]:
     findings = describe(signs, standing.shared, slots, weighings[0].window_ms)
     steered: list[Effects | None] = [None] * len(pools)
     if known:
-        if any(has_deals := [0 < found.evidence.deals < PRIORS.few_deals for found in estimates]):
+        if any(has_deals := [0 < found.summary.deals < PRIORS.few_deals for found in estimates]):
             standing = _with_deals(standing, known.in_units(standing.scale), has_deals)
         steered = [*map(Effects, *standing.in_units(known.scale).shared)]
     learned = np.maximum(1 - standing.shared.variance * PRIORS.usual_precision, 0)

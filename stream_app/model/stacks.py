@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.model.arrays import Flags, Floats, Ints, sum_by
+from stream_app.model.arrays import Flags, Floats, Ints, sum_by, sum_runs
 
 # A stack of matrices with more numbers than this would gain nothing, and take memory.
 _MOST_CELLS = 100_000
@@ -64,7 +64,7 @@ class Owners:
 
     def __init__(self, sizes: list[int]) -> None:
         self.pools, self.sizes = len(sizes), np.array(sizes)
-        self.bounds = [0, *accumulate(sizes)]
+        self.slices = [slice(start, end) for start, end in pairwise([0, *accumulate(sizes)])]
         self.pool: Ints = np.arange(len(sizes)).repeat(self.sizes)
 
     @classmethod
@@ -75,8 +75,17 @@ class Owners:
     def counting(cls, pool: Ints, pools: int) -> "Owners":
         return cls(np.bincount(pool, minlength=pools).tolist())
 
-    def total(self, values: Floats | Ints) -> Floats:
+    @property
+    def starts(self) -> Ints:
+        starts: Ints = self.sizes.cumsum() - self.sizes
+        return starts
+
+    def split(self, values: _Array) -> list[_Array]:
+        return [values[own] for own in self.slices]  # type: ignore[misc]
+
+    def total(self, values: Floats | Ints | Flags) -> Floats:
         return sum_by(self.pool, values, self.pools)
 
-    def slices(self) -> list[slice]:
-        return [slice(start, end) for start, end in pairwise(self.bounds)]
+    def total_rows(self, values: Floats) -> Floats:
+        """As `total`, where an entry has a row of values."""
+        return sum_runs(self.pool, values, self.pools)

@@ -5,12 +5,13 @@ then the cell.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, ranked, run_lengths, starts_of
+from stream_app.model.arrays import Flags, Floats, Ints, ranked, run_lengths, run_starts, starts_of
+from stream_app.model.stacks import joined
 
 
 class Field(NamedTuple):
@@ -42,6 +43,11 @@ UNCOMPARED = (1 << ELIGIBLE.bits) - 1
 def stratum_of(period: Ints, context: Ints, eligible: Ints) -> Ints:
     """The key of a stratum's first cell, in the first part of the day."""
     return eligible << ELIGIBLE.shift | period << PERIOD.shift | context << CONTEXT.shift
+
+
+def in_stack(pool: Ints, keys: Ints, lowest: Field) -> Ints:
+    """Keys that tell the pools of a stack apart. They make room for that by dropping the fields below the `lowest`."""
+    return pool << 63 - lowest.shift | keys >> lowest.shift
 
 
 class Tally:
@@ -119,7 +125,7 @@ class Keys(NamedTuple):
     def ranked(cls, pool: Ints, keys: Ints, lowest: Field) -> tuple["Keys", Ints]:
         """With the place of each of `keys` among them. They have nothing below the `lowest` field."""
         top = 63 - lowest.shift
-        present, places = ranked(pool << top | keys >> lowest.shift)
+        present, places = ranked(in_stack(pool, keys, lowest))
         bounds = present.searchsorted(np.arange(pool[-1] + 2) << top)
         return cls(Field(0, top).of(present) << lowest.shift, bounds), places
 
@@ -135,3 +141,29 @@ class Keys(NamedTuple):
         for tally, (start, end) in zip(tallies, pairwise(self.bounds.tolist()), strict=True):
             # Copies, since a view would keep the other pools' sums alive.
             tally.add(self.keys[start:end].copy(), values[:, start:end].copy())
+
+
+class Cells(NamedTuple):
+    """The tallies of a stack, end to end, to be read. From `heads` on, there is an entry for each run of cells."""
+
+    keys: Ints
+    values: Floats
+    heads: Ints
+    pool: Ints
+    sizes: Ints
+
+    @classmethod
+    def of(cls, pools: Sequence[Sequence[Tally]], field: Field | None = None) -> "Cells":
+        """A run shares the fields from `field` up. Without one, each cell is a run."""
+        filled = [each for tallies in pools for each in tallies if len(each.keys)] or pools[0][:1]
+        keys, values = joined([each.keys for each in filled]), joined([each.values for each in filled])
+        ends = np.array([*accumulate([sum([len(each.keys) for each in tallies]) for tallies in pools])])
+        heads = field.heads(keys) if field else keys
+        begins = run_starts(heads) if field else np.ones(len(keys), bool)
+        begins[ends[ends < len(keys)]] = True
+        starts = begins.nonzero()[0]
+        return cls(keys, values, heads[starts], ends.searchsorted(starts, "right"), run_lengths(starts, len(keys)))
+
+    def only(self, runs: Flags) -> "Cells":
+        cells = runs.repeat(self.sizes)
+        return Cells(self.keys[cells], self.values.compress(cells, axis=1), *(each[runs] for each in self[2:]))

@@ -1,4 +1,4 @@
-"""The likelihood as it stood on past days, for the verdicts and for the history of the weights."""
+"""One pool's likelihood as it stood on past days, for the verdicts and for the history of the weights."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_app.model.arrays import Flags, Floats, Ints, number_runs, ratio, run_starts, sum_by
 from stream_app.model.evidence import Evidence
-from stream_app.model.likelihood import Likelihood, likelihood_of, most_epochs
+from stream_app.model.likelihood import Likelihood, likelihoods_of, most_epochs
 from stream_app.model.matrices import inverse, plus_diagonal
 from stream_app.model.priors import PRIORS
 
@@ -19,14 +19,14 @@ _FLAT = 0.01
 
 def timeline_of(evidence: Evidence) -> Likelihood | None:
     """Its epochs are points in time: days, or blocks of them as they age. Nothing in one depends on later days."""
-    return likelihood_of(evidence, np.ones(len(evidence.days)), points_of(evidence), levelled=False)
+    return likelihoods_of(evidence, points_of(evidence))[0]
 
 
 def points_of(evidence: Evidence) -> Ints:
     """By day."""
     counts, most = (
         sum_by(evidence.block, evidence.day_counts),
-        min(most_epochs(evidence), _MOST_STEPS / evidence.dim**3),
+        min(most_epochs(evidence)[0], _MOST_STEPS / evidence.dim**3),
     )
     point = number_runs(run_starts(((counts.cumsum() - counts) // _POINT_OBSERVATIONS).astype(np.intp)))
     point //= math.ceil(int(point[-1] + 1) / max(int(most), 1))

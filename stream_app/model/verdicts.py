@@ -143,7 +143,7 @@ def _are_alike(found: Estimate, overall: Contest, tried: Ints) -> bool:
     even, belief = np.full(len(tried), 1 / len(tried)), found.belief
     mean, covariance = belief.mean[tried], belief.covariance[tried[:, None], tried]
     sd = np.sqrt(contrast_variance(covariance, even[:, None], np.zeros_like(tried)))
-    near = PRIORS.alike * min(abs(found.evidence.mean(found.fade)) / found.scale, 2)
+    near = PRIORS.alike * min(abs(found.summary.mean) / found.scale, 2)
     uncut = overall.comparison.uncut.difference[-1]
     return bool((abs(mean - mean.mean()) + Z_90 * sd).max() < near and abs(uncut).max() < 2 * near)
 

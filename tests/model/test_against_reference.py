@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stream_app.model.contexts import _posteriors
-from stream_app.model.evidence import Evidence
+from stream_app.model.evidence import Evidence, Source
 from stream_app.model.likelihood import _epochs
 from stream_app.model.priors import Z_90
 from stream_app.times import DAY
@@ -16,10 +16,10 @@ LINES = 7
 
 def pages_of(batch, model, half_life_days):
     """Only the days' division into epochs, and their fading, are taken from the model."""
-    evidence = Evidence(model._state.closed[0], np.arange(LINES), np.zeros(0, int))
+    evidence = Evidence(Source(model._state.closed[0], np.arange(LINES), np.zeros(0, int), half_life_days))
     day = evidence.days.searchsorted(batch.time // DAY)
     x = (batch.lines[:, :, None] == np.arange(LINES)).any(axis=1).astype(float)
-    fade, epoch = evidence.fade(half_life_days)[day], _epochs(evidence, 100)[day]
+    fade, epoch = evidence.fade[day], _epochs(evidence, np.array([100]))[day]
     return reference.Pages(x, batch.reward, day, batch.context, fade, epoch)
 
 

@@ -1,8 +1,9 @@
 """What the signs say to people: how far they can be trusted here, which lines are bait, and who is still active."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_app.model.arrays import Flags, Floats, ratio
 from stream_app.model.early.ladder import Part, Rung, reward_rung, rung_of, start, unit_of
@@ -37,7 +38,11 @@ _FEWEST_FOR_A_SHARE = 20
 
 class Findings(NamedTuple):
     pool: PoolEarly
-    lines: list[LineEarly]
+    by_line: list[NDArray[Any]]
+    """The fields of `LineEarly`."""
+
+    def lines(self) -> list[LineEarly]:
+        return [*map(LineEarly, *(each.tolist() for each in self.by_line))]
 
 
 def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> list[Findings]:
@@ -60,13 +65,11 @@ def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> li
     margin, unit = Z_90 * np.sqrt(variance), _of_the_mean(signs, slice(-1, None), reward)
     interval = np.stack([weight - margin, weight + margin], axis=-1) * unit[..., None]
     figures = weight * unit, interval, gains.mean * _of_the_mean(signs, slice(None), sign)
-    by_line = *((each.round(4) + 0.0).tolist() for each in figures), bait.tolist(), _active(signs, slots, window_ms)
+    by_line = *(each.round(4) + 0.0 for each in figures), bait, _active(signs, slots, window_ms)
     edges = step_edges(window_ms).tolist()
     ages = [edges[step] for step in span_steps(window_ms)]
     return [
-        Findings(
-            PoolEarly(running, "sign_up" if signs_up else "activity", trusted, edges[1], ages), [*map(LineEarly, *own)]
-        )
+        Findings(PoolEarly(running, "sign_up" if signs_up else "activity", trusted, edges[1], ages), own)
         for running, signs_up, trusted, *own in zip(signs.running.tolist(), by_sign_up, trust, *by_line, strict=True)
     ]
 
@@ -140,7 +143,7 @@ def _falls_short(first: Normal, finished: Rung, slots: Slots) -> Flags:
     return flags
 
 
-def _active(signs: Signs, slots: Slots, window_ms: int) -> list[list[list[float | None]]]:
+def _active(signs: Signs, slots: Slots, window_ms: int) -> NDArray[np.object_]:
     """By pool, line and span: the share of active visitors, where enough windows have had the line and are past it."""
     steps = np.diff(span_steps(window_ms))
     past = np.less.outer(np.arange(len(steps)), np.arange(len(steps) + 1)).astype(float)
@@ -149,8 +152,7 @@ def _active(signs: Signs, slots: Slots, window_ms: int) -> list[list[list[float 
     if (some := is_known.any(axis=(1, 2))).any():
         found = _active_steps(only(some, signs), only(some, slots), past, pages[some]) / steps[:, None]
         shares[is_known] = found.clip(0, 1).round(4)[is_known[some]]
-    active: list[list[list[float | None]]] = shares.mT.tolist()
-    return active
+    return shares.mT
 
 
 def _active_steps(signs: Signs, slots: Slots, past: Floats, pages: Floats) -> Floats:

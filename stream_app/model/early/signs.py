@@ -16,10 +16,9 @@ from stream_app.model.arrays import (
     number_runs,
     ranked,
     ratio,
-    run_lengths,
     run_starts,
     sum_by,
-    sum_rows_by,
+    sum_runs,
 )
 from stream_app.model.calendar import ERA, Calendar, in_eras
 from stream_app.model.early.steps import span_steps
@@ -36,10 +35,10 @@ from stream_app.model.early.sums import (
     EarlySums,
     column_pairs,
 )
-from stream_app.model.pages import pair_cells, pair_table, places_among, take_chance_pairs
+from stream_app.model.pages import pair_cells, pair_squares, places_among, take_chance_pairs
 from stream_app.model.rewards import ceiling
 from stream_app.model.stacks import Owners, joined
-from stream_app.model.tally import Field, Tally
+from stream_app.model.tally import Cells, Field
 
 # Each mean costs a window, so a day with fewer than these is not divided into parts.
 _BUSY_DAY = 120
@@ -111,26 +110,11 @@ class Signs(NamedTuple):
         return self._replace(xx=pages.reshape(1, len(pages), -1, 1, 1), xy=xy.reshape(1, *xy.shape[:2], -1, 1))
 
 
-class _Cells:
-    """The closed and open windows' tallies of a stack, end to end, in runs that share the fields from `field` up.
-
-    Without a `field`, each cell is a run.
-    """
-
-    def __init__(self, tallies: Sequence[tuple[Tally, Tally]], field: Field | None = None) -> None:
-        filled = [each for pair in tallies for each in pair if len(each.keys)] or tallies[0]
-        self.keys, self.values = joined([each.keys for each in filled]), joined([each.values for each in filled])
-        pool = Owners([len(closed.keys) + len(open.keys) for closed, open in tallies]).pool
-        heads = field.heads(self.keys) if field else self.keys
-        starts = run_starts(heads, pool).nonzero()[0] if field else np.arange(len(heads))
-        self.heads, self.pool, self.sizes = heads[starts], pool[starts], run_lengths(starts, len(heads))
-
-
 class _Strata:
     """The closed and open windows' strata, with each one's table, weight and means. A table is a pool and an age."""
 
     def __init__(self, pools: Sequence[Weighing], weights: "_Weights", ages: int) -> None:
-        totals, columns = _Cells([(each.sums.closed.totals, each.sums.open.totals) for each in pools]), ages + 1
+        totals, columns = Cells.of([(each.sums.closed.totals, each.sums.open.totals) for each in pools]), ages + 1
         self._ages = ages
         heads = self._keys_of(totals)
         whole_days = _PART.cleared(heads)
@@ -151,13 +135,13 @@ class _Strata:
         self.windows = sum_by(self.of_cell, totals.values[0])
         self.means = np.array([np.bincount(self.of_cell, each) for each in self.cell_sums]) / self.windows
 
-    def of(self, cells: _Cells) -> Ints:
+    def of(self, cells: Cells) -> Ints:
         """The stratum of each run."""
         keys = self._keys_of(cells)
         at = self._keys.searchsorted(keys)
         return np.where(self._keys.take(at, mode="clip") == keys, at, self._keys.searchsorted(_PART.cleared(keys)))
 
-    def _keys_of(self, cells: _Cells) -> Ints:
+    def _keys_of(self, cells: Cells) -> Ints:
         return _tables(cells, self._ages) << _REST.bits | cells.heads >> STAGE.shift
 
 
@@ -166,9 +150,9 @@ def read_signs(pools: Sequence[Weighing]) -> Signs:
     ages, dim = len(span_steps(pools[0].window_ms)), len(pools[0].lines)
     weights = _Weights(pools)
     strata = _Strata(pools, weights, ages)
-    lines = _Cells([(each.sums.closed.lines, each.sums.open.lines) for each in pools], CLASS)
+    lines = Cells.of([(each.sums.closed.lines, each.sums.open.lines) for each in pools], CLASS)
     wanted, at = np.array([each.lines for each in pools]), strata.of(lines)
-    line = places_among(wanted, lines.pool.repeat(lines.sizes), LINE.of(lines.keys))
+    line = places_among(wanted, lines, LINE.of(lines.keys))
     shown, xy, by_context = _by_line(strata, lines, at, line, (len(pools), ages, dim))
     if pools[0].sums.paired:
         xx = _pair_pages(pools, wanted, weights, ages)
@@ -182,14 +166,14 @@ def read_signs(pools: Sequence[Weighing]) -> Signs:
         xx, xy = shown[..., None, None], xy[..., None]
 
     def by_age(stratum: Ints | slice, values: Floats) -> Floats:
-        sums = sum_rows_by(strata.table[stratum], values * strata.weight[stratum], len(pools) * ages)
+        sums = sum_runs(strata.table[stratum], (values * strata.weight[stratum]).T, len(pools) * ages)
         return sums.reshape(len(pools), ages, -1)
 
     one, other = column_pairs(ages + 1)
-    windows, freedom = np.moveaxis(by_age(slice(None), np.array([strata.windows, strata.windows - 1])), 2, 0).copy()
-    sums, sizes, products = (
-        by_age(strata.of_cell, each) for each in (strata.cell_sums, abs(strata.cell_sums), strata.cell_products)
-    )
+    windows, freedom = (by_age(slice(None), each[None])[..., 0] for each in (strata.windows, strata.windows - 1))
+    order = strata.table[strata.of_cell].argsort(kind="stable")
+    cell_sums, cell_products = (each.take(order, axis=1) for each in (strata.cell_sums, strata.cell_products))
+    sums, sizes, products = (by_age(strata.of_cell[order], each) for each in (cell_sums, abs(cell_sums), cell_products))
     centred = products - by_age(slice(None), strata.means[one] * strata.means[other] * strata.windows)
     yy = np.zeros((*sums.shape, ages + 1))
     # What is left of rewards that are all alike is rounding.
@@ -201,7 +185,7 @@ def read_signs(pools: Sequence[Weighing]) -> Signs:
 
 
 def _by_line(
-    strata: _Strata, lines: _Cells, at: Ints, line: Ints, shape: tuple[int, int, int]
+    strata: _Strata, lines: Cells, at: Ints, line: Ints, shape: tuple[int, int, int]
 ) -> tuple[Floats, Floats, NDArray[np.object_]]:
     """The `pages`, `xy` and `by_context` of `Signs`. `at` is each run's stratum, and `line` each cell's line."""
     (pools, ages, dim), pages, sizes = shape, lines.values[0], lines.sizes
@@ -219,15 +203,15 @@ def _by_line(
         sums[:, :, column] = sum_by(cells, each * weight, len(contexts) * ages * dim).reshape(-1, ages, dim)
 
     owners, by_context = Owners.counting(contexts >> CONTEXT.bits, pools), np.full(pools, None)
-    totals = sums[owners.bounds[:-1]]
-    for pool, own in enumerate(owners.slices()):
+    totals = sums[owners.starts]
+    for pool, own in enumerate(owners.slices):
         if own.stop - own.start > 1:
             totals[pool], apart = sums[own].sum(axis=0), np.moveaxis(sums[own], 0, 2)
             by_context[pool] = ByContext(contexts[own] - (pool << CONTEXT.bits), apart[:, 0], apart[:, 1:])
     return totals[:, :, 0].copy(), totals[:, :, 1:].copy(), by_context
 
 
-def _tables(cells: _Cells, ages: int) -> Ints:
+def _tables(cells: Cells, ages: int) -> Ints:
     stage = STAGE.of(cells.heads)
     return cells.pool * ages + np.where(stage == FINISHED, ages - 1, np.maximum(stage - (FIRST_STEP_PARTS - 1), 0))
 
@@ -240,8 +224,8 @@ class _Weights:
         self._days, self._exclude = calendar.days, in_eras([each.exclude for each in pools])
         known = [(each.days, each.day_weights) if len(each.days) else _UNWEIGHED for each in pools]
         self._known = in_eras([days for days, _ in known]), joined([weights for _, weights in known])
-        bounds = np.array(Owners.of(days for days, _ in known).bounds)
-        self._first, self._last = self._known[0][bounds[:-1]], self._known[0][bounds[1:] - 1]
+        owners = Owners.of(days for days, _ in known)
+        self._first, self._last = self._known[0][owners.starts], self._known[0][owners.starts + owners.sizes - 1]
         block = number_runs(run_starts(calendar.blocks))
         kept = calendar.counts * ~calendar.left_out(self._exclude)
         self._by_day = (sum_by(block, kept * self._weigh(calendar.days)) / sum_by(block, calendar.counts))[block]
@@ -261,7 +245,7 @@ class _Weights:
         return weights
 
 
-def _taming(totals: _Cells, columns: int, kept: Flags, tame: list[bool]) -> Floats | None:
+def _taming(totals: Cells, columns: int, kept: Flags, tame: list[bool]) -> Floats | None:
     """By pool and class of reward, the factor that brings its mean down to the ceiling. None without outliers."""
     kind = totals.pool << CLASS.bits | CLASS.of(totals.heads)
     windows, rewards = (
@@ -282,9 +266,9 @@ def _taming(totals: _Cells, columns: int, kept: Flags, tame: list[bool]) -> Floa
 
 
 def _pair_pages(pools: Sequence[Weighing], lines: Ints, weights: _Weights, ages: int) -> Floats:
-    pairs = _Cells([(each.sums.closed.pairs, each.sums.open.pairs) for each in pools], STAGE)
+    pairs = Cells.of([(each.sums.closed.pairs, each.sums.open.pairs) for each in pools], STAGE)
     width = pair_cells(int(lines.max()) + 1)
     cells = (_tables(pairs, ages) * width).repeat(pairs.sizes) + PAIR.of(pairs.keys)
     weighed = pairs.values[0] * weights.of(pairs.pool, PERIOD.of(pairs.heads)).repeat(pairs.sizes)
-    by_age = sum_by(cells, weighed, len(pools) * ages * width).reshape(len(pools), ages, width)
-    return np.array([own.take(table, axis=1) for own, table in zip(by_age, pair_table(lines), strict=True)])
+    by_age = sum_by(cells, weighed, len(pools) * ages * width).reshape(-1, width)
+    return pair_squares(by_age, lines, Owners([ages] * len(pools))).reshape(len(pools), ages, lines.shape[1], -1)

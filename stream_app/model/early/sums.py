@@ -21,6 +21,7 @@ from stream_app.model.rewards import class_of, classes_of
 from stream_app.model.rows import Rows, RowStack, Strata
 from stream_app.model.stacks import Shape, stacks_of
 from stream_app.model.tally import UNCOMPARED, Field, Keys, Tally
+from stream_app.model.traffic import Days
 from stream_app.times import DAY
 
 # With more lines, the pairs would cost more than they tell, and each line is measured on its own.
@@ -73,11 +74,11 @@ class EarlySums:
     def clear_open(self) -> None:
         self.open = Sums()
 
-    def running_pages(self, lines: Ints, exclude: Ints) -> tuple[Ints, Floats, Floats]:
+    def running_pages(self, lines: Ints, exclude: Ints) -> Days | None:
         """The days of the windows that have not finished, each one's pages, and those that had each of these lines."""
         totals, cells = self.open.totals, self.open.lines
         if not len(totals.keys):
-            return totals.keys, np.zeros(0), np.zeros((0, len(lines)))
+            return None
         kept, kept_cells = (STAGE.of(each.keys) != FINISHED for each in (totals, cells))
         if len(exclude):
             kept &= ~np.isin(PERIOD.of(totals.keys), 2 * exclude)
@@ -86,7 +87,7 @@ class EarlySums:
         keys, width = cells.keys[kept_cells], int(lines.max(initial=0)) + 1
         places = periods.searchsorted(PERIOD.of(keys)) * width + LINE.of(keys)
         by_line = sum_by(places, cells.values[0, kept_cells], len(periods) * width).reshape(-1, width)
-        return periods >> 1, sum_by(at, totals.values[0, kept]), by_line[:, lines]
+        return Days(periods >> 1, sum_by(at, totals.values[0, kept]), by_line[:, lines])
 
     def configure(self, variates: Variates, exclude: Ints) -> None:
         self.regroup(Calendar.union([self.calendar], exclude))
