@@ -96,7 +96,7 @@ class Trial:
             looks = self._looks(self._whole.runs, one, other, first_epoch)
             test_needs = needed * len(memory) if first_epoch else needed
             proved_at = np.minimum(proved_at, looks.first_proof(test_needs))
-            settled |= looks.first_proof(test_needs * PRIORS.proof_margin) < never
+            settled |= looks.is_proved(test_needs * PRIORS.proof_margin)
         uncut = looks
         if self.found.summary.outliers:
             uncut = self._looks(self._whole.uncut_runs, one, other, first_epoch)
@@ -120,11 +120,13 @@ class Trial:
         first_day = int(found.likelihood.epoch.searchsorted(first_epoch))
         if timeline:
             first_day = int(timeline.epoch.searchsorted(timeline.epoch[first_day]))
-        pages = runs.pages * (self.contexts[runs.context] & (runs.day >= first_day))[:, None]
+        kept = (self.contexts[runs.context] & (runs.day >= first_day)).nonzero()[0]
+        pages, look = runs.pages[kept], self.periods.searchsorted(runs.day[kept])
 
         def path(of: _DailyRuns) -> Looks:
-            gaps, look = of.means[:, one] - of.means[:, other], self.periods.searchsorted(runs.day)
-            return Looks.of(pages[:, one], pages[:, other], gaps, of.variance, look, len(self.periods))
+            means = of.means[kept]
+            gaps = means[:, one] - means[:, other]
+            return Looks.of(pages[:, one], pages[:, other], gaps, of.variance[kept], look, len(self.periods))
 
         looks = path(runs)
         if not timeline:

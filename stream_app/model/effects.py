@@ -26,7 +26,8 @@ class Normal(NamedTuple):
 
     @property
     def by_line(self) -> Effects:
-        return Effects(*(each.reshape(len(each), -1) for each in (self.mean, diagonal_of(self.covariance))))
+        shape = len(self.mean), -1
+        return Effects(self.mean.reshape(shape), diagonal_of(self.covariance).reshape(shape))
 
 
 class Slots(NamedTuple):
@@ -34,7 +35,8 @@ class Slots(NamedTuple):
 
     slot: Ints
     """No two pools have the same number."""
-    live: Flags
+    members: Floats
+    """1 for the lines that make their slot's mean: the live ones, or all if none is."""
 
     @classmethod
     def of(cls, lineups: Sequence[Lineup]) -> "Slots":
@@ -43,7 +45,8 @@ class Slots(NamedTuple):
     @classmethod
     def numbered(cls, slot: Ints, live: Flags) -> "Slots":
         """From each pool's own numbers."""
-        return cls(slot + (slot.max(initial=0) + 1) * np.arange(len(slot))[:, None], live)
+        slots = cls(slot + (slot.max(initial=0) + 1) * np.arange(len(slot))[:, None], live * 1.0)
+        return cls(slots.slot, np.where(slots.total(live), live, 1.0))
 
     def total(self, values: Floats | Flags) -> Floats:
         """For each line, the sum over its slot."""
@@ -53,15 +56,21 @@ class Slots(NamedTuple):
         """For each line, the weighted mean over its slot."""
         return ratio(self.total(values * weights), self.total(weights))
 
-    @property
-    def members(self) -> Floats:
-        """1 for the lines that make their slot's mean: the live ones, or all if none is."""
-        return np.where(self.total(self.live), self.live, 1.0)
+    def contrasts(self, normal: Normal) -> Effects:
+        """Each line against the mean of its slot."""
+        return self._contrasts(normal, self._shares(self.members))
 
-    def contrasts(self, normal: Normal, weights: Floats | None = None) -> Effects:
-        """Each line against the weighted mean of its slot."""
-        weights = self.members if weights is None else weights
-        (mean, own), share = normal.by_line, ratio(weights, self.total(weights))
+    def independent(self, normal: Normal, weights: Floats, alone: Floats) -> Effects:
+        """Against the weighted mean, as if independent. A line that is all of its slot gets the variance `alone`."""
+        share = self._shares(weights)
+        (mean, variance), others = self._contrasts(normal, share), 1 - share
+        return Effects(mean, np.where(others > 1e-9, variance / np.maximum(others, 1e-9), alone))
+
+    def _shares(self, weights: Floats) -> Floats:
+        return ratio(weights, self.total(weights))
+
+    def _contrasts(self, normal: Normal, share: Floats) -> Effects:
+        mean, own = normal.by_line
         if normal.mean.shape[1] == 1:
             rivals = self.slot[:, :, None] == self.slot[:, None]
             with_mean = np.vecdot(normal.covariance[:, 0] * rivals, share[:, None])
@@ -69,9 +78,3 @@ class Slots(NamedTuple):
             with_mean = own * share
         variance = own - 2 * with_mean + self.total(with_mean * share)
         return Effects(mean - self.total(mean * share), np.maximum(variance, 0))
-
-    def independent(self, normal: Normal, weights: Floats, alone: Floats) -> Effects:
-        """The contrasts as if they were independent. A line that is all of its slot gets the variance `alone`."""
-        mean, variance = self.contrasts(normal, weights)
-        others = 1 - ratio(weights, self.total(weights))
-        return Effects(mean, np.where(others > 1e-9, variance / np.maximum(others, 1e-9), alone))

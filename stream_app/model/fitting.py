@@ -44,11 +44,13 @@ def fit(problems: list[Problem]) -> Fit:
     xx = np.array([squares[at][0] for at in pool.tolist()])
     xx *= gains[..., None]
     mean, covariance, ridge = shrink(xx, shift, prior)
-    # With each line in units of its own prior, the ridge is the same for all.
-    unit = ridge**-0.5
-    xx *= unit[:, None]
-    xx *= unit[..., None]
-    latent = unit * conjugate_gradient(xx, 1.0, shift * unit, ranks)
+    # As many steps as there are lines would arrive at the mean.
+    latent, early = mean.copy(), ranks < mean.shape[1]
+    if early.any():
+        # With each line in units of its own prior, the ridge is the same for all.
+        unit = ridge[early] ** -0.5
+        scaled = xx[early] * unit[:, None] * unit[..., None]
+        latent[early] = unit * conjugate_gradient(scaled, 1.0, shift[early] * unit, ranks[early])
 
     covariance *= sizes[..., None] ** 2
     is_first = run_starts(pool)

@@ -37,7 +37,7 @@ def needs_of(contest: Contest, window_days: float, steered: Effects | None) -> N
     pages_a_precision = np.where(looks.precision[-1] > 0, ratio(looks.pages[-1], looks.precision[-1]), np.inf)
 
     def missing_pages(gap: Floats, needed: float) -> Floats:
-        lacking = ~comparison.settled & (looks.first_proof(needed) == len(days))
+        lacking = ~comparison.settled & ~looks.is_proved(needed)
         by_pair = np.where(lacking, looks.missing_precision(gap, needed) * pages_a_precision, 0)
         pages: Floats = comparison.by_rival(by_pair).max(axis=0)
         return pages

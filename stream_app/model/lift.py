@@ -52,7 +52,7 @@ def measure_lift(summary: Summary, days: Flags, baseline: Literal["control", "un
         means, sizes = sign * sums / pages / scale, pages.T[:, :, None]
         gaps = means[:, :1] - means[:, 1:]
         looks = Looks.of(sizes[0], sizes[1], gaps, pooled / scale / scale, np.arange(len(pages)), len(pages))
-        if looks.first_proof(PRIORS.proof)[0] < len(pages):
+        if looks.is_proved(PRIORS.proof)[0]:
             lift.verdict = "gain" if sign > 0 else "loss"
     return lift
 

@@ -242,6 +242,8 @@ def _conversions(
 
 def _epochs(evidence: Evidence, most: Ints) -> Ints:
     """Numbers each pool's days in at most `most` runs of spans. The latest are short, so a change is seen soon."""
+    if evidence.day_owners.total(evidence.day_counts).max() < PRIORS.epoch_observations:
+        return number_runs(run_starts(evidence.day_owners.pool))
     first = starts_of(evidence.span)
     pool = evidence.day_owners.pool[first]
     doublings = np.log2(1 + evidence.age[np.append(first[1:], len(evidence.span)) - 1])

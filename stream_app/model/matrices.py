@@ -1,11 +1,15 @@
 """Symmetric, positive definite matrices, alone or in stacks."""
 
+from types import EllipsisType
+
 import numpy as np
 
 from stream_app.model.arrays import Floats
 
 # Up to these many rows, LAPACK's general inverse is as quick as one by halves; and halving stops.
 _SMALL, _SMALLEST_HALF = 128, 48
+
+_Block = tuple[EllipsisType, slice, slice]
 
 
 def plus_diagonal(matrix: Floats, diagonal: Floats | float) -> Floats:
@@ -24,25 +28,45 @@ def diagonal_of(matrix: Floats) -> Floats:
 
 
 def inverse(matrix: Floats) -> Floats:
-    return np.linalg.inv(matrix) if matrix.shape[-1] <= _SMALL else _by_halves(matrix)[0]
+    if matrix.shape[-1] <= _SMALL:
+        return np.linalg.inv(matrix)
+    return _squared(_inverse_root(matrix))
 
 
-def _by_halves(matrix: Floats) -> tuple[Floats, Floats]:
-    """The inverse R'R, and R, which is the inverse of the Cholesky factor. It takes half of the time of `inv`.
+def solved_with_variances(matrix: Floats, vector: Floats) -> tuple[Floats, Floats]:
+    """The inverse times the vector, and the diagonal of the inverse. A large matrix can do without the rest of it."""
+    if matrix.shape[-1] <= _SMALL:
+        whole = inverse(matrix)
+        return applied(whole, vector), diagonal_of(whole)
+    root = _inverse_root(matrix)
+    return applied(root.mT, applied(root, vector)), np.einsum("...ij,...ij->...j", root, root)
+
+
+def _halves(matrix: Floats) -> tuple[_Block, _Block, _Block]:
+    half = matrix.shape[-1] // 2
+    return np.s_[..., :half, :half], np.s_[..., half:, half:], np.s_[..., half:, :half]
+
+
+def _inverse_root(matrix: Floats, root: Floats | None = None) -> Floats:
+    """R, the inverse of the Cholesky factor, so that R'R is the inverse. That takes half of the time of `inv`.
 
     The factor's upper half is that of the upper block. Its lower half is that of the block's Schur complement.
     """
+    root = np.zeros(matrix.shape) if root is None else root
     if matrix.shape[-1] <= _SMALLEST_HALF:
-        root = np.linalg.inv(np.linalg.cholesky(matrix))
-        return root.mT @ root, root
-    half = matrix.shape[-1] // 2
-    upper, lower, corner = np.s_[..., :half, :half], np.s_[..., half:, half:], np.s_[..., half:, :half]
-    whole, root = np.empty(matrix.shape), np.zeros(matrix.shape)
-    whole[upper], root[upper] = _by_halves(matrix[upper])
-    factor = matrix[corner] @ root[upper].mT
-    whole[lower], root[lower] = _by_halves(matrix[lower] - factor @ factor.mT)
-    root[corner] = root[lower] @ (-factor @ root[upper])
-    whole[upper] += root[corner].mT @ root[corner]
-    whole[corner] = root[lower].mT @ root[corner]
-    whole.mT[corner] = whole[corner]
-    return whole, root
+        root[...] = np.linalg.inv(np.linalg.cholesky(matrix))
+        return root
+    upper, lower, corner = _halves(matrix)
+    factor = matrix[corner] @ _inverse_root(matrix[upper], root[upper]).mT
+    _inverse_root(matrix[lower] - factor @ factor.mT, root[lower])
+    np.matmul(root[lower], -factor @ root[upper], out=root[corner])
+    return root
+
+
+def _squared(root: Floats) -> Floats:
+    """R'R, without the work on R's upper corner, which is zero."""
+    (upper, lower, corner), whole = _halves(root), np.empty(root.shape)
+    left = root[..., : root.shape[-1] // 2]
+    whole[upper], whole[lower] = left.mT @ left, root[lower].mT @ root[lower]
+    whole[corner] = whole.mT[corner] = root[lower].mT @ root[corner]
+    return whole

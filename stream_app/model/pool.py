@@ -31,7 +31,7 @@ _WAITING_PAGES, _WAITING_BATCHES = 100_000, 64
 # Every pool gets its open windows in every round, so few of those may wait.
 _WAITING_OPEN_PAGES = 1_000
 # What the pools that are solved together may have in all. Cells are lines squared times contexts.
-_BATCH_POOLS, _BATCH_CELLS, _BATCH_WINDOWS, _BATCH_WAITING = 64, 100_000, 1_000_000, 20_000
+_BATCH_POOLS, _BATCH_CELLS, _BATCH_WINDOWS, _BATCH_WAITING = 32, 100_000, 1_000_000, 20_000
 _FEW_CODES = 200
 _FORMER_CONTROLS = 16
 _REFUSED = -2
@@ -252,7 +252,9 @@ class PoolModel:
                 self._fold()
 
     def _fold(self) -> None:
-        _fold([self])
+        if self._closed or self._settling or self._open or self._state.roster.dropped:
+            _fold([self])
+        self._grow_moments()
 
     def _additions(self, ledgers: list[Ledger], rows: RowStack) -> Iterator[Addition]:
         roster = self._state.roster
@@ -416,6 +418,8 @@ def _count(codes: Ints) -> dict[int, int]:
 
 def _days(time: Ints) -> list[int]:
     days = time // DAY
-    first = days.min()
-    listed: list[int] = (count(days - first, int(days.max() - first) + 1)[0] + first).tolist()
+    if len(days) > _FEW_CODES:
+        first = days.min()
+        days = count(days - first, int(days.max() - first) + 1)[0] + first
+    listed: list[int] = days.tolist()
     return listed

@@ -8,11 +8,14 @@ If there is no difference, E is a martingale that starts at 1, so it ever reache
 (Ville's inequality). The looks are worked out anew from the sums by day, so it does not matter when anyone looked.
 """
 
-from typing import NamedTuple, Self
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints, ratio, starts_of
+from stream_app.model.arrays import Flags, Floats, Ints, ratio, starts_of
 from stream_app.model.priors import PRIORS
 
 # Of the difference between two lines.
@@ -27,7 +30,8 @@ def log_ratio(difference: Floats, precision: Floats) -> Floats:
     return logs
 
 
-class Looks(NamedTuple):
+@dataclass(frozen=True)
+class Looks:
     """A row for each look, oldest first, and a column for each pair of groups of pages. In units of the scale."""
 
     difference: Floats
@@ -49,12 +53,22 @@ class Looks(NamedTuple):
         pages, scores, noise = sums.cumsum(axis=1)
         return cls(ratio(scores, pages), ratio(pages**2, noise), pages)
 
-    def first_proof(self, needed: float) -> Ints:
-        """For each pair, the first look at which E was enough. One past the last if none, or if the lead is gone."""
+    @cached_property
+    def _evidence(self) -> Floats:
+        """Log E at each look. It counts for nothing if the lead is gone."""
         logs = log_ratio(self.difference, self.precision)
         logs[-1] -= np.log(PRIORS.same_day_proof)
-        enough = (logs >= np.log(needed)) & (self.difference[-1] * self.precision[-1] ** 0.5 >= PRIORS.hold)
-        return np.where(enough.any(axis=0), enough.argmax(axis=0), len(logs))
+        return np.where(self.difference[-1] * self.precision[-1] ** 0.5 >= PRIORS.hold, logs, -np.inf)
+
+    def is_proved(self, needed: float) -> Flags:
+        """For each pair, whether E was ever enough."""
+        flags: Flags = self._evidence.max(axis=0) >= math.log(needed)
+        return flags
+
+    def first_proof(self, needed: float) -> Ints:
+        """For each pair, the first look at which E was enough. One past the last if none."""
+        enough = self._evidence >= math.log(needed)
+        return np.where(enough.any(axis=0), enough.argmax(axis=0), len(enough))
 
     def missing_precision(self, gap: Floats, needed: float) -> Floats:
         """For each pair, how much more a proof takes, if the pages to come differ by `gap`. It may be infinite."""

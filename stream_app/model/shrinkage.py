@@ -12,7 +12,7 @@ import numpy as np
 
 from stream_app.model.arrays import Floats
 from stream_app.model.bayes_factors import chances, normalised
-from stream_app.model.matrices import applied, diagonal_of, inverse, plus_diagonal
+from stream_app.model.matrices import applied, diagonal_of, inverse, plus_diagonal, solved_with_variances
 from stream_app.model.priors import PRIORS
 
 _SIZES = np.geomspace(*PRIORS.size_grid)
@@ -73,9 +73,8 @@ def shrink(xx: Floats, xr: Floats, prior: Prior) -> Posterior:
     With p a line's own precision, size s leaves it a variance of u(s) = s^2 / (1 + s^2 p). The normal prior that leaves
     E u has the precision ridge = E[u / s^2] / E u. Then covariance = (xx + ridge)^-1 and mean = covariance xr.
     """
-    covariance = inverse(plus_diagonal(xx, 1 / prior.variance))
-    own = diagonal_of(covariance)
-    precision, shift = np.maximum(1 / own - 1 / prior.variance, 0), applied(covariance, xr) / own
+    mean, own = solved_with_variances(plus_diagonal(xx, 1 / prior.variance), xr)
+    precision, shift = np.maximum(1 / own - 1 / prior.variance, 0), mean / own
     # Each line gets the one normal prior that shrinks it as far as its mixture of sizes would.
     variances = _VARIANCES / (1 + _VARIANCES * precision[:, None])
     variance = (prior.chance * variances).sum(axis=1)
@@ -84,7 +83,9 @@ def shrink(xx: Floats, xr: Floats, prior: Prior) -> Posterior:
     # Not knowing how far to shrink a line is more doubt about it, and about the lines that it moves with.
     sd_of_mean = shift * np.sqrt((prior.chance * (variances - variance[:, None]) ** 2).sum(axis=1))
     more = covariance * (sd_of_mean / diagonal_of(covariance))[:, None]
-    return Posterior(applied(covariance, xr), covariance + more @ more.mT, ridge)
+    mean = applied(covariance, xr)
+    covariance += more @ more.mT
+    return Posterior(mean, covariance, ridge)
 
 
 def _log_likelihoods(precisions: Floats, shifts: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from stream_app.model.arrays import Flags, Floats, Ints, number_runs, ratio, run_starts, sum_by
 from stream_app.model.evidence import Evidence
 from stream_app.model.likelihood import Likelihood, likelihoods_of, most_epochs
-from stream_app.model.matrices import inverse, plus_diagonal
+from stream_app.model.matrices import applied, inverse, plus_diagonal
 from stream_app.model.priors import PRIORS
 
 # There are as many points as take about this many steps to solve, at lines cubed each.
@@ -48,6 +48,9 @@ def least_squares(
         share = np.sqrt(ratio(diagonal[:, contexts].sum(axis=1), diagonal.sum(axis=1)))
         xx = xx[:, 0] * share[:, :, None] * share[:, None, :]
     xr = timeline.residuals(weights)[:, contexts].sum(axis=1)[:, lines] + xx @ weights[lines]
+    # All the points before the first share the estimate from nothing.
+    skipped = max(first_point - 1, 0)
     xx[:first_point] = xr[:first_point] = 0
-    covariance = inverse(plus_diagonal(xx.cumsum(axis=0), _FLAT * PRIORS.usual_precision))
-    return (covariance @ xr.cumsum(axis=0)[:, :, None])[:, :, 0], covariance
+    covariance = inverse(plus_diagonal(xx[skipped:].cumsum(axis=0), _FLAT * PRIORS.usual_precision))
+    point = np.maximum(np.arange(len(xx)) - skipped, 0) if skipped else slice(None)
+    return applied(covariance, xr[skipped:].cumsum(axis=0))[point], covariance[point]

@@ -158,7 +158,7 @@ class Learn(SteppedStage):
     def snapshot(self, name: str, kind: SnapshotKind) -> dict[str, Any] | None:
         if not (pool := self._pools.get(name)):
             return None
-        version, time = pool.standing.version, format_time(pool.standing.time)
+        version, time = pool.standing.version, _time_of(pool.standing.time)
         head = {"kind": kind, "schema": SCHEMA, "pool": name, "version": version, "time": time}
         if kind == "agent":
             return head | pool.model.agent_record()
@@ -366,3 +366,7 @@ def _by_pool(rows: Table, rules: Rules) -> Iterator[tuple[str, Observations]]:
 @lru_cache(maxsize=4096)
 def _eligible_of(label: str) -> tuple[str, ...]:
     return tuple(orjson.loads(label))
+
+
+# The pools that a round changed all have its time.
+_time_of = lru_cache(maxsize=16)(format_time)

@@ -1,12 +1,13 @@
 """What the signs say to people: how far they can be trusted here, which lines are bait, and who is still active."""
 
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.model.arrays import Flags, Floats, ratio
-from stream_app.model.early.ladder import Part, Rung, reward_rung, rung_of, start, unit_of
+from stream_app.model.early.ladder import Part, Rung, finished_rewards, fit_rungs, start, units_of
 from stream_app.model.early.signs import Signs
 from stream_app.model.early.steps import span_steps, step_edges
 from stream_app.model.effects import Effects, Normal, Slots
@@ -50,21 +51,22 @@ def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> li
     sign_ups, first_steps = signs.sums.sum(axis=1).T[:2]
     nearly_all = first_steps > _NEARLY_ALL * signs.windows.sum(axis=1)
     by_sign_up = (sign_ups > 0) & ((2 * sign_ups >= first_steps) | nearly_all)
-    columns = np.eye(signs.sums.shape[2])
-    sign, reward = columns[1 - by_sign_up], columns[-1]
-    first = start(rung_of(signs, [Part(slice(None), sign)]))[0]
+    sign = Part(slice(None), np.eye(signs.sums.shape[2])[1 - by_sign_up])
+    reward = finished_rewards(signs, sign.y)
+    by_sign, finished = fit_rungs(signs, [sign], [reward])
+    first = start(by_sign)[0]
     gains = slots.contrasts(first)
     stands_out = abs(gains.mean) > _CLEAR * np.sqrt(gains.variance)
-    trust, bait = np.full(len(sign), "unknown", object), np.zeros_like(stands_out)
+    trust, bait = np.full(len(stands_out), "unknown", object), np.zeros_like(stands_out)
     if (some := np.count_nonzero(stands_out, axis=1) > 0).any():
         trust[some], bait[some] = _judge(
-            only(some, signs), sign[some], only(some, first), stands_out[some], only(some, slots)
+            only(some, first), only(some, finished), signs.direction[some] < 0, stands_out[some], only(some, slots)
         )
 
     weight, variance = slots.contrasts(Normal(effects.mean[..., None], effects.variance[..., None, None]))
-    margin, unit = Z_90 * np.sqrt(variance), _of_the_mean(signs, slice(-1, None), reward)
+    margin, (unit, sign_unit) = Z_90 * np.sqrt(variance), _of_the_mean(signs, reward, sign)
     interval = np.stack([weight - margin, weight + margin], axis=-1) * unit[..., None]
-    figures = weight * unit, interval, gains.mean * _of_the_mean(signs, slice(None), sign)
+    figures = weight * unit, interval, gains.mean * sign_unit
     by_line = *(each.round(4) + 0.0 for each in figures), bait, _active(signs, slots, window_ms)
     edges = step_edges(window_ms).tolist()
     ages = [edges[step] for step in span_steps(window_ms)]
@@ -74,15 +76,17 @@ def describe(signs: Signs, effects: Effects, slots: Slots, window_ms: int) -> li
     ]
 
 
-def _of_the_mean(signs: Signs, ages: slice, y: Floats) -> Floats:
-    """An effect of 1, as a share of y's mean size."""
-    unit, size = abs(unit_of(signs, ages, y)), np.vecdot(signs.sizes[:, ages].sum(axis=1), y)
-    return np.where(unit, ratio(unit * signs.windows[:, ages].sum(axis=1), size), 1.0)[:, None]
+def _of_the_mean(signs: Signs, *parts: Part) -> Iterator[Floats]:
+    """For each part, an effect of 1 as a share of y's mean size."""
+    for (ages, y, *_), unit in zip(parts, abs(units_of(signs, *parts)).T, strict=True):
+        windows, size = signs.windows[:, ages].sum(axis=1), np.vecdot(signs.sizes[:, ages].sum(axis=1), y)
+        yield np.where(unit, ratio(unit * windows, size), 1.0)[:, None]
 
 
-def _judge(signs: Signs, sign: Floats, first: Normal, stands_out: Flags, slots: Slots) -> tuple[list[Trust], Flags]:
+def _judge(
+    first: Normal, finished: Rung, are_costs: Flags, stands_out: Flags, slots: Slots
+) -> tuple[list[Trust], Flags]:
     """What the finished windows say of the first sign, and which of the lines that stand out in it are bait."""
-    finished, are_costs = reward_rung(signs, sign), signs.direction < 0
     trust = _trust(first, finished)
     bait = stands_out & _falls_short(first, finished, slots) & (finished.varied & ~are_costs)[:, None]
     # One piece of bait must not discredit the signs of all the other lines.

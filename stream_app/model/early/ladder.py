@@ -108,35 +108,39 @@ def _measure(signs: Signs, parts: list[Part]) -> _Measures:
     return _Measures(has, freedom[..., 0], columns, products, units)
 
 
-def unit_of(signs: Signs, ages: slice, y: Floats) -> Floats:
-    """What an effect of 1 adds to y: its mean, unless it varies little for that. It is 0 where y has not varied."""
-    return _measure(signs, [Part(ages, y)]).units[:, 0, 0]
+def units_of(signs: Signs, *parts: Part) -> Floats:
+    """By part: what an effect of 1 adds to y. That is its mean, unless it varies little for that or not at all."""
+    return _measure(signs, list(parts)).units[..., 0]
 
 
-def rung_of(signs: Signs, parts: list[Part]) -> Rung:
+def fit_rungs(signs: Signs, *rungs: list[Part]) -> list[Rung]:
+    """Each from its parts."""
+    parts, (pools, _, _, blocks, lines) = [part for own in rungs for part in own], signs.xy.shape
+    rung = np.arange(len(rungs)).repeat([*map(len, rungs)])
+    members = np.equal.outer(np.arange(len(rungs)), rung) * 1.0
     ages, freedom, columns, products, units = _measure(signs, parts)
     varied, scales = units[..., 0] != 0, 1 / np.where(units, units, np.inf)
     # The variances of y and of y' in their units, and their covariance. A y that has not varied says nothing.
     moments = products * scales[..., None] * scales[..., None, :] / np.maximum(freedom, 0.5)[..., None, None]
     own, both, earlier = np.where(varied, moments[..., 0, 0], np.inf), moments[..., 0, 1], moments[..., 1, 1]
-    slope = ratio((freedom * both / own).sum(axis=1), (freedom * earlier / own).sum(axis=1))[:, None]
+    slopes = ratio(applied(members, freedom * both / own), applied(members, freedom * earlier / own))
+    slope = slopes.take(rung, axis=1)
     noise = np.maximum(own - 2 * slope * both + slope**2 * earlier, _LEAST_NOISE * own)
-    pools, _, _, blocks, lines = signs.xy.shape
     if any(strays := [part.stray**2 for part in parts]):
         noise += strays * applied(ages, diagonal_of(signs.xx).reshape(pools, -1, blocks * lines).mean(axis=2))
     # Without its y', a part measures t and not z.
-    weight = ((slope == 0) | (earlier != 0)) / noise
-    scales[..., 1] *= -slope
-    residual = ((weight[..., None] * scales)[:, :, None] @ columns)[:, :, 0]
-    precision = weight[:, None] @ ages @ signs.xx.reshape(pools, -1, blocks * lines * lines)
-    shift = (ages.T @ residual).reshape(pools, 1, -1) @ signs.xy.reshape(pools, -1, blocks * lines)
-    shape = pools, blocks, lines
-    return Rung(precision.reshape(*shape, lines), shift.reshape(shape), slope[:, 0], varied.any(axis=1))
+    weights = members * (((slope == 0) | (earlier != 0)) / noise)[:, None]
+    residual = columns[:, :, 0] * scales[..., :1] - columns[:, :, 1] * (slope * scales[..., 1])[..., None]
+    residual = (ages[..., None] * residual[:, :, None]).reshape(pools, len(parts), -1)
+    shape = pools, len(rungs), blocks, lines
+    precision = (weights @ ages @ signs.xx.reshape(pools, -1, blocks * lines * lines)).reshape(*shape, lines)
+    shift = (weights @ residual @ signs.xy.reshape(pools, -1, blocks * lines)).reshape(shape)
+    by_pool = precision, shift, slopes, applied(members, varied * 1.0) > 0
+    return [*map(Rung, *(each.swapaxes(0, 1) for each in by_pool))]
 
 
-def reward_rung(signs: Signs, before: Floats | float = 0.0) -> Rung:
-    """From the finished windows alone."""
-    return rung_of(signs, [Part(slice(-1, None), np.eye(signs.sums.shape[2])[-1], before)])
+def finished_rewards(signs: Signs, before: Floats | float = 0.0) -> Part:
+    return Part(slice(-1, None), np.eye(signs.sums.shape[2])[-1], before)
 
 
 def _adds_up(signs: Signs) -> Flags:
@@ -148,23 +152,26 @@ def _adds_up(signs: Signs) -> Flags:
     return flags
 
 
-def rungs_of(signs: Signs) -> Iterator[Rung]:
+def parts_by_rung(signs: Signs) -> Iterator[list[Part]]:
     """A rung for each span, and a last for the reward. Windows that are partway through a rung count as they stand.
 
     Where the reward adds up over the window, so do the rungs. Else its first days would be counted twice.
     """
     columns, spans = np.eye(signs.sums.shape[2]), signs.sums.shape[1] - 1
-    before, y, adds_up = 0 * columns[0], columns[0], _adds_up(signs)[:, None]
+    y, adds_up, rungs = columns[0], _adds_up(signs)[:, None], []
     for span in range(spans):
         # A sign-up counts beside the first step, and so still tells where every visitor has an outcome at once.
         y = columns[span + 1] + (y * adds_up if span else y)
-        rung = rung_of(signs, [Part(slice(span, span + 1), y, before), Part(slice(span + 1, None), y, before)])
-        before = np.where(rung.varied[:, None], y, before)
-        yield rung
+        rungs.append([Part(slice(span, span + 1), y), Part(slice(span + 1, None), y)])
+    units = _measure(signs, [part for parts in rungs for part in parts]).units[..., 0]
+    before, varied = 0 * columns[0], np.count_nonzero(units.reshape(-1, spans, 2), axis=2)
+    for span, parts in enumerate(rungs):
+        yield [Part(part.ages, part.y, before) for part in parts]
+        before = np.where(varied[:, span, None], parts[0].y, before)
     every_sign = columns[1:-1].sum(axis=0) * before.any(axis=1, keepdims=True)
     # The reward so far grows with age, so each age has its own unit. They share one allowance for straying.
     so_far = [Part(slice(span, span + 1), columns[-1], every_sign, _SO_FAR * spans**0.5) for span in range(spans)]
-    yield rung_of(signs, [*so_far, Part(slice(-1, None), columns[-1], before)])
+    yield [*so_far, finished_rewards(signs, before)]
 
 
 def start(rung: Rung, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[Normal, Floats]:
@@ -181,37 +188,31 @@ def start(rung: Rung, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[
 
 def climb(signs: Signs, sizes: Floats = SIZES, odds: Floats = SIZE_ODDS) -> tuple[Flags, Climb | None]:
     """The pools in which some sign or reward has varied, and their way up. Each starts on its lowest rung that has."""
-    rungs = list(rungs_of(signs))
-    if not (climbs := np.any([rung.varied for rung in rungs], axis=0)).any():
+    rungs = fit_rungs(signs, *parts_by_rung(signs), [finished_rewards(signs)])
+    varied = np.array([rung.varied for rung in rungs[:-1]])
+    if not (climbs := varied.sum(axis=0) > 0).any():
         return climbs, None
-    rungs, rewards, top = [only(climbs, rung) for rung in rungs], only(climbs, reward_rung(signs)), len(rungs) - 1
-    below = np.argmax([rung.varied for rung in rungs], axis=0)
+    *rungs, rewards = (only(climbs, rung) for rung in rungs)
+    below, top = varied.argmax(axis=0)[climbs], len(rungs) - 1
+    lowest = Rung(*(np.array([each[at][pool] for pool, at in enumerate(below)]) for each in zip(*rungs, strict=True)))
     has_signs = below < top
 
-    lowest = Rung(
-        *(np.array([column[at][pool] for pool, at in enumerate(below)]) for column in zip(*rungs, strict=True))
-    )
-    idle_odds = np.where(has_signs, _IDLE_ODDS, -np.inf)
-    first, found = start(
-        lowest, np.append(_IDLE_SIZE, sizes), np.column_stack([idle_odds, np.tile(odds, (len(below), 1))])
-    )
+    first_odds = np.append(_IDLE_ODDS, odds), np.append(-np.inf, odds)
+    first, found = start(lowest, np.append(_IDLE_SIZE, sizes), np.where(has_signs[:, None], *first_odds))
     idle, size = normalised(found)[:, 0], np.exp(np.vecdot(normalised(found[:, 1:]), np.log(sizes)))
-    mean, covariance = first.mean.copy(), first.covariance
-    turn, variance = np.zeros(len(below)), (1 - idle) * size**2
+    belief, turn, variance = Normal(first.mean.copy(), first.covariance), np.zeros(len(below)), (1 - idle) * size**2
     for at, rung in enumerate(rungs):
         if (steps := (below < at) & (rung.varied | (at == top))).any():
             prior = _step_prior(size[steps], idle[steps], (at - below[steps]) / top, turn[steps], at == top)
-            before = only(steps, Normal(mean, covariance))
-            (mean[steps], covariance[steps]), turn[steps], own = _step(
-                before, only(steps, rung), first.mean[steps], prior
-            )
+            after, turn[steps], own = _step(only(steps, belief), only(steps, rung), first.mean[steps], prior)
+            belief.mean[steps], belief.covariance[steps] = after
             below[steps], variance[steps] = at, variance[steps] + own
 
     doubt = np.linalg.inv(plus_diagonal(rewards.precision, 1 / variance[:, None, None]))
     alone = Normal(applied(doubt, rewards.shift), doubt)
     if not has_signs.all():
         alone.mean[~has_signs], alone.covariance[~has_signs] = start(only(~has_signs, rewards), sizes, odds)[0]
-    return climbs, Climb(Normal(mean, covariance), alone, idle)
+    return climbs, Climb(belief, alone, idle)
 
 
 def _step_prior(size: Floats, idle: Floats, share: Floats, last_turn: Floats, to_reward: bool) -> StepPrior:
@@ -230,31 +231,37 @@ def _step_prior(size: Floats, idle: Floats, share: Floats, last_turn: Floats, to
 def _step(before: Normal, rung: Rung, first: Floats, prior: StepPrior) -> tuple[Normal, Floats, Floats]:
     """One Kalman step for each hypothesis, and the normal that matches their mixture, with the means of c and q^2.
 
-    `first` are the effects on the first rung.
+    Before the step, t' is N(m, V), and `first` are the effects on the first rung. With a = 1 - slope, z has the prior
+    N(centre, S), where centre = a m + c first and S = a^2 V + q^2 I. With P the rung's precision:
+
+        pull = (I + P S)^-1 (shift - P centre)
+        mean of t = m + c first + (a V + q^2 I) pull
+        2 log likelihood = centre (2 shift - P centre) + (shift - P centre) S pull - log det (I + P S)
     """
     (pools, blocks, lines), covariance, precision = first.shape, before.covariance, rung.precision
     left, sizes = 1 - rung.slope[:, None, None, None], prior.variances[:, None, :, None, None]
     # By pool, block, turn and line.
     shift, turned = rung.shift[:, :, None], first[:, :, None] * prior.turns[:, None, :, None]
-    centre = left * before.mean[:, :, None] + turned
-    residual, known = shift - centre @ precision, plus_diagonal(precision @ (left**2 * covariance), 1.0)
+    centre, carried = left * before.mean[:, :, None] + turned, left * covariance
+    residual, known = shift - centre @ precision, plus_diagonal(precision @ (left * carried), 1.0)
     # By pool, block, size, turn and line.
     system = sizes * precision[:, :, None]
     system += known[:, :, None]
     pull = np.ascontiguousarray(np.linalg.solve(system, residual.mT[:, :, None]).mT)
-    moved, own = (pull.reshape(pools, blocks, -1, lines) @ (left * covariance)).reshape(pull.shape), sizes * pull
-    fits = np.vecdot(centre, shift + residual)[:, :, None] + np.vecdot(
-        residual[:, :, None], left[..., None] * moved + own
-    )
-    odds = prior.odds + (fits - np.linalg.slogdet(system)[1][..., None]).sum(axis=1) / 2
+    moved, own = (pull.reshape(pools, blocks, -1, lines) @ carried).reshape(pull.shape), sizes * pull
+    fits = np.vecdot(residual[:, :, None], left[..., None] * moved + own)
+    fits += np.vecdot(centre, shift + residual)[:, :, None] - np.linalg.slogdet(system)[1][..., None]
+    odds = prior.odds + fits.sum(axis=1) / 2
     means = ((before.mean[:, :, None] + turned)[:, :, None] + moved + own).reshape(pools, blocks, -1, lines)
     weights = normalised(odds.reshape(pools, 1, 1, -1))
     mean, chance = weights @ means, weights.reshape(odds.shape)
 
+    # The covariance is that of a step with the mean q^2, plus the spread of the hypotheses' means.
     turn, variance = np.vecdot(chance.sum(axis=1), prior.turns), np.vecdot(chance.sum(axis=2), prior.variances)
     usual = variance[:, None, None]
-    joint = plus_diagonal(left * covariance, usual)
+    joint, apart = plus_diagonal(carried, usual), means - mean
     gain = np.linalg.solve(known + usual[..., None] * precision, precision)
-    apart = means - mean
-    covariance = plus_diagonal(covariance, usual) - joint @ gain @ joint + apart.mT * weights @ apart
+    covariance = plus_diagonal(covariance, usual)
+    covariance -= joint @ gain @ joint
+    covariance += (apart * weights.mT).mT @ apart
     return Normal(mean[:, :, 0], covariance), turn, variance

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app.model.arrays import Floats, Ints
-from stream_app.model.early.ladder import Climb, climb, rungs_of, start, unit_of
+from stream_app.model.early.ladder import Climb, climb, finished_rewards, fit_rungs, parts_by_rung, start, units_of
 from stream_app.model.early.signs import Signs
 from stream_app.model.effects import Effects, Normal, Slots
 from stream_app.model.ledger import Variates
@@ -55,7 +55,7 @@ class Standing(NamedTuple):
 
 def steer(signs: Signs, ladder: Climb, known: Standing | None, slots: Slots, variates: list[Variates]) -> Standing:
     """`known` is from the rewards, and None until those have varied."""
-    unit = unit_of(signs, slice(-1, None), np.eye(signs.sums.shape[2])[-1])
+    unit = units_of(signs, finished_rewards(signs))[:, 0]
     unit = np.where(unit, unit, signs.direction * (known.scale if known else 1.0))
     known = known and known.in_units(unit)
 
@@ -127,7 +127,7 @@ def _division(signs: Signs, values: Ints, slot: Ints) -> Groups | None:
         named, group = np.unique(values[:, choice], axis=0, return_inverse=True)
         lines = np.sort(by_pages[: max(2, min(_MOST_LINES, _MOST_WEIGHTS // len(named)))])
         departures = signs.departures(np.equal.outer(np.arange(len(named)), group), lines, slot)
-        if rung := next((rung for rung in rungs_of(departures) if rung.varied[0]), None):
+        if rung := next((rung for rung in fit_rungs(departures, *parts_by_rung(departures)) if rung.varied[0]), None):
             none, *some = start(rung, _DEPARTURES, _DEPARTURE_ODDS)[1][0]
             # Two variates may divide the pages alike, and then rounding must not choose between them.
             odds = round(float(np.logaddexp.reduce(some) - none - np.log(len(choices))), 6)
