@@ -75,7 +75,7 @@ class PoolSurvey(msgspec.Struct, gc=False):
     first_due: int = END_OF_TIME
     last_due: int = 0
     lines: msgspec.Raw = msgspec.Raw(b"{}")
-    """JSON of `open` and `with_outcome` by line. It is most of a survey, so it is parsed only for those who look."""
+    """JSON of `open` by line. It is most of a survey, so it is parsed only for those who look."""
 
 
 class SurveyPage(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="survey"):

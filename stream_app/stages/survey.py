@@ -40,7 +40,7 @@ class Survey(msgspec.Struct):
             },
             {"pool": windows.names["pool"], "line": windows.names["lines"]},
         )
-        self.totals = _summed(concat([self.totals, _summed(by_pool), _by_line(windows, with_outcome)]))
+        self.totals = _summed(concat([self.totals, _summed(by_pool), _by_line(windows)]))
 
     def pages(self, shard: int) -> list[SurveyPage]:
         """Each fits a record."""
@@ -70,21 +70,20 @@ class Survey(msgspec.Struct):
     def _pools(self) -> Iterator[tuple[str, PoolSurvey]]:
         for pool, rows in self.totals.groups(self.totals["pool"]):
             of_lines = rows.take(slice(1, limits.LINES_PER_POOL + 1))
-            columns = (of_lines[name].tolist() for name in ("line", "open", "with_outcome"))
-            lines = {rows.names["line"][line]: counts for line, *counts in zip(*columns, strict=True)}
+            names = (rows.names["line"][line] for line in of_lines["line"].tolist())
+            lines = dict(zip(names, of_lines["open"].tolist(), strict=True))
             whole = {name: int(rows[name][0]) for name in (*_COUNTS, "first_due", "last_due")}
             yield rows.names["pool"][pool], PoolSurvey(**whole, lines=msgspec.Raw(msgspec.json.encode(lines)))
 
 
-def _by_line(windows: Table, with_outcome: Column) -> Table:
-    """Lines have only two of the counts, since there are several for each window."""
+def _by_line(windows: Table) -> Table:
+    """Lines have only the count `open`."""
     width = len(windows.names["lines"]) + 1
     cells = windows["pool"][:, None].astype(np.int64) * width + windows["lines"] + 1
     present, opened = np.unique(cells, return_counts=True)
-    rewarded = np.bincount(present.searchsorted(cells[with_outcome].ravel()), minlength=len(present))
     pool, line = np.divmod(present, width)
     columns = {name: np.zeros(len(present), np.int64) for name in TOTALS.columns}
-    columns |= {"pool": pool, "line": line - 1, "open": opened, "with_outcome": rewarded}
+    columns |= {"pool": pool, "line": line - 1, "open": opened}
     return Table(columns, {"pool": windows.names["pool"], "line": windows.names["lines"]}).take(line > 0)
 
 

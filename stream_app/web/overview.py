@@ -72,7 +72,8 @@ class OpenWindows(PoolSurvey):
         self.first_due, self.last_due = min(self.first_due, other.first_due), max(self.last_due, other.last_due)
 
 
-_read_lines = msgspec.json.Decoder(dict[str, tuple[int, int]]).decode
+# Release 0.1.0 wrote a second count after that of the open windows.
+_read_lines = msgspec.json.Decoder(dict[str, int | tuple[int, int]]).decode
 
 
 class Surveyed:
@@ -104,8 +105,8 @@ class Surveyed:
     def lines(self, pool: str) -> dict[str, OpenWindows]:
         lines: dict[str, OpenWindows] = {}
         for pools in self._shards.values():
-            for line, counts in _read_lines(pools[pool].lines).items() if pool in pools else ():
-                lines.setdefault(line, OpenWindows()).add(OpenWindows(*counts))
+            for line, count in _read_lines(pools[pool].lines).items() if pool in pools else ():
+                lines.setdefault(line, OpenWindows()).add(OpenWindows(count if isinstance(count, int) else count[0]))
         return lines
 
 

@@ -200,7 +200,7 @@ def test_the_survey_counts_open_windows():
         "signed_up": 0,
         "first_due": T0 + 17 * DAY,
         "last_due": T0 + 17 * DAY + HOUR,
-        "lines": {"a": [2, 1], "b": [1, 1]},
+        "lines": {"a": 2, "b": 1},
     }
     assert job.pipeline.snapshot("landing")["observations"] == 0
 

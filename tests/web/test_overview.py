@@ -9,7 +9,7 @@ from tests.web.serving import call, serving
 
 
 def page(shard, number, pages, **open_windows):
-    pools = {name: {"open": count, "lines": {"a": [count, 0]}} for name, count in open_windows.items()}
+    pools = {name: {"open": count, "lines": {"a": count}} for name, count in open_windows.items()}
     place = {"version": 1, "clock": 1, "shard": shard, "page": number, "pages": pages}
     return orjson.dumps(place | {"pending": {}, "first_outcome_delays": [1] * 10, "pools": pools})
 
@@ -34,6 +34,10 @@ def test_a_survey_that_is_half_replaced_counts_no_pool_twice():
     assert {name: each.open for name, each in surveyed.pools.items()} == {"p": 5, "q": 1}
     assert surveyed.lines("p")["a"].open == 5
     assert surveyed.first_outcome_delays == [1] * 10
+
+
+def test_the_lines_of_the_first_release_s_survey_are_read():
+    assert Surveyed([page(0, 0, 1, p=5).replace(b'"a":5', b'"a":[5,2]')]).lines("p")["a"].open == 5
 
 
 @pytest.mark.parametrize("key", ["account", "survey/0/0", "landing/weights"])
