@@ -30,7 +30,7 @@ from stream_app.model.latent import rank_for
 from stream_app.model.ledger import Variates, context_named
 from stream_app.model.likelihood import Likelihood, likelihoods_of
 from stream_app.model.lineup import Lineup
-from stream_app.model.matrices import plus_diagonal
+from stream_app.model.matrices import plus_diagonal, triangle_times
 from stream_app.model.priors import Z_90
 from stream_app.model.shrinkage import Posterior
 from stream_app.model.stacks import in_stacks
@@ -69,7 +69,7 @@ class Belief:
         if (key := (among.tobytes(), count)) not in self._drawn:
             at, half = self.lines.searchsorted(among), count // 2
             root = np.linalg.cholesky(self.covariance.take(at, axis=0).take(at, axis=1))
-            errors = root @ _noise(1 << len(at).bit_length())[: len(at), :half]
+            errors = triangle_times(root, _noise(1 << len(at).bit_length())[: len(at), :half])
             mean = self.mean[at, None]
             draws = self._drawn[key] = np.empty((len(at), count))
             np.add(mean, errors, out=draws[:, :half])

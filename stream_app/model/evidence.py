@@ -273,22 +273,23 @@ class Evidence:
         count = len(owners.pool)
         if not self.has_pairs:
             return np.zeros((count, self.dim, self.dim))
-        (pairs, row, is_kept), width = self._pair_strata, pair_cells(int(self._lines.max(initial=0)) + 1)
-        cells, factors = CELL.of(pairs.keys), (weights[row] * is_kept).repeat(pairs.sizes)
+        (pairs, cells, row, is_kept), width = self._pair_strata, pair_cells(int(self._lines.max(initial=0)) + 1)
         if count > 1:
-            cells += (groups[row] * width).repeat(pairs.sizes)
-        factors *= pairs.values[0]
-        return pair_squares(sum_by(cells, factors, count * width).reshape(count, width), self._lines, owners)
+            cells = (groups[row] * width).repeat(pairs.sizes) + cells
+        pages, weights = pairs.values[0], weights[row] * is_kept
+        if (weights != 1).any():
+            pages = weights.repeat(pairs.sizes) * pages
+        return pair_squares(sum_by(cells, pages, count * width).reshape(count, width), self._lines, owners)
 
     @cached_property
-    def _pair_strata(self) -> tuple[Cells, Ints, Flags]:
-        """The pairs by stratum, and for each stratum a row that lies in it, and whether there is one."""
+    def _pair_strata(self) -> tuple[Cells, Ints, Ints, Flags]:
+        """The pairs by stratum and their cells; for each stratum a row that lies in it, and whether there is one."""
         pairs = Cells.of([[each.ledger.pairs] for each in self.sources], CONTEXT)
         own = stratum_of(self._blocks[self.day] % (2 * ERA), self.context * self.pairs_by_context, self.eligible)
         own, strata = in_stack(self.pool, own, CONTEXT), in_stack(pairs.pool, pairs.heads, CONTEXT)
         order = own.argsort(kind="stable")
         row = order.take(own[order].searchsorted(strata), mode="clip")
-        return pairs, row, own[row] == strata
+        return pairs, CELL.of(pairs.keys), row, own[row] == strata
 
 
 def _periods(totals: Cells) -> Ints:

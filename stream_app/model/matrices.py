@@ -8,6 +8,8 @@ from stream_app.model.arrays import Floats
 
 # Up to these many rows, LAPACK's general inverse is as quick as one by halves; and halving stops.
 _SMALL, _SMALLEST_HALF = 128, 48
+# So many rows are enough for a product to run at full speed.
+_BAND = 64
 
 _Block = tuple[EllipsisType, slice, slice]
 
@@ -25,6 +27,15 @@ def applied(matrix: Floats, vector: Floats) -> Floats:
 
 def diagonal_of(matrix: Floats) -> Floats:
     return matrix.diagonal(0, -2, -1)
+
+
+def triangle_times(lower: Floats, matrix: Floats) -> Floats:
+    """`lower @ matrix`, without most of the work on the zeros above its diagonal."""
+    product = np.empty(matrix.shape)
+    for end in range(_BAND, lower.shape[-1] + _BAND, _BAND):
+        rows = slice(end - _BAND, end)
+        np.matmul(lower[..., rows, :end], matrix[..., :end, :], out=product[..., rows, :])
+    return product
 
 
 def inverse(matrix: Floats) -> Floats:
@@ -57,9 +68,9 @@ def _inverse_root(matrix: Floats, root: Floats | None = None) -> Floats:
         root[...] = np.linalg.inv(np.linalg.cholesky(matrix))
         return root
     upper, lower, corner = _halves(matrix)
-    factor = matrix[corner] @ _inverse_root(matrix[upper], root[upper]).mT
+    factor = triangle_times(_inverse_root(matrix[upper], root[upper]), matrix[corner].mT).mT
     _inverse_root(matrix[lower] - factor @ factor.mT, root[lower])
-    np.matmul(root[lower], -factor @ root[upper], out=root[corner])
+    root[corner] = triangle_times(root[lower], -factor @ root[upper])
     return root
 
 

@@ -77,16 +77,16 @@ def pair_cells(dim: int) -> int:
 
 
 def pair_table(lines: Ints) -> Ints:
-    """The cell of each of these lines with each other, along the last axis."""
-    bits = int(lines.max(initial=0)).bit_length()
-    return _pair_table(1 << bits).take((lines << bits)[..., None] + lines[..., None, :])
+    """The cell of each of these lines with each other."""
+    size = 1 << int(lines.max(initial=0)).bit_length()
+    return _pair_table(size).take(lines, axis=0).take(lines, axis=1)
 
 
 def pair_squares(sums: Floats, lines: Ints, owners: Owners) -> Floats:
     """From rows of sums by cell to squares by line. `lines` has a row for each of the `owners` of those rows."""
     squares = np.empty((len(sums), lines.shape[1], lines.shape[1]))
-    for own, table in zip(owners.slices, pair_table(lines), strict=True):
-        sums[own].take(table, axis=1, out=squares[own], mode="clip")
+    for own, wanted in zip(owners.slices, lines, strict=True):
+        sums[own].take(pair_table(wanted), axis=1, out=squares[own], mode="clip")
     return squares
 
 
