@@ -237,6 +237,8 @@ def _step(before: Normal, rung: Rung, first: Floats, prior: StepPrior) -> tuple[
         pull = (I + P S)^-1 (shift - P centre)
         mean of t = m + c first + (a V + q^2 I) pull
         2 log likelihood = centre (2 shift - P centre) + (shift - P centre) S pull - log det (I + P S)
+
+    With K = I + a^2 P V and G = K^-1 P, which is symmetric, I + P S = K (I + q^2 G). So the axes of G serve every q.
     """
     (pools, blocks, lines), covariance, precision = first.shape, before.covariance, rung.precision
     left, sizes = 1 - rung.slope[:, None, None, None], prior.variances[:, None, :, None, None]
@@ -244,13 +246,15 @@ def _step(before: Normal, rung: Rung, first: Floats, prior: StepPrior) -> tuple[
     shift, turned = rung.shift[:, :, None], first[:, :, None] * prior.turns[:, None, :, None]
     centre, carried = left * before.mean[:, :, None] + turned, left * covariance
     residual, known = shift - centre @ precision, plus_diagonal(precision @ (left * carried), 1.0)
+    solved = np.linalg.solve(known, np.concatenate([precision, residual.mT], axis=-1))
+    spectrum, axes = np.linalg.eigh(solved[..., :lines])
     # By pool, block, size, turn and line.
-    system = sizes * precision[:, :, None]
-    system += known[:, :, None]
-    pull = np.ascontiguousarray(np.linalg.solve(system, residual.mT[:, :, None]).mT)
+    spread = 1 + sizes * spectrum[:, :, None, None]
+    along_axes = (solved[..., lines:].mT @ axes)[:, :, None] / spread
+    pull = (along_axes.reshape(pools, blocks, -1, lines) @ axes.mT).reshape(along_axes.shape)
     moved, own = (pull.reshape(pools, blocks, -1, lines) @ carried).reshape(pull.shape), sizes * pull
     fits = np.vecdot(residual[:, :, None], left[..., None] * moved + own)
-    fits += np.vecdot(centre, shift + residual)[:, :, None] - np.linalg.slogdet(system)[1][..., None]
+    fits += np.vecdot(centre, shift + residual)[:, :, None] - np.log(abs(spread)).sum(axis=-1)
     odds = prior.odds + fits.sum(axis=1) / 2
     means = ((before.mean[:, :, None] + turned)[:, :, None] + moved + own).reshape(pools, blocks, -1, lines)
     weights = normalised(odds.reshape(pools, 1, 1, -1))
@@ -259,9 +263,8 @@ def _step(before: Normal, rung: Rung, first: Floats, prior: StepPrior) -> tuple[
     # The covariance is that of a step with the mean q^2, plus the spread of the hypotheses' means.
     turn, variance = np.vecdot(chance.sum(axis=1), prior.turns), np.vecdot(chance.sum(axis=2), prior.variances)
     usual = variance[:, None, None]
-    joint, apart = plus_diagonal(carried, usual), means - mean
-    gain = np.linalg.solve(known + usual[..., None] * precision, precision)
+    joint, apart = plus_diagonal(carried, usual) @ axes, means - mean
     covariance = plus_diagonal(covariance, usual)
-    covariance -= joint @ gain @ joint
+    covariance -= joint * (spectrum / (1 + usual * spectrum))[:, :, None] @ joint.mT
     covariance += (apart * weights.mT).mT @ apart
     return Normal(mean[:, :, 0], covariance), turn, variance
