@@ -30,8 +30,9 @@ POOL_FULL = "a new line in a pool that is full"
 _WAITING_PAGES, _WAITING_BATCHES = 100_000, 64
 # Every pool gets its open windows in every round, so few of those may wait.
 _WAITING_OPEN_PAGES = 1_000
-# What the pools that are solved together may have in all. Cells are lines squared times contexts.
-_BATCH_POOLS, _BATCH_CELLS, _BATCH_WINDOWS, _BATCH_WAITING = 32, 100_000, 1_000_000, 20_000
+# What the pools that are solved together may have in all. With more, their arrays outgrow the processor's cache.
+_BATCH_POOLS, _BATCH_PAIRS, _BATCH_PAIRS_BY_CONTEXT = 160, 32_000, 100_000
+_BATCH_WINDOWS, _BATCH_WAITING = 1_000_000, 20_000
 _FEW_CODES = 200
 _FORMER_CONTROLS = 16
 _REFUSED = -2
@@ -167,6 +168,16 @@ class PoolModel:
 
     def _reading(self) -> Reading:
         return _readings.get((self, self._revision)) or _read([self])[0]
+
+    def _share_of_a_batch(self) -> float:
+        pairs, waiting = self._state.roster.dim**2, sum([len(rows.time) for rows in (*self._closed, *self._open)])
+        return max(
+            1 / _BATCH_POOLS,
+            pairs / _BATCH_PAIRS,
+            pairs * math.prod(map(len, self._variates.values())) / _BATCH_PAIRS_BY_CONTEXT,
+            (self.observations + self.open_windows) / _BATCH_WINDOWS,
+            waiting / _BATCH_WAITING,
+        )
 
     def _newcomers(self, shown: Mapping[str, int]) -> list[str]:
         """The most shown go first, so that junk in the same batch cannot keep a real line out."""
@@ -378,10 +389,7 @@ def solved_together(models: Iterable[PoolModel]) -> Iterator[PoolModel]:
     """The same models, each ready to give its records. Small ones share their solve, which changes no result."""
     batch, size = list[PoolModel](), 0.0
     for model in models:
-        cells = model._state.roster.dim**2 * math.prod(map(len, model._variates.values()))
-        windows = model.observations + model.open_windows
-        waiting = sum([len(rows.time) for rows in (*model._closed, *model._open)])
-        own = max(1 / _BATCH_POOLS, cells / _BATCH_CELLS, windows / _BATCH_WINDOWS, waiting / _BATCH_WAITING)
+        own = model._share_of_a_batch()
         if batch and size + own > 1:
             solve(_read(batch))
             yield from batch
