@@ -10,7 +10,7 @@ It is a Bayesian linear regression, in these steps. tests/model/reference.py has
 4. `contexts`: let the weights differ by context, as far as the evidence supports it.
 5. Here: contrasts within each slot, and their intervals.
 
-`scores`, `verdicts`, `floors` and `gains` go on from the estimate.
+Each step takes a stack of pools at once (see `stacks`). `scores`, `verdicts`, `floors` and `gains` go on from here.
 """
 
 from collections.abc import Iterator, Sequence

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import compress, product
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -180,6 +180,8 @@ def _add_rewards(
     codes[some] += class_at
     kinds, head = group(codes, len(strata.keys) * len(classes))
     heads = strata.cells(kinds // len(classes), classes[kinds % len(classes)] << CLASS.shift)
+    for each in compress(pools, np.diff(heads.bounds)):
+        each.origins.setdefault(0, 0.0)
     pool = np.arange(len(pools)).repeat(np.diff(strata.bounds)).take(stratum[some])
     distance = reward[some] - _origins_of(pools, classes, pool * len(classes) + class_at, reward[some])
     apart = distance != 0
@@ -194,8 +196,6 @@ def _add_rewards(
 
 def _origins_of(pools: Sequence[RewardSums], classes: Ints, kind: Ints, rewards: Floats) -> Floats:
     """Of each reward, whose `kind` numbers its pool and class. The first of a kind becomes its origin."""
-    for each in pools:
-        each.origins.setdefault(0, 0.0)
     origins = np.zeros(len(pools) * len(classes))
     for at in np.bincount(kind).nonzero()[0].tolist():
         known, own = pools[at // len(classes)].origins, int(classes[at % len(classes)])

@@ -133,7 +133,7 @@ class LineSums(NamedTuple):
 def likelihoods_of(evidence: Evidence, by_day: Ints | None = None) -> list[Likelihood | None]:
     """For each pool of a stack. None until rewards have varied in a run.
 
-    Given epochs `by_day`, which are numbered through the stack, nothing is faded or levelled.
+    A timeline gives its own epochs `by_day`. Nothing in it is faded or levelled.
     """
     if not (evidence.dim and len(evidence.day)):
         return [None] * evidence.pools
@@ -159,6 +159,7 @@ def likelihoods_of(evidence: Evidence, by_day: Ints | None = None) -> list[Likel
     xr *= gain[tables.owners.pool, None]
     factor = precision[squares.pool] * level
     diagonal *= factor[tables.square, None]
+    # Off the diagonal, centring takes from the counts of pairs what chance would give.
     xx = evidence.pair_pages(tables.square[tables.of_row], squares, weights)
     take_chance_pairs(xx, tables.square[runs.table], runs.lines.pages / np.sqrt(runs.pages)[:, None])
     xx *= factor[:, None, None]

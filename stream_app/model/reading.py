@@ -38,7 +38,7 @@ def measures_of(settings: PoolSettings) -> dict[str, str]:
 
 
 class Holding:
-    """What one pool has to be read."""
+    """One pool's ledgers, merged for the goal and for each metric."""
 
     def __init__(self, state: State, settings: PoolSettings, exclude: Ints) -> None:
         self.state, self.settings, self.exclude = state, settings, exclude
@@ -75,6 +75,8 @@ class Measured:
 
 
 class Reading:
+    """All that a pool's records are made from."""
+
     def __init__(self, holding: Holding, goal: Measured, traffic: Shares) -> None:
         self.holding, self.goal, self.traffic = holding, goal, traffic
         self.state, self.settings, self.entries = holding.state, holding.settings, holding.entries

@@ -1,8 +1,8 @@
 """Works on many pools at once.
 
 A small pool's solve is mostly the overhead of its calls, so pools of one shape form a *stack* and share those calls.
-Arrays that have the same size in each pool get a first axis, with a place for each. Others lie end to end. Nothing is
-ever summed across pools, so a pool gets the very same numbers in any company.
+Arrays that have the same size in each pool get a first axis, with a place for each. Others lie end to end, and have
+`Owners`. One pool is a stack of one. No sum depends on another pool, so each gets the very same numbers in any company.
 """
 
 from collections import defaultdict

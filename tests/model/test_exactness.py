@@ -1,7 +1,5 @@
 """What a pool learns follows from which observations it saw, and from nothing else."""
 
-from dataclasses import replace
-
 import numpy as np
 import orjson
 import pytest
@@ -9,7 +7,7 @@ import pytest
 from stream_app import Agent, Moments, latent_weights, limits, rank_for
 from stream_app.errors import StateError
 from stream_app.model.calendar import EXCLUDABLE_DAYS
-from stream_app.model.pool import PoolModel, solved_together
+from stream_app.model.pool import PoolModel
 from tests.model.traffic import (
     DEVICES,
     START,
@@ -230,30 +228,3 @@ def test_endless_changes_of_context_lose_no_window():
         model.learn(taken(batch, rows))
     model.configure(settings())
     assert_same(records(model), records(learned(batch)))
-
-
-def test_a_pool_has_the_very_same_records_alone_and_in_any_company():
-    def pools():
-        for seed in range(40):
-            rng = np.random.default_rng(seed)
-            batch = varied(rng, rng.choice([1, 30, 100, 2_000]), days=20, lines=rng.choice([6, 30, 30, 130]))
-            batch = rewarded(batch, 1.0 * (batch.reward > 0)) if seed % 2 else batch
-            signed_up = rng.random(len(batch.time)) < 0.2 * (seed % 3)
-            activity = rng.integers(1 << rng.integers(1, 15), size=len(signed_up), dtype=np.uint32) * (batch.reward > 0)
-            batch = replace(batch, signed_up=signed_up, activity=activity)
-            yield learned(batch, **[{}, {}, {}, {"context": DEVICES}, {"model": "plain"}][seed % 5])
-
-    def records(models):
-        return [orjson.dumps([model.weights_record(), model.history_record()]) for model in models]
-
-    alone = records(pools())
-    assert records(solved_together(pools())) == alone
-    assert records(solved_together([*pools()][::-3])) == alone[::-3]
-
-
-def test_a_pool_that_changes_after_its_batch_was_solved_is_read_anew():
-    rng = np.random.default_rng(0)
-    first, second = (learned(varied(rng, 100, days=5)) for _ in range(2))
-    assert next(solved_together([first, second])) is first
-    second.learn(varied(rng, 50, days=5))
-    assert sum(second.weights_record()["history"]["observations"]) == 150

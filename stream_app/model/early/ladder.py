@@ -147,8 +147,9 @@ def _adds_up(signs: Signs) -> Flags:
     """Whether the reward goes with all of a window's signs more closely than with those of its last span."""
     yy = signs.yy.sum(axis=1)
     with_signs = yy[..., :-1].sum(axis=2)
-    closer = with_signs[:, -1] ** 2 * yy[:, -2, -2] >= yy[:, -1, -2] ** 2 * with_signs[:, :-1].sum(axis=1)
-    flags: Flags = closer & (yy[:, -1, -1] > 0)
+    with_all, with_last = with_signs[:, -1] ** 2 * yy[:, -2, -2], yy[:, -1, -2] ** 2 * with_signs[:, :-1].sum(axis=1)
+    # Where only one window has varied the two are equal, and rounding must not choose.
+    flags: Flags = (with_all >= (1 - 1e-9) * with_last) & (yy[:, -1, -1] > 0)
     return flags
 
 
