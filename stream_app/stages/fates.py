@@ -61,12 +61,12 @@ def by_outcome(news: Table) -> Table:
         return news
     news = news.take(news["key"].argsort())
     is_first = run_starts(news["key"])
-    outcomes, later = news.take(is_first), (~is_first).nonzero()[0]
+    outcomes, later = {name: column[is_first] for name, column in news.columns.items()}, (~is_first).nonzero()[0]
     # Most have one row, or two, for which `reduceat` is slow.
     outcome = later - np.arange(1, len(later) + 1)
     for name, way in (("fate", np.maximum), ("share", np.add), ("day", np.maximum)):
         way.at(outcomes[name], outcome, news[name].take(later))
-    return outcomes
+    return Table(outcomes)
 
 
 def counted(codes: Column, entries: Mapping[Any, str]) -> Counter[str]:

@@ -47,7 +47,9 @@ class Fields:
         self.time.add([event.time for event in events])
         self.visitor.add([event.visitor for event in events])
         # Many sources have none of these, which one pass can tell.
-        if not [1 for each in events if each.user is not None or each.account is not None or each.user_agent]:
+        if not [
+            1 for each in events if each.user is not None or each.account is not None or each.user_agent is not None
+        ]:
             for field in (self.user_agent, self.user, self.account, self.links):
                 field.skip(len(events))
             return
@@ -71,7 +73,7 @@ class Impressions(Fields):
         self.lines.add([event.lines or () for event in events])
         if self.context.variates:
             self.context.add([event.context for event in events])
-        if not [1 for each in events if each.twin is not None or each.holdout or each.eligible]:
+        if not [1 for each in events if each.twin is not None or each.holdout is True or each.eligible is not None]:
             for field in (self.eligible, self.twin, self.holdout):
                 field.skip(len(events))
             return

@@ -15,7 +15,7 @@ ABSENT = -1
 
 
 class Table:
-    """Never changed once made."""
+    """Never changed once made. The rows of a column may share their memory, which `ufunc.at` does not notice."""
 
     __slots__ = ("columns", "names")
 

@@ -109,9 +109,9 @@ def _narrowed(column: Column) -> tuple[memoryview | bytes] | tuple[memoryview | 
 
 
 def _as_whole_numbers(column: Column) -> Column | None:
-    """Rewards and values are floats, but mostly counts."""
+    """Rewards and values are floats, but mostly counts. Hashes never lie close together."""
     if column.dtype.kind != "f":
-        return column
+        return None if column.dtype == np.uint64 else column
     with np.errstate(invalid="ignore"):
         whole = column.astype(np.int32)
     return whole if whole.astype(column.dtype).tobytes() == column.tobytes() else None

@@ -8,7 +8,7 @@ from stream_app import Pipeline
 from stream_app.runners import pipeline as pipeline_module
 from stream_app.runners.replay import Replay
 from stream_app.settings.load import load_settings
-from stream_app.stages import runs, store
+from stream_app.stages import runs, store, wire
 from stream_app.stages.learn import Learn
 from stream_app.stages.messages import Windows
 from stream_app.stages.observations import observation_rows
@@ -53,6 +53,7 @@ def rng(seed, monkeypatch):
     monkeypatch.setattr(store, "CHUNK_ROWS", rng.choice([4, 50, 4096]))
     monkeypatch.setattr(store, "RANGE_ROWS", rng.choice([30, 4096]))
     monkeypatch.setattr(store, "CACHED_ROWS", 10)
+    monkeypatch.setattr(wire, "_WORTH_NARROWING", 1)
     monkeypatch.setattr("stream_app.runners.replay._IN_MEMORY", 2_000)
     monkeypatch.setattr(store, "_ROWS_PER_FENCE", 3)
     monkeypatch.setattr(runs, "_KEYS_PER_SLICE", rng.choice([2, 4096]))

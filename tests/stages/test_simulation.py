@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from stream_app import limits
 from stream_app.errors import StateError
-from stream_app.stages import bundles, checkpoints, store
+from stream_app.stages import bundles, checkpoints, store, wire
 from stream_app.stages.learn import Learn
 from stream_app.stages.messages import Step
 from stream_app.stages.rounds import SteppedStage
@@ -24,6 +24,7 @@ def simulate(seed, monkeypatch):
     monkeypatch.setattr(store, "CHUNK_ROWS", rng.choice([4, 20, 4096]))
     monkeypatch.setattr(limits, "OUTPUT_BYTES", rng.choice([600, 900_000]))
     monkeypatch.setattr(bundles, "WINDOWS_A_POOL", [1, 3, 2_500][seed % 3])
+    monkeypatch.setattr(wire, "_WORTH_NARROWING", [1, 512][seed % 2])
     # With this much grace every event is in time, so the right answer does not depend on how the workers interleave.
     pools = {name: pool | {"grace": 2 * DAY} for name, pool in random_pools(rng).items()}
     config = config_of(pools, model=rng.choice(["plain", "adaptive"]), bleed=1.0)
