@@ -63,7 +63,8 @@ def _by_rewards(pools: list[Grounds]) -> Iterator[Scores]:
 def _by_signs(stack: list[Grounds]) -> list[Scores | None]:
     """None for a pool in which no sign or reward has varied."""
     weighings = [pool.signs for pool in stack if pool.signs]
-    signs = read_signs(weighings)
+    if not (signs := read_signs(weighings)):
+        return [None] * len(stack)
     climbs, ladder = climb(signs)
     if not ladder:
         return [None] * len(stack)

@@ -145,11 +145,18 @@ class _Strata:
         return _tables(cells, self._ages) << _REST.bits | cells.heads >> STAGE.shift
 
 
-def read_signs(pools: Sequence[Weighing]) -> Signs:
-    """Each has some windows. They have the same window, equally many lines, and all count pairs or none does."""
+def read_signs(pools: Sequence[Weighing]) -> Signs | None:
+    """None if nothing has varied within a stratum of any of them.
+
+    Each has some windows. They have the same window, equally many lines, and all count pairs or none does.
+    """
     ages, dim = len(span_steps(pools[0].window_ms)), len(pools[0].lines)
     weights = _Weights(pools)
     strata = _Strata(pools, weights, ages)
+    windows, freedom, sums, sizes, yy = _by_age(strata, len(pools), ages)
+    if not yy.any():
+        return None
+
     lines = Cells.of([(each.sums.closed.lines, each.sums.open.lines) for each in pools], CLASS)
     wanted, at = np.array([each.lines for each in pools]), strata.of(lines)
     line = places_among(wanted, lines, LINE.of(lines.keys))
@@ -165,23 +172,31 @@ def read_signs(pools: Sequence[Weighing]) -> Signs:
     else:
         xx, xy = shown[..., None, None], xy[..., None]
 
-    def by_age(stratum: Ints | slice, values: Floats) -> Floats:
-        sums = sum_runs(strata.table[stratum], (values * strata.weight[stratum]).T, len(pools) * ages)
-        return sums.reshape(len(pools), ages, -1)
-
-    one, other = column_pairs(ages + 1)
-    windows, freedom = (by_age(slice(None), each[None])[..., 0] for each in (strata.windows, strata.windows - 1))
-    order = strata.table[strata.of_cell].argsort(kind="stable")
-    cell_sums, cell_products = (each.take(order, axis=1) for each in (strata.cell_sums, strata.cell_products))
-    sums, sizes, products = (by_age(strata.of_cell[order], each) for each in (cell_sums, abs(cell_sums), cell_products))
-    centred = products - by_age(slice(None), strata.means[one] * strata.means[other] * strata.windows)
-    yy = np.zeros((*sums.shape, ages + 1))
-    # What is left of rewards that are all alike is rounding.
-    yy[..., one, other] = yy[..., other, one] = centred * (abs(centred) > 1e-12 * abs(products))
     is_running = (strata.table % ages < ages - 1) & (strata.weight > 0)
     running = sum_by(strata.pool, strata.windows * is_running).astype(np.intp)
     are_costs = (sums[..., -1].sum(axis=1) < 0) & (yy[:, :, -1, :-1].sum(axis=2).sum(axis=1) < 0)
     return Signs(running, 1 - 2 * are_costs, windows, freedom, sums, sizes, yy, shown, xx, xy, by_context)
+
+
+def _by_age(strata: _Strata, pools: int, ages: int) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """The `windows`, `freedom`, `sums`, `sizes` and `yy` of `Signs`."""
+
+    def summed(stratum: Ints | slice, values: Floats) -> Floats:
+        sums = sum_runs(strata.table[stratum], (values * strata.weight[stratum]).T, pools * ages)
+        return sums.reshape(pools, ages, -1)
+
+    (one, other), columns = column_pairs(ages + 1), ages + 1
+    by_chance = strata.means[one] * strata.means[other] * strata.windows
+    of_strata = summed(slice(None), np.vstack([strata.windows, strata.windows - 1, by_chance]))
+    order = strata.table[strata.of_cell].argsort(kind="stable")
+    by_cell = np.concatenate([strata.cell_sums, abs(strata.cell_sums), strata.cell_products])
+    of_cells = summed(strata.of_cell[order], by_cell.take(order, axis=1))
+    sums, sizes, products = of_cells[..., :columns], of_cells[..., columns : 2 * columns], of_cells[..., 2 * columns :]
+    centred, yy = products - of_strata[..., 2:], np.zeros((*sums.shape, columns))
+    # What is left of rewards that are all alike is rounding.
+    yy[..., one, other] = yy[..., other, one] = centred * (abs(centred) > 1e-12 * abs(products))
+    # Copies, so that they lie in memory as they would after `only`, and later sums round alike.
+    return of_strata[..., 0].copy(), of_strata[..., 1].copy(), sums.copy(), sizes.copy(), yy
 
 
 def _by_line(
