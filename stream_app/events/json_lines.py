@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+_PART_BYTES = 1 << 18
+
 
 class JsonLines(Sequence[bytes]):
     """Lines that each begin with `{` and end with `}`, with their line ends.
@@ -24,7 +26,7 @@ class JsonLines(Sequence[bytes]):
         if not (text.startswith(b"{") and text.endswith(b"\n")):
             return None
         characters = np.frombuffer(text, np.uint8)
-        ends = _sparse_places(characters == ord("\n"))
+        ends = _line_ends(characters)
         firsts, lasts = characters.take(ends[:-1] + 1), characters.take(ends - 1)
         are_objects = (firsts == ord("{")).all() and (lasts == ord("}")).all()
         return cls(text, np.append(0, ends + 1)) if are_objects else None
@@ -52,9 +54,10 @@ class JsonLines(Sequence[bytes]):
         return iter(io.BytesIO(self.text).readlines())
 
 
-def _sparse_places(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """As `nonzero`, but it passes over eight at a time."""
-    octets = np.packbits(mask)
+def _line_ends(characters: NDArray[np.uint8]) -> NDArray[np.intp]:
+    """As `nonzero`, but it passes over eight characters at a time, and its masks fit the processor's cache."""
+    parts = np.split(characters, range(_PART_BYTES, len(characters), _PART_BYTES))
+    octets = np.concatenate([np.packbits(part == ord("\n")) for part in parts])
     filled = (octets != 0).nonzero()[0]
     bits = np.unpackbits(octets.take(filled)).view(bool).nonzero()[0]
     places: NDArray[np.intp] = filled.take(bits >> 3) << 3 | bits & 7

@@ -61,7 +61,8 @@ def by_outcome(news: Table) -> Table:
         return news
     news = news.take(news["key"].argsort())
     is_first = run_starts(news["key"])
-    outcomes, later = {name: column[is_first] for name, column in news.columns.items()}, (~is_first).nonzero()[0]
+    first, later = is_first.nonzero()[0], (~is_first).nonzero()[0]
+    outcomes = {name: column.take(first) for name, column in news.columns.items()}
     # Most have one row, or two, for which `reduceat` is slow.
     outcome = later - np.arange(1, len(later) + 1)
     for name, way in (("fate", np.maximum), ("share", np.add), ("day", np.maximum)):
@@ -92,7 +93,7 @@ class Tallying:
         fates[:], shares[:] = fate, share
         days = (outcomes["time"] // DAY).astype(np.int32)
         news = Table({"key": outcomes["origin"], "fate": fates, "share": shares, "day": days})
-        self._news.append(news if outcomes["share"].all() else news.take(outcomes["share"] != 0))
+        self._news.append(news.take(outcomes["share"] != 0))
 
     def delays(self, delays_ms: Column) -> None:
         self._delays[:-1] += np.bincount(np.searchsorted(DELAY_BUCKETS_MS, delays_ms), minlength=len(self._delays) - 1)

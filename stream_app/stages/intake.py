@@ -126,7 +126,7 @@ class Intake:
             yield from sharded(stage, Events(kind, concat(tables), self._now), self._shards)
 
     def _keep(self, checked: Checked, source: str) -> None:
-        rows = checked.rows.take(checked.passed) if checked.entry.any() else checked.rows
+        rows = checked.rows.take(checked.passed)
         if checked.kind == "impression":
             self._hold("join", "impressions", rows.without("user", "account"))
         elif checked.kind == "outcome":

@@ -119,7 +119,7 @@ class Shard:
         unseen = rows["offset"] >= np.array([marks.get(name, 0) for name in rows.names["source"]]).take(rows["source"])
         if not unseen.any():
             return None
-        rows = rows if unseen.all() else rows.take(unseen)
+        rows = rows.take(unseen)
         marks |= next_offsets(rows)
         return msgspec.structs.replace(
             events, rows=rows if events.kind == "entries" else rows.without("source", "offset")

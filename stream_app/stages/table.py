@@ -33,6 +33,8 @@ class Table:
         """By indexes, a mask or a slice."""
         if isinstance(rows, slice):
             return Table({name: column[rows] for name, column in self.columns.items()}, self.names)
+        if rows.dtype == bool and rows.all():
+            return self
         indexes = rows.nonzero()[0] if rows.dtype == bool else rows
         return Table({name: taken(column, indexes) for name, column in self.columns.items()}, self.names)
 

@@ -111,7 +111,7 @@ class BatchJoin:
         windows = measure(tried, closing, self._outcomes, clock, self._tallying)
         yield Windows(windows.take(~closing), closed=False)
         if closing.any():
-            yield Windows(windows if closing.all() else windows.take(closing), closed=True)
+            yield Windows(windows.take(closing), closed=True)
             self._tallying.counts[entry("impression", "used")] += int(closing.sum())
             self._tallying.fates(self._outcomes.rows, self._outcomes.crowded.nonzero()[0], OutcomeFate.CROWDED)
             closed = tried.take(closing)

@@ -31,8 +31,7 @@ def to_remember(closed: Shown, level: int, clock: int, generation: Generation) -
 
 def since_reset(remembered: Table, generation: Generation) -> Table:
     """The others stay stored, since a reset can be undone."""
-    current = remembered["reset"] == _last_resets(remembered, generation)
-    return remembered if current.all() else remembered.take(current)
+    return remembered.take(remembered["reset"] == _last_resets(remembered, generation))
 
 
 def forgettable(remembered: Table, clock: int, generation: Generation) -> Column:
