@@ -1,7 +1,7 @@
 """Every shard in one process, with calls in place of logs."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from stream_app.runners.cache import FileCache
 from stream_app.stages.account import Account
 from stream_app.stages.generations import Generation
 from stream_app.stages.join.stage import Join
-from stream_app.stages.learn import Learn, SnapshotKind
+from stream_app.stages.learn import KINDS, Learn, SnapshotKind
 from stream_app.stages.messages import (
     Delivery,
     Envelope,
@@ -29,6 +29,9 @@ from stream_app.stages.stage import Stage
 from stream_app.stages.table import Column, Table
 
 S = TypeVar("S", bound=Stage)
+
+FLUSH_EVENTS = 1 << 16
+"""How many to take at intake before the stages get them."""
 
 
 class Embedded:
@@ -87,9 +90,9 @@ class Embedded:
     def lines_seen(self, pool: str) -> dict[str, Any] | None:
         return next(filter(None, (learn.lines_seen(pool) for learn in self._stages(Learn))), None)
 
-    def snapshots(self) -> Iterator[dict[str, Any]]:
+    def snapshots(self, kinds: Sequence[SnapshotKind] = KINDS) -> Iterator[dict[str, Any]]:
         """A shard at a time, and within it in the order of the pools' names."""
-        return (record for learn in self._stages(Learn) for record in learn.snapshots())
+        return (record for learn in self._stages(Learn) for record in learn.snapshots(kinds))
 
     def account(self) -> dict[str, Any]:
         record: dict[str, Any] = msgspec.to_builtins(self._stages(Account)[0].record())

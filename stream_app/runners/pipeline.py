@@ -14,7 +14,8 @@ from stream_app.events.mapping import Values
 from stream_app.events.native import Event, Id, each_event
 from stream_app.events.native_reader import with_value
 from stream_app.names import composed
-from stream_app.runners.embedded import Embedded
+from stream_app.runners.blas import one_blas_thread
+from stream_app.runners.embedded import FLUSH_EVENTS, Embedded
 from stream_app.settings.load import Config, load_settings
 from stream_app.stages.generations import first_generation
 from stream_app.stages.ids import to_forget
@@ -26,7 +27,6 @@ from stream_app.stages.observations import observation_rows
 from stream_app.stages.table import Table
 from stream_app.times import Moment, parse_time
 
-FLUSH_EVENTS = 1 << 16
 _REJECTIONS_KEPT = 1_000
 
 
@@ -99,7 +99,8 @@ class Pipeline:
         clock = max(parse_time(time), self._clock or 0)
         self._flush()
         self._clock = clock
-        self.stages.tick(Tick(clock, self._generation.number, pace="now"))
+        with one_blas_thread():
+            self.stages.tick(Tick(clock, self._generation.number, pace="now"))
         # Only now, so that the caller's code never runs with a stage half way through a record.
         while self._on_observation and self._unreported:
             if row := next(self._unreported[0], None):
@@ -123,13 +124,18 @@ class Pipeline:
         return self.stages.pools()
 
     def snapshot(self, pool: str, kind: SnapshotKind = "weights") -> dict[str, Any]:
-        if kind not in get_args(SnapshotKind):
-            raise InputError(f"a snapshot's kind is one of {', '.join(get_args(SnapshotKind))}, not {kind!r}")
-        record = self.stages.snapshot(composed(pool), kind)
+        with one_blas_thread():
+            record = self.stages.snapshot(composed(pool), _known(kind))
         if record is None:
             hint = nearest(pool, self.pools()) or "; a pool has one once it is declared or has had an impression"
             raise InputError(f"the pool {pool!r} has no snapshot{hint}")
         return record
+
+    def snapshots(self, kind: SnapshotKind = "weights") -> dict[str, dict[str, Any]]:
+        """By pool. Small pools are solved together, so this is quicker than asking for each."""
+        with one_blas_thread():
+            records = {record["pool"]: record for record in self.stages.snapshots([_known(kind)])}
+        return dict(sorted(records.items()))
 
     def account(self) -> dict[str, Any]:
         """What became of every event fed."""
@@ -154,6 +160,12 @@ class Pipeline:
     def _flush(self) -> None:
         self._check()
         self.stages.deliver(self._intake.flush())
+
+
+def _known(kind: SnapshotKind) -> SnapshotKind:
+    if kind not in get_args(SnapshotKind):
+        raise InputError(f"a snapshot's kind is one of {', '.join(get_args(SnapshotKind))}, not {kind!r}")
+    return kind
 
 
 def _is_several(ids: object) -> TypeGuard[Iterable[Id]]:

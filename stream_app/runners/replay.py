@@ -7,8 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from stream_app.events.native import Event
-from stream_app.runners.embedded import Embedded
-from stream_app.runners.pipeline import FLUSH_EVENTS
+from stream_app.runners.embedded import FLUSH_EVENTS, Embedded
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import first_generation
 from stream_app.stages.history import Span

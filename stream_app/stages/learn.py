@@ -1,7 +1,7 @@
 """Learn: keeps each pool's model, and makes its snapshots. Sharded by pool."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, zip_longest
@@ -169,9 +169,9 @@ class Learn(SteppedStage):
     def lines_seen(self, name: str) -> dict[str, Any] | None:
         return pool.model.lines_seen() if (pool := self._pools.get(name)) else None
 
-    def snapshots(self) -> Iterator[dict[str, Any]]:
+    def snapshots(self, kinds: Sequence[SnapshotKind] = KINDS) -> Iterator[dict[str, Any]]:
         """Of all its pools, in the order of their names."""
-        return filter(None, (self.snapshot(name, kind) for name in self._solved(sorted(self._pools)) for kind in KINDS))
+        return filter(None, (self.snapshot(name, kind) for name in self._solved(sorted(self._pools)) for kind in kinds))
 
     def survey_pages(self) -> list[SurveyPage]:
         return self._survey.pages(self.shard)

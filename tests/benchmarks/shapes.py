@@ -14,9 +14,11 @@ from dataclasses import dataclass
 import orjson
 
 from stream_app import Pipeline
+from stream_app.runners.blas import one_blas_thread
 from stream_app.runners.replay import Replay
 from stream_app.settings.load import load_settings
 from stream_app.stages.intake import SLICE_EVENTS
+from stream_app.tuning import tune_process
 from tests.benchmarks.load import DAY, START, iso
 
 
@@ -78,7 +80,9 @@ def events_of(shape, count, rng):
         made += len(events)
 
 
+@one_blas_thread()
 def from_bytes(config, records):
+    """As `replay` does."""
     replay = Replay(load_settings(config).rules)
     for start in range(0, len(records), SLICE_EVENTS):
         replay.add(replay.intake.decode(records[start : start + SLICE_EVENTS], "native"))
@@ -91,7 +95,7 @@ def fed(config, events, singly=False):
     for batch in ([event] for event in events) if singly else [events]:
         pipeline.feed(batch)
     pipeline.advance(START + 100 * DAY)
-    return [pipeline.snapshot(pool) for pool in pipeline.pools()]
+    return pipeline.snapshots()
 
 
 def cost(job, config, events, **options):
@@ -107,6 +111,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=time.time_ns() % 10**6)
     args = parser.parse_args()
     rng = random.Random(args.seed)
+    tune_process()
     fed({}, list(events_of(Shape(), 1000, rng)))
     print(f"seed {args.seed}\n{'':14}{'bytes':>8}{'x10':>8}{'ratio':>8}{'feed':>8}{'singly':>8}")
     for name in args.shapes:
