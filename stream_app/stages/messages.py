@@ -62,6 +62,8 @@ class Step(msgspec.Struct, tag=True, frozen=True):
 
     name: StepName
     clock: int
+    last_clock: int
+    """That of the round before."""
     closing_clock: int
     """Windows close if they are due by then. It is behind `clock` while they are held open."""
     is_final: bool

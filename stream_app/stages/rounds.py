@@ -161,6 +161,7 @@ class Conductor(msgspec.Struct):
             step = Step(
                 "begin",
                 clock=self.clock,
+                last_clock=self.last_clock,
                 closing_clock=self.closing_clock,
                 is_final=tick.pace == "final",
                 is_new_day=self.clock // DAY > self.last_clock // DAY,

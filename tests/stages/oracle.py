@@ -84,7 +84,7 @@ class Oracle:
                 self.resent_days[event["time"] // DAY] = event["arrival"]
 
     def advance(self, clock):
-        self.clock = clock
+        self.last_clock, self.clock = self.clock or 0, clock
         for window, claims in self.closed:
             claims.update(self._attribute(Shown(window.event, window.settings, window.lines)).claims)
             if window.settings["unit"] == "account":
@@ -92,15 +92,14 @@ class Oracle:
                     account, joined, _ = self._owner("account", user, window.time)
                     claims.add(("account", account, max(known, joined)))
         for outcome in self.outcomes:
-            if (
-                self.counts_accounts
-                and ("user", outcome.get("user")) in outcome["holders"]
-                and "account" not in outcome
-            ):
+            if "user" not in outcome and ("visitor", outcome.get("visitor")) in outcome["holders"]:
+                self._pass_to_user(outcome)
+            users = sorted(who for level, who in outcome["holders"] if level == "user")
+            for user in users if self.counts_accounts and "account" not in outcome else ():
                 # It is passed to the user's accounts as it arrives, and again when they join one.
-                spans = self._spans("account", outcome["user"])
+                spans = self._spans("account", user)
                 joined = {(first, account) for first, _, account in spans}
-                is_news, outcome["joined"] = joined != outcome.get("joined"), joined
+                is_news, outcome["joined", user] = joined != outcome.get(("joined", user)), joined
                 for first, last, account in spans if is_news else ():
                     if first - DAY <= outcome["time"] < last + self.ttl["account"]:
                         outcome["holders"].add(("account", account))
@@ -122,6 +121,16 @@ class Oracle:
                 self._close(trial)
         self._let_outcomes_go([page for page in pages if page.due > clock], closed_before)
         self._drop_repeats_of_own_closed_windows()
+
+    def _pass_to_user(self, outcome):
+        """As it happens or arrives, and again when its visitor has a new link."""
+        linked = {(first, user) for first, _, user in self._spans("user", outcome["visitor"])}
+        is_news = linked != outcome.get("linked") or max(outcome["arrival"], outcome["time"]) >= self.last_clock
+        outcome["linked"] = linked
+        user, _, since = self._owner("user", outcome["visitor"], outcome["time"])
+        if is_news and since <= outcome["time"] <= self.clock:
+            outcome["holders"].add(("user", user))
+            outcome.pop(("joined", user), None)
 
     def _pages(self):
         pages, first = [], {}

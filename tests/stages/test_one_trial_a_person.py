@@ -48,6 +48,23 @@ def test_a_second_device_is_a_repeat_though_its_login_comes_after_the_page(run, 
 
 
 @both_ways
+@pytest.mark.parametrize("login_at", [3 * DAY, 4 * DAY + HOUR])
+def test_use_on_a_second_device_counts_though_it_names_no_user(run, login_at):
+    events = [impression(), link(MINUTE), outcome(DAY), impression(3 * DAY - 1, "laptop"), link(login_at, "laptop")]
+    job = run([*events, outcome(4 * DAY, visitor="laptop", value=10), outcome(DAY, visitor="laptop", value=100)])
+    assert job.rewards() == [11]
+    assert (job.entries()["outcome", "used", ""], job.entries()["outcome", "unmatched", ""]) == (2, 1)
+    assert job.pipeline.account()["pending"] == 0
+
+
+@both_ways
+def test_use_on_a_shared_computer_counts_for_the_user_it_names_or_else_for_its_first(run):
+    events = [each for n in (1, 2) for each in (impression(n, n), link(5, n, n), link(n * DAY, "desk", n))]
+    events += [outcome(5 * DAY, visitor="desk"), outcome(5 * DAY, visitor="desk", user=2, value=10)]
+    assert run(events).rewards() == [1, 10]
+
+
+@both_ways
 def test_a_user_inherits_the_window_that_closed_before_the_sign_up(run):
     events = [impression(), link(30 * DAY), impression(40 * DAY, "laptop"), link(40 * DAY + 1, "laptop")]
     assert run([*events, outcome(41 * DAY, user="u1")]).rewards() == [0]
@@ -197,6 +214,25 @@ def test_a_user_in_two_accounts_counts_for_the_one_an_event_names_or_else_for_bo
     events = [each for n in (1, 2) for each in (impression(n, n), link(5, n, n), member(6, n, f"t{n}"))]
     events += [member(7, "u3", "t1"), member(8, "u3", "t2"), outcome(DAY, user="u3")]
     assert run([*events, outcome(DAY, user="u3", account="t2", value=10)], defaults=TEAMS).rewards() == [1, 11]
+
+
+@both_ways
+def test_a_colleagues_use_counts_though_it_names_only_their_device(run):
+    events = [
+        impression(),
+        link(1),
+        member(2),
+        link(DAY, "v2", "u2"),
+        member(DAY, "u2"),
+        outcome(2 * DAY, visitor="v2"),
+    ]
+    assert run(events, defaults=TEAMS).rewards() == [1]
+
+
+@both_ways
+def test_what_someone_does_in_any_account_counts_for_the_page_that_they_saw(run):
+    events = [impression(), link(1), member(2), outcome(DAY, user="u1", account="t2")]
+    assert run(events, defaults=TEAMS).rewards() == [1]
 
 
 def test_an_account_of_5000_members_earns_what_they_all_do():

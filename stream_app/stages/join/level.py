@@ -7,7 +7,7 @@ import numpy as np
 from stream_app import limits
 from stream_app.model.arrays import distinct
 from stream_app.settings.rules import Rules
-from stream_app.stages.fates import OutcomeFate, Tallying, entry
+from stream_app.stages.fates import WHOLE, OutcomeFate, Tallying, entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.join import layouts, memory
 from stream_app.stages.join.audience import counts_accounts, link_ttl
@@ -17,7 +17,7 @@ from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.links import LOOKBACK, Links, lapsed, owners
 from stream_app.stages.join.trials import repeats_of_closed
 from stream_app.stages.messages import Forget, Outlook, Rows, Step, Windows
-from stream_app.stages.runs import NEVER, slices, spans
+from stream_app.stages.runs import NEVER, among, slices, spans
 from stream_app.stages.store import Found, KeyRange, Store, key_ranges
 from stream_app.stages.table import Column, Table
 from stream_app.times import HOUR
@@ -85,7 +85,7 @@ class Level:
         horizon = self._horizon(step, rules.wait_ms)
         # The ranges depend on nothing but the log, and so do the records that they are sent in.
         for keys in key_ranges([store for store in self.stores if store is not self._remembered]):
-            for message in self._run_range(keys, step, horizon, generation, tallying, outlook):
+            for message in self._run_range(keys, step, horizon, relinked, generation, tallying, outlook):
                 if not (isinstance(message, Rows) and message.level == self.level):
                     yield message
                 elif not step.is_final:
@@ -123,10 +123,19 @@ class Level:
             tallying.counts[_ERASED] += len(self._impressions.purge({"visitor": own}, everywhere))
 
     def _run_range(
-        self, keys: KeyRange, step: Step, horizon: int, generation: Generation, tallying: Tallying, outlook: Outlook
+        self,
+        keys: KeyRange,
+        step: Step,
+        horizon: int,
+        relinked: Column,
+        generation: Generation,
+        tallying: Tallying,
+        outlook: Outlook,
     ) -> Iterator[Rows | Windows]:
         impressions, outcomes = self._impressions.between(keys), self._outcomes.between(keys)
         parents, members = self._parents.merged.between(keys), self._members.merged.between(keys)
+        if self.level == VISITOR and len(parents.rows):
+            yield _for_users(outcomes.rows, parents.rows, relinked, step, generation.rules, tallying)
         shown_to = distinct(impressions.rows[LEVELS[self.level]])
         needed = np.zeros(len(outcomes.rows), bool)
         waited = outcomes.rows["arrival"] <= horizon
@@ -196,7 +205,21 @@ class Level:
                 outcome, link = spans(start, np.where(nowhere, start, stop))
                 time = rows["time"][outcome]
                 holds = (links["first"][link] - LOOKBACK <= time) & (time < links["last"][link] + ttl_ms)
-                copies = rows.take(outcome[holds]).having(key=links["other"][link[holds]])
-                copies = copies.having(share=np.ones(len(copies), np.int8)).sorted()
-                tallying.shares(copies, -copies["share"])
-                yield Rows(ACCOUNT, "outcomes", copies)
+                yield _copies(rows.take(outcome[holds]), ACCOUNT, links["other"][link[holds]], tallying)
+
+
+def _for_users(outcomes: Table, links: Table, relinked: Column, step: Step, rules: Rules, tallying: Tallying) -> Rows:
+    """A user gets a copy of each outcome that names only a device of theirs. Two copies of one count once."""
+    # The shares of one that named a user were split with that level too.
+    names_no_user = outcomes["share"] * (1 + outcomes["has_account"]) == WHOLE
+    is_new = (np.maximum(outcomes["arrival"], outcomes["time"]) >= step.last_clock) | among(outcomes["key"], relinked)
+    rows = outcomes.take(names_no_user & is_new & (outcomes["time"] <= step.clock))
+    user, _, since = owners(links, rows["key"], rows["time"], link_ttl(USER, rules))
+    holds = since <= rows["time"]
+    return _copies(rows.take(holds), USER, user[holds], tallying)
+
+
+def _copies(outcomes: Table, level: int, keys: Column, tallying: Tallying) -> Rows:
+    copies = outcomes.having(key=keys, share=np.ones(len(keys), np.int8)).sorted()
+    tallying.shares(copies, -copies["share"])
+    return Rows(level, "outcomes", copies)
