@@ -1,6 +1,7 @@
 """The native event. Every format maps to it, and intake alone validates it."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -120,11 +121,14 @@ def each_event(
 def decode_all(
     read: Callable[[bytes], Event], records: Sequence[bytes], otherwise: Callable[[bytes], Event | None] | None = None
 ) -> list[Event]:
-    """A browser that cuts a title in the middle of an emoji writes half a character. That must not cost the event."""
+    """A browser that cuts a title in the middle of an emoji writes half a character, and files that are joined
+    leave byte-order marks between their lines. Neither must cost the event."""
 
     def rescue(index: int) -> Event | None:
         record = records[index]
-        whole = _SURROGATES.sub(lambda found: found[0] if found[2] else found[1] + b"ufffd", record)
+        whole = _SURROGATES.sub(
+            lambda found: found[0] if found[2] else found[1] + b"ufffd", record.removeprefix(BOM_UTF8)
+        )
         if whole != record:
             return decode_all(read, [whole], otherwise)[0]
         return otherwise(record) if otherwise else None

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import IO
+from typing import IO, Any
 
 from stream_app.errors import InputError
 
@@ -100,7 +100,16 @@ def reading(name: str) -> Iterator[None]:
 
 def _read(name: str, stream: IO[bytes]) -> bytes:
     with reading(name):
-        return stream.read(PIECE_BYTES)
+        return _next_bytes(stream, PIECE_BYTES)
+
+
+def _next_bytes(stream: Any, size: int) -> bytes:
+    """As `read`, which on a slow pipe would hear of no signal until it had them all."""
+    parts = []
+    while size and (part := stream.read1(size)):
+        parts.append(part)
+        size -= len(part)
+    return b"".join(parts)
 
 
 def _walk(folder: Path, skipped: Skipped, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -141,7 +150,7 @@ class _Rejoined(io.RawIOBase):
 
     def read(self, size: int = PIECE_BYTES) -> bytes:
         piece, self._head = self._head[:size], self._head[size:]
-        return piece + self._stream.read(size - len(piece))
+        return piece + _next_bytes(self._stream, size - len(piece))
 
 
 def _unpacked(

@@ -4,6 +4,7 @@ import pty
 import random
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -209,14 +210,22 @@ def test_a_replay_that_is_ended_leaves_no_file_behind(tmp_path, ending):
     command = [*COMMAND, "replay", "-", "--observations", tmp_path / "windows.jsonl"]
     with subprocess.Popen(
         command,
+        bufsize=0,
         stdin=subprocess.PIPE,
         env=os.environ | {"TMPDIR": str(tmp_path)},
         preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),
     ) as replay:
         eventually(lambda: len([*tmp_path.glob("stream-app-*"), *tmp_path.glob(".windows.*")]) == 2, "its two files")
-        # More than a pipe holds, so that it is reading.
+        # More than a pipe holds, so that it is reading. Then the input goes on, but slowly.
         replay.stdin.write(b"\n" * (1 << 20))
-        replay.stdin.flush()
         replay.send_signal(ending)
+        with suppress(BrokenPipeError):
+            eventually(lambda: not replay.stdin.write(b"\n"), "it to stop reading")
     assert replay.returncode == 128 + ending
     assert list(tmp_path.iterdir()) == []
+
+
+def test_files_that_were_joined_with_their_byte_order_marks_lose_no_record():
+    text = "".join(f"\ufeff{json.dumps(page(visitor, 0))}\n" for visitor in "abc")
+    result = run("replay", "-", "--json", "--as-of", "2027-01-01", stdin=text.encode())
+    assert json.loads(result.stdout.splitlines()[0])["observations"] == 3

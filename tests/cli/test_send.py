@@ -89,7 +89,7 @@ def test_whatever_is_not_sent_is_named_and_fails_the_command(tmp_path, broker):
         assert all(abs(each.timestamp()[1] / 1_000 - time.time()) < 120 for each in messages)
         for said in ("events:2: no type", "events:3: over the", "events:4: not JSON", f"2 sent to {rig.impressions}"):
             assert said in result.stderr
-        assert (result.exit_code, result.stderr.splitlines()[-1]) == (1, "Error: 2 records were not sent")
+        assert (result.exit_code, result.stderr.splitlines()[-1]) == (1, "Error: could not send 2 records")
 
         misread = run("send", write(tmp_path / "vendor", as_lines(STORY, "mixpanel")), "--config", rig.config())
         assert (misread.exit_code, len(rig.messages_now(rig.impressions))) == (1, 2)

@@ -27,6 +27,7 @@ from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import Batch, Intake, Rejections
 from stream_app.times import SECOND, format_duration, now_ms
 from stream_app.tuning import tune_process
+from stream_app.web.formatting import counted
 
 if TYPE_CHECKING:
     from stream_app.kafka.sources import SourceProducer
@@ -116,7 +117,9 @@ class Sending:
         if (time.monotonic() - started) * SECOND > grace:
             say(f"Sending outlasted `grace` ({format_duration(grace)}): old windows may have closed without outcomes.")
         if self._unsent or not self._sent:
-            raise InputError(f"{self._unsent:,} records were not sent" if self._unsent else "there was nothing to send")
+            raise InputError(
+                f"could not send {counted(self._unsent, 'record')}" if self._unsent else "there was nothing to send"
+            )
 
     async def _send_all(self) -> None:
         size = 0
