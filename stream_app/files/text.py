@@ -52,6 +52,10 @@ def text_pieces(file: File) -> Iterator[bytes]:
 
 def line_blocks(file: File) -> Iterator[bytes | None]:
     """Each block ends in a line end. None stands for one line that is over the limit, and was never held whole."""
+    return (b"".join(parts) if parts else None for parts in _block_parts(file))
+
+
+def _block_parts(file: File) -> Iterator[tuple[bytes, bytes | memoryview] | None]:
     rest = b""
     for piece in text_pieces(file):
         first_end = piece.find(b"\n") + 1
@@ -62,26 +66,26 @@ def line_blocks(file: File) -> Iterator[bytes | None]:
             yield None
             rest, piece = b"", piece[first_end:]
         if last_end := piece.rfind(b"\n") + 1:
-            yield b"".join((rest, memoryview(piece)[:last_end]))
+            yield rest, memoryview(piece)[:last_end]
         rest = piece[last_end:]
     if rest:
-        yield rest + b"\n" if len(rest) <= limits.RECORD_BYTES else None
+        yield (rest, b"\n") if len(rest) <= limits.RECORD_BYTES else None
 
 
 def line_records(file: File) -> Iterator[Records]:
     """Each line that is not blank, with its line end."""
-    first, blocks = 1, line_blocks(file)
+    first, blocks = 1, _block_parts(file)
     while some := list(islice(blocks, _BLOCKS_AT_ONCE)):
-        if objects := JsonLines.of(b"".join(block or b"\n" for block in some)):
+        if objects := JsonLines.of(b"".join([part for parts in some for part in parts or [b"\n"]])):
             yield Records(objects, range(first, first := first + len(objects)), [])
             continue
         records: list[bytes] = []
         faults = []
-        for block in some:
-            if block is None:
+        for parts in some:
+            if parts is None:
                 faults.append(too_long(first + len(records)))
             # Twice as fast as `split`, which looks at every byte itself.
-            records += io.BytesIO(block or b"\n").readlines()
+            records += io.BytesIO(b"".join(parts or [b"\n"])).readlines()
         lines: Sequence[int] = range(first, first + len(records))
         first += len(records)
         if any(map(bytes.isspace, records)):

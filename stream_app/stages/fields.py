@@ -69,7 +69,11 @@ class Values:
         if len(self) < _BULK or len(texts) < len(self._runs):
             return None
         text = b"\0".join([*texts, b""])
-        return text, (np.frombuffer(text, np.uint8) == 0).nonzero()[0] + 1
+        characters, width = np.frombuffer(text, np.uint8), text.index(0) + 1
+        # Times are mostly of one length, and then need no search.
+        if len(text) == width * len(self) and not characters[width - 1 :: width].any():
+            return text, np.arange(width, len(text) + 1, width)
+        return text, (characters == 0).nonzero()[0] + 1
 
     def factorised(self) -> tuple[Column, list[Any]]:
         """A code for each value, and the distinct values."""

@@ -186,3 +186,9 @@ def test_an_event_is_read_alike_alone_and_among_thousands(seed, monkeypatch):
         return rejections, entries, columns, {place: rows.names for place, rows in tables.items()}
 
     assert outcome(len(records)) == outcome(1)
+
+
+@pytest.mark.parametrize("texts", [["ab", "cd"], ["ab", "c", "def"], ["", "ab"], ["ab", "", "abcd"]])
+def test_texts_are_told_apart_whether_or_not_they_have_one_length(texts):
+    codes, seen = Values(texts * 300).factorised()
+    assert [seen[code] for code in codes] == texts * 300
