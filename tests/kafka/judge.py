@@ -78,12 +78,12 @@ def observations_of(events, window=WINDOW, reward=sum):
         if event["type"] == "impression":
             impressions[event["pool"], user_of.get(event["visitor"], event["visitor"])].append(event)
         elif event["type"] == "outcome":
-            outcomes[event.get("visitor") or event["user"]][event.get("id", place)] = event
+            who = event.get("visitor") or event["user"]
+            outcomes[user_of.get(who, who)][event.get("id", place)] = event
     found = defaultdict(list)
-    for (pool, _), seen in impressions.items():
+    for (pool, person), seen in impressions.items():
         first = min(seen, key=lambda event: (event["time"], sorted(event["lines"])))
-        visitor = first["visitor"]
-        theirs = [*outcomes[visitor].values(), *outcomes[user_of.get(visitor)].values()]
+        theirs = outcomes[person].values()
         values = [each["value"] for each in theirs if first["time"] <= each["time"] < first["time"] + window]
         found[pool].append((first["time"], tuple(sorted(first["lines"])), first["context"]["device"], reward(values)))
     return dict(found)

@@ -28,9 +28,10 @@ def people(seed, count=150):
         for order in range(rng.choice([0, 1, 4])):
             visitor = rng.choice(devices)
             guess = {"visitor": visitor, "user": visitor, "$links": False}
-            who = rng.choice(
-                [{"visitor": visitor}, {"user": user}, guess, {"visitor": visitor, "user": user}][: 3 + signs_in]
-            )
+            both = {"visitor": visitor, "user": user}
+            # Only today's rules count an outcome that names no user for the user's other device too.
+            device = both if signs_in and len(devices) > 1 else {"visitor": visitor}
+            who = rng.choice([device, {"user": user}, guess, both][: 3 + signs_in])
             outcome = {
                 "type": "outcome",
                 "time": start + rng.randrange(HOUR, 8 * DAY),
