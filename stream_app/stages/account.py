@@ -137,7 +137,8 @@ class Account(Stage):
             news = self._news.between(keys).rows
             earlier = self._unsettled.find(distinct(news["key"]))
             outcomes = by_outcome(concat([earlier.rows, news]))
-            fate, is_final = outcomes["fate"], outcomes["share"] == WHOLE
+            # One that is read both before and after an upgrade can have a share too many.
+            fate, is_final = outcomes["fate"], outcomes["share"] >= WHOLE
             self._enter(counted(fate[is_final | (fate == OutcomeFate.USED)], OUTCOME_ENTRIES))
             for day in distinct(outcomes["day"][is_final & (fate <= OutcomeFate.LATE)]).tolist():
                 self._head.lost_days.setdefault(day, self._head.conductor.last_clock)
