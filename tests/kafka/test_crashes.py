@@ -280,5 +280,6 @@ StageRunner.apply = lambda self, *record: asyncio.Event().wait() if self.stage =
 def test_the_judge_fails_a_worker_without_a_protection(rig, sabotage):
     rig.create_sources()
     kill_after_writes(rig, FRAGILE_TOPICS, before=sabotage)
-    with pytest.raises(AssertionError, match=r"^assert"):
+    # An answer that comes twice can also derail a round, and then the windows never close.
+    with pytest.raises(AssertionError, match=r"^assert|in vain for all of"):
         rig.is_exact()
