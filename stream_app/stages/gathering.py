@@ -147,7 +147,7 @@ class Dismissed:
 
 
 _KINDS = (Impressions.kind, Outcomes.kind, Links.kind, Others.kind)
-_IMPRESSION, _OUTCOME, _DISMISSED = 0, 1, len(_KINDS)
+_IMPRESSION, _OUTCOME, _DISMISSED = _KINDS.index(Impressions.kind), _KINDS.index(Outcomes.kind), len(_KINDS)
 _MASKS = [bytes(each == kind for each in range(256)) for kind in range(_DISMISSED + 1)]
 
 

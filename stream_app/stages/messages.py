@@ -67,7 +67,6 @@ class Step(msgspec.Struct, tag=True, frozen=True):
     closing_clock: int
     """Windows close if they are due by then. It is behind `clock` while they are held open."""
     is_final: bool
-    is_new_day: bool
     has_new_erasures: bool
     incomplete_days: dict[int, int]
     """By day, the arrival from which on an impression would miss outcomes of that day."""

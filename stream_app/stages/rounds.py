@@ -164,7 +164,6 @@ class Conductor(msgspec.Struct):
                 last_clock=self.last_clock,
                 closing_clock=self.closing_clock,
                 is_final=tick.pace == "final",
-                is_new_day=self.clock // DAY > self.last_clock // DAY,
                 has_new_erasures=self.has_new_erasures,
                 incomplete_days=incomplete_days,
             )

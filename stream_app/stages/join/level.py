@@ -20,7 +20,7 @@ from stream_app.stages.messages import Forget, Outlook, Rows, Step, Windows
 from stream_app.stages.runs import NEVER, among, slices, spans
 from stream_app.stages.store import Found, KeyRange, Store, key_ranges
 from stream_app.stages.table import Column, Table
-from stream_app.times import HOUR
+from stream_app.times import DAY, HOUR
 
 # When this share of the impressions is due, a round pays for itself.
 _BULK_SHARE = 0.25
@@ -90,7 +90,7 @@ class Level:
                     yield message
                 elif not step.is_final:
                     self._remembered.add(message.rows)
-        if step.is_new_day:
+        if step.clock // DAY > step.last_clock // DAY:
             self._remembered.drop_where(lambda rows: memory.forgettable(rows, step.clock, generation))
         for store in (self._lent_outcomes, self._new_outcomes, self._newly_remembering):
             store.clear()
