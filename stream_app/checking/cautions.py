@@ -7,8 +7,8 @@ from stream_app.checking.sample import Sample, name_of
 from stream_app.checking.unanswered import Unanswered
 from stream_app.errors import nearest
 from stream_app.settings.pool import PoolSettings, Watch
-from stream_app.web.diagnoses import mostly_returning
-from stream_app.web.formatting import counted
+from stream_app.wording.diagnoses import mostly_returning
+from stream_app.wording.formatting import counted
 
 # Fewer rewarded windows than this say nothing about a share.
 _ENOUGH = 10

@@ -14,7 +14,7 @@ from stream_app.files.events import Slice
 from stream_app.settings.events import several
 from stream_app.stages.ids import hash_ids
 from stream_app.times import format_duration
-from stream_app.web.diagnoses import nameless_outcomes, no_impressions, no_links, wrong_outcome_names
+from stream_app.wording.diagnoses import nameless_outcomes, no_impressions, no_links, wrong_outcome_names
 
 _PATHS = {"no pool": "pool", "no lines": "lines"}
 

@@ -12,7 +12,7 @@ from stream_app.names import composed, loosely
 from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
 from stream_app.stages.observations import observation_rows
-from stream_app.stages.table import Table
+from stream_app.stages.storage.table import Table
 from stream_app.times import END_OF_TIME, LONGEST_DURATION
 
 

@@ -14,7 +14,7 @@ from stream_app.files.export import Export
 from stream_app.files.outputs import STANDARD_OUTPUT, output_at, refuse_overwriting
 from stream_app.names import composed
 from stream_app.snapshots import read_history, read_weights
-from stream_app.web.formatting import counted
+from stream_app.wording.formatting import counted
 
 _KINDS: Final = ("weights", "history")
 

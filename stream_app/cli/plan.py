@@ -113,7 +113,7 @@ def _sentences(scenario: "Scenario", found: "Forecast") -> list[str]:
 
 
 def _days(days: float) -> str:
-    from stream_app.web.formatting import span
+    from stream_app.wording.formatting import span
 
     return span(days * DAY)
 

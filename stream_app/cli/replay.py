@@ -23,12 +23,12 @@ from stream_app.runners.embedded import Embedded
 from stream_app.runners.replay import Replay
 from stream_app.settings.load import load_settings
 from stream_app.settings.rules import Rules
-from stream_app.stages.intake import Rejections
+from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.observations import observation_rows
-from stream_app.stages.table import Table
+from stream_app.stages.storage.table import Table
 from stream_app.times import format_time, parse_time
 from stream_app.tuning import tune_process
-from stream_app.web.formatting import counted
+from stream_app.wording.formatting import counted
 
 _SLICES_KEPT = 3
 _POOLS_LISTED = 10

@@ -13,9 +13,9 @@ from rich.text import Text
 from stream_app.names import printable
 from stream_app.snapshots import Line, Weights, read_weights
 from stream_app.stages.fates import FATES
-from stream_app.web import verdicts
-from stream_app.web.formatting import chance, counted, percent
-from stream_app.web.line_tables import (
+from stream_app.wording import verdicts
+from stream_app.wording.formatting import chance, counted, percent
+from stream_app.wording.line_tables import (
     MetricCell,
     chances_by_line,
     context_table,
@@ -25,7 +25,7 @@ from stream_app.web.line_tables import (
     shortlist,
     tags_by_line,
 )
-from stream_app.web.units import Unit, goal_unit, who_counts
+from stream_app.wording.units import Unit, goal_unit, who_counts
 
 _LINES_A_SLOT = 40
 _NARROWEST_TEXT = 12

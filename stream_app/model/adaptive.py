@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints
+from stream_app.arrays import Flags, Floats, Ints
 from stream_app.model.contexts import Division, division_of
 from stream_app.model.drift import drift_of
 from stream_app.model.effects import Normal, Slots

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_app.model.arrays import Floats
+from stream_app.arrays import Floats
 
 
 def log_support(residuals: Floats, precisions: Floats, weights: Floats, ridge: Floats, variances: Floats) -> Floats:

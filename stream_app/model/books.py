@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from stream_app.model.arrays import Ints, group
+from stream_app.arrays import Ints, group
 from stream_app.model.ledger import Ledger, RewardSums, Variates, merged
 from stream_app.model.rows import RowStack
 

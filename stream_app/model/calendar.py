@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, ranked
+from stream_app.arrays import Flags, Floats, Ints, ranked
 from stream_app.model.stacks import Owners
 
 # A day with fewer observations ages the days before it only in part, so stray dates count for little.

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_app.arrays import Flags, Floats, Ints, distinct, ratio
 from stream_app.model.adaptive import Belief, Estimate
-from stream_app.model.arrays import Flags, Floats, Ints, distinct, ratio
 from stream_app.model.evidence import Evidence
 from stream_app.model.likelihood import Likelihood, Runs
 from stream_app.model.priors import PRIORS

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, ratio
+from stream_app.arrays import Floats, ratio
 from stream_app.model.bayes_factors import chances, log_support
 from stream_app.model.likelihood import Likelihood
 from stream_app.model.matrices import plus_diagonal

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, ratio, sum_by
+from stream_app.arrays import Flags, Floats, Ints, ratio, sum_by
 from stream_app.model.lineup import Lineup
 from stream_app.model.matrices import diagonal_of
 

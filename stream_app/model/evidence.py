@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import (
+from stream_app.arrays import (
     Flags,
     Floats,
     Ints,

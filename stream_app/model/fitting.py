@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, run_starts
+from stream_app.arrays import Floats, run_starts
 from stream_app.model.latent import conjugate_gradient
 from stream_app.model.likelihood import Likelihood
 from stream_app.model.shrinkage import Posterior, learn_prior, shrink

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, ratio
+from stream_app.arrays import Floats, ratio
 from stream_app.model.contests import Contest
 from stream_app.model.effects import Effects
 from stream_app.model.priors import PRIORS

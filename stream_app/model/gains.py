@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from stream_app.arrays import Flags, Floats, Ints, ratio, rounded, sum_by
 from stream_app.model.adaptive import Estimate
-from stream_app.model.arrays import Flags, Floats, Ints, ratio, rounded, sum_by
 from stream_app.model.contexts import Division, sum_groups
 from stream_app.model.lift import relative
 from stream_app.model.lineup import contrast_variance

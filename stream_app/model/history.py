@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from stream_app.arrays import Floats, Ints, distinct, rounded, starts_of, sum_by
 from stream_app.model.adaptive import Estimate
-from stream_app.model.arrays import Floats, Ints, distinct, rounded, starts_of, sum_by
 from stream_app.model.evidence import Evidence
 from stream_app.model.lineup import contrast_variance
 from stream_app.model.matrices import inverse, plus_diagonal

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stream_app.arrays import Floats, Ints, ratio
 from stream_app.errors import InputError
-from stream_app.model.arrays import Floats, Ints, ratio
 from stream_app.model.matrices import applied, diagonal_of
 
 OBSERVATIONS_PER_COMPONENT = 20

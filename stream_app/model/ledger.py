@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import Flags, Floats, Ints, count, group, places_in, sum_by
+from stream_app.arrays import Flags, Floats, Ints, count, group, places_in, sum_by
 from stream_app.model.calendar import Calendar, in_eras
 from stream_app.model.pages import pair_cells, pair_table, sum_by_line, sum_by_pair
 from stream_app.model.rewards import CLASSES, class_of, classes_of

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, starts_of, sum_by
+from stream_app.arrays import Flags, Floats, starts_of, sum_by
 from stream_app.model.evidence import Evidence
 from stream_app.model.likelihood import scale_of
 from stream_app.model.priors import PRIORS, Z_90

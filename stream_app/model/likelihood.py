@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints, number_runs, ratio, run_starts, starts_of, sum_by, sum_runs
+from stream_app.arrays import Floats, Ints, number_runs, ratio, run_starts, starts_of, sum_by, sum_runs
 from stream_app.model.calendar import sum_after
 from stream_app.model.evidence import Evidence
 from stream_app.model.pages import take_chance_pairs

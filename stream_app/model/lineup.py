@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints
+from stream_app.arrays import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import Flags, Floats, Ints
+from stream_app.arrays import Flags, Floats, Ints
 from stream_app.model.observations import Observations
 from stream_app.model.traffic import dates_of
 from stream_app.snapshots import Loss, Verdict, Weights

@@ -4,7 +4,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from stream_app.model.arrays import Floats
+from stream_app.arrays import Floats
 
 # Up to these many rows, LAPACK's general inverse is as quick as one by halves; and halving stops.
 _SMALL, _SMALLEST_HALF = 128, 48

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stream_app.arrays import Flags, Floats, Ints
 from stream_app.errors import InputError
-from stream_app.model.arrays import Flags, Floats, Ints
 from stream_app.model.pages import line_sums, pair_sums
 
 DEFAULT_BLEED = 0.998

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.model.arrays import Floats, Ints, count, places_in, starts_of, sum_by
+from stream_app.arrays import Floats, Ints, count, places_in, starts_of, sum_by
 from stream_app.model.stacks import Owners, joined
 from stream_app.model.tally import Cells, Keys, Tally
 

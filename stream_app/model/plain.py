@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints
+from stream_app.arrays import Floats, Ints
 from stream_app.model.evidence import Evidence
 from stream_app.model.latent import latent_weights, rank_for
 from stream_app.model.moments import Moments, centred

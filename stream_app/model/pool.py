@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from stream_app.arrays import Flags, Floats, Ints, count
 from stream_app.model import books, plain, records, saved
-from stream_app.model.arrays import Flags, Floats, Ints, count
 from stream_app.model.calendar import Calendar, strays
 from stream_app.model.early import sums as early
 from stream_app.model.eligibility import digest_of, room_for_sets

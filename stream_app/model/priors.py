@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_app.model.arrays import Floats
+from stream_app.arrays import Floats
 
 # A normal variable lies within this many standard deviations 90% of the time.
 Z_90 = 1.6448536269514722

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from stream_app.arrays import Ints
 from stream_app.model import plain
 from stream_app.model.adaptive import Estimate, Question, estimate_all
-from stream_app.model.arrays import Ints
 from stream_app.model.early.signs import Weighing
 from stream_app.model.evidence import Evidence, Source
 from stream_app.model.ledger import Ledger, Variates, merged

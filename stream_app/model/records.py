@@ -12,9 +12,9 @@ import orjson
 from stream_app import limits
 from stream_app.agent.counts import Counts
 from stream_app.agent.record import pack
+from stream_app.arrays import Floats, ranked
 from stream_app.model import plain
 from stream_app.model.adaptive import Estimate
-from stream_app.model.arrays import Floats, ranked
 from stream_app.model.contests import Trial
 from stream_app.model.contexts import sum_groups
 from stream_app.model.effects import Effects

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints, group
+from stream_app.arrays import Floats, Ints, group
 from stream_app.model.priors import PRIORS
 
 CLASSES = 2_048

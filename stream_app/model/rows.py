@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, count, number_runs, places_in, run_starts
+from stream_app.arrays import Flags, Floats, Ints, count, number_runs, places_in, run_starts
 from stream_app.model.calendar import ERA
 from stream_app.model.tally import PART
 from stream_app.times import DAY

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_app.arrays import Floats, rounded
 from stream_app.model.adaptive import Estimate
-from stream_app.model.arrays import Floats, rounded
 from stream_app.model.early.findings import Findings, describe
 from stream_app.model.early.ladder import climb
 from stream_app.model.early.signs import Weighing, read_signs

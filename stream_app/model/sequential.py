@@ -15,7 +15,7 @@ from typing import Self
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, ratio, starts_of
+from stream_app.arrays import Flags, Floats, Ints, ratio, starts_of
 from stream_app.model.priors import PRIORS
 
 # Of the difference between two lines.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats
+from stream_app.arrays import Floats
 from stream_app.model.bayes_factors import chances, normalised
 from stream_app.model.matrices import applied, diagonal_of, inverse, plus_diagonal, solved_with_variances
 from stream_app.model.priors import PRIORS

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.model.arrays import Flags, Floats, Ints, sum_by, sum_runs
+from stream_app.arrays import Flags, Floats, Ints, sum_by, sum_runs
 
 # A stack of matrices with more numbers than this would gain nothing, and take memory.
 _MOST_CELLS = 100_000

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, ratio
+from stream_app.arrays import Flags, Floats, Ints, ratio
 from stream_app.model.calendar import ERA
 from stream_app.model.evidence import Evidence, Source
 from stream_app.model.priors import PRIORS

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, ranked, run_lengths, run_starts, starts_of
+from stream_app.arrays import Flags, Floats, Ints, ranked, run_lengths, run_starts, starts_of
 from stream_app.model.stacks import joined
 
 

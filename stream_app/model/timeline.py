@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, number_runs, ratio, run_starts, sum_by
+from stream_app.arrays import Flags, Floats, Ints, number_runs, ratio, run_starts, sum_by
 from stream_app.model.evidence import Evidence
 from stream_app.model.likelihood import Likelihood, likelihoods_of, most_epochs
 from stream_app.model.matrices import applied, inverse, plus_diagonal

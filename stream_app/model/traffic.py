@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints, ratio, run_starts, sum_by
+from stream_app.arrays import Floats, Ints, ratio, run_starts, sum_by
 from stream_app.model.calendar import ERA, in_eras, last_of_era, sum_after
 from stream_app.model.evidence import Evidence
 from stream_app.model.stacks import Owners

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_app.arrays import Floats, Ints, sum_by
 from stream_app.model.adaptive import Estimate
-from stream_app.model.arrays import Floats, Ints, sum_by
 from stream_app.model.contests import Contest, Trial, contest
 from stream_app.model.effects import Effects
 from stream_app.model.floors import least_shares, needs_of

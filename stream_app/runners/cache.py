@@ -18,8 +18,8 @@ from pathlib import Path
 from xxhash import xxh3_64_hexdigest
 
 from stream_app.errors import StateError, StreamAppError
-from stream_app.stages import wire
-from stream_app.stages.table import Table
+from stream_app.stages.storage import wire
+from stream_app.stages.storage.table import Table
 
 log = logging.getLogger(__name__)
 

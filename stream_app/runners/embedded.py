@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from stream_app.runners.cache import FileCache
-from stream_app.stages.account import Account
+from stream_app.stages.bookkeeper.stage import Bookkeeper
 from stream_app.stages.generations import Generation
 from stream_app.stages.join.stage import Join
-from stream_app.stages.learn import KINDS, Learn, SnapshotKind
+from stream_app.stages.learn.stage import KINDS, Learn, SnapshotKind
 from stream_app.stages.messages import (
     Delivery,
     Envelope,
@@ -26,7 +26,7 @@ from stream_app.stages.messages import (
 )
 from stream_app.stages.shard import STAGES, Shard
 from stream_app.stages.stage import Stage
-from stream_app.stages.table import Column, Table
+from stream_app.stages.storage.table import Column, Table
 
 S = TypeVar("S", bound=Stage)
 
@@ -95,7 +95,7 @@ class Embedded:
         return (record for learn in self._stages(Learn) for record in learn.snapshots(kinds))
 
     def account(self) -> dict[str, Any]:
-        record: dict[str, Any] = msgspec.to_builtins(self._stages(Account)[0].record())
+        record: dict[str, Any] = msgspec.to_builtins(self._stages(Bookkeeper)[0].record())
         return record
 
     def surveys(self) -> list[dict[str, Any]]:

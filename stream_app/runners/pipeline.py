@@ -19,12 +19,12 @@ from stream_app.runners.embedded import FLUSH_EVENTS, Embedded
 from stream_app.settings.load import Config, load_settings
 from stream_app.stages.generations import first_generation
 from stream_app.stages.ids import to_forget
-from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake
+from stream_app.stages.intake.stage import SLICE_EVENTS, Batch, Intake
 from stream_app.stages.join.erasure import ROUNDS_TO_ERASE
-from stream_app.stages.learn import SnapshotKind
+from stream_app.stages.learn.stage import SnapshotKind
 from stream_app.stages.messages import Tick
 from stream_app.stages.observations import observation_rows
-from stream_app.stages.table import Table
+from stream_app.stages.storage.table import Table
 from stream_app.times import Moment, parse_time
 
 _REJECTIONS_KEPT = 1_000

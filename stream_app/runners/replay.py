@@ -11,9 +11,9 @@ from stream_app.runners.embedded import FLUSH_EVENTS, Embedded
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import first_generation
 from stream_app.stages.history import Span
-from stream_app.stages.intake import Batch, Intake, Rejections
+from stream_app.stages.intake.stage import Batch, Intake, Rejections
 from stream_app.stages.messages import Tick
-from stream_app.stages.table import Table
+from stream_app.stages.storage.table import Table
 from stream_app.times import now_ms
 
 # A history of a few million events is not worth writing to files.

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from stream_app.arrays import Floats, Ints
 from stream_app.client.plan import Plan
-from stream_app.model.arrays import Floats, Ints
 from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
 from stream_app.settings.pool import PoolSettings, Slot

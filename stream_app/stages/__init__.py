@@ -1,1 +1,1 @@
-"""Intake, identity, join, learn and account: pure functions of their input logs."""
+"""Intake, identity, join, learn and the bookkeeper: pure functions of their input logs."""

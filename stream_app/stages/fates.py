@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import distinct, run_starts
+from stream_app.arrays import distinct, run_starts
 from stream_app.stages.messages import Fates, Output
 from stream_app.stages.status import DELAY_BUCKETS_MS
-from stream_app.stages.table import Column, Layout, Table, concat
+from stream_app.stages.storage.table import Column, Layout, Table, concat
 from stream_app.times import DAY
 
 FATES = ("used", "repeat", "duplicate", "unmatched", "excluded", "ignored", "rejected")

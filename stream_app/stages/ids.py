@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
+from stream_app.arrays import distinct
 from stream_app.errors import InputError
-from stream_app.model.arrays import distinct
 from stream_app.settings.events import hashed_id
 from stream_app.settings.rules import Rules
-from stream_app.stages.fields import are_none
+from stream_app.stages.intake.fields import are_none
 from stream_app.stages.messages import Forget
-from stream_app.stages.table import Column
+from stream_app.stages.storage.table import Column
 
 _JUNK_WORDS = ("null", "undefined", "anonymous", "none", "nan")
 JUNK_IDS = (

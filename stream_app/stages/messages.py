@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import run_starts
+from stream_app.arrays import run_starts
 from stream_app.stages.generations import Generation
-from stream_app.stages.runs import NEVER
 from stream_app.stages.status import Pending
-from stream_app.stages.table import Column, Table
+from stream_app.stages.storage.runs import NEVER
+from stream_app.stages.storage.table import Column, Table
 
 StageName = Literal["identity", "join", "learn", "account"]
 Destination = Literal[StageName, "observations"]

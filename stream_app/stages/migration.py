@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_app.stages import wire
 from stream_app.stages.fates import WHOLE, OutcomeFate
 from stream_app.stages.generations import Generation
 from stream_app.stages.join.layouts import NOBODY, USER, VISITOR
@@ -18,8 +17,9 @@ from stream_app.stages.join.stage import link_rows
 from stream_app.stages.messages import Envelope, Events, Fates, Message, Rows, StageName, Tick, Windows
 from stream_app.stages.pools import pools_of
 from stream_app.stages.stage import Stage
-from stream_app.stages.store import StoreHead, stored_tables
-from stream_app.stages.table import ABSENT, Column, Table, codes_in
+from stream_app.stages.storage import wire
+from stream_app.stages.storage.store import StoreHead, stored_tables
+from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
 
 Part = Callable[[str], bytes]
 

@@ -14,7 +14,18 @@ from stream_app.settings.rules import Rules
 from stream_app.stages.ids import hash_name
 from stream_app.stages.messages import Envelope, Output, Step, Windows, spread
 from stream_app.stages.pools import pools_of
-from stream_app.stages.table import ABSENT, NAME, NAMES, NUMBERS, Column, Layout, Names, Table, code_type, codes_in
+from stream_app.stages.storage.table import (
+    ABSENT,
+    NAME,
+    NAMES,
+    NUMBERS,
+    Column,
+    Layout,
+    Names,
+    Table,
+    code_type,
+    codes_in,
+)
 from stream_app.times import format_time
 
 OBSERVATIONS = Layout(pool=NAME, time=np.int64, lines=NAMES, context=NAME, holdout=bool, reward=np.float64)

@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import Rules
-from stream_app.stages.table import Column, Names, Table, compacted, taken
+from stream_app.stages.storage.table import Column, Names, Table, compacted, taken
 
 
 class Pools:

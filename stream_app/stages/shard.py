@@ -7,19 +7,20 @@ import msgspec
 import numpy as np
 
 from stream_app.errors import StateError
-from stream_app.stages import migration, wire
-from stream_app.stages.account import Account
-from stream_app.stages.cache import Cache
-from stream_app.stages.checkpoints import Checkpoints, Parts, Write
+from stream_app.stages import migration
+from stream_app.stages.bookkeeper.stage import Bookkeeper
 from stream_app.stages.generations import Generation
 from stream_app.stages.join.stage import Identity, Join
-from stream_app.stages.learn import Learn
+from stream_app.stages.learn.stage import Learn
 from stream_app.stages.messages import Delivery, Envelope, Events, Message, StageName, next_offsets, shard_name
 from stream_app.stages.observations import observations_record
 from stream_app.stages.stage import Stage
-from stream_app.stages.store import StoreHead
+from stream_app.stages.storage import wire
+from stream_app.stages.storage.cache import Cache
+from stream_app.stages.storage.checkpoints import Checkpoints, Parts, Write
+from stream_app.stages.storage.store import StoreHead
 
-STAGES: dict[StageName, type[Stage]] = {"learn": Learn, "account": Account, "join": Join, "identity": Identity}
+STAGES: dict[StageName, type[Stage]] = {"learn": Learn, "account": Bookkeeper, "join": Join, "identity": Identity}
 
 
 class _Head(msgspec.Struct):

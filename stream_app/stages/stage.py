@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from stream_app.settings.rules import Rules
-from stream_app.stages.checkpoints import Parts
 from stream_app.stages.generations import Generation, first_generation
 from stream_app.stages.messages import Message, Output, Report
-from stream_app.stages.store import Store
+from stream_app.stages.storage.checkpoints import Parts
+from stream_app.stages.storage.store import Store
 
 NO_GENERATION = msgspec.structs.replace(first_generation(Rules({}), 0), number=0)
 

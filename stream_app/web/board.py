@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import orjson
 
-from stream_app.stages.learn import KINDS, SnapshotKind
+from stream_app.stages.learn.stage import KINDS, SnapshotKind
 from stream_app.stages.messages import Report
 
 

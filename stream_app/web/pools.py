@@ -4,7 +4,7 @@ from aiohttp import web
 
 from stream_app.errors import nearest
 from stream_app.names import composed
-from stream_app.stages.learn import SnapshotKind
+from stream_app.stages.learn.stage import SnapshotKind
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal, entity_tag, json_reply, unless_known
 from stream_app.web.service import Service

@@ -14,7 +14,7 @@ from stream_app import limits
 from stream_app.errors import InputError
 from stream_app.events.bodies import is_broken_batch, split_body
 from stream_app.settings.events import FormatName
-from stream_app.stages.intake import Rejections
+from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget
 from stream_app.times import parse_time
 from stream_app.web.forget import deletions_in, erase

@@ -8,7 +8,7 @@ from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
 from stream_app.settings.events import FormatName
 from stream_app.settings.rules import Rules
-from stream_app.stages.intake import Rejections
+from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget
 from stream_app.web.board import Board
 

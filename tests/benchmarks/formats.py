@@ -7,7 +7,7 @@ import time
 
 from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
-from stream_app.stages.intake import SLICE_EVENTS
+from stream_app.stages.intake.stage import SLICE_EVENTS
 from tests.benchmarks.load import Load, iso
 from tests.events.shapes import SHAPES, as_record
 

@@ -19,7 +19,7 @@ from stream_app.runners.local.state import State
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
 from stream_app.stages.messages import Delivery, Envelope, Rows
-from stream_app.stages.table import Table
+from stream_app.stages.storage.table import Table
 from stream_app.times import now_ms
 from tests.kafka.broker import Broker
 from tests.kafka.rig import Rig

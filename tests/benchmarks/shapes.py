@@ -17,7 +17,7 @@ from stream_app import Pipeline
 from stream_app.runners.blas import one_blas_thread
 from stream_app.runners.replay import Replay
 from stream_app.settings.load import load_settings
-from stream_app.stages.intake import SLICE_EVENTS
+from stream_app.stages.intake.stage import SLICE_EVENTS
 from stream_app.tuning import tune_process
 from tests.benchmarks.load import DAY, START, iso
 

@@ -21,7 +21,7 @@ import uvloop
 
 from stream_app.runners.replay import Replay
 from stream_app.settings.rules import Rules
-from stream_app.stages.intake import SLICE_EVENTS
+from stream_app.stages.intake.stage import SLICE_EVENTS
 from stream_app.tuning import tune_process
 from tests.benchmarks.http import flood, request
 from tests.benchmarks.kafka import Bench

@@ -6,8 +6,8 @@ from stream_app.changes.history import History
 from stream_app.changes.holdings import Holdings
 from stream_app.changes.proposal import Change, Refused, Undo
 from stream_app.settings.load import load_settings
-from stream_app.stages import wire
 from stream_app.stages.generations import Generation
+from stream_app.stages.storage import wire
 
 # As that release wrote them: a start with a window of 7d, then a `reset` without the file.
 GENERATIONS = [

@@ -5,7 +5,7 @@ import pytest
 from stream_app.events.json_lines import JsonLines
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
-from stream_app.stages.intake import Intake
+from stream_app.stages.intake.stage import Intake
 
 GOOD = b'{"type":"outcome","visitor":"v%d","time":1735689600}\n'
 ODD = [

@@ -94,7 +94,7 @@ def test_outcomes_behind_a_backlog_still_count(rig):
     rig.send(rig.outcomes, noise + others, partition=0)
     rig.send(rig.impressions, impressions)
     slow_reader = "from stream_app.runners.kafka.intake import reader\nreader._FLUSH_EVENTS = 1\n"
-    slow_reader += "import time\nfrom stream_app.stages.intake import Intake\nflush = Intake.flush\n"
+    slow_reader += "import time\nfrom stream_app.stages.intake.stage import Intake\nflush = Intake.flush\n"
     slow_reader += "Intake.flush = lambda self: time.sleep(0.7 * bool(self.unflushed)) or flush(self)"
     rig.start(before=slow_reader)
     rig.learns(judge.observations_of(rig.traffic.events))

@@ -5,7 +5,7 @@ import pytest
 from stream_app import Pipeline
 from stream_app.errors import StateError
 from stream_app.runners.cache import own_folder
-from stream_app.stages import store
+from stream_app.stages.storage import store
 from stream_app.times import DAY
 from tests.runners.local.stories import assert_alike, history
 from tests.runners.local.test_folder import Run

@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
-from stream_app.stages.intake import Batch, Intake
+from stream_app.stages.intake.stage import Batch, Intake
 from stream_app.stages.messages import Tick, shard_count, to_conductor
 from stream_app.stages.migration import decode_envelope
 from stream_app.stages.shard import STAGES, Shard, encode_delivery

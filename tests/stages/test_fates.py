@@ -1,8 +1,8 @@
 import numpy as np
 
-from stream_app.stages import wire
 from stream_app.stages.fates import by_outcome
-from stream_app.stages.table import Table
+from stream_app.stages.storage import wire
+from stream_app.stages.storage.table import Table
 
 
 def test_shares_that_are_all_alike_add_up_for_each_outcome_alone():

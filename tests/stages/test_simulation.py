@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from stream_app import limits
 from stream_app.errors import StateError
-from stream_app.stages import bundles, checkpoints, store, wire
-from stream_app.stages.learn import Learn
+from stream_app.stages.learn import bundles
+from stream_app.stages.learn.stage import Learn
 from stream_app.stages.messages import Step
 from stream_app.stages.rounds import SteppedStage
 from stream_app.stages.shard import Shard
+from stream_app.stages.storage import checkpoints, store, wire
 from tests.stages.oracle import DAY, Oracle
 from tests.stages.simulation import Simulation
 from tests.stages.stories import START, config_of, random_events, random_pools

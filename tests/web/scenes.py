@@ -10,7 +10,7 @@ from stream_app.changes.proposal import Change, Patch
 from stream_app.client import Sampler
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
-from stream_app.stages.intake import Intake
+from stream_app.stages.intake.stage import Intake
 from stream_app.times import DAY, MINUTE, parse_time
 from stream_app.web.board import Board
 from stream_app.web.overview import Overview

@@ -20,7 +20,7 @@ from stream_app.runners.local.link import open_link
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.load import load_settings
 from stream_app.settings.section import read_section
-from stream_app.stages import account
+from stream_app.stages.bookkeeper import stage as account
 from stream_app.web import notify
 from stream_app.web.server import http_server
 

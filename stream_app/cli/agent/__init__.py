@@ -27,7 +27,7 @@ from stream_app.cli.agent.source import FILE, Source, guess_from_tables, source_
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
 from stream_app.files.outputs import refuse_overwriting, write_csv
-from stream_app.web.formatting import counted, listed
+from stream_app.wording.formatting import counted, listed
 
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 draws_option = click.option("--draws", type=click.IntRange(min=1), default=100, show_default=True, help="How many.")

@@ -18,7 +18,7 @@ from stream_app.errors import InputError
 from stream_app.files.events import Decode, EventFiles, FileOptions, Slice
 from stream_app.settings.load import Settings, load_settings
 from stream_app.stages.generations import first_generation
-from stream_app.stages.intake import Intake
+from stream_app.stages.intake.stage import Intake
 
 _SAMPLE_BYTES = 500 << 20
 

@@ -16,7 +16,7 @@ from stream_app.settings.http import HttpSettings
 from stream_app.settings.rules import Rules
 from stream_app.simulation.loop import Round, Simulation
 from stream_app.stages.generations import first_generation
-from stream_app.stages.intake import Rejections
+from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget, Report
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal

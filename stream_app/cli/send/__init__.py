@@ -24,10 +24,10 @@ from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings, load_settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import first_generation
-from stream_app.stages.intake import Batch, Intake, Rejections
+from stream_app.stages.intake.stage import Batch, Intake, Rejections
 from stream_app.times import SECOND, format_duration, now_ms
 from stream_app.tuning import tune_process
-from stream_app.web.formatting import counted
+from stream_app.wording.formatting import counted
 
 if TYPE_CHECKING:
     from stream_app.kafka.sources import SourceProducer

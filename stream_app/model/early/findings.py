@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.model.arrays import Flags, Floats, ratio
+from stream_app.arrays import Flags, Floats, ratio
 from stream_app.model.early.ladder import Part, Rung, finished_rewards, fit_rungs, start, units_of
 from stream_app.model.early.signs import Signs
 from stream_app.model.early.steps import span_steps, step_edges

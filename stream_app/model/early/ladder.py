@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, ratio
+from stream_app.arrays import Flags, Floats, ratio
 from stream_app.model.bayes_factors import normalised
 from stream_app.model.early.signs import Signs
 from stream_app.model.effects import Normal

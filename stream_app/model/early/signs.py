@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.model.arrays import (
+from stream_app.arrays import (
     Flags,
     Floats,
     Ints,

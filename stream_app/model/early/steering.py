@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Floats, Ints
+from stream_app.arrays import Floats, Ints
 from stream_app.model.early.ladder import Climb, climb, finished_rewards, fit_rungs, parts_by_rung, start, units_of
 from stream_app.model.early.signs import Signs
 from stream_app.model.effects import Effects, Normal, Slots

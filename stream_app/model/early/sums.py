@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import Flags, Floats, Ints, distinct, group, ranked, sum_by
+from stream_app.arrays import Flags, Floats, Ints, distinct, group, ranked, sum_by
 from stream_app.model.calendar import ERA, Calendar, in_eras
 from stream_app.model.early.steps import span_steps, step_edges
 from stream_app.model.ledger import LINE_BITS, Variates, context_recoding

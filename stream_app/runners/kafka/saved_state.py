@@ -18,7 +18,7 @@ from stream_app.errors import StreamAppError
 from stream_app.kafka.cluster import Cluster, Partition
 from stream_app.kafka.reading import catch_up
 from stream_app.runners.cache import FileCache
-from stream_app.stages.checkpoints import piece_at
+from stream_app.stages.storage.checkpoints import piece_at
 
 _LAST_KEY = "last"
 """Not part of any checkpoint. The first release ended each write with it."""

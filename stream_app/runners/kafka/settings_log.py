@@ -18,10 +18,10 @@ from stream_app.runners.kafka.intake.gap import find_gap
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, refuse_own_topics
 from stream_app.runners.kafka.reports import Reports
 from stream_app.settings.kafka import KafkaSettings
-from stream_app.stages import wire
 from stream_app.stages.generations import Generation
 from stream_app.stages.messages import Forget, to_conductor
 from stream_app.stages.shard import encode_delivery
+from stream_app.stages.storage import wire
 
 
 class SettingsLog:

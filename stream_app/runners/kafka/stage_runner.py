@@ -19,7 +19,7 @@ from stream_app.stages.join.stage import Join
 from stream_app.stages.messages import Report, StageName, shard_name
 from stream_app.stages.migration import decode_envelope
 from stream_app.stages.shard import STAGES, Shard
-from stream_app.stages.table import Column
+from stream_app.stages.storage.table import Column
 from stream_app.times import steady_ms
 
 log = logging.getLogger(__name__)

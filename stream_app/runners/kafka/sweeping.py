@@ -15,8 +15,8 @@ from stream_app.kafka.writing import Writer
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.intake.rejected import RejectedRecord
 from stream_app.runners.kafka.stage_runner import StageRunner
-from stream_app.stages.mentions import mentions
-from stream_app.stages.table import Column
+from stream_app.stages.intake.mentions import mentions
+from stream_app.stages.storage.table import Column
 from stream_app.times import HOUR, SECOND
 
 log = logging.getLogger(__name__)

@@ -27,7 +27,7 @@ from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import Generation
-from stream_app.stages.intake import Rejections
+from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget, Report, to_conductor
 from stream_app.times import now_ms
 from stream_app.web.board import Board

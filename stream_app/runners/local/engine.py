@@ -22,10 +22,10 @@ from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
-from stream_app.stages.intake import Rejections
+from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.join.erasure import ROUNDS_TO_ERASE
 from stream_app.stages.messages import Forget, Report
-from stream_app.stages.table import Column
+from stream_app.stages.storage.table import Column
 from stream_app.times import HOUR, MINUTE, SECOND, now_ms, steady_ms
 from stream_app.web.service import Health
 

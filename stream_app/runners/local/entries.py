@@ -4,9 +4,9 @@ from typing import Any, NamedTuple, cast
 
 import msgspec
 
-from stream_app.stages import wire
 from stream_app.stages.generations import Generation
 from stream_app.stages.messages import Events, Forget, StageName, Tick
+from stream_app.stages.storage import wire
 
 SOURCE = "serve"
 """The name under which records are numbered, as a topic's partition would be."""

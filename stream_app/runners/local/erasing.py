@@ -12,10 +12,10 @@ from stream_app.runners.local.database import DATABASE, explained
 from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.journal import Journal
 from stream_app.runners.local.state import State
+from stream_app.stages.intake.mentions import mentions
 from stream_app.stages.join.erasure import ROUNDS_TO_ERASE
-from stream_app.stages.mentions import mentions
 from stream_app.stages.messages import Forget
-from stream_app.stages.table import Column
+from stream_app.stages.storage.table import Column
 from stream_app.times import DAY, now_ms
 
 _SCRUBBED = "scrubbed"

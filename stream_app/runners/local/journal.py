@@ -18,10 +18,10 @@ from stream_app.runners.local.entries import SOURCE, Arrivals, Entry, Logged
 from stream_app.runners.local.folder import REJECTED_BYTES_EACH, REJECTED_KEPT, Facts, Folder, Rejected, Writes
 from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
-from stream_app.stages import wire
 from stream_app.stages.generations import Generation
-from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake, Rejections
+from stream_app.stages.intake.stage import SLICE_EVENTS, Batch, Intake, Rejections
 from stream_app.stages.messages import Events, Forget, StageName, Tick
+from stream_app.stages.storage import wire
 
 _DETAIL_CHARACTERS = 300
 _HISTORY, _ERASURE = "generation.", "erasure"

@@ -15,10 +15,10 @@ from stream_app.runners.local.journal import Journal
 from stream_app.runners.local.state import State
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import Settings
-from stream_app.stages import wire
 from stream_app.stages.generations import Generation
 from stream_app.stages.messages import Envelope
 from stream_app.stages.shard import STAGES
+from stream_app.stages.storage import wire
 from stream_app.times import now_ms
 
 _RECORD_OVERHEAD = 100

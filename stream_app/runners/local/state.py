@@ -12,11 +12,11 @@ from stream_app.errors import StateError
 from stream_app.runners.embedded import Embedded
 from stream_app.runners.local.entries import SOURCE, Arrivals, Logged, decode_entry
 from stream_app.runners.local.folder import Folder, Writes
-from stream_app.stages import wire
 from stream_app.stages.generations import Generation
-from stream_app.stages.intake import sharded
+from stream_app.stages.intake.stage import sharded
 from stream_app.stages.messages import Delivery, Events, Forget, StageName, Tick
-from stream_app.stages.table import concat
+from stream_app.stages.storage import wire
+from stream_app.stages.storage.table import concat
 
 
 class Mark(msgspec.Struct):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stream_app.model.arrays import distinct
+from stream_app.arrays import distinct
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import Gap
 from stream_app.stages.ids import staff_of
@@ -13,8 +13,8 @@ from stream_app.stages.join.links import owners, seen_between
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.join.trials import choose_trials
 from stream_app.stages.pools import pools_of
-from stream_app.stages.runs import NEVER, among
-from stream_app.stages.table import Column, Table
+from stream_app.stages.storage.runs import NEVER, among
+from stream_app.stages.storage.table import Column, Table
 from stream_app.times import DAY
 
 

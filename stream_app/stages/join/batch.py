@@ -15,7 +15,7 @@ from stream_app.stages.join.rewards import measure
 from stream_app.stages.join.shown import Shown, precedence
 from stream_app.stages.join.trials import Repeat, choose_trials, repeats_of_closed, with_first_twins
 from stream_app.stages.messages import Rows, Step, Windows
-from stream_app.stages.table import Column, Table, concat
+from stream_app.stages.storage.table import Column, Table, concat
 
 _REPEATS = {
     Repeat.LATE: entry("impression", "repeat", "late"),

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from stream_app.model.arrays import distinct
+from stream_app.arrays import distinct
 from stream_app.stages.join.layouts import ACCOUNT, KEYS, USER, VISITOR
 from stream_app.stages.join.links import Links, owners
 from stream_app.stages.messages import Forget
-from stream_app.stages.runs import among
-from stream_app.stages.store import Store
-from stream_app.stages.table import Column, Table, concat
+from stream_app.stages.storage.runs import among
+from stream_app.stages.storage.store import Store
+from stream_app.stages.storage.table import Column, Table, concat
 
 ROUNDS_TO_ERASE = 3
 """A named visitor goes in the first, its user in the second, and that user's other visitors in the third."""

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from stream_app.stages.table import NAME, NAMES, Layout
+from stream_app.stages.storage.table import NAME, NAMES, Layout
 
 LEVELS = ("visitor", "user", "account")
 VISITOR, USER, ACCOUNT = range(3)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import distinct
+from stream_app.arrays import distinct
 from stream_app.settings.rules import Rules
 from stream_app.stages.fates import WHOLE, OutcomeFate, Tallying, entry
 from stream_app.stages.generations import Generation
@@ -17,9 +17,9 @@ from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.links import LOOKBACK, Links, lapsed, owners
 from stream_app.stages.join.trials import repeats_of_closed
 from stream_app.stages.messages import Forget, Outlook, Rows, Step, Windows
-from stream_app.stages.runs import NEVER, among, slices, spans
-from stream_app.stages.store import Found, KeyRange, Store, key_ranges
-from stream_app.stages.table import Column, Table
+from stream_app.stages.storage.runs import NEVER, among, slices, spans
+from stream_app.stages.storage.store import Found, KeyRange, Store, key_ranges
+from stream_app.stages.storage.table import Column, Table
 from stream_app.times import DAY, HOUR
 
 # When this share of the impressions is due, a round pays for itself.

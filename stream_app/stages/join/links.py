@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.model.arrays import distinct, run_starts
+from stream_app.arrays import distinct, run_starts
 from stream_app.stages.join.layouts import LINKS, NOBODY
-from stream_app.stages.runs import NEVER, among, chain, paired, slices, timeline
-from stream_app.stages.store import Store
-from stream_app.stages.table import Column, Table, concat
+from stream_app.stages.storage.runs import NEVER, among, chain, paired, slices, timeline
+from stream_app.stages.storage.store import Store
+from stream_app.stages.storage.table import Column, Table, concat
 from stream_app.times import DAY
 
 LOOKBACK = DAY

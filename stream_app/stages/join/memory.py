@@ -6,8 +6,8 @@ from stream_app.stages.generations import Generation
 from stream_app.stages.join.layouts import LEVELS, REMEMBERED, REMEMBERED_ABOVE, VISITOR
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.pools import pools_of
-from stream_app.stages.runs import NEVER
-from stream_app.stages.table import Column, Layout, Table
+from stream_app.stages.storage.runs import NEVER
+from stream_app.stages.storage.table import Column, Layout, Table
 from stream_app.times import DAY
 
 LEAST_MEMORY = 90 * DAY

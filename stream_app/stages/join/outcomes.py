@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import run_starts
+from stream_app.arrays import run_starts
 from stream_app.stages.join.layouts import LEVELS
 from stream_app.stages.join.shown import Shown
-from stream_app.stages.runs import among_equals, covered, paired, spans, timeline
-from stream_app.stages.table import ABSENT, Column, Table, codes_in
+from stream_app.stages.storage.runs import among_equals, covered, paired, spans, timeline
+from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
 
 
 class Pairs(NamedTuple):

@@ -6,13 +6,13 @@ import numpy as np
 import orjson
 
 from stream_app import limits
-from stream_app.model.arrays import run_starts
+from stream_app.arrays import run_starts
 from stream_app.settings.pool import PoolSettings
-from stream_app.stages.fields import eligible_label
+from stream_app.stages.intake.fields import eligible_label
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.pools import pools_of
-from stream_app.stages.runs import chain, timeline
-from stream_app.stages.table import ABSENT, Column, Table, code_type, codes_in, widen
+from stream_app.stages.storage.runs import chain, timeline
+from stream_app.stages.storage.table import ABSENT, Column, Table, code_type, codes_in, widen
 from stream_app.times import SECOND
 
 SAME_PAGE_MS = 5 * SECOND

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app import limits
-from stream_app.model.arrays import run_starts
+from stream_app.arrays import run_starts
 from stream_app.model.early import step_edges
 from stream_app.settings.pool import PoolSettings, Reward, Watch
 from stream_app.settings.rules import Rules
@@ -16,9 +16,9 @@ from stream_app.stages.join.outcomes import Outcomes, Pairs
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.observations import WINDOWS
 from stream_app.stages.pools import pools_of
-from stream_app.stages.runs import among_equals, paired
 from stream_app.stages.status import DELAY_BUCKETS_MS
-from stream_app.stages.table import ABSENT, Column, Table
+from stream_app.stages.storage.runs import among_equals, paired
+from stream_app.stages.storage.table import ABSENT, Column, Table
 from stream_app.times import DAY
 
 _ROUNDING = 1e-13

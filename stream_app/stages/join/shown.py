@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_app.model.arrays import run_starts
+from stream_app.arrays import run_starts
 from stream_app.settings.rules import Rules
 from stream_app.stages.join.layouts import LEVELS, VISITOR
 from stream_app.stages.pools import pools_of
-from stream_app.stages.runs import among_equals, timeline
-from stream_app.stages.table import ABSENT, Column, Table
+from stream_app.stages.storage.runs import among_equals, timeline
+from stream_app.stages.storage.table import ABSENT, Column, Table
 
 
 class Shown:

@@ -6,7 +6,6 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from stream_app.stages.checkpoints import Parts
 from stream_app.stages.fates import Tallying
 from stream_app.stages.join import layouts
 from stream_app.stages.join.erasure import Erased
@@ -15,8 +14,9 @@ from stream_app.stages.join.level import Level
 from stream_app.stages.messages import Events, Forget, Message, Outlook, Output, Rows, Step, Tick, Windows, spread
 from stream_app.stages.observations import window_outputs
 from stream_app.stages.rounds import SteppedStage, Stepping
-from stream_app.stages.store import Store
-from stream_app.stages.table import Column, Table
+from stream_app.stages.storage.checkpoints import Parts
+from stream_app.stages.storage.store import Store
+from stream_app.stages.storage.table import Column, Table
 
 
 class Head(msgspec.Struct):

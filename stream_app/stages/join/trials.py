@@ -8,12 +8,12 @@ from enum import IntEnum
 
 import numpy as np
 
-from stream_app.model.arrays import distinct, run_starts
+from stream_app.arrays import distinct, run_starts
 from stream_app.stages.join.layouts import LEVELS, VISITOR
 from stream_app.stages.join.links import LOOKBACK
 from stream_app.stages.join.shown import Shown
-from stream_app.stages.runs import among, covered, paired, timeline
-from stream_app.stages.table import ABSENT, Column, Table, codes_in
+from stream_app.stages.storage.runs import among, covered, paired, timeline
+from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
 
 
 class Repeat(IntEnum):

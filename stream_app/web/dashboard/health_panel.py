@@ -8,12 +8,12 @@ from typing import NamedTuple
 from stream_app.stages.fates import FATES
 from stream_app.stages.status import DELAY_BUCKETS_MS
 from stream_app.times import format_duration
-from stream_app.web.diagnoses import EXAMPLES, Diagnosis
-from stream_app.web.formatting import counted, due, span
 from stream_app.web.overview import OpenWindows, Overview
 from stream_app.web.service import Health
 from stream_app.web.warnings import diagnose
 from stream_app.web.warnings.common import RECENT_DAYS
+from stream_app.wording.diagnoses import EXAMPLES, Diagnosis
+from stream_app.wording.formatting import counted, due, span
 
 _LISTED = 5
 _MEANINGS = {

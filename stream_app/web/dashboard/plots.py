@@ -11,9 +11,9 @@ import numpy as np
 from stream_app.snapshots import History, Line, PoolEarly, Weights
 from stream_app.times import DAY, format_duration
 from stream_app.web.dashboard.row_order import Placed
-from stream_app.web.formatting import day_name, percent
-from stream_app.web.line_tables import Side, side_of
-from stream_app.web.units import Unit
+from stream_app.wording.formatting import day_name, percent
+from stream_app.wording.line_tables import Side, side_of
+from stream_app.wording.units import Unit
 
 _MARGIN = 3
 

@@ -8,11 +8,14 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from stream_app.snapshots import SCHEMA, History, Holdout, Lift, Line, Slot, Traffic, Weights
-from stream_app.web import verdicts
 from stream_app.web.dashboard import Addresses, Query, plots
 from stream_app.web.dashboard.row_order import Placed, RowOrder, key_of
-from stream_app.web.formatting import counted, due, listed
-from stream_app.web.line_tables import (
+from stream_app.web.overview import OpenWindows, Overview, read_record
+from stream_app.web.snippet import SLOT_ATTRIBUTE, preview_query, snippet
+from stream_app.web.warnings.impressions import is_share_off
+from stream_app.wording import verdicts
+from stream_app.wording.formatting import counted, due, listed
+from stream_app.wording.line_tables import (
     chances_by_line,
     context_table,
     has_results,
@@ -21,10 +24,7 @@ from stream_app.web.line_tables import (
     shortlist,
     tags_by_line,
 )
-from stream_app.web.overview import OpenWindows, Overview, read_record
-from stream_app.web.snippet import SLOT_ATTRIBUTE, preview_query, snippet
-from stream_app.web.units import goal_unit, who_counts
-from stream_app.web.warnings.impressions import is_share_off
+from stream_app.wording.units import goal_unit, who_counts
 
 LINES_A_SLOT = 12
 _SLOTS_CHARTED = 12

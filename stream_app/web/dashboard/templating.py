@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from stream_app.web import formatting
-from stream_app.web.verdicts import relative
+from stream_app.wording import formatting
+from stream_app.wording.verdicts import relative
 
 _FILTERS = ("ago", "chance", "counted", "day_name", "due", "moment", "percent", "span")
 

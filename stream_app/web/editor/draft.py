@@ -9,7 +9,7 @@ from stream_app.settings.rules import Rules
 from stream_app.snapshots import Verdict, read_weights
 from stream_app.web.board import Board
 from stream_app.web.overview import Surveyed
-from stream_app.web.verdicts import has_winners
+from stream_app.wording.verdicts import has_winners
 
 
 @dataclass(frozen=True)

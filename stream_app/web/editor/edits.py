@@ -15,7 +15,7 @@ from stream_app.settings.pool import PoolSettings
 from stream_app.times import DAY, HOUR, MINUTE, SECOND
 from stream_app.web.editor.draft import Draft, Line
 from stream_app.web.editor.forms import FieldError, Form
-from stream_app.web.formatting import counted
+from stream_app.wording.formatting import counted
 
 REWARDS = {
     "any": "Whether they do it at all",

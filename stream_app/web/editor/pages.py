@@ -14,7 +14,7 @@ from stream_app.web.editor.draft import Draft
 from stream_app.web.editor.edits import REWARDS, UNITS, fingerprint, goal_fields
 from stream_app.web.editor.forms import Form
 from stream_app.web.editor.saving import changes_of
-from stream_app.web.verdicts import gain_sentence, slot_sentence
+from stream_app.wording.verdicts import gain_sentence, slot_sentence
 
 _CHANGES_A_PAGE = 50
 

@@ -22,9 +22,9 @@ from stream_app.names import composed, printable
 from stream_app.web.editor.draft import Draft
 from stream_app.web.editor.edits import EDITS, catch_up_goal, fingerprint
 from stream_app.web.editor.forms import FieldError, Form
-from stream_app.web.formatting import sentence
 from stream_app.web.service import Service
 from stream_app.web.settings import latest_generation
+from stream_app.wording.formatting import sentence
 
 _TRIES = 5
 _FIELDS_OF_KEYS = ("window", "reward", "outcomes", "holdout", "text")

@@ -10,8 +10,8 @@ from stream_app.snapshots import Verdict, read_weights
 from stream_app.times import MINUTE
 from stream_app.web.notify.bulletin import Fact
 from stream_app.web.overview import Overview
-from stream_app.web.verdicts import lift_sentence, slot_sentence
 from stream_app.web.warnings import warnings_of
+from stream_app.wording.verdicts import lift_sentence, slot_sentence
 
 _WARNING, _POOL = "warning\t", "pool\t"
 _DECIDED = ("best", "by_context", "equal")

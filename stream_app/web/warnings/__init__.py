@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from stream_app.web.diagnoses import Diagnosis
 from stream_app.web.overview import Overview
 from stream_app.web.warnings import delivery, impressions, outcomes
+from stream_app.wording.diagnoses import Diagnosis
 
 CHECKS: dict[str, Callable[[Overview], Diagnosis | None]] = {
     "not_ready": delivery.not_ready,

@@ -1,8 +1,8 @@
 """What the checks share."""
 
-from stream_app.stages.silence import Silence
-from stream_app.web.diagnoses import Diagnosis
-from stream_app.web.formatting import span
+from stream_app.stages.bookkeeper.silence import Silence
+from stream_app.wording.diagnoses import Diagnosis
+from stream_app.wording.formatting import span
 
 RECENT_DAYS = 2
 # Below these counts, chance would explain what is seen.

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from stream_app.stages.arrivals import HOURS_KEPT, Arrivals, Series
 from stream_app.times import DAY, HOUR, MINUTE
-from stream_app.web import diagnoses
-from stream_app.web.diagnoses import Diagnosis
-from stream_app.web.formatting import ago, counted, quoted, sentence, span
 from stream_app.web.overview import Overview
 from stream_app.web.warnings.common import ENOUGH_FAULTS, warning_if
+from stream_app.wording import diagnoses
+from stream_app.wording.diagnoses import Diagnosis
+from stream_app.wording.formatting import ago, counted, quoted, sentence, span
 
 CLOCK_LAG = 2 * MINUTE
 # A fault counts from these shares of records: over so many hours, or sooner if it is common.

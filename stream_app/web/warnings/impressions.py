@@ -5,11 +5,8 @@ import math
 from stream_app.settings.events import several
 from stream_app.snapshots import SCHEMA, Weights
 from stream_app.stages.arrivals import Arrivals
-from stream_app.stages.silence import silence_of
+from stream_app.stages.bookkeeper.silence import silence_of
 from stream_app.times import DAY
-from stream_app.web import diagnoses
-from stream_app.web.diagnoses import Diagnosis, misspelling_of
-from stream_app.web.formatting import counted, percent
 from stream_app.web.overview import Overview, read_record
 from stream_app.web.warnings.common import (
     A_FEW,
@@ -20,6 +17,9 @@ from stream_app.web.warnings.common import (
     of_silence,
     warning_if,
 )
+from stream_app.wording import diagnoses
+from stream_app.wording.diagnoses import Diagnosis, misspelling_of
+from stream_app.wording.formatting import counted, percent
 
 # Someone who tries their own page seldom loads it more often.
 _RELOADS = 30

@@ -1,13 +1,10 @@
 """Checks that outcomes come, and find their windows."""
 
 from stream_app.events.mapping import matcher, outcome_patterns
-from stream_app.stages.account import LONGEST_HOLD
 from stream_app.stages.arrivals import HOURS_KEPT, Arrivals
-from stream_app.stages.silence import Silence, is_weekend, silence_of
+from stream_app.stages.bookkeeper.silence import Silence, is_weekend, silence_of
+from stream_app.stages.bookkeeper.stage import LONGEST_HOLD
 from stream_app.times import DAY
-from stream_app.web import diagnoses
-from stream_app.web.diagnoses import EXAMPLES, Diagnosis, misspelling_of
-from stream_app.web.formatting import span
 from stream_app.web.overview import Overview
 from stream_app.web.warnings.common import (
     A_FEW,
@@ -19,6 +16,9 @@ from stream_app.web.warnings.common import (
     of_silence,
     warning_if,
 )
+from stream_app.wording import diagnoses
+from stream_app.wording.diagnoses import EXAMPLES, Diagnosis, misspelling_of
+from stream_app.wording.formatting import span
 
 # Even where one visitor in a hundred signs up, so many bring two links.
 _VISITS_FOR_A_LINK = 1_500

@@ -25,7 +25,7 @@ from stream_app.runners.local.database import DATABASE
 from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.state import State
 from stream_app.settings.load import load_settings
-from stream_app.stages.intake import Intake
+from stream_app.stages.intake.stage import Intake
 from tests.commands import run_process
 from tests.runners.local.process import Server
 from tests.runners.local.stories import history, settings

@@ -10,8 +10,8 @@ import pytest
 from stream_app.runners.local.folder import Folder, rejected_records
 from stream_app.runners.local.journal import Journal
 from stream_app.runners.local.state import State
-from stream_app.stages import store
 from stream_app.stages.ids import to_forget
+from stream_app.stages.storage import store
 from tests.commands import run_expecting
 from tests.erasing import ANN, BOB, STAFF, events_of, hashed_in, malformed_of, raw_in, with_unzipped
 from tests.runners.local.process import Server

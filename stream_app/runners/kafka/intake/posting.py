@@ -14,7 +14,7 @@ from stream_app.kafka.connection import UnreachableError
 from stream_app.kafka.sources import SourceProducer
 from stream_app.settings.events import FormatName
 from stream_app.stages.generations import Generation
-from stream_app.stages.intake import SLICE_EVENTS, Batch, Intake, Rejections
+from stream_app.stages.intake.stage import SLICE_EVENTS, Batch, Intake, Rejections
 
 _WAIT_SECONDS = 20
 

@@ -16,10 +16,10 @@ from stream_app.runners.kafka.intake.group import Membership
 from stream_app.runners.kafka.intake.offsets import Positions
 from stream_app.runners.kafka.intake.rejected import rejected_record
 from stream_app.settings.events import Source
-from stream_app.stages.gathering import RUN_EVENTS
 from stream_app.stages.generations import Generation
-from stream_app.stages.intake import Batch, Intake
-from stream_app.stages.table import Column
+from stream_app.stages.intake.gathering import RUN_EVENTS
+from stream_app.stages.intake.stage import Batch, Intake
+from stream_app.stages.storage.table import Column
 
 # Each record between stages has a fixed cost, so events are gathered: in a backlog by count, and live by time.
 _FLUSH_EVENTS, _FLUSH_SECONDS = 200_000, 2

@@ -1,0 +1,1 @@
+"""Intake turns records into checked columns, and sends them to their shards. Start at `stage.py`."""

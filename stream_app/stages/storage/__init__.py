@@ -1,0 +1,1 @@
+"""How the stages hold rows as columns, and the bytes in which they save and send them."""
