@@ -1,4 +1,4 @@
-# A trial of the whole system on one machine: `docker compose up`. docs/deploying.md says what to open.
+# A trial of the whole system on one machine: `docker compose up`. docs/guides/deploying.md says what to open.
 name: stream-app
 
 x-keys: &keys

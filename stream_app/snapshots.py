@@ -1,4 +1,4 @@
-"""The records that a pool publishes, each declared once. docs/snapshots.md describes them.
+"""The records that a pool publishes, each declared once. docs/reference/snapshots.md describes them.
 
 `python -m tests.test_schemas` writes their JSON Schemas to docs/schemas.
 A key that a record may lack has a default. `UNSET`, which is falsy, stands for a missing key that can also be null.

@@ -6,8 +6,14 @@ from pathlib import Path
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+def page_path(page):
+    """A page is known by its file's name, whichever folder it is in."""
+    (path,) = DOCS.glob(f"*/{page}")
+    return path
+
+
 def page_text(page):
-    return (DOCS / page).read_text(encoding="utf-8")
+    return page_path(page).read_text(encoding="utf-8")
 
 
 def blocks(page, language):

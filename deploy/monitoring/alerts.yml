@@ -1,4 +1,4 @@
-# Give each deployment one job, with a name that ends in "stream-app". docs/operating.md says what to do about each alert.
+# Give each deployment one job, with a name that ends in "stream-app". docs/guides/operating.md says what to do about each alert.
 groups:
   - name: stream-app-workers
     rules:

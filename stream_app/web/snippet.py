@@ -1,4 +1,4 @@
-"""`GET /client.js`, and the tag that loads it into a page. docs/your-site.md shows both."""
+"""`GET /client.js`, and the tag that loads it into a page. docs/start/your-site.md shows both."""
 
 import json
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Runs docs/agent.md from top to bottom."""
+"""Runs docs/guides/agent.md from top to bottom."""
 
 import doctest
 import re

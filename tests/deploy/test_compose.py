@@ -12,9 +12,10 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from stream_app.settings.load import load_settings
 from stream_app.simulation.site import POOL, settings
 from tests.deploy.containers import PATIENCE_SECONDS, container, process, replaced, until
-from tests.deploy.files import ROOT, alerts, compose, grafana, grafana_queries, output_of
+from tests.deploy.files import alerts, compose, grafana, grafana_queries, output_of
 from tests.deploy.tools import missing, tool
 from tests.kafka.broker import VERSION, NoBroker, _jars, free_ports
+from tests.manual import page_text
 from tests.web.serving import call
 
 WORKERS = ("worker-1", "worker-2")
@@ -31,7 +32,7 @@ def mounts(service):
 
 def test_ports_are_published_on_loopback_only_and_the_manual_lists_them(project):
     ports = [port for service in project["services"].values() for port in service.get("ports", ())]
-    listed = re.findall(r"127\.0\.0\.1:(\d+)", (ROOT / "docs" / "deploying.md").read_text())
+    listed = re.findall(r"127\.0\.0\.1:(\d+)", page_text("deploying.md"))
     assert {(port["host_ip"], port["published"]) for port in ports} == {("127.0.0.1", port) for port in listed}
 
 

@@ -12,9 +12,10 @@ from stream_app.settings.load import load_settings
 from tests.deploy.containers import container, until
 from tests.deploy.files import MONITORING, ROOT, alerts, image_stages, manifests, output_of, variables_of
 from tests.kafka.broker import free_ports, unique
+from tests.manual import page_text
 from tests.web.serving import call
 
-MANUAL = (ROOT / "docs" / "deploying.md").read_text()
+MANUAL = page_text("deploying.md")
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,9 @@ import pytest
 
 from stream_app.web.metrics import CATALOGUE
 from stream_app.web.warnings import WARNINGS
-from tests.deploy.files import MONITORING, ROOT, alerts, grafana, grafana_queries, metric_names, output_of
+from tests.deploy.files import MONITORING, alerts, grafana, grafana_queries, metric_names, output_of
 from tests.deploy.tools import tool
+from tests.manual import page_path
 
 METRICS = {metric.name: metric for metric in CATALOGUE}
 QUERIES = [*grafana_queries(), *(rule["expr"] for rule in alerts().values())]
@@ -19,7 +20,7 @@ def test_the_alert_rules_pass_their_unit_tests():
 
 
 def test_every_alert_has_a_unit_test_and_a_row_in_the_manual():
-    for path in (UNIT_TESTS, ROOT / "docs" / "operating.md"):
+    for path in (UNIT_TESTS, page_path("operating.md")):
         assert set(re.findall(r"StreamApp\w+", path.read_text())) == set(alerts())
 
 

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/files.md and docs/vendors.md."""
+"""Runs the examples of docs/guides/files.md and docs/guides/vendors.md."""
 
 import shlex
 import tomllib

@@ -1,4 +1,4 @@
-"""Runs the recipes of docs/old-tests.md."""
+"""Runs the recipes of docs/start/old-tests.md."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""docs/guarantees.md and docs/kafka.md against the product."""
+"""docs/reference/guarantees.md and docs/guides/kafka.md against the product."""
 
 import json
 import re

@@ -4,22 +4,21 @@ import doctest
 import json
 import re
 from importlib import import_module
-from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
 
 from stream_app.settings.load import load_settings
+from tests.manual import DOCS, page_path, page_text
 from tests.model.traffic import DEVICES, date_of, learned, settings, snapshot_of, varied
 
-DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = json.loads((DOCS / "schemas/weights.schema.json").read_text())
 
 
-@pytest.mark.parametrize("page", ["model.md", "sampling.md", "snapshots.md"])
+@pytest.mark.parametrize("page", ["reading-results.md", "sampling.md", "snapshots.md"])
 def test_a_page_shows_what_its_examples_print(page):
-    failed, attempted = doctest.testfile(str(DOCS / page), module_relative=False, encoding="utf-8")
+    failed, attempted = doctest.testfile(str(page_path(page)), module_relative=False, encoding="utf-8")
     assert attempted and not failed
 
 
@@ -30,7 +29,7 @@ def test_a_docstring_shows_what_its_examples_print(module):
 
 
 def test_the_settings_on_the_models_page_are_taken(tmp_path):
-    [block] = re.findall(r"^```toml\n(.*?)^```", (DOCS / "model.md").read_text(encoding="utf-8"), re.M | re.S)
+    [block] = re.findall(r"^```toml\n(.*?)^```", page_text("reading-results.md"), re.M | re.S)
     (tmp_path / "settings.toml").write_text(block)
     assert load_settings(tmp_path / "settings.toml").rules.pool("landing").watch["tickets"].better == "lower"
 
@@ -51,6 +50,6 @@ def test_records_fit_the_schema(model):
 
 @pytest.mark.parametrize("kind", ["weights", "history"])
 def test_the_page_names_every_key(kind):
-    schema, page = json.loads((DOCS / f"schemas/{kind}.schema.json").read_text()), (DOCS / "snapshots.md").read_text()
+    schema, page = json.loads((DOCS / f"schemas/{kind}.schema.json").read_text()), page_text("snapshots.md")
     keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
     assert sorted(key for key in keys if f"`{key}`" not in page) == []

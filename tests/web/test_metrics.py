@@ -1,6 +1,5 @@
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -8,10 +7,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from stream_app.web.board import Board
 from stream_app.web.metrics import CATALOGUE, LABELLED_POOLS, exposition
 from tests.deploy.tools import tool
+from tests.manual import page_text
 from tests.web.scenes import Scene, impressions
 from tests.web.serving import KEYS, READ_KEY, call, serving
-
-MANUAL = Path(__file__).parents[2] / "docs" / "operating.md"
 
 
 def samples_of(scene):
@@ -95,7 +93,7 @@ def test_a_pools_name_stays_one_label():
 
 
 def test_the_manual_lists_the_catalogue():
-    rows = [line for line in MANUAL.read_text().splitlines() if line.startswith("| `stream_app_")]
+    rows = [line for line in page_text("operating.md").splitlines() if line.startswith("| `stream_app_")]
     assert rows == [
         f"| `{each.name}` | {each.type} | {each.scope} | {', '.join(each.labels)} | {each.help} |" for each in CATALOGUE
     ]

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +13,9 @@ from stream_app.times import DAY, HOUR, MINUTE
 from stream_app.web.service import Refused
 from stream_app.web.warnings import CHECKS, diagnose, warnings_of
 from stream_app.web.warnings.impressions import is_share_off
+from tests.manual import page_text
 from tests.web.scenes import LANDING, Scene, impressions
 
-MANUAL = Path(__file__).parents[2] / "docs" / "operating.md"
 NO_HOLDOUT = LANDING | {"holdout": 0}
 
 
@@ -336,4 +335,4 @@ def test_a_line_whose_impressions_are_lost_is_named():
 
 
 def test_the_manual_lists_every_diagnosis():
-    assert re.findall(r"^\| [^|]+ \| `([a-z_]+)` \|", MANUAL.read_text(), re.M) == list(CHECKS)
+    assert re.findall(r"^\| [^|]+ \| `([a-z_]+)` \|", page_text("operating.md"), re.M) == list(CHECKS)
