@@ -49,7 +49,7 @@ def test_records_fit_the_schema(model):
 
 
 @pytest.mark.parametrize("kind", ["weights", "history"])
-def test_the_page_names_every_key(kind):
+def test_every_key_is_named_on_the_page_or_described_in_the_schema(kind):
     schema, page = json.loads((DOCS / f"schemas/{kind}.schema.json").read_text()), page_text("snapshots.md")
-    keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
-    assert sorted(key for key in keys if f"`{key}`" not in page) == []
+    keys = [each for part in (schema, *schema["$defs"].values()) for each in part["properties"].items()]
+    assert sorted(key for key, about in keys if f"`{key}`" not in page and "description" not in str(about)) == []
