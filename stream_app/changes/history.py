@@ -11,7 +11,19 @@ from stream_app.changes.describing import Description, describe
 from stream_app.changes.drafting import Draft, checked
 from stream_app.changes.harms import Loss, find_losses
 from stream_app.changes.holdings import Holdings
-from stream_app.changes.proposal import Change, Entry, File, Outcome, Patch, Problem, Refused, Remove, Reset, Undo
+from stream_app.changes.proposal import (
+    Author,
+    Change,
+    Entry,
+    File,
+    Outcome,
+    Patch,
+    Problem,
+    Refused,
+    Remove,
+    Reset,
+    Undo,
+)
 from stream_app.settings.load import Settings, canonical
 from stream_app.settings.merging import patch_between, patched
 from stream_app.settings.rules import Rules
@@ -85,7 +97,8 @@ class History:
                 can_undo = not _why_final(before, after, now or now_ms())
             if changes or before is _NOTHING:
                 head = after.number, after.time, after.via or "start", after.note, after.author
-                entries.append(Entry(*head, changes or ["No settings"], pools, every_pool, is_undone, can_undo))
+                told = changes or ["No settings"], pools, every_pool
+                entries.append(Entry(*head, *told, is_undone, can_undo, after.credential))
         return entries
 
     def decide(self, change: Change, holdings: Holdings, now: int) -> Decision:
@@ -108,7 +121,8 @@ class History:
         is_new = latest is _NOTHING or bool(changes) or _files(generation) != _files(latest)
         is_stored = is_new and not change.dry_run
         version = generation.number if is_stored else latest.number
-        outcome = Outcome(version, changes, [str(loss.problem) for loss in losses], draft.notices, is_stored)
+        lost, by = [str(loss.problem) for loss in losses], Author(change.author, change.credential)
+        outcome = Outcome(version, changes, lost, draft.notices, is_stored, by)
         return Decision(generation if is_stored else None, rules, outcome)
 
     def _steps(self) -> list[tuple[Generation, Generation]]:
@@ -188,6 +202,7 @@ def _next_generation(draft: Draft, rules: Rules, change: Change, time: int) -> G
         via=draft.via,
         note=change.note,
         author=change.author,
+        credential=change.credential,
         undoes=draft.undoes,
     )
     files = [patch_between(generation.declared, file) for file in (draft.applied_file, draft.start_file)]

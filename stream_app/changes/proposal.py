@@ -4,12 +4,35 @@ import logging
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from stream_app.errors import SettingsError
 
 NOTE_CHARACTERS, AUTHOR_CHARACTERS = 500, 100
 _PROBLEMS_SAID = 5
+_WAYS = {"": "", "no key": " on the service's machine", "Kafka": " with access to Kafka"}
+
+
+class Author(Struct, frozen=True):
+    name: str = ""
+    credential: str = ""
+    """What let them in: "sign-on", "named key", a shared one such as "admin key", "data folder", "Kafka", "no key"."""
+
+    @property
+    def is_verified(self) -> bool:
+        """If not, the name is only what the caller said."""
+        return self.credential in ("sign-on", "named key")
+
+    def __str__(self) -> str:
+        if self.is_verified:
+            return self.name if self.credential == "sign-on" else f"the key of {self.name}"
+        way = _WAYS.get(self.credential, f" with the {self.credential}")
+        return f'someone{way}, who gave the unverified name "{self.name}"' if self.name else way and f"someone{way}"
+
+    def log(self, log: logging.Logger, action: str, what: str) -> None:
+        """A line of the trail."""
+        fields = {"action": action, "author": self.name, "credential": self.credential, "verified": self.is_verified}
+        log.info("%s%s", what, f", by {self}" if str(self) else "", extra={"fields": fields})
 
 
 class _Action(Struct, frozen=True, tag=str.lower, forbid_unknown_fields=True):
@@ -47,7 +70,7 @@ class Undo(_Action, frozen=True):
     """By default, the last change that has not been undone. Later changes are kept."""
 
 
-class Change(Struct, frozen=True, forbid_unknown_fields=True):
+class Change(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     action: Patch | File | Reset | Remove | Undo
     note: Annotated[str, Meta(max_length=NOTE_CHARACTERS)] = ""
     author: Annotated[str, Meta(max_length=AUTHOR_CHARACTERS)] = ""
@@ -55,6 +78,11 @@ class Change(Struct, frozen=True, forbid_unknown_fields=True):
     confirmed: bool = False
     """Its author knows what it loses. A loss that the action itself asks for needs no confirming."""
     if_version: int | None = None
+    credential: str = ""
+    """Whatever a caller sends here, the routes put in what they found."""
+
+    def by(self, author: Author) -> "Change":
+        return structs.replace(self, author=author.name, credential=author.credential)
 
 
 class Outcome(Struct, frozen=True):
@@ -66,12 +94,13 @@ class Outcome(Struct, frozen=True):
     losses: list[str]
     notices: list[str]
     applied: bool
+    by: Author = Author()
 
     def log_to(self, log: logging.Logger) -> None:
         for notice in self.notices:
             log.warning("%s", notice)
         if self.applied and self.changes and self.version > 1:
-            log.info("Change %d of the settings: %s", self.version, "; ".join(self.changes))
+            self.by.log(log, "change", f"Change {self.version} of the settings: {'; '.join(self.changes)}")
 
 
 class Entry(Struct, frozen=True):
@@ -89,6 +118,11 @@ class Entry(Struct, frozen=True):
     """It changed `[defaults]`."""
     undone: bool = False
     can_undo: bool = False
+    credential: str = ""
+
+    @property
+    def by(self) -> Author:
+        return Author(self.author, self.credential)
 
     def touches(self, pool: str) -> bool:
         return self.every_pool or pool in self.pools

@@ -9,13 +9,15 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import click
 import msgspec
 from click.core import ParameterSource
 
 from stream_app.changes.history import History
-from stream_app.changes.proposal import AUTHOR_CHARACTERS, NOTE_CHARACTERS, Change, Entry, Outcome
+from stream_app.changes.proposal import AUTHOR_CHARACTERS, NOTE_CHARACTERS, Author, Change, Entry, Outcome
+from stream_app.changes.trail import Act
 from stream_app.cli.live import find_service, live_options
 from stream_app.cli.messages import say
 from stream_app.cli.options import data_option
@@ -79,7 +81,7 @@ def make(service: Service, action: Any, note: str, dry_run: bool, yes: bool) -> 
     """Shows the change, asks if there is someone to ask, and makes it."""
     if len(note) > NOTE_CHARACTERS:
         raise InputError(f"--note must be at most {NOTE_CHARACTERS} characters")
-    change = Change(action, printable(note), _author(), dry_run=True)
+    change = Change(action, printable(note), user_name(), dry_run=True)
     preview = service.propose(change)
     for line in (*preview.changes, *(f"Loss: {each}" for each in preview.losses)):
         click.echo(printable(line))
@@ -102,7 +104,7 @@ def make(service: Service, action: Any, note: str, dry_run: bool, yes: bool) -> 
         say("Nothing was changed." if dry_run else f"That is change {outcome.version} in {service.place}.")
 
 
-def _author() -> str:
+def user_name() -> str:
     with suppress(OSError, KeyError):  # A container's user may have no name.
         return printable(getpass.getuser())[:AUTHOR_CHARACTERS]
     return ""
@@ -124,7 +126,8 @@ def _over_http(remote: Remote, reading_key: str = "admin_key", erasing_key: str 
 
     def forget(visitors: Sequence[str], users: Sequence[str]) -> bool:
         body = json.dumps({"visitors": visitors, "users": users}).encode()
-        remote.request("POST", "/forget", body, key=erasing_key, headers={"Content-Type": "application/json"})
+        path = f"/forget?author={quote(user_name())}"
+        remote.request("POST", path, body, key=erasing_key, headers={"Content-Type": "application/json"})
         return False
 
     return Service(
@@ -146,30 +149,33 @@ def _in_folder(data: Path, settings: Settings, is_a_guess: bool, stack: ExitStac
     if is_a_guess and settings.http.port and Remote(url := settings.http.url()).runner():
         raise InputError(f"{data} is here, but the service at {url} has another folder; pass --data or --url")
     state = State(folder, settings.kafka.shards)
-    journal = Journal(folder, state)
+    journal, by = Journal(folder, state), Author(user_name(), "data folder")
 
     def forget(visitors: Sequence[str], users: Sequence[str]) -> bool:
-        erase_now(folder, journal, state, to_forget(visitors, users))
+        folder.record(Act.erasure(people := to_forget(visitors, users), by))
+        erase_now(folder, journal, state, people)
         return True
 
     return _with_history(
-        str(data), lambda change: propose_now(journal, state, change, now_ms()), journal.history, forget
+        str(data), lambda change: propose_now(journal, state, change.by(by), now_ms()), journal.history, forget
     )
 
 
 def _on_kafka(settings: Settings, stack: ExitStack) -> Service:
     from stream_app.runners.kafka.settings_log import open_settings_log
+    from stream_app.runners.kafka.trail import record_act
 
     kafka, run, connections = settings.kafka, stack.enter_context(asyncio.Runner()).run, AsyncExitStack()
     stack.callback(lambda: run(connections.aclose()))
-    log = run(open_settings_log(kafka, connections))
+    log, by = run(open_settings_log(kafka, connections)), Author(user_name(), "Kafka")
 
     def forget(visitors: Sequence[str], users: Sequence[str]) -> bool:
-        run(log.forget(to_forget(visitors, users)))
+        run(record_act(log.cluster, Act.erasure(people := to_forget(visitors, users), by)))
+        run(log.forget(people))
         return False
 
     place = f"{kafka.prefix} at {kafka.bootstrap}"
-    return _with_history(place, lambda change: run(log.propose(change)), log.history, forget)
+    return _with_history(place, lambda change: run(log.propose(change.by(by))), log.history, forget)
 
 
 def _with_history(place: str, propose: Callable[[Change], Outcome], history: History, forget: Forgetting) -> Service:

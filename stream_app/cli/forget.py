@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from stream_app.changes.trail import headcount
 from stream_app.cli.changing import reaching, service_options
 from stream_app.cli.messages import say
 from stream_app.errors import InputError
@@ -28,9 +29,7 @@ def command(
     """
     if not (users or visitors):
         raise InputError("name someone, with --user ID or --visitor ID")
-    people = to_forget(visitors, users)
-    counts = {"user": len(people.users), "visitor": len(people.visitors)}
-    whom = " and ".join(f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if count)
+    whom = headcount(to_forget(visitors, users))
     with reaching(load_settings(config), url, data) as service:
         place = printable(service.place)
         if not yes and sys.stdin.isatty():

@@ -34,6 +34,6 @@ def command(history: bool, as_json: bool, config: Path | None, url: str | None, 
 
 
 def _told(entry: Entry) -> str:
-    by, note = entry.author and f" by {entry.author}", entry.note and f": {entry.note}"
+    by, note = str(entry.by) and f" by {entry.by}", entry.note and f": {entry.note}"
     head = f"{entry.version}  {format_time(entry.time)}  {entry.via}{by}{note}{' (undone)' if entry.undone else ''}"
     return "\n    ".join(map(printable, [head, *entry.changes]))

@@ -90,7 +90,7 @@ def _with_environment(kind: type[S], document: Mapping[str, Any], key: str) -> d
     for field in msgspec.structs.fields(kind):
         variable = f"STREAM_APP_{key}_{field.name}".upper()
         if text := os.environ.get(variable):
-            table[field.name] = _typed(text, field.default, variable)
+            table[field.name] = _typed(text, {} if field.default_factory is dict else field.default, variable)
     return table
 
 
@@ -98,6 +98,8 @@ def _typed(text: str, default: object, variable: str) -> object:
     if isinstance(default, tuple):
         return [each.strip() for each in text.split(",")]
     try:
+        if isinstance(default, dict):
+            return tomllib.loads(f"table = {text}")["table"]
         return msgspec.convert(text, type(default), strict=False) if type(default) in (int, bool) else text
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, tomllib.TOMLDecodeError) as error:
         raise SettingsError(f"{variable}: {error}") from None

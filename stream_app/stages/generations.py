@@ -44,6 +44,7 @@ class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     via: str = ""
     note: str = ""
     author: str = ""
+    credential: str = ""
     summary: bytes = b""
     """What it changed, in words, packed. To work that out again takes the whole of two generations."""
     undoes: int = 0

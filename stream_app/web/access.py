@@ -1,55 +1,45 @@
 """Who may call what: keys for callers, and for browsers, the site that the calling page came from."""
 
-from base64 import b64decode
-from collections.abc import Iterator
-from enum import Flag, auto
 from functools import lru_cache
-from hmac import compare_digest
 
 from aiohttp import HttpVersion11, web
 
+from stream_app.changes.proposal import Author
 from stream_app.settings.http import HttpSettings, is_loopback
 from stream_app.settings.section import Secret
 from stream_app.times import now_ms
+from stream_app.web.callers import RIGHTS, Callers, Right
 from stream_app.web.replies import Refusal
 from stream_app.web.service import Refused
 
-
-class Right(Flag):
-    PUBLIC = auto()
-    """The same for every service, so any caller and any site may have it."""
-    PROBE = auto()
-    POST = auto()
-    DRAW = auto()
-    READ = auto()
-    CHANGE = auto()
-    ERASE = auto()
-
-
-_OF_WRITE_KEY = Right.POST | Right.DRAW
-_OF_READ_KEY = Right.READ | Right.DRAW
-_OF_ERASE_KEY = Right.POST | Right.ERASE
-_OF_ADMIN_KEY = _OF_READ_KEY | _OF_ERASE_KEY | Right.CHANGE
-_DESTRUCTIVE = Right.CHANGE | Right.ERASE
+_OF_WRITE_KEY = RIGHTS["write"]
+_PRIVILEGED = Right.CHANGE | Right.ERASE | Right.INSPECT
 _OF_LISTED_SITES = Right.POST | Right.DRAW
 _PROXY_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
 _ORIGIN_CHARACTERS = 100
+_DEEDS = {
+    Right.POST: "post events",
+    Right.DRAW: "draw pages",
+    Right.READ: "read the results; ask to be made a reader",
+    Right.CHANGE: "change the settings; ask to be made an editor",
+    Right.ERASE: "erase people; an admin may",
+    Right.INSPECT: "look people up; an admin may",
+}
 
 
 class Access:
     def __init__(self, http: HttpSettings, owner_key: Secret | None = None) -> None:
         """`owner_key` is one that only those who can read the data folder know. They could change it anyway."""
         http.check_safe_to_listen()
-        keys = ((http.write_key, _OF_WRITE_KEY), (http.read_key, _OF_READ_KEY), (http.admin_key, _OF_ADMIN_KEY))
-        more = ((http.erase_key, _OF_ERASE_KEY), (owner_key, _OF_ADMIN_KEY))
-        self._keys = [(key.reveal().encode(), rights) for key, rights in (*keys, *more) if key]
-        self._is_local = not http.read_key
+        self._callers = Callers(http, owner_key)
+        self._is_local = not http.has_readers
         """Then only this machine gets in, and it needs no key but the admin key, if there is one."""
         self._keyless = Right.PUBLIC | Right.PROBE
         if self._is_local:
-            self._keyless = ~_DESTRUCTIVE if http.admin_key else ~Right.ERASE if http.erase_key else ~Right(0)
+            guarded = _PRIVILEGED if http.admin_key else Right.ERASE if http.erase_key else Right(0)
+            self._keyless = ~guarded
         self._origins = frozenset(http.origins)
-        self.allows_changes = self._is_local or bool(http.admin_key)
+        self.allows_changes = self._is_local or http.has_editors
         self.refused: dict[str, Refused] = {}
 
     def listed_origin(self, request: web.Request, right: Right) -> str | None:
@@ -64,7 +54,7 @@ class Access:
     def check_site(self, request: web.Request, right: Right) -> None:
         if right is Right.PUBLIC:
             return
-        if self._is_local and (fault := _why_not_local(request, right in self._keyless & _DESTRUCTIVE)):
+        if self._is_local and (fault := _why_not_local(request, right in self._keyless & _PRIVILEGED)):
             self._count(request, right, "host")
             raise Refusal(403, fault)
         if _is_from_another_site(request) and not self.listed_origin(request, right):
@@ -76,12 +66,18 @@ class Access:
         if self.allows(request, right):
             return
         self._count(request, right, "key")
+        callers = self._callers.of(request)
+        if known := next((each.author for each in callers if each.author.is_verified), None):
+            raise Refusal(403, f"{known} may not {_DEEDS[right]}")
+        can_draw = any(Right.DRAW in each.rights for each in callers)
         if right is Right.CHANGE:
-            raise self._refusal_to_change(request)
+            raise self._refusal_to_change(request, can_draw)
         if right is Right.ERASE:
-            if any(self._opens(offered, Right.DRAW) for offered in _keys_in_header(request)):
+            if can_draw:
                 raise Refusal(403, "this key cannot erase people; use http.erase_key or http.admin_key")
             raise _key_needed("erase key or the admin", "Bearer")
+        if right is Right.INSPECT:
+            raise Refusal(403, "this needs http.admin_key") if callers else _key_needed("admin", "Bearer")
         if right is Right.READ:
             # Always 401, so that a browser that was given the wrong key asks again.
             raise _key_needed("read", _browser_challenge("read"))
@@ -92,11 +88,11 @@ class Access:
     def allows(self, request: web.Request, right: Right) -> bool:
         if right in self._keyless:
             return True
-        if any(self._opens(offered, right) for offered in _keys_in_header(request)):
+        if any(right in caller.rights for caller in self._callers.of(request)):
             return True
         # Addresses end up in logs and histories, so nothing can be read or changed with a key in one.
-        in_address = request.query.get("key", "").encode(errors="replace")
-        return right in _OF_WRITE_KEY and self._opens(in_address, right) and not self._opens(in_address, Right.ERASE)
+        in_address = self._callers.with_key(request.query.get("key", "").encode(errors="replace"))
+        return any(right in each.rights & _OF_WRITE_KEY and not each.rights & _PRIVILEGED for each in in_address)
 
     def may_erase(self, request: web.Request) -> bool:
         """For a request that was let in to post events."""
@@ -106,22 +102,15 @@ class Access:
             return False
         return self.allows(request, Right.ERASE)
 
-    def author(self, request: web.Request) -> str:
-        """The user name that a person gave with the admin key. It is shown to readers, so it must not be a key."""
-        match list(_keys_in_header(request)):
-            case [user, password] if self._opens(password, Right.CHANGE):
-                return "" if any(key in user for key, _ in self._keys) else user.decode(errors="replace")
-        return ""
+    def author(self, request: web.Request, right: Right, claimed: str = "") -> Author:
+        return self._callers.author(request, right, claimed or request.query.get("author", ""))
 
-    def _opens(self, offered: bytes, right: Right) -> bool:
-        return any(right in rights and compare_digest(offered, key) for key, rights in self._keys)
-
-    def _refusal_to_change(self, request: web.Request) -> Refusal:
+    def _refusal_to_change(self, request: web.Request, can_draw: bool) -> Refusal:
         if not self.allows_changes:
             return Refusal(403, "this service is read-only; start it with http.admin_key to allow changes")
         # A browser offers the read key unasked, and only a 401 makes it ask for another.
         is_bearer = request.headers.get("Authorization", "").lower().startswith("bearer ")
-        if is_bearer and any(self._opens(offered, Right.DRAW) for offered in _keys_in_header(request)):
+        if is_bearer and can_draw:
             return Refusal(403, "this key cannot change the settings; use the admin key")
         return _key_needed("admin", _browser_challenge("admin"))
 
@@ -139,20 +128,6 @@ def _key_needed(name: str, challenge: str) -> Refusal:
 
 def _browser_challenge(name: str) -> str:
     return f'Basic realm="stream-app: your name, and the {name} key as the password"'
-
-
-def _keys_in_header(request: web.Request) -> Iterator[bytes]:
-    if key := request.headers.get("X-API-Key"):
-        yield key.encode(errors="replace")
-    scheme, _, credential = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        yield credential.strip().encode(errors="replace")
-    elif scheme.lower() == "basic":
-        try:
-            # People give a key as the password, and vendors' libraries as the user name.
-            yield from b64decode(credential).split(b":", 1)
-        except ValueError:
-            return
 
 
 def _why_not_local(request: web.Request, is_keyless_change: bool) -> str | None:

@@ -11,6 +11,7 @@ from stream_app.errors import InputError, StreamAppError, nearest
 from stream_app.settings.events import FormatName
 from stream_app.times import now_ms, parse_time
 from stream_app.web.access import Access
+from stream_app.web.callers import Right
 from stream_app.web.reception import WITH_DELETIONS, Post, Receipt, Room, check_size
 from stream_app.web.replies import RETRY, Refusal, json_reply
 
@@ -30,9 +31,10 @@ def routes(receive: Receive, access: Access) -> list[web.RouteDef]:
         format = _format_of(request)
         error_ms = _clock_error(request) if format == "native" else 0
         may_erase = format in WITH_DELETIONS and access.may_erase(request)
+        eraser = access.author(request, Right.ERASE) if may_erase else None
         try:
             with room.for_request() as hold:
-                return json_reply(await receive(Post(await _chunks(request, hold), format, error_ms, may_erase)))
+                return json_reply(await receive(Post(await _chunks(request, hold), format, error_ms, eraser)))
         except InputError:
             raise
         except StreamAppError as error:

@@ -1,19 +1,21 @@
 """`POST /forget`, and the deletion requests that come among a vendor's events."""
 
-import logging
 from collections.abc import Sequence
 
 import msgspec
 from aiohttp import web
 
-from stream_app.errors import InputError, StreamAppError
+from stream_app.changes.proposal import Author
+from stream_app.changes.trail import Act
+from stream_app.errors import InputError
 from stream_app.events.native import MALFORMED, Id
 from stream_app.stages.ids import to_forget
 from stream_app.stages.messages import Forget
-from stream_app.web.replies import RETRY, Refusal, json_reply, read_body
+from stream_app.web.access import Access
+from stream_app.web.callers import Right
+from stream_app.web.replies import json_reply, or_retry, read_body
 from stream_app.web.service import Eraser
-
-log = logging.getLogger(__name__)
+from stream_app.web.trail import add_to_trail
 
 
 class _People(msgspec.Struct, forbid_unknown_fields=True):
@@ -27,26 +29,22 @@ class _Call(msgspec.Struct, rename="camel"):
     anonymous_id: Id | None = None
 
 
-def routes(service: Eraser) -> list[web.RouteDef]:
+def routes(service: Eraser, access: Access) -> list[web.RouteDef]:
     async def forget(request: web.Request) -> web.Response:
         try:
             named = msgspec.json.decode(await read_body(request), type=_People)
         except MALFORMED as error:
             raise InputError(f'the body is not like {{"users": ["u1"], "visitors": ["v1"]}}: {error}') from None
-        await erase(service, people := to_forget(named.visitors, named.users))
+        await erase(service, people := to_forget(named.visitors, named.users), access.author(request, Right.ERASE))
         return json_reply({"users": len(people.users), "visitors": len(people.visitors)}, 202)
 
     return [web.post("/forget", forget)]
 
 
-async def erase(service: Eraser, people: Forget) -> None:
-    try:
+async def erase(service: Eraser, people: Forget, by: Author) -> None:
+    await add_to_trail(service, Act.erasure(people, by))
+    with or_retry():
         await service.forget(people)
-    except InputError:
-        raise
-    except StreamAppError as error:
-        raise Refusal(503, str(error), RETRY) from None
-    log.info("Erasing %d users and %d visitors", len(people.users), len(people.visitors))
 
 
 def deletions_in(records: Sequence[bytes]) -> dict[int, Forget]:

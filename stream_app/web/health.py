@@ -4,7 +4,8 @@ from functools import partial
 
 from aiohttp import web
 
-from stream_app.web.access import Access, Right
+from stream_app.web.access import Access
+from stream_app.web.callers import Right
 from stream_app.web.replies import json_reply
 from stream_app.web.service import Service
 

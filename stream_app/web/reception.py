@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from stream_app import limits
+from stream_app.changes.proposal import Author
 from stream_app.errors import InputError
 from stream_app.events.bodies import is_broken_batch, split_body
 from stream_app.settings.events import FormatName
@@ -38,7 +39,8 @@ class Post(NamedTuple):
     format: FormatName
     clock_error_ms: int
     """How far ahead the sender's clock is."""
-    may_erase: bool
+    eraser: Author | None
+    """The sender, if they may erase people."""
 
 
 class Room:
@@ -100,9 +102,10 @@ class Reception:
     async def _accept(self, post: Post, records: list[bytes]) -> Rejections:
         """Intake rejects the deletion requests that are not carried out here, so whoever runs the service sees them."""
         deletions = deletions_in(records) if post.format in WITH_DELETIONS else {}
-        if deletions and post.may_erase:
+        if deletions and post.eraser:
             visitors = [each for people in deletions.values() for each in people.visitors]
-            await erase(self._store, Forget(visitors, [each for some in deletions.values() for each in some.users]))
+            users = [each for people in deletions.values() for each in people.users]
+            await erase(self._store, Forget(visitors, users), post.eraser)
             places = [at for at in range(len(records)) if at not in deletions]
             rejections = await self._store.accept([records[at] for at in places], post.format) if places else []
             return [(places[at], verdict) for at, verdict in rejections]

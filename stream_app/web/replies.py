@@ -1,12 +1,15 @@
 """Answers in JSON. An error is an object whose `error` is one sentence."""
 
 import gzip
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import orjson
 from aiohttp import web
 from xxhash import xxh3_64_hexdigest
 
 from stream_app import limits
+from stream_app.errors import InputError, StreamAppError
 
 RETRY = {"Retry-After": "2"}
 
@@ -21,6 +24,17 @@ class Refusal(Exception):
         # A message may quote a header's bytes, which need not be UTF-8.
         error = self.message.encode(errors="replace").decode()
         return json_reply({"error": error, **self._more}, self.status, self.headers)
+
+
+@contextmanager
+def or_retry() -> Iterator[None]:
+    """A fault of the runner's, as opposed to the caller's, becomes a 503."""
+    try:
+        yield
+    except InputError:
+        raise
+    except StreamAppError as error:
+        raise Refusal(503, str(error), RETRY) from None
 
 
 async def read_body(request: web.Request) -> bytes:

@@ -16,9 +16,11 @@ from stream_app.errors import InputError, SettingsError
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.notify import Notify
 from stream_app.settings.section import Secret
-from stream_app.web import dashboard, draw, editor, events, forget, health, metrics, pools, settings, snippet
-from stream_app.web.access import Access, Right
+from stream_app.web import dashboard, draw, editor, events, forget, health, metrics, pools, settings, snippet, trail
+from stream_app.web.access import Access
+from stream_app.web.callers import Right
 from stream_app.web.connections import Connections, deadlines
+from stream_app.web.dashboard import export
 from stream_app.web.draw.samplers import Samplers
 from stream_app.web.reception import Reception
 from stream_app.web.replies import Refusal
@@ -111,15 +113,17 @@ def _application(
         Right.PROBE: health.routes(service, access, runner),
         Right.PUBLIC: snippet.routes(),
         Right.POST: events.routes(receive, access),
-        Right.ERASE: forget.routes(service),
+        Right.ERASE: forget.routes(service, access),
         Right.DRAW: draw.routes(service, samplers),
         Right.READ: [
             *pools.routes(service),
             *dashboard.routes(service, http),
+            *trail.routes(service),
+            export.route(service, access),
             *metrics.routes(service),
             *settings.reading_routes(service, access),
         ],
-        Right.CHANGE: [*settings.changing_routes(service), *editor.routes(service, access)],
+        Right.CHANGE: [*settings.changing_routes(service, access), *editor.routes(service, access)],
     }
     application = web.Application(middlewares=[deadlines])
     for right, routes in by_right.items():
@@ -132,7 +136,7 @@ def _application(
 
 
 def _guarded(handler: Handler, right: Right, access: Access) -> Handler:
-    headers = _READ_HEADERS if right in (Right.READ, Right.CHANGE) else _HEADERS
+    headers = _READ_HEADERS if right in (Right.READ, Right.CHANGE, Right.INSPECT) else _HEADERS
 
     async def guarded(request: web.Request) -> web.StreamResponse:
         response: web.StreamResponse

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
+from stream_app.changes.trail import Act
 from stream_app.settings.events import FormatName
 from stream_app.settings.rules import Rules
 from stream_app.stages.intake.stage import Rejections
@@ -51,7 +52,12 @@ class Health:
     """Said above everything on the dashboard, as by the demo of its visitors."""
 
 
-class Eraser(Protocol):
+class Recorder(Protocol):
+    async def record(self, act: Act) -> None:
+        """Returns once it is durable in the trail. A `StreamAppError` means to try again later."""
+
+
+class Eraser(Recorder, Protocol):
     async def forget(self, people: Forget) -> None:
         """Returns once the request is durable. A `StreamAppError` means to try again later."""
 
@@ -86,6 +92,9 @@ class Service(Eraser, Changeable, Protocol):
     @property
     def is_leader(self) -> bool:
         """True in one process of the service at a time, as far as that can be."""
+
+    async def acts(self) -> list[Act]:
+        """What was recorded, newest first."""
 
     async def recall(self, key: str) -> bytes | None:
         """What any of the service's processes last remembered."""

@@ -9,7 +9,8 @@ from aiohttp import web
 from stream_app.changes.proposal import Change, Outcome, Patch, Refused
 from stream_app.errors import InputError, StreamAppError, nearest
 from stream_app.stages.generations import Generation
-from stream_app.web.access import Access, Right
+from stream_app.web.access import Access
+from stream_app.web.callers import Right
 from stream_app.web.replies import RETRY, Refusal, json_reply, read_body
 from stream_app.web.service import Service
 
@@ -30,15 +31,18 @@ def reading_routes(service: Service, access: Access) -> list[web.RouteDef]:
     return [web.get("/settings", settings), web.get("/settings/history", history)]
 
 
-def changing_routes(service: Service) -> list[web.RouteDef]:
+def changing_routes(service: Service, access: Access) -> list[web.RouteDef]:
+    async def propose(request: web.Request, change: Change) -> Outcome:
+        return await _propose(service, change.by(access.author(request, Right.CHANGE, change.author)))
+
     async def patch(request: web.Request) -> web.Response:
         document = _decoded(await read_body(request), dict[str, Any], "a JSON merge patch")
         change = _with_options(request, Patch(document), _version_matched(request))
-        outcome = await _propose(service, change)
+        outcome = await propose(request, change)
         return json_reply(msgspec.to_builtins(outcome)) if change.dry_run else _settings_reply(service, with_ids=True)
 
     async def changes(request: web.Request) -> web.Response:
-        outcome = await _propose(service, _decoded(await read_body(request), Change, "a change"))
+        outcome = await propose(request, _decoded(await read_body(request), Change, "a change"))
         return json_reply(msgspec.to_builtins(outcome))
 
     return [web.patch("/settings", patch), web.post("/settings/changes", changes)]

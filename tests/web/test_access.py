@@ -9,7 +9,8 @@ from stream_app.errors import SettingsError
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.load import load_settings
 from stream_app.settings.section import read_section
-from stream_app.web.access import Access, Right
+from stream_app.web.access import Access
+from stream_app.web.callers import Right
 from stream_app.web.replies import Refusal
 from stream_app.web.service import Health
 from tests.web.serving import ADMIN_KEY, KEYS, READ_KEY, WRITE_KEY, call, serving, serving_folder

@@ -9,6 +9,7 @@ import click
 
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
+from stream_app.changes.trail import Act
 from stream_app.cli.demo.output import print_result
 from stream_app.cli.messages import say
 from stream_app.settings.events import FormatName
@@ -55,6 +56,12 @@ class _Exhibit:
 
     async def forget(self, people: Forget) -> None:
         raise Refusal(403, "the demo's visitors are made up; `stream-app serve` erases people")
+
+    async def record(self, act: Act) -> None:
+        """It holds nobody's data, so it keeps no trail."""
+
+    async def acts(self) -> list[Act]:
+        return []
 
     async def recall(self, key: str) -> bytes | None:
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from stream_app import limits
+from stream_app.changes.trail import KEPT_FOR
 from stream_app.errors import SettingsError, StateError
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.internals import Topic
@@ -32,6 +33,7 @@ _TUNING = {"max.message.bytes": _KAFKA_DEFAULT_RECORD_BYTES, "segment.bytes": 64
 _ANY_SIZE = {"retention.bytes": -1}
 _KEPT = _Kind({"cleanup.policy": "delete", "retention.ms": -1, **_ANY_SIZE}, _TUNING)
 _WEEK = _Kind({"cleanup.policy": "delete", "retention.ms": 7 * DAY}, _TUNING | _ANY_SIZE)
+_TRAIL = _Kind({"cleanup.policy": "delete", "retention.ms": KEPT_FOR}, _TUNING | _ANY_SIZE | {"segment.ms": 7 * DAY})
 _CLOCK = _Kind(
     {"message.timestamp.type": "LogAppendTime"}, _TUNING | {"cleanup.policy": "delete", "retention.ms": HOUR}
 )
@@ -95,6 +97,7 @@ def _plans(kafka: KafkaSettings) -> tuple[list[TopicPlan], list[TopicPlan]]:
         _plan(kafka.topic("status"), 1, _COMPACTED),
         _plan(kafka.topic("observations"), kafka.shards, _WEEK),
         _plan(kafka.topic("rejected"), 1, _WEEK),
+        _plan(kafka.topic("trail"), 1, _TRAIL),
     ]
 
 

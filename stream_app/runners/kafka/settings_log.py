@@ -26,7 +26,7 @@ from stream_app.stages.storage import wire
 
 class SettingsLog:
     def __init__(self, cluster: Cluster, writer: Writer, time: BrokerTime, reports: Reports) -> None:
-        self._cluster, self._writer, self._time, self._reports = cluster, writer, time, reports
+        self.cluster, self._writer, self._time, self._reports = cluster, writer, time, reports
         self._partition = Partition(cluster.kafka.topic("settings"), 0)
         self._position = {self._partition: 0}
         self._reading = asyncio.Lock()
@@ -38,7 +38,7 @@ class SettingsLog:
         """Of two records with one number, the first counts."""
         history, topic = self.history, self._partition.topic
         async with self._reading:
-            async for _, record in catch_up(self._cluster, self._position):
+            async for _, record in catch_up(self.cluster, self._position):
                 generation = wire.decode(record.value or b"", Generation, f"a record of {topic}")
                 if history.version and generation.number > history.version + 1:
                     raise StateError(f"records were removed from {topic}; {START_AGAIN}")
@@ -53,12 +53,12 @@ class SettingsLog:
             await self._writer.store(self._partition, wire.encode(generation))
             await self.catch_up()
         if self._raw_before:
-            await self._cluster.trim({self._partition: self._raw_before})
+            await self.cluster.trim({self._partition: self._raw_before})
             self._raw_before = 0
 
     async def forget(self, people: Forget) -> None:
         """Erasures enter the stages where generations do, but are kept in no history."""
-        conductor = Partition(log_topic(self._cluster.kafka, "account"), 0)
+        conductor = Partition(log_topic(self.cluster.kafka, "account"), 0)
         for piece in people.pieces():
             await self._writer.store(conductor, encode_delivery(to_conductor(piece)))
 
@@ -67,19 +67,19 @@ class SettingsLog:
         await self.catch_up()
         while True:
             history = History(self.history.generations)
-            await self._reports.catch_up(self._cluster)
+            await self._reports.catch_up(self.cluster)
             sources = history.latest.rules.sources if history.version else ()
-            topics = await self._cluster.topics(source.topic for source in sources)
+            topics = await self.cluster.topics(source.topic for source in sources)
             board, now = self._reports.board.copy(), await self._time.ask()
             holdings = await asyncio.to_thread(Holdings.of, board, topics)
             generation, rules, outcome = await asyncio.to_thread(history.decide, change, holdings, now)
-            refuse_own_topics(self._cluster.kafka, rules.sources)
+            refuse_own_topics(self.cluster.kafka, rules.sources)
             if not generation:
                 return outcome
             # No window closes while a source is missing, so one that was misspelt is still in time to be looked at.
             is_in_time = generation.gap and not self._reports.clock.clock if history.version else not accept_loss
             if is_in_time and tuple(rules.sources) != tuple(sources):
-                generation = msgspec.structs.replace(generation, gap=await find_gap(self._cluster, rules, now))
+                generation = msgspec.structs.replace(generation, gap=await find_gap(self.cluster, rules, now))
             await self._writer.store(self._partition, wire.encode(generation))
             await self.catch_up()
             if generation in self.history.generations[len(history.generations) :]:

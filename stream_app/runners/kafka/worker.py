@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
+from stream_app.changes.trail import Act
 from stream_app.errors import StateError, StreamAppError
 from stream_app.kafka.connection import UnreachableError
 from stream_app.kafka.internals import never_create_topics
@@ -22,6 +23,7 @@ from stream_app.runners.kafka.intake.reader import SourceReader
 from stream_app.runners.kafka.reports import MEMO_PREFIX, Reports
 from stream_app.runners.kafka.starting import prepare
 from stream_app.runners.kafka.sweeping import Sweeper
+from stream_app.runners.kafka.trail import read_acts, record_act
 from stream_app.runners.kafka.vitals import BROKER, Vitals
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings
@@ -109,6 +111,12 @@ class Worker:
 
     async def forget(self, people: Forget) -> None:
         await self._context().settings_log.forget(people)
+
+    async def record(self, act: Act) -> None:
+        await record_act(self._context().cluster, act)
+
+    async def acts(self) -> list[Act]:
+        return await read_acts(self._context().cluster)
 
     async def recall(self, key: str) -> bytes | None:
         await self._reports.catch_up(self._context().cluster)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from stream_app.changes.history import Decision
 from stream_app.changes.proposal import Change, Outcome
+from stream_app.changes.trail import Act
 from stream_app.errors import InputError, StateError, StreamAppError
 from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.database import DiskError, require_sound
@@ -119,6 +120,12 @@ class Engine:
             raise StreamAppError("the service is stopping")
         await asyncio.get_running_loop().run_in_executor(self._disk, self._journal.forget, people)
         self._logged.set()
+
+    async def record(self, act: Act) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.record, act)
+
+    async def acts(self) -> list[Act]:
+        return await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.acts)
 
     async def recall(self, key: str) -> bytes | None:
         return await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.fact, f"memo.{key}")

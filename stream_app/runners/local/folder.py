@@ -1,5 +1,6 @@
 """The data folder: one SQLite file with the log, the checkpoints and the rejected records, and a lock beside it."""
 
+import secrets
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -7,6 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
+import msgspec
+
+from stream_app.changes.trail import KEPT_FOR, Act
 from stream_app.errors import StateError, StreamAppError
 from stream_app.runners.cache import lock
 from stream_app.runners.local.database import (
@@ -28,6 +32,7 @@ from stream_app.times import DAY
 MOVED = "moved"
 REJECTED_KEPT, REJECTED_BYTES_EACH, REJECTED_FOR = 10_000, 2_048, 7 * DAY
 _SPARE_PAGES = 64
+_TRAIL = "trail."
 
 Facts = Sequence[tuple[str, bytes]]
 Writes = Mapping[tuple[str, str], bytes | None]
@@ -87,6 +92,13 @@ class Folder:
     def note(self, name: str, value: bytes) -> None:
         with self.transaction():
             self._note(name, value)
+
+    def record(self, act: Act) -> None:
+        self.note(f"{_TRAIL}{act.time:015}.{secrets.token_hex(4)}", msgspec.json.encode(act))
+
+    def acts(self) -> list[Act]:
+        """Newest first."""
+        return [msgspec.json.decode(each, type=Act) for each in reversed(self.facts(_TRAIL))]
 
     def require_unmoved(self) -> None:
         """Events taken in two places would be learned from in neither."""
@@ -152,9 +164,10 @@ class Folder:
                     self._erase_rejected("number = ?", number)
 
     def tidy(self, now: int) -> None:
-        """Forgets old rejected records, and gives unused space back to the disk."""
+        """Forgets old rejected records and acts, and gives unused space back to the disk."""
         with self.transaction() as database:
             self._erase_rejected("time < ?", now - REJECTED_FOR)
+            database.execute("DELETE FROM facts WHERE name BETWEEN ? AND ?", (_TRAIL, f"{_TRAIL}{now - KEPT_FOR:015}"))
         with explained(self.path):
             if pragma(database, "freelist_count") > _SPARE_PAGES + pragma(database, "page_count") // 8:
                 database.executescript("PRAGMA incremental_vacuum")

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
+from stream_app.changes.trail import Act
 from stream_app.runners.local.engine import STUCK, STUCK_AFTER
 from stream_app.runners.local.link import Link
 from stream_app.settings.http import HttpSettings
@@ -53,6 +54,13 @@ class Front:
 
     async def forget(self, people: Forget) -> None:
         await self._engine.call("forget", people)
+
+    async def record(self, act: Act) -> None:
+        await self._engine.call("record", act)
+
+    async def acts(self) -> list[Act]:
+        acts: list[Act] = await self._engine.call("acts")
+        return acts
 
     async def recall(self, key: str) -> bytes | None:
         value: bytes | None = await self._engine.call("recall", key)

@@ -3,7 +3,10 @@
 from itertools import accumulate
 from pathlib import Path
 
+import msgspec
+
 from stream_app import limits
+from stream_app.changes.trail import Act
 from stream_app.errors import InputError, SettingsError
 from stream_app.kafka.cluster import Cluster, Partition
 from stream_app.kafka.connection import REQUEST_SECONDS
@@ -48,6 +51,7 @@ async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
             # Workers refuse logs without settings, so from this record to the last, none can start on half a state.
             await writer.store(Partition(log_topic(kafka, "account"), 0), wire.encode(Envelope(history.latest)))
             await _write_stages(writer, kafka, state.stages)
+            await _write_trail(writer, kafka, folder.acts())
             folder.note(MOVED, f"Kafka at {kafka.bootstrap}, under the prefix {kafka.prefix}".encode())
             await _write_history(writer, kafka, history.generations)
         return state.stages
@@ -76,6 +80,12 @@ async def _write_stages(writer: Writer, kafka: KafkaSettings, stages: Embedded) 
                 await post(Partition(state_topic(kafka, stage), number), key, value)
     for report in stages.reports(0, everything=True):
         await post(Partition(kafka.topic(report.topic), 0), report.key, report.value)
+    await writer.flush()
+
+
+async def _write_trail(writer: Writer, kafka: KafkaSettings, acts: list[Act]) -> None:
+    for act in reversed(acts):
+        writer.post(Partition(kafka.topic("trail"), 0), msgspec.json.encode(act))
     await writer.flush()
 
 

@@ -53,12 +53,13 @@ async def serving(
 
 
 class _Back:
-    """The front calls `receive`, `propose`, `forget`, `recall` and `remember`."""
+    """The front calls `receive`, and those of the engine's methods that are named here."""
 
     def __init__(self, engine: Engine, front: Link) -> None:
         self._engine, self._front, self._reception = engine, front, Reception(engine)
         self.propose, self.forget = engine.propose, engine.forget
         self.recall, self.remember = engine.recall, engine.remember
+        self.record, self.acts = engine.record, engine.acts
         self._generations_sent = 0
 
     async def receive(self, post: Post) -> Receipt:

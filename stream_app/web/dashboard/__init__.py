@@ -10,7 +10,6 @@ from aiohttp import web
 from stream_app import limits
 from stream_app.names import composed
 from stream_app.settings.http import HttpSettings
-from stream_app.web.dashboard import export
 from stream_app.web.overview_cache import OverviewCache
 from stream_app.web.service import Service
 
@@ -50,7 +49,7 @@ def routes(service: Service, http: HttpSettings) -> list[web.RouteDef]:
         status, body = await answers.answer(question, lambda overview: page.live_page(overview, *question))
         return web.Response(status=status, body=body, content_type="text/html", charset="utf-8")
 
-    return [web.get("/", dashboard), export.route(service)]
+    return [web.get("/", dashboard)]
 
 
 def _query(request: web.Request) -> Query:

@@ -5,18 +5,22 @@ from urllib.parse import quote
 
 from aiohttp import web
 
+from stream_app.changes.trail import Act
 from stream_app.errors import InputError
 from stream_app.files.export import Export
 from stream_app.names import composed
 from stream_app.snapshots import read_history, read_weights
+from stream_app.web.access import Access
 from stream_app.web.board import Board
+from stream_app.web.callers import Right
 from stream_app.web.pools import snapshot_of
 from stream_app.web.service import Service
+from stream_app.web.trail import add_to_trail
 
 _TYPES = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
 
 
-def route(service: Service) -> web.RouteDef:
+def route(service: Service, access: Access) -> web.RouteDef:
     # One at a time, since an export of every pool may be large.
     turn = asyncio.Lock()
 
@@ -26,6 +30,7 @@ def route(service: Service) -> web.RouteDef:
             raise InputError(f"there is no format {format[:40]!r}; use csv or parquet")
         if pool := composed(request.query.get("pool", "")):
             snapshot_of(board, pool)
+        await add_to_trail(service, Act.export("the daily results", pool, access.author(request, Right.READ)))
         async with turn:
             body = await asyncio.to_thread(_table, board, [pool] if pool else board.pools(), format)
         saved_as = f"attachment; filename*=UTF-8''{quote(pool or 'pools', safe='')}.{format}"

@@ -10,9 +10,10 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from stream_app.web.access import Access
+from stream_app.web.callers import Right
 from stream_app.web.editor.forms import Form
 from stream_app.web.editor.saving import save
-from stream_app.web.replies import read_body
+from stream_app.web.replies import or_retry, read_body
 from stream_app.web.service import Service
 from stream_app.web.settings import latest_generation
 
@@ -33,7 +34,7 @@ def routes(service: Service, access: Access) -> list[web.RouteDef]:
     async def submit(request: web.Request) -> web.Response:
         form, page = Form.parse(await read_body(request)), request.match_info["page"]
         pool = form.text("name") if form.action == "create" else request.query.get("name", "")
-        version = await save(service, pool, form, access.author(request))
+        version = await save(service, pool, form, access.author(request, Right.CHANGE))
         if form.errors:
             return await _page(service, request, form)
         is_gone = pool not in service.rules.pools and (form.action == "remove" or not service.board.snapshot(pool))
@@ -50,6 +51,8 @@ async def _page(service: Service, request: web.Request, form: Form) -> web.Respo
     from stream_app.web.editor.pages import Request, render
 
     asked = Request(request.match_info["page"], dict(request.query), form)
-    seen = latest_generation(service), service.history, service.board.copy(), service.health().now
+    with or_retry():
+        acts = await service.acts() if asked.page == "history" else []
+    seen = latest_generation(service), service.history, acts, service.board.copy(), service.health().now
     status, html = await asyncio.to_thread(render, asked, *seen)
     return web.Response(status=status, body=html, content_type="text/html", charset="utf-8")

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from stream_app.changes.history import History
+from stream_app.changes.proposal import Entry
+from stream_app.changes.trail import Act
 from stream_app.names import composed
 from stream_app.stages.generations import Generation
 from stream_app.web.board import Board
@@ -25,13 +27,17 @@ class Request(NamedTuple):
     form: Form
 
 
-def render(request: Request, generation: Generation, history: History, board: Board, now: int) -> tuple[int, bytes]:
+def render(
+    request: Request, generation: Generation, history: History, acts: list[Act], board: Board, now: int
+) -> tuple[int, bytes]:
     """Its HTTP status, and its HTML."""
     page, query, form = request
     name = composed(query.get("name", "")) if page != "new" else ""
     pool, entries = Draft(name, generation.in_force, board), history.entries(now)
     is_missing = page in ("pool", "ship") and not pool.exists
-    listed = [entry for entry in entries if not name or entry.touches(name)]
+    listed: list[Act | Entry] = [act for act in acts if not name or act.pool in ("", name)]
+    listed += [entry for entry in entries if not name or entry.touches(name)]
+    listed.sort(key=lambda each: -each.time)
     template = environment(__package__).get_template("missing.html" if is_missing else f"edit-{page}.html")
     html = template.render(
         styles=[STYLE, asset(__package__, "editor.css")],

@@ -6,8 +6,8 @@ import re
 from msgspec.structs import replace
 
 from stream_app.changes.proposal import (
-    AUTHOR_CHARACTERS,
     NOTE_CHARACTERS,
+    Author,
     Change,
     Entry,
     Patch,
@@ -18,7 +18,7 @@ from stream_app.changes.proposal import (
     Undo,
 )
 from stream_app.errors import InputError, StreamAppError
-from stream_app.names import composed, printable
+from stream_app.names import composed
 from stream_app.web.editor.draft import Draft
 from stream_app.web.editor.edits import EDITS, catch_up_goal, fingerprint
 from stream_app.web.editor.forms import FieldError, Form
@@ -31,10 +31,10 @@ _FIELDS_OF_KEYS = ("window", "reward", "outcomes", "holdout", "text")
 _CONSENT = "Nothing has changed yet. If you go on:"
 
 
-async def save(service: Service, pool: str, form: Form, author: str) -> int:
+async def save(service: Service, pool: str, form: Form, author: Author) -> int:
     """The version that the change made, or 0 if it changed nothing. A refusal goes into `form.errors`."""
     try:
-        return await _save(service, composed(pool), form, printable(author)[:AUTHOR_CHARACTERS])
+        return await _save(service, composed(pool), form, author)
     except FieldError as error:
         form.errors[error.field] = error.message
     except Refused as refusal:
@@ -53,9 +53,9 @@ async def save(service: Service, pool: str, form: Form, author: str) -> int:
     return 0
 
 
-async def _save(service: Service, pool: str, form: Form, author: str) -> int:
+async def _save(service: Service, pool: str, form: Form, author: Author) -> int:
     for tries_left in reversed(range(_TRIES)):
-        change = replace(await _change(service, pool, form), author=author)
+        change = (await _change(service, pool, form)).by(author)
         if not isinstance(change.action, Patch) and not change.confirmed:
             losses = (await service.propose(replace(change, dry_run=True))).losses
             if losses or not isinstance(change.action, Undo):
