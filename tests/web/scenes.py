@@ -39,6 +39,9 @@ class Scene:
         self.history = History([first_generation(self.rules, self.now)])
         self.wait(0)
 
+    async def record(self, act):
+        """It keeps no trail."""
+
     def health(self):
         return replace(Health(now=self.now, clock=self.now), **self.trouble)
 
