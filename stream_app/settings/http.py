@@ -8,10 +8,9 @@ from typing import Literal
 from stream_app.errors import SettingsError
 from stream_app.names import name_fault
 from stream_app.settings.section import Secret, Section
+from stream_app.settings.sites import check_origin
 
 _BIND = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})")
-_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(:\d{1,5})?")
-_DEFAULT_PORT = re.compile(r"http://.*:80|https://.*:443")
 # No colon, so that a key can be either half of a Basic credential.
 _KEY = re.compile(r"[A-Za-z0-9._~+/=-]{16,}")
 _HEADER = re.compile(r"[A-Za-z0-9_-]+")
@@ -69,11 +68,8 @@ class HttpSettings(Section, frozen=True):
             if people.startswith("group:") and not self.proxy_groups_header:
                 raise ValueError(f"{people!r} needs `proxy_groups_header`, the header in which the proxy lists groups")
         for origin in self.origins:
-            if origin != "*" and (not _ORIGIN.fullmatch(origin) or _DEFAULT_PORT.fullmatch(origin)):
-                raise ValueError(
-                    f"`origins` has {origin!r}; write each as browsers send it, in lower case and with no path, "
-                    'final slash or default port, such as "https://www.example.com"'
-                )
+            if origin != "*":
+                check_origin("origins", origin)
 
     @property
     def shared_keys(self) -> dict[Role, Secret]:

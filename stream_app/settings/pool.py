@@ -12,6 +12,7 @@ from stream_app import limits
 from stream_app.errors import nearest
 from stream_app.names import name_fault, repeated
 from stream_app.settings.section import Duration, Section
+from stream_app.settings.sites import origin_of
 from stream_app.times import DAY, SECOND, format_duration
 
 Reward = Literal["sum", "max", "count", "any", "active_days"]
@@ -86,6 +87,8 @@ class PoolSettings(Section, frozen=True):
     control: tuple[str, ...] | None = None
     ship: tuple[str, ...] | None = None
     archived: bool = False
+    preview_url: str | None = None
+    """The page that shows the pool."""
 
     def __post_init__(self) -> None:
         if self.window <= 0 or self.publish_every <= 0:
@@ -97,6 +100,8 @@ class PoolSettings(Section, frozen=True):
             raise ValueError("`bleed` must be above 0.95 and at most 1: with less, the rank stays 0 for ever")
         if self.half_life < DAY:
             raise ValueError("`half_life` must be at least 1d, since evidence fades by the day")
+        if self.preview_url is not None:
+            origin_of(self.preview_url)
         self._check_names()
         self._check_watch()
         self._check_context()
