@@ -30,6 +30,8 @@ export interface Page {
   holdout: boolean;
   /** Line ids, in the settings' order. */
   lines: string[];
+  /** The exact chance that each of `lines` had of being drawn. Null for a preview, or if a token did not tell. */
+  propensities: number[] | null;
   /** The ids by slot. Empty if the pool has no slots. */
   slots: Record<string, string[]>;
   /** Each line's text, where the settings give one. */
@@ -53,7 +55,7 @@ export interface Page {
 export function send(service: Service, event: NativeEvent): Promise<boolean>;
 
 /**
- * For a server: keeps a pool's deck up to date, and draws from it with no request.
+ * For a server: keeps a pool's policy up to date, and draws from it with no request.
  * It waits for the first answer, and never rejects. Call it once for each pool, and share the sampler.
  */
 export function follow(options: FollowOptions): Promise<Sampler>;
@@ -64,16 +66,18 @@ export interface FollowOptions extends Service {
   eligible?: string[];
   /** Milliseconds between requests; 5,000 by default. */
   every?: number;
-  /** Milliseconds to wait for the first deck; 2,000 by default. */
+  /** Milliseconds to wait for the first policy; 2,000 by default. */
   timeout?: number;
-  /** A saved `sampler.deck`, to draw from until the service answers. */
-  fallback?: Deck;
+  /** A saved `sampler.policy`, to draw from until the service answers. */
+  fallback?: Policy;
   /** The cookies' domain, if subdomains are to share them. */
   domain?: string;
 }
 
 export interface DrawOptions {
   context?: Context;
+  /** The only lines that this visitor may see, in place of the sampler's `eligible`. */
+  eligible?: string[];
   /** The token of this visitor's last page. */
   keep?: string;
   /** Lines to show instead, on a page that logs nothing. */
@@ -87,44 +91,37 @@ export interface IncomingRequest {
 }
 
 export interface Sampler {
-  deck: Deck | null;
+  policy: Policy | null;
   /** Why the service cannot be read just now, if it cannot. */
   error: string | null;
-  /** Null while there is no deck: show your own copy. Throws if `visitor` is no id, such as `undefined`. */
+  /** Null while there is no policy: show your own copy. Throws if `visitor` is no id, such as `undefined`. */
   draw(visitor: Id, options?: DrawOptions): Page | null;
   /** Draws by the request's cookies and preview link. Send each of `cookies` as a `Set-Cookie` header. */
   visit(request: IncomingRequest, context?: Context): { page: Page | null; cookies: string[] };
-  /** Asks for a newer deck if one is due. Pass it to `waitUntil` where a runtime stops between requests. */
+  /** Asks for a newer policy if one is due. Pass it to `waitUntil` where a runtime stops between requests. */
   refresh(): Promise<void>;
-  /** Stops following. Draws go on from the last deck. */
+  /** Stops following. Draws go on from the last policy. */
   close(): void;
 }
 
-/** The answer of `GET /pools/<pool>/deck`. Lines and hands are named by their places in `lines` and `hands`. */
-export interface Deck {
-  schema: 1;
+/** The answer of `GET /pools/<pool>/policy`, which the manual's page on the policy describes. */
+export interface Policy {
+  schema: 2;
   pool: string;
   version: number;
-  /** Starts the hash of a visitor's id. It differs between pools, and after a reset. */
   seed: number;
   window_ms: number;
   ship: boolean;
-  eligible: string[] | null;
-  warning?: string;
   slots: string[];
-  /** `code` stands for the line in a token. A `fixed` line takes the place of a kept one. */
   lines: { id: string; slot: string | null; text: string | null; code: string; fixed: boolean }[];
-  /** The lines that may be kept, by code. */
-  codes: Record<string, number>;
-  holdout: { share: number; hand: number };
-  /** `share` is of the visitors outside the holdout. */
-  uniform: { share: number; hand: number };
-  /** The variates by which hands differ, each with its values, in any case. The last value stands for any other. */
+  /** The chance of each of `lines` to be on a page, outside the holdout. */
+  shares: number[];
+  floors: number[];
+  preferences: number[];
+  holdout: number;
+  holdout_shares: number[];
   variates: [name: string, values: string[]][];
-  /** The hand of each context, such as "0,2" for the first variate's first value and the second's third; else 0. */
-  segments: Record<string, number>;
-  /** Each has its distinct pages, and which of them lies at each place. */
-  hands: { pages: number[][]; places: number[] }[];
+  contexts: { values: string[]; shares: number[]; preferences: number[] }[];
 }
 
 /** For a browser. The manual's script tag calls it for you. */

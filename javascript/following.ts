@@ -1,7 +1,8 @@
 // The client on a server.
 
 import type { FollowOptions, IncomingRequest, Sampler } from "./client.d.ts";
-import { deal } from "./deck.ts";
+import { asPolicy } from "./decks.ts";
+import { drawPage, idsOf } from "./drawing.ts";
 import { ANSWER_MS, answerOf, poolPath, request, warn } from "./service.ts";
 import { cookie, isJunk, newId, pageCookie, previewIn, readCookie, VISITOR_COOKIE } from "./visitors.ts";
 
@@ -15,29 +16,30 @@ export async function follow(options: FollowOptions): Promise<Sampler> {
   let taken = 0;
   let tag: string | null = null;
 
-  async function fetchDeck() {
+  async function fetchPolicy() {
     const turn = ++asked;
     const headers = tag ? { "If-None-Match": tag } : undefined;
     const ms = turn > 1 ? ANSWER_MS : timeout;
-    const response = await request(options, poolPath(pool, "deck"), { eligible }, ms, { headers });
+    const response = await request(options, poolPath(pool, "policy"), {}, ms, { headers });
     if (response.status === 304) return;
-    const deck = await answerOf(response);
-    if (deck.schema !== 1) throw new Error("this client cannot read the deck");
+    const policy = await answerOf(response);
+    if (policy.schema !== 2) throw new Error("this client cannot read the policy");
     // The latest request decides, and not the highest version, which a restored backup would lower.
     if (turn < taken) return;
-    if (deck.warning && deck.warning !== sampler.deck?.warning) warn(deck.warning);
-    [sampler.deck, tag, taken] = [deck, response.headers.get("ETag"), turn];
+    const unknown = eligible?.find((id) => !idsOf(policy).includes(`${id}`.normalize()));
+    if (unknown && !taken) warn(`\`eligible\` names '${unknown}', which is not a live line of the pool '${pool}'`);
+    [sampler.policy, tag, taken] = [policy, response.headers.get("ETag"), turn];
   }
 
   const sampler: Sampler = {
-    deck: options.fallback ?? null,
+    policy: options.fallback ? asPolicy(options.fallback) : null,
     error: null,
 
     async refresh() {
       if (Date.now() < due) return;
       due = Date.now() + every;
       try {
-        await fetchDeck();
+        await fetchPolicy();
         sampler.error = null;
       } catch (error) {
         if (!sampler.error) warn(`cannot follow the pool '${pool}'. ${error}`);
@@ -50,7 +52,9 @@ export async function follow(options: FollowOptions): Promise<Sampler> {
       const now = Date.now();
       // Edge runtimes stop timers between requests.
       if (now >= due) sampler.refresh();
-      return sampler.deck && deal(sampler.deck, `${visitor}`, how, now);
+      return (
+        sampler.policy && drawPage(sampler.policy, `${visitor}`, { ...how, eligible: how.eligible ?? eligible }, now)
+      );
     },
 
     visit(incoming, context) {

@@ -13,8 +13,8 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from stream_app.errors import InputError
 
-SCHEMA = 1
-# This share of visitors gets a uniform page, so that every live line keeps some chance.
+SCHEMA, WEIGHTS_SCHEMA = 1, 2
+# This much of each slot is shared evenly, so that every live line keeps some chance.
 UNIFORM_SHARE = 0.005
 
 Count = Annotated[int, Meta(ge=0)]
@@ -33,7 +33,7 @@ class Envelope(Struct, kw_only=True):
     """What every record of a pool begins with. Readers should ignore keys that they do not know."""
 
     kind: str
-    schema: Annotated[Literal[1], about("The version of this format. Refuse a higher one.")]
+    schema: Annotated[Literal[1, 2], about("The version of this format. Refuse a higher one.")]
     pool: str
     version: Annotated[Count, about("Keep the highest.")]
     time: Annotated[str, about("The service's clock at the pool's last change, in ISO 8601.")]
@@ -84,9 +84,9 @@ class Line(Struct, kw_only=True, omit_defaults=True):
     p_picked: Annotated[Chance | None, about("That it is among the best `pick`. Only where that is above 1.")] = None
     mean: Annotated[float | None, about("The mean reward of pages that have it, other slots being as usual.")] = None
     mean_interval: Interval | None = None
-    score: Annotated[float | None, about("The centre of a sampler's draw.")] = None
-    spread: Annotated[Annotated[float, Meta(ge=0)] | None, about("The size of that draw's noise.")] = None
-    least_share: Annotated[Chance, about("A sampler shows it to this share of visitors whatever its score.")] = 0.0
+    score: Annotated[float | None, about("How good the policy takes it to be.")] = None
+    spread: Annotated[Annotated[float, Meta(ge=0)] | None, about("How unsure that is.")] = None
+    least_share: Annotated[Chance, about("The policy gives it this share whatever its score.")] = 0.0
     early: LineEarly | None = None
     watch: Annotated[dict[str, Effect], about("By metric. One that has not varied is left out.")] = {}
 
@@ -99,7 +99,7 @@ class Slot(Struct):
 
 
 class Segment(Struct):
-    """What a sampler draws from in one group of contexts."""
+    """The scores in one group of contexts."""
 
     values: Annotated[list[str], about("One for each of `variates`.")]
     score: Annotated[list[float], about("One for each of `lines`.")]
@@ -107,12 +107,30 @@ class Segment(Struct):
 
 
 class Segments(Struct):
-    """Scores by context, for a sampler."""
+    """Scores by context, for the policy."""
 
     chance: Annotated[Chance, about("That the lines do differ so.")]
     variates: list[str]
     lines: Places
     groups: list[Segment]
+
+
+class ContextPolicy(Struct):
+    """What takes the place of the policy's own lists in one group of contexts."""
+
+    values: Annotated[list[str], about("One for each of `variates`.")]
+    shares: list[Chance]
+    preferences: list[float]
+
+
+class Policy(Struct):
+    """How often each line is to be drawn outside the holdout. Each list of numbers has one for each of `lines`."""
+
+    shares: Annotated[list[Chance], about("The line's chance of being on a page, in whole millionths.")]
+    preferences: Annotated[list[float], about("With `floors`, these give the shares where some are not eligible.")]
+    floors: list[Chance]
+    variates: list[str] = []
+    contexts: list[ContextPolicy] = []
 
 
 class ContextFigures(Struct):
@@ -264,9 +282,10 @@ class Weights(Envelope, kw_only=True):
     audience: Literal["all", "new"] = "all"
     salt: Annotated[Count, about("Samplers mix it into their hashes unless it is 0. A reset changes it.")] = 0
     ship: Annotated[list[str] | None, about("The page that everyone gets, if one was shipped.")] = None
-    uniform_share: Annotated[Chance, about("A sampler gives this share of visitors a uniform page.")] = UNIFORM_SHARE
+    uniform_share: Annotated[Chance, about("No line gets less than this times an even share.")] = UNIFORM_SHARE
     lines: list[Line]
     slots: Annotated[list[Slot], Meta(min_length=1)]
+    policy: Annotated[Policy | UnsetType, about("Schema 1 has none.")] = UNSET
     verdicts: Annotated[list[Verdict], about("One for each of `slots`.")] = []
     best_page: BestPage | None = None
     context: Annotated[dict[str, list[str]], about("Each variate's values. The last is always `other`.")]
@@ -288,6 +307,12 @@ class Weights(Envelope, kw_only=True):
             and all(variate in self.context for variate in segments.variates)
         ):
             raise ValueError("its `segments` do not fit its `lines` and `context`")
+        if (policy := self.policy) and not (
+            all(len(each.shares) == len(each.preferences) == len(self.lines) for each in (policy, *policy.contexts))
+            and len(policy.floors) == len(self.lines)
+            and all(variate in self.context for variate in policy.variates)
+        ):
+            raise ValueError("its `policy` does not fit its `lines` and `context`")
 
 
 class LineHistory(Struct, kw_only=True):
@@ -320,14 +345,14 @@ class _Head(Struct):
 
 
 def read_weights(record: Mapping[str, Any] | bytes) -> Weights:
-    return _read(record, Weights, "weights")
+    return read_published(record, Weights, "weights")
 
 
 def read_history(record: Mapping[str, Any] | bytes) -> History:
-    return _read(record, History, "history")
+    return read_published(record, History, "history")
 
 
-def _read(record: Mapping[str, Any] | bytes, struct: type[_Record], kind: str) -> _Record:
+def read_published(record: Mapping[str, Any] | bytes, struct: type[_Record], kind: str) -> _Record:
     """From a parsed record, or from its JSON."""
     parse: Any = msgspec.json.decode if isinstance(record, bytes) else msgspec.convert
     try:
@@ -341,8 +366,8 @@ def _read(record: Mapping[str, Any] | bytes, struct: type[_Record], kind: str) -
         head = _Head()
     if head.kind != kind:
         raise InputError(f'this is not a pool\'s {kind} record, which has "kind": "{kind}"')
-    if head.schema != SCHEMA:
+    if head.schema not in (SCHEMA, WEIGHTS_SCHEMA):
         raise InputError(
-            f"the {kind} record has schema {head.schema!r}, and this release reads {SCHEMA}; upgrade stream-app"
+            f"the {kind} record has schema {head.schema!r}, and this release reads {WEIGHTS_SCHEMA}; upgrade stream-app"
         )
     raise InputError(f"the {kind} record is damaged: {fault}")

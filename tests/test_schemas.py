@@ -10,6 +10,7 @@ import pytest
 from stream_app import Pipeline
 from stream_app.agent.record import AgentRecord
 from stream_app.errors import InputError
+from stream_app.policy.record import PolicyRecord
 from stream_app.runners.kafka.intake.rejected import RejectedRecord
 from stream_app.snapshots import History, Weights, read_weights
 from stream_app.stages.observations import ObservationsRecord
@@ -17,6 +18,7 @@ from stream_app.stages.observations import ObservationsRecord
 FOLDER = Path(__file__).parents[1] / "docs/schemas"
 RECORDS = {
     "weights": Weights,
+    "policy": PolicyRecord,
     "history": History,
     "agent": AgentRecord,
     "observations": ObservationsRecord,
@@ -40,7 +42,7 @@ def test_the_published_schema_is_that_of_the_struct(kind):
 @pytest.mark.parametrize("written", [dict, msgspec.json.encode])
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"kind": "agent"}, "not a pool's weights"), ({"schema": 2}, "upgrade"), ({"lines": 3}, r"damaged.*\$\.lines")],
+    [({"kind": "agent"}, "not a pool's weights"), ({"schema": 3}, "upgrade"), ({"lines": 3}, r"damaged.*\$\.lines")],
 )
 def test_a_record_that_cannot_be_read_says_why(written, change, message):
     record = Pipeline({"pools": {"p": {"lines": {"a": {}}}}}).snapshot("p")

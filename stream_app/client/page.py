@@ -1,11 +1,11 @@
 """A drawn page, and the event that says it was shown."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from stream_app.client.plan import Plan
+from stream_app.client.plan import Plan, Propensities
 from stream_app.client.tokens import Kept, write_token
+from stream_app.policy.shares import WHOLE
 from stream_app.times import Moment, format_time, now_ms, parse_time
 
 
@@ -20,34 +20,39 @@ class Page:
     """Those of the pool's lines that the draw was limited to."""
     _plan: Plan = field(repr=False, compare=False)
     _since: int = field(repr=False, compare=False)
+    _drawn: Propensities = field(repr=False)
     preview: bool = False
     """Its lines were chosen by hand, so it has no token and its impression counts for nothing."""
-    _twin: Callable[[], list[str]] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def propensities(self) -> list[float] | None:
+        """The exact chance that each of `lines` had of being drawn. None for a preview, or if a token did not tell."""
+        return [share / WHOLE for share in self._drawn.values()] if all(self._drawn.values()) else None
 
     @property
     def token(self) -> str:
         """Pass it as `keep` to get this page again. It is safe in a cookie or an address."""
-        return "" if self.preview else write_token(self._plan, Kept(self._since, self.holdout, self.lines))
+        return "" if self.preview else write_token(self._plan, Kept(self._since, self.holdout, self._drawn))
 
     @property
     def pool(self) -> str:
-        return self._plan.pool
+        return self._plan.policy.pool
 
     @property
     def version(self) -> int:
         """Of the snapshot that the page was drawn from."""
-        return self._plan.version
+        return self._plan.policy.version
 
     @property
     def slots(self) -> dict[str, list[str]]:
         """The lines of each slot. Empty if the pool has no slots."""
-        slot_of = self._plan.slot_of
-        return {name: [line for line in self.lines if slot_of.get(line) == name] for name in self._plan.slot_names}
+        lines = [self._plan.policy.lines[line] for line in self._drawn]
+        return {name: [line.id for line in lines if line.slot == name] for name in self._plan.policy.slots}
 
     @property
     def text(self) -> dict[str, str | None]:
         """Each line's text, where the settings give one."""
-        return {line: self._plan.text.get(line) for line in self.lines}
+        return {self._plan.ids[line]: self._plan.policy.lines[line].text for line in self._drawn}
 
     @property
     def properties(self) -> dict[str, Any]:
@@ -68,6 +73,6 @@ class Page:
 
     def _draw(self) -> dict[str, Any]:
         draw = {"pool": self.pool, "lines": list(self.lines), "version": self.version, "holdout": self.holdout}
-        if self._twin:
-            draw["twin"] = self._twin()
+        if propensities := self.propensities:
+            draw["propensities"] = propensities
         return draw if self.eligible is None else draw | {"eligible": list(self.eligible)}

@@ -1,28 +1,27 @@
 """Draws each visitor's page from a pool's latest snapshot."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
-from stream_app.client.deck import MADE_UP_VISITORS, deck_of, made_up_visitor
+import msgspec
+
+from stream_app.client.lottery import ROLLS, key_of, mix
 from stream_app.client.page import Page
-from stream_app.client.plan import Odds, Plan, as_name, bits_of, fixed_page
+from stream_app.client.plan import Eligible, Plan, Propensities, as_name
 from stream_app.client.tokens import read_token
 from stream_app.errors import InputError, nearest
-from stream_app.snapshots import read_weights
+from stream_app.policy.record import read_policy
+from stream_app.policy.shares import WHOLE
 from stream_app.times import Moment, now_ms, parse_time
 
 if TYPE_CHECKING:
     from stream_app.client.following import Follower
     from stream_app.client.sources import Source
 
-_32_BITS, _64_BITS = (1 << 32) - 1, (1 << 64) - 1
-
 
 class Sampler:
-    """The same visitor and snapshot give the same page in any process. Threads may share a sampler.
+    """The same visitor and snapshot give the same page in any process and language. Threads may share a sampler.
 
     >>> from stream_app import Pipeline
     >>> pipeline = Pipeline({"pools": {"landing": {"slots": {"headline": {"lines": ["h1", "h2"]}}}}})
@@ -32,8 +31,8 @@ class Sampler:
     """
 
     def __init__(self, snapshot: Mapping[str, Any]) -> None:
-        """`snapshot` is a pool's weights record, of either model."""
-        self._plan, self._snapshot = Plan(read_weights(snapshot)), snapshot
+        """`snapshot` is a pool's weights record, of either model, or just its policy."""
+        self._plan, self._snapshot = Plan(read_policy(snapshot)), snapshot
         self._updating = Lock()
         self._follower: Follower | None = None
 
@@ -80,7 +79,13 @@ class Sampler:
 
     @property
     def version(self) -> int:
-        return self._plan.version
+        return self._plan.policy.version
+
+    @property
+    def policy(self) -> dict[str, Any]:
+        """All that a sampler in another language needs of the snapshot. It can be written as JSON."""
+        policy: dict[str, Any] = msgspec.to_builtins(self._plan.policy)
+        return policy
 
     @property
     def error(self) -> str | None:
@@ -89,14 +94,15 @@ class Sampler:
 
     def update(self, snapshot: Mapping[str, Any], even_if_older: bool = False) -> bool:
         """Takes the snapshot if it is newer, and says whether it did. Those of a restored backup are older."""
-        weights = read_weights(snapshot)
+        policy = read_policy(snapshot)
         with self._updating:
-            if weights.pool != self._plan.pool:
-                raise InputError(f"this sampler draws for the pool {self._plan.pool!r}, not {weights.pool!r}")
+            last = self._plan.policy
+            if policy.pool != last.pool:
+                raise InputError(f"this sampler draws for the pool {last.pool!r}, not {policy.pool!r}")
             # A lower version of a later time comes from a service that was set up anew.
-            if not even_if_older and weights.version <= self._plan.version and weights.time <= self._plan.time:
+            if not even_if_older and policy.version <= last.version and policy.time <= last.time:
                 return False
-            self._plan, self._snapshot = Plan(weights), snapshot
+            self._plan, self._snapshot = Plan(policy), snapshot
             return True
 
     def draw(
@@ -119,39 +125,38 @@ class Sampler:
         plan, known, allowed = self._plan, dict(context) if context else {}, _names(eligible)
         now = now_ms() if time is None else parse_time(time)
         kept = read_token(plan, keep, now) if keep else None
-        odds, key, holdout = _lot(plan, str(visitor), known, kept.holdout if kept else None)
-        lines = plan.choose(odds, key, allowed)
+        policy, key = plan.policy, key_of(str(visitor), plan.policy.seed)
+        holdout = kept.holdout if kept and not policy.ship else mix(key, policy.seed) < policy.holdout * ROLLS
+        kind = plan.kind_of(known, holdout)
         if kept:
-            still = kept.lines if allowed is None else [line for line in kept.lines if line in allowed]
-            lines = plan.prefer([*plan.fixed.intersection(lines), *still], lines)
+            # The visitor's own key chose the kept lines, so it would not choose among the others at their shares.
+            drawn = plan.keep(kept.lines, kind, allowed, mix(key, kept.since % ROLLS))
+        else:
+            lottery = plan.lottery(kind, allowed)
+            drawn = {line: lottery.shares[line] for line in lottery.draw(key)}
         if asked := sorted(_names(preview, "preview") or ()) if preview else None:
-            lines = _previewed(plan, asked, lines)
+            drawn = self._previewed(plan, asked, list(drawn))
+        lines = [plan.ids[line] for line in drawn]
         listed = None if allowed is None else [line for line in plan.ids if line in allowed]
-        # A kept page was drawn from other odds than its twin would be.
-        twin = None if kept or asked or fixed_page(odds, allowed) else partial(plan.twin, odds, key, allowed)
-        return Page(str(visitor), lines, holdout, known, listed, plan, kept.since if kept else now, bool(asked), twin)
-
-    def deck(self, eligible: Iterable[str] | None = None) -> dict[str, Any]:
-        """Pages drawn in advance, from which the JavaScript client deals. It can be written as JSON."""
-        return deck_of(self._plan, _names(eligible))
+        return Page(str(visitor), lines, holdout, known, listed, plan, kept.since if kept else now, drawn, bool(asked))
 
     def probabilities(
         self,
         context: Mapping[str, Any] | None = None,
         eligible: Iterable[str] | None = None,
         holdout: bool | None = None,
-        visitors: int = MADE_UP_VISITORS,
     ) -> dict[str, float]:
-        """Each live line's chance of being on a page, from the draws of so many made-up `visitors`.
+        """Each live line's exact chance of being on a page.
 
         With `holdout`, it is the chance for a visitor who is known to be in the holdout, or out of it.
         """
-        plan, allowed, known = self._plan, _names(eligible), dict(context or {})
-        shown = Counter(dict.fromkeys(plan.ids, 0))
-        for visitor in range(visitors):
-            odds, key, _ = _lot(plan, made_up_visitor(visitor), known, holdout)
-            shown.update(plan.choose(odds, key, allowed))
-        return {line: count / visitors for line, count in shown.items()}
+        plan, allowed = self._plan, _names(eligible)
+        held = plan.policy.holdout if holdout is None or plan.policy.ship else holdout
+        outside, inside = (plan.lottery(plan.kind_of(context or {}, each), allowed).shares for each in (False, True))
+        return {
+            line: ((1 - held) * outside.get(at, 0) + held * inside.get(at, 0)) / WHOLE
+            for at, line in enumerate(plan.ids)
+        }
 
     def close(self) -> None:
         """Stops following. Draws go on from the last snapshot."""
@@ -168,38 +173,22 @@ class Sampler:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _previewed(self, plan: Plan, asked: list[str], drawn: list[int]) -> Propensities:
+        for line in asked:
+            if line in plan.line_named:
+                continue
+            if any(each["id"] == line for each in self._snapshot["lines"]):
+                raise InputError(f"the line {line!r} is retired")
+            raise InputError(f"the pool {plan.policy.pool!r} has no line {line[:128]!r}{nearest(line[:128], plan.ids)}")
+        page = plan.fitting(dict.fromkeys([*(plan.line_named[line] for line in asked), *drawn], 0), drawn)
+        if crowded := [line for line in asked if plan.line_named[line] not in page]:
+            raise InputError(f"the page has no room for the line {crowded[0]!r}; name fewer lines of its slot")
+        return dict.fromkeys(sorted(page), 0)
 
-def _names(lines: Iterable[str] | None, argument: str = "eligible") -> set[str] | None:
+
+def _names(lines: Iterable[str] | None, argument: str = "eligible") -> Eligible:
     if isinstance(lines, str):
         raise InputError(f"`{argument}` is a list of line ids; write [{lines!r}]")
-    return (
-        None if lines is None else {each if type(each) is str and each.isascii() else as_name(each) for each in lines}
-    )
-
-
-def _lot(plan: Plan, visitor: str, context: Mapping[str, Any], holdout: bool | None) -> tuple[Odds, int, bool]:
-    """The visitor's odds and key, and whether they are held out, which `holdout` may decide."""
-    bits = bits_of(visitor, plan.seed)
-    if holdout is None or plan.is_shipped:
-        holdout = bits >> 96 < plan.holdout * 2**32
-    if holdout:
-        odds = plan.held_out
-    else:
-        odds = plan.uniform if bits >> 64 & _32_BITS < plan.uniform_share * 2**32 else plan.odds(context)
-    return odds, bits & _64_BITS, holdout
-
-
-def _previewed(plan: Plan, asked: list[str], drawn: list[str]) -> list[str]:
-    for line in asked:
-        if line not in plan.order:
-            raise InputError(_why_not_live(plan, line))
-    page = plan.prefer(asked, drawn)
-    if crowded := [line for line in asked if line not in page]:
-        raise InputError(f"the page has no room for the line {crowded[0]!r}; name fewer lines of its slot")
-    return page
-
-
-def _why_not_live(plan: Plan, line: str) -> str:
-    if line in plan.text:
-        return f"the line {line!r} is retired"
-    return f"the pool {plan.pool!r} has no line {line[:128]!r}{nearest(line[:128], plan.order)}"
+    if lines is None:
+        return None
+    return frozenset([each if type(each) is str and each.isascii() else as_name(each) for each in lines])

@@ -13,9 +13,9 @@ import msgspec
 import numpy as np
 
 from stream_app.arrays import Floats, Ints
-from stream_app.client.plan import Plan
 from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
+from stream_app.policy.steering import policy_of
 from stream_app.settings.pool import PoolSettings, Slot
 from stream_app.settings.section import Duration
 from stream_app.snapshots import SCHEMA, read_weights
@@ -27,7 +27,6 @@ DECIDED = 0.8
 _START = 20_454 * DAY
 # Each look comes after this many times the visitors of the look before.
 _GROWTH = 1.3
-_DRAWS = 1_000
 # A rarer outcome is simulated at this rate, with as many fewer visitors as leave the same evidence.
 _LEAST_RATE = 0.1
 _MOST_RUNS, _FEWEST_RUNS = 90, 8
@@ -88,11 +87,8 @@ class _Future:
         weights.lines = [
             msgspec.structs.replace(line, least_share=floor) for line, floor in zip(weights.lines, due[-1], strict=True)
         ]
-        plan = Plan(weights)
-        drawn = plan.choose_many(plan.shared, rng.integers(1 << 64, size=_DRAWS, dtype=np.uint64), None)
-        steered = (1 - plan.holdout) * (1 - plan.uniform_share)
-        self.shares = steered * np.bincount(drawn.ravel(), minlength=len(self._ids)) / _DRAWS
-        self.shares += (1 - steered) / len(self._ids)
+        held = weights.holdout.share
+        self.shares = (1 - held) * np.array(policy_of(weights).shares) + held / len(self._ids)
 
 
 def forecast(scenario: Scenario, seed: int = 0) -> Forecast:

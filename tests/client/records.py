@@ -16,4 +16,6 @@ def favouring(record, *winners):
 
 
 def record_of(**table):
-    return snapshot_of(learned(**{"slots": SLOTS} | table)) | {"window_ms": 14 * 86_400_000}
+    """Without a policy, so that a sampler works it out from whatever is changed."""
+    record = snapshot_of(learned(**{"slots": SLOTS} | table)) | {"schema": 1, "window_ms": 14 * 86_400_000}
+    return {key: value for key, value in record.items() if key != "policy"}

@@ -1,6 +1,7 @@
 """Tokens, `ship`, resets and previews. Each rule is put to the sampler and to the JavaScript client alike."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -14,12 +15,13 @@ from tests.client.records import SLOTS, changed, favouring, record_of
 NOW = 1_800_000_000_000
 RECORD = record_of(holdout=0)
 FIRST, TURNED = favouring(RECORD, "h1", "p1", "p2"), favouring(RECORD, "h3", "p3", "p4")
+TOKEN_OF_RELEASE_2 = "1800000000000.0.2598767a-ef7be9b3-8fa2b724"
 ON_REQUEST = """
 const sampler = await follow({ url: "", pool: "landing", every: 1e9 });
 sampler.close();
 for (let asked; (asked = (await pause()).value); ) {
-  const { deck, time, visitors, options } = JSON.parse(asked);
-  [sampler.deck, Date.now] = [deck, () => time];
+  const { policy, time, visitors, options } = JSON.parse(asked);
+  [sampler.policy, Date.now] = [policy, () => time];
   console.log(JSON.stringify(visitors.map((visitor, at) => sampler.draw(visitor, options[at]))));
 }
 """
@@ -28,7 +30,7 @@ for (let asked; (asked = (await pause()).value); ) {
 def in_python(record, visitors, options, eligible, time):
     sampler = Sampler(record)
     pages = [sampler.draw(each, None, eligible, time=time, **how) for each, how in zip(visitors, options, strict=True)]
-    keys = ("lines", "slots", "text", "holdout", "token", "preview", "properties")
+    keys = ("lines", "propensities", "slots", "text", "holdout", "token", "preview", "properties")
     return [{key: getattr(page, key) for key in keys} | {"impression": page.impression()} for page in pages]
 
 
@@ -38,7 +40,8 @@ def in_javascript():
 
         def draw(record, visitors, options, eligible, time):
             running.paused()
-            return running.ask(deck=Sampler(record).deck(eligible), time=time, visitors=visitors, options=options)
+            options = [how if eligible is None else how | {"eligible": eligible} for how in options]
+            return running.ask(policy=Sampler(record).policy, time=time, visitors=visitors, options=options)
 
         yield draw
 
@@ -119,7 +122,7 @@ def test_a_shipped_line_that_is_not_eligible_is_replaced(draw):
 
 def test_a_damaged_or_forged_token_gives_a_whole_page_of_live_lines(draws):
     rng, token = random.Random(1), token_of(FIRST)
-    codes = "-".join(line["code"] for line in Sampler(FIRST).deck()["lines"])
+    codes = "-".join(line["code"] for line in Sampler(FIRST).policy["lines"])
     tokens = [f"{NOW}.0.{codes}", f"{NOW}.1.{codes[:8]}-{codes[:8]}", f"{NOW}.0.constructor", "9" * 5_000 + ".0.a"]
     tokens += ["", "undefined", "..", "\ud800", None, 7, ["a"], *(token[:cut] for cut in range(len(token)))]
     for _ in range(300):
@@ -159,9 +162,30 @@ def test_a_control_page_that_the_pool_has_not_seen_yet_is_kept(draw):
     assert draw(record, keep=draw(record)["token"])["lines"] == ["a", "b"]
 
 
-def test_until_a_reset_the_pages_are_those_that_the_first_release_drew():
-    record = record_of(holdout=0.3)
-    even = changed(record, **{line["id"]: {"score": 0, "spread": 1, "least_share": 0} for line in record["lines"]})
-    pages = list(map(Sampler(even | {"uniform_share": 0.005}).draw, range(6)))
-    assert ["".join(page.lines) for page in pages] == ["h1p1p3", "h1p1p3", "h1p2p3", "h3p3p4", "h1p1p2", "h2p1p4"]
-    assert [page.visitor for page in pages if page.holdout] == ["3"]
+def test_a_kept_page_logs_the_propensities_that_it_was_first_drawn_with(draw):
+    first = draw(RECORD)
+    assert first["propensities"] == pytest.approx([1 / 3, 1 / 2, 1 / 2], abs=1e-4)
+    again = draw(TURNED, keep=first["token"])
+    assert again["impression"]["propensities"] == again["properties"]["propensities"] == first["propensities"]
+    assert draw(changed(TURNED, h2={"pinned": True}), keep=first["token"])["propensities"] == [
+        1,
+        *first["propensities"][1:],
+    ]
+
+
+def test_the_line_that_replaces_a_kept_one_is_drawn_as_often_as_it_logs(draws):
+    first = draws(RECORD, [{}] * 12_000)
+    later = changed(RECORD, p1={"retired": True}, p3={"score": 1, "spread": 1}, p4={"score": 0, "spread": 1})
+    again = draws(later, [{"keep": page["token"]} for page in first])
+    pairs = [(one, other) for one, other in zip(first, again, strict=True) if one["slots"]["proof"] == ["p1", "p2"]]
+    assert all(other["propensities"][1] == one["propensities"][2] for one, other in pairs)
+    replacements = Counter((other["lines"][2], other["propensities"][2]) for _, other in pairs)
+    assert sorted(line for line, _ in replacements) == ["p3", "p4"]
+    for (_, propensity), count in replacements.items():
+        assert count / len(pairs) == pytest.approx(propensity, abs=0.035)
+
+
+def test_a_token_of_release_2_keeps_its_page_and_claims_no_propensities(draw):
+    page = draw(TURNED, keep=TOKEN_OF_RELEASE_2)
+    assert (page["lines"], page["token"], page["propensities"]) == (["h1", "p1", "p2"], TOKEN_OF_RELEASE_2, None)
+    assert "propensities" not in page["impression"] | page["properties"]

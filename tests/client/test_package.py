@@ -29,11 +29,11 @@ def test_the_built_client_is_that_of_the_sources():
     assert output(*tool("npm"), "run", "--silent", "bundle") == BUILT, "run `npm run build`"
 
 
-def test_any_site_gets_the_client_with_no_key_in_under_5_kb(tmp_path):
+def test_any_site_gets_the_client_with_no_key_in_under_7_kb(tmp_path):
     headers = {"Origin": "https://other.test", "Sec-Fetch-Site": "cross-site", "Accept-Encoding": "gzip"}
     with serving_folder(tmp_path, **KEYS) as (url, _):
         answer = call(f"{url}/client.js", headers=headers)
-        assert gzip.decompress(answer.body) == call(f"{url}/client.js").body == BUILT and len(answer.body) < 5_000
+        assert gzip.decompress(answer.body) == call(f"{url}/client.js").body == BUILT and len(answer.body) < 7_000
         assert (answer.headers["Access-Control-Allow-Origin"], answer.headers.get_content_type()) == (
             "*",
             "text/javascript",

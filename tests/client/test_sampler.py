@@ -133,7 +133,7 @@ def test_probabilities_are_those_of_the_draws():
     sampler = Sampler(snapshot_of(learned(conversions(np.random.default_rng(6), RATES, 300), holdout=0.3)))
     drawn = [page for page in pages(sampler, 8_000, eligible=ids(3)) if not page.holdout]
     expected = {"l003": 0} | shares(drawn)
-    assert sampler.probabilities(eligible=ids(3), holdout=False, visitors=8_000) == pytest.approx(expected, abs=0.025)
+    assert sampler.probabilities(eligible=ids(3), holdout=False) == pytest.approx(expected, abs=0.025)
 
 
 def test_the_impression_is_an_event_that_the_pipeline_learns_from():
@@ -143,6 +143,7 @@ def test_the_impression_is_an_event_that_the_pipeline_learns_from():
     sampler = Sampler(pipeline.snapshot("landing"))
     page = sampler.draw(42, context={"device": "mobile"})
     draw = {"pool": "landing", "lines": ["h1", "p1", "p2"], "version": sampler.version, "holdout": True}
+    draw["propensities"] = [1, 1, 1]
     assert page == sampler.draw("42", context={"device": "mobile"})
     assert (page.text, page.properties) == ({"h1": "Hello", "p1": None, "p2": None}, draw | {"device": "mobile"})
     event = {"type": "impression", "time": "2026-03-04T00:00:00.000Z", "visitor": "42", "context": {"device": "mobile"}}
@@ -170,7 +171,7 @@ def test_only_a_newer_snapshot_is_taken():
     ("change", "cause"),
     [
         ({"kind": "agent"}, "weights record"),
-        ({"schema": 2}, "upgrade"),
+        ({"schema": 3}, "upgrade"),
         ({"lines": [{"id": "a"}]}, "damaged"),
         ({"segments": {"variates": [], "lines": [99], "groups": []}}, "damaged"),
         ({"pool": "pricing"}, "not 'pricing'"),

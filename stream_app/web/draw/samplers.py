@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import orjson
 
@@ -12,17 +14,23 @@ from stream_app.names import composed
 from stream_app.stages.ids import JUNK_IDS
 from stream_app.stages.messages import Report
 from stream_app.web.pools import snapshot_of
+from stream_app.web.replies import Document
 from stream_app.web.service import Service
 
 _OTHER_POOLS_KEPT = 1_024
 _UNKNOWN_LINES_NAMED = 5
-_ANSWERED = ("pool", "version", "visitor", "holdout", "lines", "slots", "text", "token", "preview", "properties")
+_ANSWERED = ("pool", "version", "visitor", "holdout", "lines", "propensities", "slots", "text", "token", "preview")
 
 
-class Ready(NamedTuple):
+@dataclass
+class Ready:
     sampler: Sampler
     lines: frozenset[str]
     """Retired ones too."""
+
+    @cached_property
+    def policy(self) -> Document:
+        return Document(orjson.dumps(self.sampler.policy), "application/json", "no-cache")
 
     def warning(self, eligible: list[str] | None) -> dict[str, str]:
         """Not a refusal: a site may well name a line before the settings do, and its other lines are still right."""
@@ -41,7 +49,7 @@ class Ready(NamedTuple):
     ) -> dict[str, Any]:
         page = self.sampler.draw(visitor, context, eligible, keep=keep, preview=preview)
         answer = {name: getattr(page, name) for name in _ANSWERED}
-        return answer | {"impression": page.impression()} | self.warning(eligible)
+        return answer | {"properties": page.properties, "impression": page.impression()} | self.warning(eligible)
 
 
 class Samplers:

@@ -1,0 +1,101 @@
+"""The policy record: all that a sampler needs of a snapshot, and no weight. docs/reference/policy.md describes it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from msgspec import Meta, Struct
+from xxhash import xxh3_64_intdigest, xxh32_hexdigest
+
+from stream_app.policy.shares import WHOLE
+from stream_app.policy.steering import even_shares, policy_of, shares_of_page
+from stream_app.snapshots import Chance, ContextPolicy, Count, Envelope, Weights, about, read_published, read_weights
+from stream_app.times import DAY
+
+_WINDOW_IF_UNSTATED = 14 * DAY
+_Value = TypeVar("_Value")
+
+
+class PolicyLine(Struct):
+    """A line that a page may have."""
+
+    id: str
+    slot: str | None
+    text: str | None
+    code: Annotated[str, Meta(pattern="^[0-9a-f]{8}$"), about("Stands for the line in hashes and in tokens.")]
+    fixed: Annotated[bool, about("It is pinned or shipped, so it takes the place of a kept line.")]
+
+
+class PolicyRecord(Envelope, kw_only=True):
+    """How often to draw each of a pool's lines. Readers should ignore keys that they do not know."""
+
+    kind: Literal["policy"]
+    seed: Annotated[int, Meta(ge=0, lt=2**32), about("Differs between pools, and after a reset.")]
+    window_ms: Annotated[Count, about("How long a page is kept.")]
+    ship: Annotated[bool, about("A page was shipped, so a token holds nobody out.")]
+    slots: Annotated[list[str], about("Empty if the pool has no slots.")]
+    lines: list[PolicyLine]
+    shares: Annotated[list[Chance], about("The chance of each of `lines` to be on a page, in whole millionths.")]
+    floors: Annotated[list[Chance], about("Where some lines are not eligible: the least share of each other one.")]
+    preferences: Annotated[list[float], about("What the floors leave then goes by the exponential of these.")]
+    holdout: Annotated[Chance, about("The share of visitors who are held out.")]
+    holdout_shares: Annotated[list[Chance], about("`shares` for them.")]
+    variates: Annotated[list[tuple[str, list[str]]], about("Names, each with its values. The last is `other`.")]
+    contexts: Annotated[list[ContextPolicy], about("Those that have shares and preferences of their own.")]
+
+    def __post_init__(self) -> None:
+        columns = [self.shares, self.floors, self.preferences, self.holdout_shares]
+        columns += [column for each in self.contexts for column in (each.shares, each.preferences)]
+        if any(len(column) != len(self.lines) for column in columns):
+            raise ValueError("its shares do not fit its `lines`")
+
+
+def read_policy(record: Mapping[str, Any]) -> PolicyRecord:
+    """From a policy record, or from a weights record of any schema."""
+    if isinstance(record, Mapping) and record.get("kind") == "policy":
+        return read_published(record, PolicyRecord, "policy")
+    return policy_record(read_weights(record))
+
+
+def policy_record(weights: Weights) -> PolicyRecord:
+    # Schema 1 left the policy to the sampler.
+    policy = weights.policy or policy_of(weights)
+    seed, control = xxh3_64_intdigest(weights.pool.encode(), weights.salt), weights.holdout.control
+    slots, known = {slot.name for slot in weights.slots}, {line.id for line in weights.lines}
+    live = [at for at, line in enumerate(weights.lines) if not line.retired and line.slot in slots]
+    # A pool that discovers its lines may not have seen those that its settings name.
+    unseen = [line for line in dict.fromkeys([*(control or ()), *(weights.ship or ())]) if line not in known]
+
+    def of_live(column: list[_Value]) -> list[_Value]:
+        return [column[at] for at in live]
+
+    def listed(column: list[float], page: list[str] | None = None) -> list[float]:
+        return of_live(column) + [float(line in (page or ())) for line in unseen]
+
+    fixed = set(weights.ship or (line.id for line in weights.lines if line.pinned))
+    lines = [(line.id, line.slot, line.text) for line in of_live(weights.lines)]
+    lines += [(line, None, None) for line in unseen]
+    held_out = shares_of_page(weights.lines, control) if control else (even_shares(weights)[0] / WHOLE).tolist()
+    return PolicyRecord(
+        kind="policy",
+        schema=2,
+        pool=weights.pool,
+        version=weights.version,
+        time=weights.time,
+        seed=seed >> 32,
+        window_ms=weights.window_ms or _WINDOW_IF_UNSTATED,
+        ship=bool(weights.ship),
+        slots=[slot.name for slot in weights.slots if slot.name is not None],
+        lines=[
+            PolicyLine(line, slot, text, xxh32_hexdigest(f"{seed} {line}".encode()), line in fixed)
+            for line, slot, text in lines
+        ],
+        shares=listed(policy.shares, weights.ship),
+        floors=listed(policy.floors),
+        preferences=listed(policy.preferences),
+        holdout=0 if weights.ship else weights.holdout.share,
+        holdout_shares=listed(held_out, control),
+        variates=[(name, weights.context[name]) for name in policy.variates],
+        contexts=[
+            ContextPolicy(each.values, listed(each.shares), listed(each.preferences)) for each in policy.contexts
+        ],
+    )
