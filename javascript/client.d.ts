@@ -120,7 +120,7 @@ export interface Policy {
   preferences: number[];
   holdout: number;
   holdout_shares: number[];
-  variates: [name: string, values: string[]][];
+  variates: { name: string; values: string[] }[];
   contexts: { values: string[]; shares: number[]; preferences: number[] }[];
 }
 

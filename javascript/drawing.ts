@@ -88,7 +88,7 @@ function readToken(policy: Policy, token: string | undefined, now: number) {
 
 /** Its position in `contexts`, or -1. */
 function contextOf({ variates, contexts }: Policy, context: Context) {
-  const own = variates.map(([name, values]) => values[placeOf(`${context[name] ?? ""}`, values)]);
+  const own = variates.map(({ name, values }) => values[placeOf(`${context[name] ?? ""}`, values)]);
   return contexts.findIndex(({ values }) => values.every((value, at) => value === own[at]));
 }
 

@@ -308,8 +308,8 @@ class Weights(Envelope, kw_only=True):
         ):
             raise ValueError("its `segments` do not fit its `lines` and `context`")
         if (policy := self.policy) and not (
-            all(len(each.shares) == len(each.preferences) == len(self.lines) for each in (policy, *policy.contexts))
-            and len(policy.floors) == len(self.lines)
+            len(policy.shares) == len(policy.preferences) == len(policy.floors) == len(self.lines)
+            and all(len(each.shares) == len(each.preferences) == len(self.lines) for each in policy.contexts)
             and all(variate in self.context for variate in policy.variates)
         ):
             raise ValueError("its `policy` does not fit its `lines` and `context`")

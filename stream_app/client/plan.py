@@ -48,7 +48,7 @@ class Plan:
             *(Odds(millionths(each.shares), floors, np.array(each.preferences)) for each in policy.contexts),
         ]
         self._kinds = {tuple(each.values): kind for kind, each in enumerate(policy.contexts, 2)}
-        self._spellings = [(name, Spellings(values[:-1])) for name, values in policy.variates]
+        self._spellings = [(each.name, Spellings(each.values[:-1])) for each in policy.variates]
         self._lotteries: dict[tuple[int, Eligible], Lottery] = {}
 
     def kind_of(self, context: Mapping[str, Any], holdout: bool) -> int:

@@ -25,6 +25,13 @@ class PolicyLine(Struct):
     fixed: Annotated[bool, about("It is pinned or shipped, so it takes the place of a kept line.")]
 
 
+class Variate(Struct):
+    """Something about a visitor by which the shares differ."""
+
+    name: str
+    values: Annotated[list[str], about("The last is `other`.")]
+
+
 class PolicyRecord(Envelope, kw_only=True):
     """How often to draw each of a pool's lines. Readers should ignore keys that they do not know."""
 
@@ -39,7 +46,7 @@ class PolicyRecord(Envelope, kw_only=True):
     preferences: Annotated[list[float], about("What the floors leave then goes by the exponential of these.")]
     holdout: Annotated[Chance, about("The share of visitors who are held out.")]
     holdout_shares: Annotated[list[Chance], about("`shares` for them.")]
-    variates: Annotated[list[tuple[str, list[str]]], about("Names, each with its values. The last is `other`.")]
+    variates: list[Variate]
     contexts: Annotated[list[ContextPolicy], about("Those that have shares and preferences of their own.")]
 
     def __post_init__(self) -> None:
@@ -94,7 +101,7 @@ def policy_record(weights: Weights) -> PolicyRecord:
         preferences=listed(policy.preferences),
         holdout=0 if weights.ship else weights.holdout.share,
         holdout_shares=listed(held_out, control),
-        variates=[(name, weights.context[name]) for name in policy.variates],
+        variates=[Variate(name, weights.context[name]) for name in policy.variates],
         contexts=[
             ContextPolicy(each.values, listed(each.shares), listed(each.preferences)) for each in policy.contexts
         ],
