@@ -9,6 +9,9 @@ from typing import Any, NamedTuple, TypeGuard, get_args
 import msgspec
 import numpy as np
 
+from stream_app.changes.history import History
+from stream_app.changes.holdings import Holdings
+from stream_app.changes.proposal import Change, File
 from stream_app.errors import InputError, nearest
 from stream_app.events.mapping import Values
 from stream_app.events.native import Event, Id, each_event
@@ -25,7 +28,7 @@ from stream_app.stages.learn.stage import SnapshotKind
 from stream_app.stages.messages import Tick
 from stream_app.stages.observations import observation_rows
 from stream_app.stages.storage.table import Table
-from stream_app.times import Moment, parse_time
+from stream_app.times import Moment, format_time, parse_time
 
 _REJECTIONS_KEPT = 1_000
 
@@ -60,12 +63,11 @@ class Pipeline:
 
         self._on_observation = on_observation
         self._unreported: deque[Iterator[dict[str, Any]]] = deque()
-        self._generation = first_generation(load_settings(config).rules, 0)
+        self._history = History([first_generation(load_settings(config).rules, 0)])
+        self._generation = self._history.latest
         self.stages = Embedded(shards, on_observation and self._keep)
         self.stages.configure(self._generation)
-        self._intake = Intake(self._generation, shards)
-        events = self._generation.rules.events
-        self._to_event = partial(_to_valued_event, Values(events)) if events.values else _to_event
+        self._renew_intake()
         self._clock: int | None = None
         self._unchecked: list[Event] = []
         self._checked = 0
@@ -108,6 +110,13 @@ class Pipeline:
             else:
                 self._unreported.popleft()
 
+    def apply(self, config: Config) -> list[str]:
+        """Goes on under these settings, as `stream-app apply -y` does. Returns what changed, in words.
+
+        Raises `SettingsError`, and changes nothing, if they are invalid or would mix unlike evidence.
+        """
+        return self._change(File(load_settings(config).rules.document))
+
     def forget(self, *, users: Id | Iterable[Id] = (), visitors: Id | Iterable[Id] = ()) -> None:
         """Erases these people, with the ids that are linked to them, and keeps their later events out.
 
@@ -146,6 +155,28 @@ class Pipeline:
         """The latest thousand."""
         self._check()
         return list(self._rejections)
+
+    def _change(self, action: File) -> list[str]:
+        self._flush()
+        if self._clock is not None and self._holdings().needs_round(self._generation):
+            self.advance(format_time(self._clock))
+        generation, _, outcome = self._history.decide(
+            Change(action, confirmed=True), self._holdings(), self._clock or 0
+        )
+        if generation:
+            self._history.add(generation)
+            self._generation = generation
+            self.stages.configure(generation)
+            self._renew_intake()
+        return outcome.changes
+
+    def _holdings(self) -> Holdings:
+        return Holdings(self.stages.pools(), self.stages.lines_seen, self.stages.surveys(), self.stages.account())
+
+    def _renew_intake(self) -> None:
+        events = self._generation.rules.events
+        self._intake = Intake(self._generation, self.stages.shard_count)
+        self._to_event = partial(_to_valued_event, Values(events)) if events.values else _to_event
 
     def _keep(self, observations: Table) -> None:
         self._unreported.append(observation_rows(observations))

@@ -125,3 +125,17 @@ def test_a_person_is_forgotten_with_their_other_devices(ids, clock):
     pipeline.feed(page | {"visitor": "ann-phone", "time": "2026-03-06"})
     pipeline.advance("2026-05-01")
     assert (pipeline.snapshot("landing")["observations"], pipeline.account()["excluded"]) == (1, 2)
+
+
+def test_settings_are_applied_to_a_running_pipeline():
+    def settings(**texts):
+        return {"pools": {"landing": {"lines": {line: {"text": text} for line, text in texts.items()}}}}
+
+    pipeline = Pipeline(settings(a="One", b="Two"))
+    pipeline.feed(IMPRESSION)
+    pipeline.advance("2026-04-01")
+    assert pipeline.apply(settings(a="One", b="Two", c="Three")) == ['landing: adds the line "Three" (c)']
+    assert [line["id"] for line in pipeline.snapshot("landing")["lines"]] == ["a", "b", "c"]
+    with pytest.raises(StreamAppError, match="visitors have seen the old"):
+        pipeline.apply(settings(a="Other words", b="Two", c="Three"))
+    assert pipeline.snapshot("landing")["observations"] == 1
