@@ -3,9 +3,13 @@
 import ctypes
 import gc
 import platform
+import sys
+from contextlib import suppress
 
 # From glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+# The most that macOS allows.
+_OPEN_FILES = 10_240
 
 
 def tune_process() -> None:
@@ -19,3 +23,11 @@ def tune_process() -> None:
         mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TRIM_THRESHOLD, 64 << 20)
         mallopt(_ARENA_MAX, 1)
+    if sys.platform != "win32":
+        import resource
+
+        # The cache keeps its files open.
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):
+            wanted = _OPEN_FILES if most == resource.RLIM_INFINITY else most
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, wanted), most))

@@ -1,21 +1,20 @@
 """Chunks as files, so that memory follows the work in hand and not the number of visitors.
 
 The files are only copies: Kafka, or the data folder's database, holds the truth. So none is synced to the disk, and
-each is checked against its digest before it is believed.
+every byte is checked each time that it is read.
 """
 
 import logging
 import os
 import shutil
 import sqlite3
-import time
+import weakref
 from collections.abc import Iterable, Iterator, Set
-from contextlib import closing, contextmanager
-from io import FileIO
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
 from stream_app.errors import StateError, StreamAppError
 from stream_app.stages.storage import wire
@@ -23,7 +22,7 @@ from stream_app.stages.storage.table import Table
 
 log = logging.getLogger(__name__)
 
-_CHECK_EVERY_SECONDS = 600
+_BLOCK_BYTES = 8 << 10
 _SUFFIX = ".chunk"
 
 
@@ -59,15 +58,42 @@ def lock(folder: Path) -> sqlite3.Connection | None:
     return connection
 
 
+class CacheError(StateError):
+    """A cached file is damaged. The state must be restored from its checkpoint, which makes the file anew."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"the cached file {path} is damaged or gone; start again, and it is made anew")
+
+
+class _File:
+    """It stays open, so it can still be read once someone has removed it."""
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self._path, self.size, self._checksums = path, len(data), _checksums(data)
+        self._handle = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        weakref.finalize(self, os.close, self._handle)
+
+    def read_at(self, size: int, offset: int) -> bytes:
+        # Not mapped, since the system would then map megabytes around each of the few rows that are wanted.
+        first, last = offset // _BLOCK_BYTES, -(-(offset + size) // _BLOCK_BYTES)
+        try:
+            start = os.lseek(self._handle, first * _BLOCK_BYTES, os.SEEK_SET)
+            blocks = os.read(self._handle, (last - first) * _BLOCK_BYTES)
+        except OSError:
+            raise CacheError(self._path) from None
+        if _checksums(blocks) != self._checksums[8 * first : 8 * last]:
+            raise CacheError(self._path)
+        return blocks[offset - start : offset - start + size]
+
+
 class FileCache:
     """One shard's."""
 
     def __init__(self, folder: Path, overflows_to_memory: bool = False, spared_bytes: int = 0) -> None:
         """The first `spared_bytes` stay in memory."""
         self.folder, self._overflows_to_memory, self._spared_bytes = folder, overflows_to_memory, spared_bytes
-        self._indexes: dict[str, tuple[str, wire.ChunkIndex]] = {}
-        self._checked: dict[str, tuple[int, float]] = {}
-        """By digest, the file's time of change when it was last found sound, and when that was."""
+        self._files: dict[str, _File] = {}
+        self._indexes: dict[str, wire.ChunkIndex] = {}
 
     def digests(self) -> set[str]:
         return {path.stem for path in self.folder.glob(f"*{_SUFFIX}")}
@@ -79,12 +105,15 @@ class FileCache:
 
     def keep(self, data: bytes) -> str | None:
         digest = xxh3_64_hexdigest(data)
-        if self._is_sound(digest):
+        if self._opened(digest):
             return digest
         path = self._path(digest)
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Where memory will do, a data folder that has gone is left for its owner to make anew.
+            self.folder.parent.mkdir(mode=0o700, parents=not self._overflows_to_memory, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
             path.write_bytes(data)
+            self._files[digest] = _File(path, data)
         except OSError as error:
             path.unlink(missing_ok=True)
             if self._overflows_to_memory:
@@ -93,70 +122,48 @@ class FileCache:
                 f"cannot write to the cache in {self.folder.parent}: {error.strerror}; nothing is lost, so give it "
                 "more room and start again"
             ) from None
-        self._note_sound(digest)
         return digest
 
     def read(self, digest: str) -> bytes:
-        if (data := self._sound_data(digest)) is None:
-            raise self._damaged(digest)
-        return data
+        file = self._file(digest)
+        return file.read_at(file.size, 0)
 
     def rows(self, digest: str, run: slice, columns: Iterable[str] = ()) -> Table:
-        # Not mapped, since the system would then map megabytes around each of the few rows that are wanted.
-        path, index = self._indexes.get(digest) or (os.fspath(self._path(digest)), None)
-        if not (index or self._is_sound(digest)):
-            raise self._damaged(digest)
-        try:
-            with FileIO(path) as file:
-
-                def read_at(size: int, offset: int) -> bytes:
-                    file.seek(offset)
-                    if len(data := file.read(size)) < size:
-                        raise self._damaged(digest)
-                    return data
-
-                index = index or wire.ChunkIndex(read_at)
-                self._indexes[digest] = path, index
-                return index.rows(read_at, run, columns)
-        except OSError:
-            raise self._damaged(digest) from None
+        read_at = self._file(digest).read_at
+        if digest not in self._indexes:
+            self._indexes[digest] = wire.ChunkIndex(read_at)
+        return self._indexes[digest].rows(read_at, run, columns)
 
     def rest(self) -> None:
         self._indexes.clear()
 
     def keep_only(self, digests: Set[str]) -> None:
-        for digest in self._checked.keys() - digests:
-            del self._checked[digest]
+        self._files = {digest: file for digest, file in self._files.items() if digest in digests}
         for digest in self.digests() - digests:
             self._path(digest).unlink(missing_ok=True)
 
     def clear(self) -> None:
-        self._checked.clear()
+        self._files.clear()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _is_sound(self, digest: str) -> bool:
-        changed, checked = self._checked.get(digest, (0, 0))
-        try:
-            is_as_it_was = self._path(digest).stat().st_mtime_ns == changed
-        except OSError:
-            return False
-        return (is_as_it_was and time.monotonic() < checked + _CHECK_EVERY_SECONDS) or bool(self._sound_data(digest))
+    def _file(self, digest: str) -> _File:
+        if not (file := self._opened(digest)):
+            raise CacheError(self._path(digest))
+        return file
 
-    def _sound_data(self, digest: str) -> bytes | None:
-        try:
-            data = self._path(digest).read_bytes()
-        except OSError:
-            return None
-        if xxh3_64_hexdigest(data) != digest:
-            return None
-        self._note_sound(digest)
-        return data
-
-    def _note_sound(self, digest: str) -> None:
-        self._checked[digest] = self._path(digest).stat().st_mtime_ns, time.monotonic()
+    def _opened(self, digest: str) -> _File | None:
+        """One that an earlier process left is believed if it matches its name."""
+        if digest not in self._files:
+            with suppress(OSError):
+                if xxh3_64_hexdigest(data := self._path(digest).read_bytes()) == digest:
+                    self._files[digest] = _File(self._path(digest), data)
+        return self._files.get(digest)
 
     def _path(self, digest: str) -> Path:
         return self.folder / f"{digest}{_SUFFIX}"
 
-    def _damaged(self, digest: str) -> StateError:
-        return StateError(f"the cached file {self._path(digest)} is damaged or gone; nothing is lost, so start again")
+
+def _checksums(data: bytes) -> bytes:
+    """Eight bytes for each block."""
+    view = memoryview(data)
+    return b"".join([xxh3_64_digest(view[at : at + _BLOCK_BYTES]) for at in range(0, len(data), _BLOCK_BYTES)])

@@ -40,9 +40,15 @@ class Clock:
         """Events were refused. Their windows would close as zeros before the senders could try again."""
         self._paused_until = self._steady() + self._retry_time
 
+    @property
+    def is_doubted(self) -> bool:
+        """Whether the machine's clock has leapt, or is behind a time that was already used."""
+        wall = self._wall()
+        return wall - self._steady() - self._lead > _DRIFT or wall < self.ticked - _DRIFT
+
     def now(self) -> int:
-        """For events. Too late a time only delays their windows, while too early a one would reject them."""
-        return max(self._wall(), self.ticked)
+        """For events. In doubt it is the latest that the time may be, since that at worst delays their windows."""
+        return max(self._wall(), self.ticked, self._steady() + self._lead if self.is_doubted else 0)
 
     def trusted(self) -> int:
         """For ticks."""
