@@ -17,6 +17,8 @@ ACCOUNTS_PER_USER = 50
 # One person's outcomes, times the windows that each lies in.
 OUTCOME_PAIRS = 2_000_000
 WAITING_OUTCOMES_PER_SHARD = 5_000_000
+# The history of the settings keeps its latest versions within both.
+SETTINGS_VERSIONS, HISTORY_BYTES = 500, 32 << 20
 # What we write stays under Kafka's default limit of 1 MB, with room for keys and headers.
 OUTPUT_BYTES = 900_000
 BODY_BYTES = 10 << 20

@@ -1,5 +1,6 @@
 """A service's generations of settings, and the decision on a change to the latest."""
 
+from collections import deque
 from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
@@ -31,6 +32,7 @@ from stream_app.stages.generations import UNDO_WITHIN, Generation, packed, unpac
 from stream_app.times import now_ms
 
 _NOTHING = Generation(0, 0, packed({}))
+_LAPSED_KEPT = 10_000
 
 
 class Decision(NamedTuple):
@@ -45,6 +47,8 @@ class History:
         self.generations: list[Generation] = []
         self.raw_up_to = 0
         """The last generation that was stored with the ids of `ignore_users`, as the first release did."""
+        self.lapsed: deque[Entry] = deque(maxlen=_LAPSED_KEPT)
+        """Changes that are no longer among `generations`, until whoever stores those has dropped them too."""
         self._descriptions: dict[int, Description] = {}
         for generation in generations:
             self.add(generation)
@@ -66,7 +70,13 @@ class History:
                 msgspec.structs.replace(generation, document=packed(document)),
                 generation.number,
             )
-        self.generations.append(generation)
+        # A new list, since other threads may be reading this one.
+        kept = [*self.generations, generation]
+        while len(kept) > limits.SETTINGS_VERSIONS or sum(len(each.document) for each in kept) > limits.HISTORY_BYTES:
+            if (entry := self._entry(_NOTHING, oldest := kept.pop(0))).changes:
+                self.lapsed.append(entry)
+            self._descriptions.pop(oldest.number, None)
+        self.generations = kept
 
     def restated(self, now: int) -> Generation | None:
         """The same rules again, if they are stored with raw ids, so that the stored ones can be deleted."""
@@ -86,19 +96,15 @@ class History:
         entries: list[Entry] = []
         undone: set[int] = set()
         for before, after in reversed(self._steps()):
-            if after.number not in self._descriptions:
-                stored = after.summary and Description(*unpacked(after.summary))
-                self._descriptions[after.number] = stored or describe(before, after)
-            changes, pools, every_pool = self._descriptions[after.number]
+            entry = self._entry(before, after)
             if is_undone := after.number in undone:
                 can_undo = False
             else:
                 undone.add(after.undoes)
                 can_undo = not _why_final(before, after, now or now_ms())
-            if changes or before is _NOTHING:
-                head = after.number, after.time, after.via or "start", after.note, after.author
-                told = changes or ["No settings"], pools, every_pool
-                entries.append(Entry(*head, *told, is_undone, can_undo, after.credential))
+            if entry.changes or before is _NOTHING:
+                changes = entry.changes or ["No settings"]
+                entries.append(msgspec.structs.replace(entry, changes=changes, undone=is_undone, can_undo=can_undo))
         return entries
 
     def decide(self, change: Change, holdings: Holdings, now: int) -> Decision:
@@ -124,6 +130,13 @@ class History:
         lost, by = [str(loss.problem) for loss in losses], Author(change.author, change.credential)
         outcome = Outcome(version, changes, lost, draft.notices, is_stored, by)
         return Decision(generation if is_stored else None, rules, outcome)
+
+    def _entry(self, before: Generation, after: Generation) -> Entry:
+        if not (description := self._descriptions.get(after.number)):
+            stored = after.summary and Description(*unpacked(after.summary))
+            description = self._descriptions[after.number] = stored or describe(before, after)
+        head = after.number, after.time, after.via or "start", after.note, after.author
+        return Entry(*head, *description, False, False, after.credential)
 
     def _steps(self) -> list[tuple[Generation, Generation]]:
         generations = list(self.generations)

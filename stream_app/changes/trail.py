@@ -52,5 +52,7 @@ def headcount(people: Forget) -> str:
 
 
 def whole_trail(changes: Iterable[Entry], acts: Iterable[Act]) -> list[Act]:
-    """Newest first, as both of these are."""
-    return sorted([*acts, *map(Act.change, changes)], key=lambda act: -act.time)
+    """Newest first, as both of these are. A change that is leaving the history may be in both."""
+    acts = list(acts)
+    moved = dict.fromkeys([*(act for act in acts if act.action == "change"), *map(Act.change, changes)])
+    return sorted([*(act for act in acts if act.action != "change"), *moved], key=lambda act: -act.time)

@@ -9,17 +9,16 @@ from aiohttp import web
 
 from stream_app.errors import InputError, StreamAppError, nearest
 from stream_app.settings.events import FormatName
-from stream_app.times import now_ms, parse_time
+from stream_app.times import parse_time, steady_ms
 from stream_app.web.access import Access
 from stream_app.web.callers import Right
-from stream_app.web.reception import WITH_DELETIONS, Post, Receipt, Room, check_size
+from stream_app.web.reception import WITH_DELETIONS, Post, Receipt, Room, SentAt, check_size
 from stream_app.web.replies import RETRY, Refusal, json_reply
 
 Receive = Callable[[Post], Awaitable[Receipt]]
 
 _FORMATS = get_args(FormatName)
 _BODY_SECONDS = 60
-_LONGEST_JOURNEY_MS = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +28,12 @@ def routes(receive: Receive, access: Access) -> list[web.RouteDef]:
 
     async def post(request: web.Request) -> web.Response:
         format = _format_of(request)
-        error_ms = _clock_error(request) if format == "native" else 0
+        sent_at = _sent_at(request) if format == "native" else None
         may_erase = format in WITH_DELETIONS and access.may_erase(request)
         eraser = access.author(request, Right.ERASE) if may_erase else None
         try:
             with room.for_request() as hold:
-                return json_reply(await receive(Post(await _chunks(request, hold), format, error_ms, eraser)))
+                return json_reply(await receive(Post(await _chunks(request, hold), format, sent_at, eraser)))
         except InputError:
             raise
         except StreamAppError as error:
@@ -73,9 +72,5 @@ def _format_of(request: web.Request) -> FormatName:
     return cast(FormatName, name)
 
 
-def _clock_error(request: web.Request) -> int:
-    """How far ahead the sender's clock is. One that seems a little behind may be right, as the request took time."""
-    if "sent_at" not in request.query:
-        return 0
-    error_ms = parse_time(request.query["sent_at"]) - now_ms()
-    return 0 if -_LONGEST_JOURNEY_MS < error_ms < 0 else error_ms
+def _sent_at(request: web.Request) -> SentAt | None:
+    return SentAt(parse_time(request.query["sent_at"]), steady_ms()) if "sent_at" in request.query else None

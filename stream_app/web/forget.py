@@ -1,6 +1,7 @@
 """`POST /forget`, and the deletion requests that come among a vendor's events."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 from aiohttp import web
@@ -8,6 +9,7 @@ from aiohttp import web
 from stream_app.changes.proposal import Author
 from stream_app.changes.trail import Act
 from stream_app.errors import InputError
+from stream_app.events.deletions import deletion_request
 from stream_app.events.native import MALFORMED, Id
 from stream_app.stages.ids import to_forget
 from stream_app.stages.messages import Forget
@@ -21,12 +23,6 @@ from stream_app.web.trail import add_to_trail
 class _People(msgspec.Struct, forbid_unknown_fields=True):
     users: list[Id] = []
     visitors: list[Id] = []
-
-
-class _Call(msgspec.Struct, rename="camel"):
-    type: str = ""
-    user_id: Id | None = None
-    anonymous_id: Id | None = None
 
 
 def routes(service: Eraser, access: Access) -> list[web.RouteDef]:
@@ -51,13 +47,8 @@ def deletions_in(records: Sequence[bytes]) -> dict[int, Forget]:
     """By index, the `delete` calls among Segment's messages. Intake rejects any that name nobody."""
     found = {}
     for at, record in enumerate(records):
-        if b'"delete"' in record:
-            try:
-                if (call := msgspec.json.decode(record, type=_Call)).type == "delete":
-                    # Not both: the device may be someone else's, who would be erased with it.
-                    found[at] = (
-                        to_forget([call.anonymous_id]) if call.user_id is None else to_forget([], [call.user_id])
-                    )
-            except (*MALFORMED, InputError):
-                continue
+        if call := deletion_request(record):
+            with suppress(InputError):
+                # Not both: the device may be someone else's, who would be erased with it.
+                found[at] = to_forget([call.anonymous_id]) if call.user_id is None else to_forget([], [call.user_id])
     return found

@@ -14,10 +14,11 @@ from stream_app import limits
 from stream_app.changes.proposal import Author
 from stream_app.errors import InputError
 from stream_app.events.bodies import is_broken_batch, split_body
+from stream_app.events.deletions import without_raw_ids
 from stream_app.settings.events import FormatName
 from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget
-from stream_app.times import parse_time
+from stream_app.times import parse_time, steady_ms
 from stream_app.web.forget import deletions_in, erase
 from stream_app.web.replies import RETRY, Refusal
 from stream_app.web.service import Store
@@ -30,15 +31,22 @@ _SMALL_BYTES = 32 << 10
 # Small requests have room of their own, so that bulk loads cannot shut a site's visitors out.
 _BYTES_IN_HAND, _BYTES_IN_HAND_FOR_SMALL = 64 << 20, 96 << 20
 _BYTES_PER_RECORD = 200
+_LONGEST_JOURNEY_MS = 10_000
 _REJECTIONS_LISTED = 1_000
 _DETAIL_CHARACTERS = 300
+
+
+class SentAt(NamedTuple):
+    time: int
+    """By the sender's clock."""
+    received: int
+    """By the steady clock, which all of a machine's processes share."""
 
 
 class Post(NamedTuple):
     chunks: list[bytes]
     format: FormatName
-    clock_error_ms: int
-    """How far ahead the sender's clock is."""
+    sent_at: SentAt | None
     eraser: Author | None
     """The sender, if they may erase people."""
 
@@ -77,14 +85,21 @@ class Reception:
         with self._room.for_request() as hold:
             records = await self._records(post, hold)
             hold(_BYTES_PER_RECORD * len(records))
-            if post.clock_error_ms:
-                records = await asyncio.to_thread(_redated, records, post.clock_error_ms)
+            if post.sent_at and (error_ms := self._clock_error(post.sent_at)):
+                records = await asyncio.to_thread(_redated, records, error_ms)
             rejections = await self._accept(post, records)
         listed = [
             {"index": index, "reason": verdict.reason, "detail": verdict.detail[:_DETAIL_CHARACTERS]}
             for index, verdict in rejections[:_REJECTIONS_LISTED]
         ]
         return {"accepted": len(records) - len(rejections), "rejected": len(rejections), "rejections": listed}
+
+    def _clock_error(self, sent: SentAt) -> int:
+        """How far ahead the sender's clock is. One that seems a little behind may be right, as sending takes time."""
+        if (now := self._store.trusted_time()) is None:
+            return 0
+        error_ms = sent.time - (now - (steady_ms() - sent.received))
+        return 0 if -_LONGEST_JOURNEY_MS < error_ms < 0 else error_ms
 
     async def _records(self, post: Post, hold: Callable[[int], None]) -> list[bytes]:
         body = b"".join(post.chunks)
@@ -109,6 +124,8 @@ class Reception:
             places = [at for at in range(len(records)) if at not in deletions]
             rejections = await self._store.accept([records[at] for at in places], post.format) if places else []
             return [(places[at], verdict) for at, verdict in rejections]
+        for at in deletions:
+            records[at] = without_raw_ids(records[at])
         rejections = await self._store.accept(records, post.format) if records else []
         # A vendor shows a failed delivery, and reads no body.
         if deletions and len(deletions) == len(records):

@@ -69,6 +69,9 @@ class Store(Eraser, Protocol):
         Calls overlap. A `StreamAppError` tells the sender to try again later.
         """
 
+    def trusted_time(self) -> int | None:
+        """None while the service doubts its own clock."""
+
 
 class Changeable(Protocol):
     async def propose(self, change: Change) -> Outcome:

@@ -1,18 +1,34 @@
 import errno
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 
 from stream_app import Pipeline
 from stream_app.errors import StateError
-from stream_app.runners.cache import own_folder
-from stream_app.stages.storage import store
+from stream_app.runners.cache import CacheError, FileCache, own_folder
+from stream_app.stages.storage import store, wire
+from stream_app.stages.storage.table import Table
 from stream_app.times import DAY
-from tests.runners.local.stories import assert_alike, history
+from tests.runners.local.stories import assert_alike, history, overwrite
 from tests.runners.local.test_folder import Run
 
 
 def refuse(path, data):
     raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_no_run_of_rows_is_read_from_a_damaged_block(tmp_path):
+    cache, keys = FileCache(tmp_path / "shard"), np.random.default_rng(0).integers(2**63, size=20_000, dtype=np.uint64)
+    digest = cache.keep(wire.encode_chunk(Table({"key": keys})))
+    overwrite(next(tmp_path.rglob("*.chunk")), 80_000, 1)
+    refused = []
+    for start in range(0, len(keys), 77):
+        try:
+            assert cache.rows(digest, run := slice(start, start + 77))["key"].tolist() == keys[run].tolist()
+        except CacheError:
+            refused.append(start)
+    assert min(refused) < 10_000 < max(refused) + 77 < min(refused) + 1_300
 
 
 @pytest.mark.parametrize("harm", ["none", "flip", "delete", "full"])
@@ -26,13 +42,12 @@ def test_serve_learns_the_same_whatever_happens_to_its_cache(tmp_path, monkeypat
         chunks = list(tmp_path.glob("cache/join-*/*.chunk"))
         assert len(chunks) >= 3
         for path in chunks if harm in ("flip", "delete") else ():
-            path.unlink() if harm == "delete" else path.write_bytes(b"?" + path.read_bytes()[1:])
+            path.unlink() if harm == "delete" else overwrite(path, path.stat().st_size - 1, 1)
         if harm == "full":
             monkeypatch.setattr(type(tmp_path), "write_bytes", refuse)
         run.post(second)
-        if harm in ("flip", "delete"):
-            with pytest.raises(StateError, match="damaged or gone"):
-                run.tick(DAY)
+        with pytest.raises(StateError, match="damaged or gone") if harm == "flip" else nullcontext():
+            run.tick(DAY)
     with Run(tmp_path, run.time + DAY, uses_cache=True) as run:
         run.tick(4 * DAY)
         run.checkpoint()

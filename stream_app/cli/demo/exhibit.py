@@ -51,6 +51,9 @@ class _Exhibit:
     async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
         raise Refusal(403, "the demo has visitors of its own; `stream-app serve` takes events")
 
+    def trusted_time(self) -> int | None:
+        return None
+
     async def propose(self, change: Change) -> Outcome:
         raise Refusal(403, "the demo's settings are fixed; those of `stream-app serve` can be changed")
 

@@ -17,7 +17,7 @@ class BrokerTime:
     def __init__(self, kafka: KafkaSettings, writer: Writer) -> None:
         self._partition, self._writer = Partition(kafka.topic("clock"), 0), writer
         self._ahead_of_steady = now_ms() - steady_ms()
-        self._has_asked = self._is_doubted = False
+        self._has_asked = self.is_doubted = False
         # Kafka 4 refuses a record that is stamped over an hour ahead.
         writer.timestamp = self.now
 
@@ -31,13 +31,13 @@ class BrokerTime:
         if stamp < 0:
             raise BrokerError(f"the topic {self._partition.topic} needs message.timestamp.type=LogAppendTime")
         last, ours = self.now() if self._has_asked else since, now_ms()
-        was_doubted, self._is_doubted = self._is_doubted, bool(last) and stamp > max(last, ours) + _LEAP
-        if self._is_doubted and not was_doubted:
+        was_doubted, self.is_doubted = self.is_doubted, bool(last) and stamp > max(last, ours) + _LEAP
+        if self.is_doubted and not was_doubted:
             log.error("Kafka's clock has leapt to %s. Time goes on from ours until the two agree", format_time(stamp))
-        if not self._is_doubted:
+        if not self.is_doubted:
             self._ahead_of_steady = stamp - steady_ms()
         self._has_asked = True
-        return self.now() if self._is_doubted else stamp
+        return self.now() if self.is_doubted else stamp
 
     def now(self) -> int:
         """Reckoned from the last answer."""

@@ -8,6 +8,7 @@ import msgspec
 from stream_app.changes.history import History
 from stream_app.changes.holdings import Holdings
 from stream_app.changes.proposal import Change, Outcome
+from stream_app.changes.trail import Act
 from stream_app.errors import InputError, StateError
 from stream_app.kafka.cluster import Cluster, Partition
 from stream_app.kafka.connection import REQUEST_SECONDS
@@ -17,6 +18,7 @@ from stream_app.runners.kafka.broker_time import BrokerTime
 from stream_app.runners.kafka.intake.gap import find_gap
 from stream_app.runners.kafka.layout import START_AGAIN, log_topic, refuse_own_topics
 from stream_app.runners.kafka.reports import Reports
+from stream_app.runners.kafka.trail import record_act
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages.generations import Generation
 from stream_app.stages.messages import Forget, to_conductor
@@ -31,8 +33,9 @@ class SettingsLog:
         self._position = {self._partition: 0}
         self._reading = asyncio.Lock()
         self.history = History()
-        self._raw_before = 0
-        """The offset of the first generation after those that have raw ids, until they are deleted."""
+        self._offsets: dict[int, int] = {}
+        """Of the generations in the history, by number."""
+        self._trimmed_to = 0
 
     async def catch_up(self) -> None:
         """Of two records with one number, the first counts."""
@@ -44,17 +47,23 @@ class SettingsLog:
                     raise StateError(f"records were removed from {topic}; {START_AGAIN}")
                 if generation.number > history.version:
                     history.add(generation)
-                    if history.raw_up_to >= generation.number - 1 > 0:
-                        self._raw_before = record.offset
+                    self._offsets[generation.number] = record.offset
+            self._offsets = {each.number: self._offsets[each.number] for each in history.generations}
 
-    async def drop_raw_ids(self) -> None:
-        """Deletes the generations in which the first release stored the ids of `ignore_users`."""
-        if generation := self.history.restated(self._time.now()):
+    async def drop_old_generations(self) -> None:
+        """Those that have left the history, and those in which the first release stored the ids of `ignore_users`."""
+        history = self.history
+        if generation := history.restated(self._time.now()):
             await self._writer.store(self._partition, wire.encode(generation))
             await self.catch_up()
-        if self._raw_before:
-            await self.cluster.trim({self._partition: self._raw_before})
-            self._raw_before = 0
+        async with self._reading:
+            while history.lapsed:
+                await record_act(self.cluster, Act.change(history.lapsed[0]))
+                history.lapsed.popleft()
+            first = min((offset for number, offset in self._offsets.items() if number > history.raw_up_to), default=0)
+        if first > self._trimmed_to:
+            await self.cluster.trim({self._partition: first})
+            self._trimmed_to = first
 
     async def forget(self, people: Forget) -> None:
         """Erasures enter the stages where generations do, but are kept in no history."""
@@ -82,7 +91,7 @@ class SettingsLog:
                 generation = msgspec.structs.replace(generation, gap=await find_gap(self.cluster, rules, now))
             await self._writer.store(self._partition, wire.encode(generation))
             await self.catch_up()
-            if generation in self.history.generations[len(history.generations) :]:
+            if generation in self.history.generations:
                 return outcome
 
 

@@ -38,7 +38,7 @@ class Sweeper:
             began = time.monotonic()
             if (erased := await self._join.erased()) is not None:
                 try:
-                    await self._context.settings_log.drop_raw_ids()
+                    await self._context.settings_log.drop_old_generations()
                     await self._sweep_rejected(erased)
                     self._fault = ""
                 except BrokerError as error:

@@ -103,6 +103,10 @@ class Worker:
         context = self._context()
         return await post_records(self._producer, context.generation, context.time.now(), records, format)
 
+    def trusted_time(self) -> int | None:
+        time = self._context().time
+        return None if time.is_doubted else time.now()
+
     async def propose(self, change: Change) -> Outcome:
         outcome = await self._context().settings_log.propose(change)
         outcome.log_to(log)

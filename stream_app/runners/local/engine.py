@@ -14,6 +14,7 @@ from stream_app.changes.history import Decision
 from stream_app.changes.proposal import Change, Outcome
 from stream_app.changes.trail import Act
 from stream_app.errors import InputError, StateError, StreamAppError
+from stream_app.runners.cache import CacheError
 from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.database import DiskError, require_sound
 from stream_app.runners.local.erasing import Scrubber
@@ -99,13 +100,17 @@ class Engine:
         )
 
     async def accept(self, records: Sequence[bytes], format: FormatName) -> Rejections:
-        if self._stopping or self._is_overloaded():
+        # A damaged folder is refused at a start, so nothing that is put there is safe.
+        if self._stopping or self._is_damaged or self._is_overloaded():
             raise StreamAppError(self.health().reason)
         answer = asyncio.get_running_loop().create_future()
         self._posts.append((Posted(records, format), answer))
         self._posted.set()
         rejections: Rejections = await answer
         return rejections
+
+    def trusted_time(self) -> int | None:
+        return None if self._clock.is_doubted else now_ms()
 
     async def propose(self, change: Change) -> Outcome:
         if self._stopping:
@@ -294,7 +299,7 @@ class Engine:
         self._next_erasing = steady_ms() + min(_ERASE_PAUSE_RATIO * (steady_ms() - began), HOUR)
 
     async def _erased(self) -> Column:
-        return await asyncio.get_running_loop().run_in_executor(self._stages, self._state.stages.erased)
+        return await self._with_stages(lambda: self._state.stages.erased())
 
     async def _answer(self, change: Change, answer: asyncio.Future[Outcome]) -> None:
         loop = asyncio.get_running_loop()
@@ -319,7 +324,22 @@ class Engine:
 
     async def _apply(self) -> int:
         """Returns the milliseconds of processor time that it took."""
-        return await asyncio.get_running_loop().run_in_executor(self._stages, self._apply_logged)
+        return await self._with_stages(self._apply_logged)
+
+    async def _with_stages(self, work: Callable[[], T]) -> T:
+        loop = asyncio.get_running_loop()
+        try:
+            return await loop.run_in_executor(self._stages, work)
+        except CacheError as error:
+            log.error("%s. Restoring the state from the database; check this disk.", str(error).partition("; ")[0])
+            await loop.run_in_executor(self._disk, self._restore)
+            return await loop.run_in_executor(self._stages, work)
+
+    def _restore(self) -> None:
+        """As at a start. On the folder's thread, so that nothing is logged meanwhile."""
+        self._state = State(self._folder, self._state.mark.shards, uses_cache=True)
+        self._journal.unapplied.clear()
+        self._applied_bytes = self._journal.logged_bytes
 
     def _apply_logged(self) -> int:
         offset, began = self._journal.offset, time.thread_time()
@@ -349,14 +369,16 @@ class Engine:
 
     async def _checkpoint(self) -> None:
         whole = self._is_damaged
-        checkpoint = await asyncio.get_running_loop().run_in_executor(self._stages, self._state.checkpoint, whole)
+        checkpoint = await self._with_stages(lambda: self._state.checkpoint(whole))
         await self._write("checkpoint", self._journal.rewrite if whole else self._folder.checkpoint, *checkpoint)
         if "checkpoint" not in self._faults:
             self._state.saved()
             if whole:
                 self._is_damaged = False
+                self._faults.clear()
                 log.info("The data folder is sound again, but for the rejected records, which were dropped.")
             await self._write("checkpoint", self._scrubber.sweep, await self._erased())
+            await self._write("checkpoint", self._journal.drop_old_generations)
             await self._write("checkpoint", self._folder.tidy, self._clock.ticked)
         self._last_checkpoint = steady_ms()
 

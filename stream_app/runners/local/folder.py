@@ -1,5 +1,6 @@
 """The data folder: one SQLite file with the log, the checkpoints and the rejected records, and a lock beside it."""
 
+import os
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -96,6 +97,10 @@ class Folder:
     def record(self, act: Act) -> None:
         self.note(f"{_TRAIL}{act.time:015}.{secrets.token_hex(4)}", msgspec.json.encode(act))
 
+    def drop_facts(self, first: str, before: str) -> None:
+        with self.transaction() as database:
+            database.execute("DELETE FROM facts WHERE name >= ? AND name < ?", (first, before))
+
     def acts(self) -> list[Act]:
         """Newest first."""
         return [msgspec.json.decode(each, type=Act) for each in reversed(self.facts(_TRAIL))]
@@ -139,8 +144,9 @@ class Folder:
     def rewriting(self) -> Iterator["Folder"]:
         """Yields a folder with only the facts of this one that can still be read. It then replaces all of this one."""
         with explained(self.path), ExitStack() as stack:
-            if not self.path.exists():
-                self.path.mkdir(mode=0o700)
+            # Another process may have taken the place of a removed folder.
+            if not ((self.path / "lock").exists() and os.path.samestat((self.path / "lock").stat(), self._locked)):
+                self.path.mkdir(mode=0o700, exist_ok=True)
                 self._held.enter_context(self._lock())
             scratch = stack.enter_context(TemporaryDirectory(prefix="unfinished-", dir=self.path))
             fresh = stack.enter_context(Folder(Path(scratch), create=True))
@@ -148,7 +154,7 @@ class Folder:
                 for fact in self.database.execute(f"SELECT name, value FROM facts WHERE {is_sound('facts')}"):
                     fresh.note(*fact)
             yield fresh
-            if not (file := self.path / DATABASE).exists() or not file.stat().st_size:
+            if not self._is_in_place():
                 self.database.close()
                 for leftover in self.path.glob(f"{DATABASE}*"):
                     leftover.unlink()
@@ -186,10 +192,24 @@ class Folder:
         with explained(self.path), self.database:
             self.database.execute("BEGIN IMMEDIATE")
             yield self.database
+        if not self._is_in_place():
+            raise StateError(f"{self.path / DATABASE} was removed or replaced; restore a backup")
+
+    def _is_in_place(self) -> bool:
+        """SQLite goes on writing to files that were removed, where no later start would find them."""
+        try:
+            now = self._files()
+        except OSError:
+            return False
+        return bool(now[0].st_size) and all(map(os.path.samestat, now, self._opened))
+
+    def _files(self) -> list[os.stat_result]:
+        return [(self.path / f"{DATABASE}{suffix}").stat() for suffix in ("", "-wal")]
 
     def _lock(self) -> closing[sqlite3.Connection]:
         if not (held := lock(self.path)):
             raise FolderInUse(f"{self.path} is in use by another stream-app process; stop that one first")
+        self._locked = (self.path / "lock").stat()
         return closing(held)
 
     def _connect(self) -> None:
@@ -199,6 +219,9 @@ class Folder:
         except sqlite3.OperationalError:
             self.database, self.is_alone = connect(self.path, alone=True), True
         self.database.execute("PRAGMA journal_mode = WAL")
+        # The first reading makes the write-ahead log.
+        pragma(self.database, "user_version")
+        self._opened = self._files()
 
     def _erase_rejected(self, condition: str, bound: int) -> None:
         """They hold people's ids, so they are overwritten. To do that to the log as well would double the writing."""

@@ -10,7 +10,9 @@ import numpy as np
 
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
+from stream_app.changes.trail import Act
 from stream_app.errors import StateError
+from stream_app.events.deletions import without_raw_ids
 from stream_app.events.native import Event
 from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.database import DiskError
@@ -66,6 +68,14 @@ class Journal:
             )
             self.history.add(generation)
             self._renew_intake()
+
+    def drop_old_generations(self) -> None:
+        """The trail still says who made them."""
+        if lapsed := self.history.lapsed:
+            for entry in lapsed:
+                self._folder.record(Act.change(entry))
+            self._folder.drop_facts(_HISTORY, _fact_name(self.history.generations[0]))
+            lapsed.clear()
 
     def forget(self, people: Forget) -> None:
         self._append(people, erases=True)
@@ -150,7 +160,11 @@ def propose_now(journal: Journal, state: State, change: Change, now: int) -> Out
 
 
 def _as_facts(generations: Sequence[Generation]) -> Facts:
-    return [(f"{_HISTORY}{each.number:010}", wire.encode(each)) for each in generations]
+    return [(_fact_name(each), wire.encode(each)) for each in generations]
+
+
+def _fact_name(generation: Generation) -> str:
+    return f"{_HISTORY}{generation.number:010}"
 
 
 def _by_post(rejections: Rejections, posts: Sequence[Posted]) -> list[Rejections]:
@@ -167,4 +181,5 @@ def _rejected(posts: Sequence[Posted], answers: list[Rejections], now: int) -> I
     for (records, format), rejections in zip(posts, answers, strict=True):
         for index, (_, reason, detail) in rejections:
             text = detail[:_DETAIL_CHARACTERS].encode(errors="replace").decode()
-            yield Rejected(now, format, reason, text, len(records[index]), records[index][:REJECTED_BYTES_EACH])
+            record = without_raw_ids(records[index])
+            yield Rejected(now, format, reason, text, len(record), record[:REJECTED_BYTES_EACH])

@@ -60,7 +60,7 @@ class _Back:
         self.propose, self.forget = engine.propose, engine.forget
         self.recall, self.remember = engine.recall, engine.remember
         self.record, self.acts = engine.record, engine.acts
-        self._generations_sent = 0
+        self._version_sent = 0
 
     async def receive(self, post: Post) -> Receipt:
         try:
@@ -73,8 +73,8 @@ class _Back:
     async def publish(self, reports: Sequence[Report]) -> None:
         """Returns once the front shows them, and the latest settings."""
         with suppress(Closed):
-            if generations := self._engine.history.generations[self._generations_sent :]:
-                self._generations_sent += len(generations)
+            if generations := [each for each in self._engine.history.generations if each.number > self._version_sent]:
+                self._version_sent = generations[-1].number
                 await self._front.call("adopt", generations)
             for start in range(0, len(reports), _REPORTS_AT_ONCE):
                 await self._front.call("show", reports[start : start + _REPORTS_AT_ONCE])

@@ -1,6 +1,7 @@
 """Seeded history with sign-ups, and a way to compare what was learned from it."""
 
 import json
+import os
 import random
 
 import pytest
@@ -40,6 +41,14 @@ def history(seed, visitors):
 
 def json_lines(events):
     return "".join(json.dumps(event) + "\n" for event in events).encode()
+
+
+def overwrite(path, offset, size):
+    """As a failing disk would, which leaves the file's time as it was."""
+    before = path.stat()
+    with path.open("rb+") as file:
+        os.pwrite(file.fileno(), bytes(~byte & 255 for byte in os.pread(file.fileno(), size, offset)), offset)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def learned(snapshots):

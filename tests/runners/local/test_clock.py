@@ -49,7 +49,8 @@ def test_a_clock_that_is_a_year_ahead_for_days_closes_nothing_early_and_nothing_
 def test_it_never_goes_back_and_resumes_when_the_clock_is_put_right():
     machine = Machine()
     machine.tick()
-    assert machine.tick(MINUTE, leap=-DAY) == machine.clock.now() == START and "set back" in machine.clock.holding
+    assert machine.tick(MINUTE, leap=-DAY) == START and "set back" in machine.clock.holding
+    assert machine.clock.is_doubted and machine.clock.now() == START + MINUTE
     assert machine.tick(MINUTE, leap=DAY) == START + 2 * MINUTE
 
 

@@ -8,9 +8,10 @@ import sqlite3
 import sys
 import threading
 import time
+import tomllib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPException
 from itertools import count
 from unittest.mock import AsyncMock
@@ -18,6 +19,7 @@ from unittest.mock import AsyncMock
 import psutil
 import pytest
 
+from stream_app import Pipeline
 from stream_app.errors import StateError
 from stream_app.runners.local import engine as engine_module
 from stream_app.runners.local.backup import back_up
@@ -26,9 +28,12 @@ from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.state import State
 from stream_app.settings.load import load_settings
 from stream_app.stages.intake.stage import Intake
+from stream_app.stages.storage import store
+from stream_app.times import DAY, now_ms
 from tests.commands import run_process
 from tests.runners.local.process import Server
-from tests.runners.local.stories import history, settings
+from tests.runners.local.stories import assert_alike, history, overwrite, settings
+from tests.runners.local.test_folder import Run
 from tests.waiting import eventually
 from tests.web.serving import call, serving_folder
 
@@ -159,6 +164,36 @@ def test_a_running_service_mends_a_damaged_folder(harm, tmp_path, monkeypatch, c
         call(f"{url}/events", pages(2, 50))
     with serving_folder(tmp_path) as (url, _):
         assert call(f"{url}/account").json["read"] == 150
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="removes files that are in use")
+@pytest.mark.parametrize("harm", ["damaged chunk", "cache", "folder", "write-ahead log"])
+def test_a_large_state_outlives_its_files_and_every_acknowledged_post_is_safe(harm, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(store, "CACHED_ROWS", 8)
+    data, config = tmp_path / "data", tomllib.loads(settings("1h", ALWAYS_SAVING))
+    first, second = history(0, 400), history(1, 400)
+    with serving_folder(data, config) as (url, service):
+        call(f"{url}/events", first)
+        eventually(lambda: service.board.snapshot("found") and not service.engine._state.log_bytes)
+        if harm == "damaged chunk":
+            for path in data.glob("cache/join-*/*.chunk"):
+                with suppress(FileNotFoundError):
+                    overwrite(path, path.stat().st_size // 2, 64)
+        elif harm == "write-ahead log":
+            (data / f"{DATABASE}-wal").unlink()
+        else:
+            shutil.rmtree((data / "cache" if harm == "cache" else data).rename(tmp_path / "removed"))
+        eventually(lambda: call(f"{url}/events", second).status == 200)
+        # What a kill at this moment would leave.
+        back_up(data, tmp_path / "copy")
+    assert ("Restoring the state" in caplog.text) == (harm == "damaged chunk")
+    expected = Pipeline(config)
+    expected.feed(first + second)
+    expected.advance(now_ms() + DAY)
+    for path in (data, tmp_path / "copy"):
+        with Run(path, now_ms() + DAY) as run:
+            run.tick()
+            assert_alike(run.state.stages.snapshots(), expected.stages.snapshots())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="removes a folder that is in use")

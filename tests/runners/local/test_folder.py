@@ -8,14 +8,16 @@ from contextlib import closing
 
 import pytest
 
-from stream_app import Pipeline
+from stream_app import Pipeline, limits
+from stream_app.changes.proposal import Change, Patch, Undo
+from stream_app.changes.trail import whole_trail
 from stream_app.errors import InputError, StateError
 from stream_app.runners.local import folder as folder_module
 from stream_app.runners.local.backup import back_up
 from stream_app.runners.local.clock import Clock
 from stream_app.runners.local.database import DATABASE, DiskError, require_sound
 from stream_app.runners.local.folder import Folder, FolderInUse, rejected_records
-from stream_app.runners.local.journal import Journal, Posted
+from stream_app.runners.local.journal import Journal, Posted, propose_now
 from stream_app.runners.local.state import State
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
@@ -231,3 +233,20 @@ def test_a_folder_of_format_1_is_backed_up_and_opened_whole(tmp_path):
         run.checkpoint()
         assert (run.state.stages.account()["read"], run.journal.history.version) == (2 * len(events), 1)
         require_sound(tmp_path / "copy")
+
+
+@pytest.mark.parametrize(("limit", "value"), [("SETTINGS_VERSIONS", 5), ("HISTORY_BYTES", 250)])
+def test_the_history_of_the_settings_is_bounded_and_the_trail_keeps_who_made_each(tmp_path, monkeypatch, limit, value):
+    monkeypatch.setattr(limits, limit, value)
+    with Run(tmp_path) as run:
+        for number in range(1, 21):
+            change = Change(Patch({"defaults": {"holdout": number / 100}}), author=f"editor {number}")
+            propose_now(run.journal, run.state, change, run.time + number)
+        run.journal.drop_old_generations()
+    with Run(tmp_path) as run:
+        history = run.journal.history
+        assert 2 < len(history.generations) == len(run.folder.facts("generation.")) < 8
+        trail = whole_trail(history.entries(), run.folder.acts())
+        assert [act.by.name for act in trail] == [f"editor {number}" for number in range(20, 0, -1)]
+        propose_now(run.journal, run.state, Change(Undo()), run.time)
+        assert history.latest.rules.defaults.holdout == 0.19

@@ -10,6 +10,7 @@ import pytest
 from stream_app.runners.local.folder import Folder, rejected_records
 from stream_app.runners.local.journal import Journal
 from stream_app.runners.local.state import State
+from stream_app.settings.events import hashed_id
 from stream_app.stages.ids import to_forget
 from stream_app.stages.storage import store
 from tests.commands import run_expecting
@@ -133,7 +134,8 @@ def test_only_the_erase_key_and_the_admin_key_erase_and_only_from_a_header(keyed
     answer = call(vendor, body={"batch": batch}, key=WRITE_KEY).json
     assert [each["index"] for each in answer["rejections"]] == [0, 2]
     assert "deletion request" in answer["rejections"][0]["reason"]
-    assert (last_erasure(), raw_in(rejected(tmp_path), ANN)) == (0, ANN[:1])
+    assert (last_erasure(), raw_in(bytes_of(tmp_path), ANN)) == (0, [])
+    assert hashed_id(ANN[0]).encode() in rejected(tmp_path)
     assert call(f"{url}/settings", key=ERASE_KEY).status == 401
 
     for key, format in ((ERASE_KEY, "segment"), (ADMIN_KEY, "rudderstack")):

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stream_app import limits
+from stream_app.events.deletions import without_raw_ids
 from stream_app.events.native import Verdict
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.reading import Record
@@ -34,7 +35,7 @@ class RejectedRecord(msgspec.Struct, kw_only=True):
 
 
 def rejected_record(partition: Partition, topic_id: str, record: Record, verdict: Verdict) -> bytes:
-    value = record.value or b""
+    value = without_raw_ids(record.value or b"")
     head = RejectedRecord(
         reason=verdict.reason,
         detail=verdict.detail[:500].encode(errors="replace").decode(),
