@@ -2,12 +2,14 @@ import compileall
 import os
 import shutil
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import stream_app
 
+pytest_plugins = ["tests.side_by_side"] if find_spec("xdist") else []
 pytest.register_assert_rewrite("tests.kafka.judge", "tests.kafka.rig")
 
 
@@ -31,12 +33,13 @@ def first_release(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def broker():
+def broker(request):
     """A real Kafka, shared by all tests: give each its own names with `tests.kafka.broker.unique`."""
-    from tests.kafka.broker import Broker, NoBroker
+    from tests.kafka.broker import Broker, NoBroker, SharedBroker
 
+    shared = getattr(request.config, "workerinput", {}).get("broker")
     try:
-        with Broker() as running:
+        with SharedBroker(**shared) if shared else Broker() as running:
             yield running
     except NoBroker as reason:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))

@@ -67,9 +67,14 @@ class Broker:
     def address(self, listener):
         return f"127.0.0.1:{self.ports[listener]}"
 
+    def description(self):
+        """What makes a `SharedBroker` of it."""
+        authority = [self.authority.cert_pem.bytes(), self.authority.private_key_pem.bytes()]
+        return {"folder": str(self.folder), "ports": self.ports, "authority": authority}
+
     def start(self):
         self._node.start()
-        self.admin = AdminClient({"bootstrap.servers": self.bootstrap, "log_level": 0, "reconnect.backoff.max.ms": 200})
+        self.admin = _admin(self.bootstrap)
         deadline = time.monotonic() + 180
         while time.monotonic() < deadline and self._node.is_running():
             try:
@@ -146,6 +151,30 @@ class Broker:
             "log.initial.task.delay.ms": 1000,
             "log.retention.ms": -1,
         }
+
+
+class SharedBroker(Broker):
+    """One that another process started, and will stop."""
+
+    def __init__(self, folder, ports, authority):
+        self.folder, self.ports, self.authority, self._replicas = (
+            Path(folder),
+            ports,
+            trustme.CA.from_pem(*authority),
+            1,
+        )
+        self.bootstrap, self.ca_file = self.address("PLAIN"), str(self.folder / "ca.pem")
+
+    def __enter__(self):
+        self.admin = _admin(self.bootstrap)
+        return self
+
+    def __exit__(self, *error):
+        pass
+
+
+def _admin(bootstrap):
+    return AdminClient({"bootstrap.servers": bootstrap, "log_level": 0, "reconnect.backoff.max.ms": 200})
 
 
 def unique(name):

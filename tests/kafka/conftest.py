@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-_AT_ONCE = 5
+_AT_ONCE = 8
 
 
 def _is_scenario(item):

@@ -1,6 +1,6 @@
 """The files that hold a worker's large state. Losing them loses nothing."""
 
-SMALL_CHUNKS = "from stream_app.stages import store; store.CACHED_ROWS = 8\n"
+SMALL_CHUNKS = "from stream_app.stages.storage import store; store.CACHED_ROWS = 8\n"
 BOOKMARKS_AT_ONCE = "from stream_app.runners.kafka import stage_runner; stage_runner._BOOKMARK_SECONDS = 0\n"
 COUNTS_WHAT_IT_FETCHES = """
 from stream_app.runners.kafka import saved_state

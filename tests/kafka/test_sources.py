@@ -133,7 +133,7 @@ def test_raw_ids_go_no_further_than_intake(rig):
     rig.is_exact()
     worker.stop()
     topics = [name for name in rig.broker.admin.list_topics(timeout=60).topics if name.startswith(rig.topic(""))]
-    assert len(topics) == 14
+    assert len(topics) == 15
     for topic in topics:
         records = rig.records_now(topic.removeprefix(rig.topic("")))
         assert records, topic

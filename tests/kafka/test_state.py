@@ -6,7 +6,7 @@ import pytest
 
 from tests.kafka.rig import until
 
-NEW_RELEASE = "from stream_app.stages import checkpoints\ncheckpoints.LOGIC += 1"
+NEW_RELEASE = "from stream_app.stages.storage import checkpoints\ncheckpoints.LOGIC += 1"
 
 
 def learn_and_stop(rig):
