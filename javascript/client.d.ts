@@ -122,6 +122,7 @@ export interface Policy {
   holdout_shares: number[];
   variates: { name: string; values: string[] }[];
   contexts: { values: string[]; shares: number[]; preferences: number[] }[];
+  overall?: Policy | null;
 }
 
 /** For a browser. The manual's script tag calls it for you. */

@@ -10,12 +10,16 @@ const LOTTERIES_KEPT = 300;
 type Drawn = Pick<Entrant, "at" | "share">;
 type Odds = Pick<Policy, "shares" | "floors" | "preferences">;
 
-export function drawPage(policy: Policy, visitor: string, options: DrawOptions, now: number): Page {
+const isHeldOut = (key: number, { seed, holdout }: Policy) => mix(key, seed) < holdout * ROLLS;
+
+export function drawPage(main: Policy, visitor: string, options: DrawOptions, now: number): Page {
   const { context = {}, keep, preview } = options;
+  const { overall } = main;
+  const policy = overall && !preview?.length && isHeldOut(keyOf(visitor, overall.seed), overall) ? overall : main;
   const eligible = options.eligible && new Set(options.eligible.map((id) => `${id}`.normalize()));
   const kept = readToken(policy, keep, now);
   const own = keyOf(visitor, policy.seed);
-  const holdout = kept && !policy.ship ? kept.holdout : mix(own, policy.seed) < policy.holdout * ROLLS;
+  const holdout = kept && !policy.ship ? kept.holdout : isHeldOut(own, policy);
   // The visitor's own key chose the kept lines, so it would not choose among the others at their shares.
   const key = kept ? mix(own, kept.since) : own;
   const kind = holdout ? -2 : contextOf(policy, context);
@@ -31,6 +35,7 @@ export function drawPage(policy: Policy, visitor: string, options: DrawOptions, 
   }
   if (preview?.length) return previewed(policy, visitor, preview, lines);
   const page = pageOf(policy, visitor, lines, holdout, context, kept?.since ?? now, now);
+  if (overall && holdout) page.properties.overall = page.impression.overall = policy === overall;
   if (eligible) {
     page.properties.eligible = page.impression.eligible = idsOf(policy).filter((id) => eligible.has(id));
   }

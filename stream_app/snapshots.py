@@ -119,8 +119,8 @@ class ContextPolicy(Struct):
     """What takes the place of the policy's own lists in one group of contexts."""
 
     values: Annotated[list[str], about("One for each of `variates`.")]
-    shares: list[Chance]
-    preferences: list[float]
+    shares: Annotated[list[Chance], about("For visitors of this group.")]
+    preferences: Annotated[list[float], about("For visitors of this group.")]
 
 
 class Policy(Struct):
@@ -128,9 +128,9 @@ class Policy(Struct):
 
     shares: Annotated[list[Chance], about("The line's chance of being on a page, in whole millionths.")]
     preferences: Annotated[list[float], about("With `floors`, these give the shares where some are not eligible.")]
-    floors: list[Chance]
+    floors: Annotated[list[Chance], about("What the line gets whatever its score, wherever it is eligible.")]
     variates: list[str] = []
-    contexts: list[ContextPolicy] = []
+    contexts: Annotated[list[ContextPolicy], about("The groups of contexts that have shares of their own.")] = []
 
 
 class ContextFigures(Struct):
@@ -160,6 +160,21 @@ class Holdout(Struct):
     control: Annotated[list[str] | None, about("Null means uniform pages.")]
     observed: Annotated[float | None, about("The share of recent observations that were held out.")]
     observed_of: Annotated[Count, about("How many those recent observations are.")]
+
+
+class PageLine(Struct):
+    """A line as it was when its page was chosen."""
+
+    id: str
+    slot: str | None
+    text: str | None
+
+
+class Overall(Struct):
+    """The visitors whom every pool holds out."""
+
+    share: Chance
+    page: Annotated[list[PageLine] | None, about("What they see in this pool. Null means uniform pages.")]
 
 
 class Lift(Struct, kw_only=True, omit_defaults=True):
@@ -292,6 +307,7 @@ class Weights(Envelope, kw_only=True):
     segments: Annotated[Segments | UnsetType | None, about("Null if the evidence is against a difference.")] = UNSET
     by_context: ByContext | None = None
     holdout: Holdout
+    overall: Annotated[Overall | UnsetType | None, about("The holdout that all pools share, if any.")] = UNSET
     lift: Lift
     watch: Annotated[dict[str, Metric], about("By name. `sign_up` comes first.")] = {}
     early: PoolEarly | None = None

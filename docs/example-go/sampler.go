@@ -30,6 +30,7 @@ type Policy struct {
 		Values              []string
 		Shares, Preferences []float64
 	}
+	Overall *Policy
 }
 
 // Page has the fields of an impression, but for its type, time and context.
@@ -38,6 +39,7 @@ type Page struct {
 	Version      int       `json:"version"`
 	Visitor      string    `json:"visitor"`
 	Holdout      bool      `json:"holdout"`
+	Overall      bool      `json:"overall,omitempty"`
 	Lines        []string  `json:"lines"`
 	Propensities []float64 `json:"propensities"`
 	Eligible     []string  `json:"eligible,omitempty"`
@@ -54,6 +56,12 @@ type line struct {
 func (p *Policy) Draw(visitor string, context map[string]string, eligible []string) (Page, error) {
 	if p.Schema != 2 {
 		return Page{}, fmt.Errorf("cannot read a policy of schema %d", p.Schema)
+	}
+	if p.Overall != nil {
+		if page, err := p.Overall.Draw(visitor, context, eligible); page.Holdout {
+			page.Overall = true
+			return page, err
+		}
 	}
 	key := mix(crc32.ChecksumIEEE([]byte(visitor)), p.Seed)
 	holdout := float64(mix(key, p.Seed)) < p.Holdout*(1<<32)
@@ -78,7 +86,7 @@ func (p *Policy) Draw(visitor string, context map[string]string, eligible []stri
 	}
 
 	slices.SortFunc(won, func(a, b line) int { return a.at - b.at })
-	page := Page{p.Pool, p.Version, visitor, holdout, []string{}, []float64{}, eligible}
+	page := Page{p.Pool, p.Version, visitor, holdout, false, []string{}, []float64{}, eligible}
 	for _, l := range won {
 		page.Lines = append(page.Lines, p.Lines[l.at].ID)
 		page.Propensities = append(page.Propensities, float64(l.share)/whole)

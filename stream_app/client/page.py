@@ -23,6 +23,8 @@ class Page:
     _drawn: Propensities = field(repr=False)
     preview: bool = False
     """Its lines were chosen by hand, so it has no token and its impression counts for nothing."""
+    overall: bool | None = None
+    """Whether the visitor is in the holdout that all pools share, if there is one."""
 
     @property
     def propensities(self) -> list[float] | None:
@@ -73,6 +75,8 @@ class Page:
 
     def _draw(self) -> dict[str, Any]:
         draw = {"pool": self.pool, "lines": list(self.lines), "version": self.version, "holdout": self.holdout}
+        if self.holdout and self.overall is not None:
+            draw["overall"] = self.overall
         if propensities := self.propensities:
             draw["propensities"] = propensities
         return draw if self.eligible is None else draw | {"eligible": list(self.eligible)}

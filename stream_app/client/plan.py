@@ -1,16 +1,12 @@
 """One policy, laid out for quick draws. Lines are named by their positions in it."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from stream_app.client.lottery import Lottery
 from stream_app.names import Spellings, composed
 from stream_app.policy.record import PolicyRecord
-from stream_app.policy.shares import WHOLE, Floats, Millionths, millionths, share_out
+from stream_app.policy.shares import WHOLE, millionths, share_out
 
 Propensities = dict[int, int]
 """Lines with the millionths that they were drawn with, or 0 where that is not known."""
@@ -23,9 +19,9 @@ _LINES_KEPT = 50_000
 class Odds(NamedTuple):
     """For one kind of visitor, by line."""
 
-    shares: Millionths
-    floors: Millionths
-    preferences: Floats
+    shares: list[int]
+    floors: list[int]
+    preferences: list[float]
 
 
 class Plan:
@@ -39,13 +35,15 @@ class Plan:
         by_slot: dict[str | None, list[int]] = {}
         for at, line in enumerate(lines):
             by_slot.setdefault(line.slot, []).append(at)
-        self._slots = [np.array(each) for each in by_slot.values()]
+        self._slots = list(by_slot.values())
+        self._slot_of = {line: number for number, slot in enumerate(self._slots) for line in slot}
+        self.overall = Plan(policy.overall) if policy.overall else None
 
-        floors, nothing = millionths(policy.floors), np.zeros(len(lines))
+        floors = millionths(policy.floors)
         self._odds = [
-            Odds(millionths(policy.shares), floors, np.array(policy.preferences)),
-            Odds(millionths(policy.holdout_shares), millionths(nothing), nothing),
-            *(Odds(millionths(each.shares), floors, np.array(each.preferences)) for each in policy.contexts),
+            Odds(millionths(policy.shares), floors, policy.preferences),
+            Odds(millionths(policy.holdout_shares), [0] * len(lines), [0.0] * len(lines)),
+            *(Odds(millionths(each.shares), floors, each.preferences) for each in policy.contexts),
         ]
         self._kinds = {tuple(each.values): kind for kind, each in enumerate(policy.contexts, 2)}
         self._spellings = [(each.name, Spellings(each.values[:-1])) for each in policy.variates]
@@ -71,43 +69,37 @@ class Plan:
     def keep(self, kept: Propensities, kind: int, eligible: Eligible, key: int) -> Propensities:
         """The page that has the kept lines as far as they fit. Places that they leave open are drawn for with `key`."""
         lottery = self.lottery(kind, eligible)
-        fixed = {line: WHOLE for line in self._fixed if lottery.shares.get(line) == WHOLE}
-        wanted = fixed | {line: share for line, share in kept.items() if line in lottery.shares and line not in fixed}
-        page = self.fitting(wanted, drawn := lottery.draw(key))
-        if len(page) < len(drawn):
+        wanted = {line: WHOLE for line in self._fixed if lottery.shares.get(line) == WHOLE}
+        wanted |= {line: share for line, share in kept.items() if line in lottery.shares and line not in wanted}
+        page = self.fitting(wanted, lottery)
+        if len(page) < sum(lottery.places):
             rest = self._lottery(self._odds[kind], eligible, page)
             page |= {line: rest.shares[line] for line in rest.draw(key)}
         return dict(sorted(page.items()))
 
-    def fitting(self, wanted: Propensities, drawn: list[int]) -> Propensities:
-        """The first of the `wanted` lines of each slot, up to as many as `drawn` has."""
-        lines, page = self.policy.lines, {}
-        room = Counter(lines[line].slot for line in drawn)
+    def fitting(self, wanted: Propensities, lottery: Lottery) -> Propensities:
+        """The first of the `wanted` lines of each slot, as far as that lottery's pages have places."""
+        room, page = lottery.places.copy(), {}
         for line, share in wanted.items():
-            if room[slot := lines[line].slot]:
+            if room[slot := self._slot_of[line]]:
                 room[slot] -= 1
                 page[line] = share
         return page
 
     def _lottery(self, odds: Odds, eligible: Eligible, taken: Propensities) -> Lottery:
-        is_taken = np.zeros(len(self.ids), bool)
-        is_taken[list(taken)] = True
-        is_open = ~is_taken if eligible is None else ~is_taken & np.array([line in eligible for line in self.ids], bool)
-        return Lottery(
-            self._codes, (_among(odds, slot, slot[is_open[slot]], int(is_taken[slot].sum())) for slot in self._slots)
-        )
-
-
-def _among(
-    odds: Odds, slot: NDArray[np.intp], lines: NDArray[np.intp], taken: int
-) -> tuple[NDArray[np.intp], Millionths]:
-    """The shares of these `lines` of a slot, of whose places some may be `taken`."""
-    shares = odds.shares[lines]
-    if len(lines) < len(slot):
-        places, is_sure = int(odds.shares[slot].sum()) // WHOLE - taken, shares == WHOLE
-        rest = lines[~is_sure]
-        shares[~is_sure] = share_out(places - len(lines) + len(rest), odds.floors[rest], odds.preferences[rest])
-    return lines, shares
+        """For the places that are not `taken`."""
+        slots, (shares, floors, preferences), ids = [], odds, self.ids
+        for slot in self._slots:
+            free = [line for line in slot if line not in taken]
+            own = {line: shares[line] for line in free if eligible is None or ids[line] in eligible}
+            if len(own) < len(slot):
+                rest = [line for line, share in own.items() if share < WHOLE]
+                filled = len(slot) - len(free) + len(own) - len(rest)
+                places = sum([shares[line] for line in slot]) // WHOLE - filled
+                anew = share_out(places, [floors[line] for line in rest], [preferences[line] for line in rest])
+                own.update(zip(rest, anew, strict=True))
+            slots.append(own)
+        return Lottery(self._codes, slots)
 
 
 def as_name(value: object) -> str:

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from stream_app.client.lottery import ROLLS, key_of, mix
+from stream_app.client.lottery import Lottery
 from stream_app.client.page import Page
 from stream_app.client.plan import Eligible, Plan, Propensities, as_name
 from stream_app.client.tokens import read_token
 from stream_app.errors import InputError, nearest
+from stream_app.policy.hashing import ROLLS, in_overall_holdout, is_held_out, key_of, mix
 from stream_app.policy.record import read_policy
 from stream_app.policy.shares import WHOLE
 from stream_app.times import Moment, now_ms, parse_time
@@ -124,9 +125,13 @@ class Sampler:
             raise InputError(f"a visitor's id must be text or an integer, not {visitor!r}")
         plan, known, allowed = self._plan, dict(context) if context else {}, _names(eligible)
         now = now_ms() if time is None else parse_time(time)
+        asked = sorted(_names(preview, "preview") or ()) if preview else None
+        overall = None
+        if plan.overall and not asked and (overall := in_overall_holdout(str(visitor), plan.overall.policy.holdout)):
+            plan = plan.overall
         kept = read_token(plan, keep, now) if keep else None
         policy, key = plan.policy, key_of(str(visitor), plan.policy.seed)
-        holdout = kept.holdout if kept and not policy.ship else mix(key, policy.seed) < policy.holdout * ROLLS
+        holdout = kept.holdout if kept and not policy.ship else is_held_out(key, policy.seed, policy.holdout)
         kind = plan.kind_of(known, holdout)
         if kept:
             # The visitor's own key chose the kept lines, so it would not choose among the others at their shares.
@@ -134,11 +139,12 @@ class Sampler:
         else:
             lottery = plan.lottery(kind, allowed)
             drawn = {line: lottery.shares[line] for line in lottery.draw(key)}
-        if asked := sorted(_names(preview, "preview") or ()) if preview else None:
-            drawn = self._previewed(plan, asked, list(drawn))
+        if asked:
+            drawn = self._previewed(plan, asked, list(drawn), plan.lottery(kind, allowed))
         lines = [plan.ids[line] for line in drawn]
         listed = None if allowed is None else [line for line in plan.ids if line in allowed]
-        return Page(str(visitor), lines, holdout, known, listed, plan, kept.since if kept else now, drawn, bool(asked))
+        since = kept.since if kept else now
+        return Page(str(visitor), lines, holdout, known, listed, plan, since, drawn, bool(asked), overall)
 
     def probabilities(
         self,
@@ -151,12 +157,17 @@ class Sampler:
         With `holdout`, it is the chance for a visitor who is known to be in the holdout, or out of it.
         """
         plan, allowed = self._plan, _names(eligible)
-        held = plan.policy.holdout if holdout is None or plan.policy.ship else holdout
-        outside, inside = (plan.lottery(plan.kind_of(context or {}, each), allowed).shares for each in (False, True))
-        return {
-            line: ((1 - held) * outside.get(at, 0) + held * inside.get(at, 0)) / WHOLE
-            for at, line in enumerate(plan.ids)
-        }
+        overall, own = plan.overall.policy.holdout if plan.overall else 0, plan.policy.holdout
+        groups = [(plan, False, (1 - overall) * (1 - own)), (plan, True, (1 - overall) * own)]
+        groups += [(plan.overall, True, overall)] if plan.overall else []
+        if holdout is not None:
+            asked = [group for group in groups if group[1] == holdout and group[2]]
+            groups = asked or [(plan, holdout and not plan.policy.ship, 1)]
+        chances, everyone = dict.fromkeys(plan.ids, 0.0), sum(size for *_, size in groups)
+        for its, held, size in groups:
+            for line, share in its.lottery(its.kind_of(context or {}, held), allowed).shares.items():
+                chances[its.ids[line]] = chances.get(its.ids[line], 0) + size / everyone * share / WHOLE
+        return chances
 
     def close(self) -> None:
         """Stops following. Draws go on from the last snapshot."""
@@ -173,14 +184,14 @@ class Sampler:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _previewed(self, plan: Plan, asked: list[str], drawn: list[int]) -> Propensities:
+    def _previewed(self, plan: Plan, asked: list[str], drawn: list[int], lottery: Lottery) -> Propensities:
         for line in asked:
             if line in plan.line_named:
                 continue
             if any(each["id"] == line for each in self._snapshot["lines"]):
                 raise InputError(f"the line {line!r} is retired")
             raise InputError(f"the pool {plan.policy.pool!r} has no line {line[:128]!r}{nearest(line[:128], plan.ids)}")
-        page = plan.fitting(dict.fromkeys([*(plan.line_named[line] for line in asked), *drawn], 0), drawn)
+        page = plan.fitting(dict.fromkeys([*(plan.line_named[line] for line in asked), *drawn], 0), lottery)
         if crowded := [line for line in asked if plan.line_named[line] not in page]:
             raise InputError(f"the page has no room for the line {crowded[0]!r}; name fewer lines of its slot")
         return dict.fromkeys(sorted(page), 0)

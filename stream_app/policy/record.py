@@ -4,14 +4,31 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest, xxh32_hexdigest
 
-from stream_app.policy.shares import WHOLE
+from stream_app.policy.hashing import OVERALL_SEED
+from stream_app.policy.shares import WHOLE, millionths
 from stream_app.policy.steering import even_shares, policy_of, shares_of_page
-from stream_app.snapshots import Chance, ContextPolicy, Count, Envelope, Weights, about, read_published, read_weights
+from stream_app.snapshots import (
+    Chance,
+    ContextPolicy,
+    Count,
+    Envelope,
+    Line,
+    Overall,
+    Policy,
+    Slot,
+    Weights,
+    about,
+    read_published,
+    read_weights,
+)
 from stream_app.times import DAY
 
 _WINDOW_IF_UNSTATED = 14 * DAY
+# No pool has this salt, so a token of the one policy means nothing to the other.
+_OVERALL_SALT = 2**64 - 1
 _Value = TypeVar("_Value")
 
 
@@ -48,22 +65,52 @@ class PolicyRecord(Envelope, kw_only=True):
     holdout_shares: Annotated[list[Chance], about("`shares` for them.")]
     variates: list[Variate]
     contexts: Annotated[list[ContextPolicy], about("Those that have shares and preferences of their own.")]
+    overall: Annotated["PolicyRecord | None", about("Whoever this one holds out is drawn for by it instead.")] = None
 
     def __post_init__(self) -> None:
         columns = [self.shares, self.floors, self.preferences, self.holdout_shares]
         columns += [column for each in self.contexts for column in (each.shares, each.preferences)]
         if any(len(column) != len(self.lines) for column in columns):
             raise ValueError("its shares do not fit its `lines`")
+        for shares in (self.shares, self.holdout_shares, *(each.shares for each in self.contexts)):
+            if sum(millionths(shares)) % WHOLE:
+                raise ValueError("its shares do not add up to whole places")
 
 
 def read_policy(record: Mapping[str, Any]) -> PolicyRecord:
     """From a policy record, or from a weights record of any schema."""
     if isinstance(record, Mapping) and record.get("kind") == "policy":
         return read_published(record, PolicyRecord, "policy")
-    return policy_record(read_weights(record))
+    weights = read_weights(record)
+    policy = _own_policy(weights)
+    policy.overall = _overall_policy(weights, weights.overall) if weights.overall else None
+    return policy
 
 
-def policy_record(weights: Weights) -> PolicyRecord:
+def _overall_policy(weights: Weights, overall: Overall) -> PolicyRecord:
+    """That of the same pool with this page as its control, whatever has since been retired, pinned or shipped."""
+    page = {line.id: line for line in overall.page or ()}
+    blank = Line(id="", slot=None, weight=0, share=0, shown=0, text=None, retired=False, pinned=False)
+    lines = [replace(blank, id=line.id, slot=line.slot, text=line.text) for line in page.values()]
+    lines += [replace(line, pinned=False) for line in weights.lines if line.id not in page]
+    slots = {line.slot: Slot(line.slot, 1) for line in page.values()} | {slot.name: slot for slot in weights.slots}
+    holdout, nothing = replace(weights.holdout, share=overall.share, control=[*page] or None), [0.0] * len(lines)
+    first = replace(
+        weights,
+        lines=lines,
+        slots=[*slots.values()],
+        holdout=holdout,
+        policy=Policy(nothing, nothing, nothing),
+        ship=None,
+        segments=None,
+        salt=_OVERALL_SALT,
+    )
+    policy = _own_policy(first)
+    # As with a shipped page, no token decides who is held out.
+    return replace(policy, seed=OVERALL_SEED, ship=True, shares=policy.holdout_shares)
+
+
+def _own_policy(weights: Weights) -> PolicyRecord:
     # Schema 1 left the policy to the sampler.
     policy = weights.policy or policy_of(weights)
     seed, control = xxh3_64_intdigest(weights.pool.encode(), weights.salt), weights.holdout.control

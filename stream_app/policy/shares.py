@@ -3,11 +3,9 @@
 Shares are whole millionths. So they add up exactly, are short to log, and come out the same in every language.
 """
 
-import numpy as np
-from numpy.typing import NDArray
-
-Floats = NDArray[np.float64]
-Millionths = NDArray[np.int64]
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from math import exp
 
 WHOLE = 1_000_000
 # A line that is on every page could not be compared with its rivals any more.
@@ -15,28 +13,29 @@ _CEILING = 998_000
 _TOP_WEIGHT = 10_000
 
 
-def millionths(shares: Floats | list[float]) -> Millionths:
-    return np.rint(np.multiply(shares, WHOLE)).astype(np.int64)
+def millionths(shares: Iterable[float]) -> list[int]:
+    return [round(share * WHOLE) for share in shares]
 
 
-def share_out(places: int, floors: Millionths, preferences: Floats) -> Millionths:
+def share_out(places: int, floors: list[int], preferences: list[float]) -> list[int]:
     """Each line gets its floor, and what is left goes by `exp(preference)`."""
     if not 0 < places < len(floors):
-        return np.full(len(floors), WHOLE if places > 0 else 0)
-    shares = np.minimum(np.maximum(floors, 1), _CEILING)
-    if (left := places * WHOLE - int(shares.sum())) < 0:
-        return 1 + _divided(places * WHOLE - len(shares), shares)
-    while left:
-        wanted = np.where(shares < _CEILING, preferences, -np.inf)
-        shares += _divided(left, np.rint(_TOP_WEIGHT * np.exp(wanted - wanted.max())).astype(np.int64))
-        shares = np.minimum(shares, _CEILING)
-        left = places * WHOLE - int(shares.sum())
+        return [WHOLE if places > 0 else 0] * len(floors)
+    shares = [min(floor or 1, _CEILING) for floor in floors]
+    if sum(shares) > places * WHOLE:
+        return [1 + part for part in _divided(places * WHOLE - len(shares), shares)]
+    wanted = dict(enumerate(preferences))
+    while left := places * WHOLE - sum(shares):
+        wanted = {at: preference for at, preference in wanted.items() if shares[at] < _CEILING}
+        top = max(wanted.values())
+        weights = [round(_TOP_WEIGHT * exp(preference - top)) for preference in wanted.values()]
+        for at, part in zip(wanted, _divided(left, weights), strict=True):
+            shares[at] = min(shares[at] + part, _CEILING)
     return shares
 
 
-def _divided(amount: int, weights: Millionths) -> Millionths:
+def _divided(amount: int, weights: list[int]) -> list[int]:
     """In proportion, and with nothing left over, since it is the running totals that are rounded."""
-    totals = weights.cumsum()
-    parts: Millionths = amount * totals // totals[-1]
-    parts[1:] -= parts[:-1].copy()
-    return parts
+    total = sum(weights)
+    ends = [amount * weight // total for weight in accumulate(weights, initial=0)]
+    return [end - start for start, end in pairwise(ends)]

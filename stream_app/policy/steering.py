@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.policy.shares import WHOLE, Millionths, millionths, share_out
-from stream_app.policy.thompson import log_chances_of_a_place, preferences_of
+from stream_app.policy.shares import WHOLE, millionths, share_out
+from stream_app.policy.thompson import preferences_of
 from stream_app.snapshots import ContextPolicy, Line, Policy, Weights
 
 _PLAIN_EXPLORATION = 0.5
@@ -21,15 +21,15 @@ def policy_of(weights: Weights) -> Policy:
         return Policy(shares=shares_of_page(lines, weights.ship), floors=nothing, preferences=nothing)
     shares, contests = even_shares(weights)
     floors, preferences = np.zeros_like(shares), np.zeros(len(lines))
-    least = millionths([line.least_share for line in lines])
+    least = np.array(millionths(line.least_share for line in lines))
     for at, places in contests:
-        floors[at] = np.maximum(least[at], np.ceil(weights.uniform_share * WHOLE * places / len(at)))
+        floors[at] = np.maximum(least[at], np.ceil(weights.uniform_share * WHOLE * max(places, 1) / len(at)))
     score, spread = np.array([_belief(line, weights) for line in lines], float).reshape(-1, 2).T
 
     def steer(contests: list[Rivals]) -> tuple[list[float], list[float]]:
         for at, places in contests:
-            preferences[at] = preferences_of(score[at], spread[at])
-            shares[at] = share_out(places, floors[at], log_chances_of_a_place(preferences[at], places))
+            preferences[at] = preferences_of(score[at], spread[at], places)
+            shares[at] = share_out(places, floors[at].tolist(), preferences[at].tolist())
         return (shares / WHOLE).tolist(), preferences.round(2).tolist()
 
     policy = Policy(*steer(contests), floors=(floors / WHOLE).tolist())
@@ -42,12 +42,13 @@ def policy_of(weights: Weights) -> Policy:
     return policy
 
 
-def even_shares(weights: Weights) -> tuple[Millionths, list[Rivals]]:
-    """Those of a uniform page, and the rivals that have something to compete for."""
+def even_shares(weights: Weights) -> tuple[NDArray[np.int64], list[Rivals]]:
+    """Those of a uniform page, and the rivals among which scores can choose."""
     shares, contests = np.zeros(len(weights.lines), np.int64), []
     for at, places in _rivals(weights):
-        shares[at] = share_out(places, shares[at], np.zeros(len(at)))
-        if 0 < places < len(at) and not weights.lines[at[0]].pinned:
+        shares[at] = share_out(places, [0] * len(at), [0.0] * len(at))
+        # Even with no place left, since a pinned line may not be eligible.
+        if places < len(at) and not weights.lines[at[0]].pinned:
             contests.append((at, places))
     return shares, contests
 

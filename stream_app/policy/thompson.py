@@ -1,24 +1,24 @@
-"""Thompson sampling's shares, worked out rather than drawn.
+"""Thompson sampling's shares, by quadrature rather than by counting draws.
 
 Each line's value is taken to be normal, with its score as the mean and its spread as the standard deviation.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stream_app.policy.shares import Floats
+Floats = NDArray[np.float64]
 
 # In standard deviations. A value lies beyond these about once in 150,000 times.
 _NODES = np.linspace(-4.5, 4.5, 19)
 _MOST_NODES = 64
-# A tier is the lines that hold this much of the chance. The next tier counts as at least so likely.
-_TIER, _LEAST_CHANCE = 0.99, 1e-4
-_LOG_TIMES = np.linspace(-12, 12, 49)
+# The part of one place that a tier of lines leaves to those below it.
+_MOST_LEFT, _LEAST_LEFT = 0.01, 1e-4
 
 
-def preferences_of(score: Floats, spread: Floats) -> Floats:
-    """The logarithm of each line's chance of being the best.
+def preferences_of(score: Floats, spread: Floats, places: int) -> Floats:
+    """The logarithm of each line's part of so many places, if they go to the highest values.
 
-    Far behind a leader, that chance says more about a line's spread than about its score. So the lines outside the top
+    Far behind a leader, that part says more about a line's spread than about its score. So the lines outside the top
     tier share their 1% by their chances of being the best of the rest, and so on down. Whichever tiers a visitor may
     not see, the lines that remain are then in the proportions of a contest among themselves.
     """
@@ -26,45 +26,49 @@ def preferences_of(score: Floats, spread: Floats) -> Floats:
     spread = np.maximum(spread, 1e-9 * (spread.max() - score.min()) or 1)
     preferences, rest, level = np.zeros(len(score)), np.arange(len(score)), 0.0
     while len(rest) > 1:
-        chances = chances_of_being_best(score[rest], spread[rest])
+        chances = _of_a_place(score, spread, places) if places > 1 else _of_being_best(score[rest], spread[rest])
+        chances /= chances.sum()
         order = np.argsort(-chances)
-        size = chances[order].cumsum().searchsorted(_TIER) + 1
+        size = chances[order].cumsum().searchsorted(1 - _MOST_LEFT / places) + 1
         tier, others = order[:size], order[size:]
         preferences[rest[tier]] = level + np.log(chances[tier])
-        rest, level = rest[others], level + np.log(max(chances[others].sum(), _LEAST_CHANCE))
+        rest, level, places = rest[others], level + np.log(max(chances[others].sum(), _LEAST_LEFT)), 1
     preferences[rest] = level
     return preferences
 
 
-def chances_of_being_best(score: Floats, spread: Floats) -> Floats:
-    """By quadrature. The highest value lies below x with the chance that all values do, the product of their F(x).
+def _of_being_best(score: Floats, spread: Floats) -> Floats:
+    """The highest value lies below x with the chance that all values do, the product of their F(x).
 
     That gives its chance of lying between two nodes, and each line is credited as its log F rises between them.
     """
-    lowest = (score + _NODES[0] * spread).max()
-    contenders, chances = score + _NODES[-1] * spread > lowest, np.zeros(len(score))
+    contenders, log_below = _at_nodes(score, spread, 1)
+    rise, all_below = log_below[:, 1:] - log_below[:, :-1], np.exp(log_below.sum(axis=0))
+    chances = np.zeros(len(score))
+    chances[contenders] = rise @ ((all_below[1:] - all_below[:-1]) / np.maximum(rise.sum(axis=0), 1e-300))
+    return chances
+
+
+def _of_a_place(score: Floats, spread: Floats, places: int) -> Floats:
+    """A line whose value is x has a place if fewer than `places` others lie above x. Their number is about normal."""
+    contenders, log_below = _at_nodes(score, spread, places)
+    below = np.exp(log_below)
+    above = 1 - (below[:, 1:] + below[:, :-1]) / 2
+    mean, variance = (each.sum(axis=0) - each for each in (above, above * (1 - above)))
+    has_room = np.exp(_log_normal_cdf((places - 0.5 - mean) / np.sqrt(np.maximum(variance, 1e-9))))
+    chances = np.zeros(len(score))
+    chances[contenders] = ((below[:, 1:] - below[:, :-1]) * has_room).sum(axis=1) + 1 - below[:, -1]
+    return chances
+
+
+def _at_nodes(score: Floats, spread: Floats, places: int) -> tuple[NDArray[np.bool], Floats]:
+    """The lines that could get a place, and their log F at nodes that lie densest where their values do."""
+    lowest = np.sort(score + _NODES[0] * spread)[-places]
+    contenders = score + _NODES[-1] * spread > lowest
     score, spread = score[contenders, None], spread[contenders, None]
     nodes = score + _NODES * spread
     nodes = np.sort(nodes[nodes >= lowest])
-    nodes = nodes[:: len(nodes) // _MOST_NODES + 1]
-    log_below = _log_normal_cdf((nodes - score) / spread)
-    rise, all_below = log_below[:, 1:] - log_below[:, :-1], np.exp(log_below.sum(axis=0))
-    chances[contenders] = rise @ ((all_below[1:] - all_below[:-1]) / np.maximum(rise.sum(axis=0), 1e-300))
-    return chances / float(chances.sum())
-
-
-def log_chances_of_a_place(preferences: Floats, places: int) -> Floats:
-    """Of being among the best `places`.
-
-    Let the lines arrive at exponential times, at the rates `exp(preference)`, so that each is first with its chance of
-    being best. The chance is about that of having arrived by the time at which `places` of them are expected to have.
-    """
-    if not 1 < places < len(preferences):
-        return preferences
-    log_rates = (preferences - np.sort(preferences)[-places]).clip(-50, 50)
-    expected = -np.expm1(-np.exp(log_rates + _LOG_TIMES[:, None])).sum(axis=1)
-    log_chances: Floats = np.log(-np.expm1(-np.exp(log_rates + np.interp(places, expected, _LOG_TIMES))))
-    return log_chances
+    return contenders, _log_normal_cdf((nodes[:: len(nodes) // _MOST_NODES + 1] - score) / spread)
 
 
 def _log_normal_cdf(z: Floats) -> Floats:

@@ -33,7 +33,9 @@ def any_record(rng, most_lines=9):
     }
     page = [line for slot in slots.values() for line in rng.choice(slot["lines"], slot["pick"], False).tolist()]
     groups = [{"values": ["mobile"], "score": rng.normal(size=count).tolist(), "spread": [1] * count}]
+    first = [{"id": line, "slot": line[0], "text": "As it was"} for line in ["a-gone", *page[1:]]]
     return json.loads(json.dumps(changed(record, **lines))) | {
+        "overall": {"share": 0.2, "page": first if rng.random() < 0.7 else None} if rng.random() < 0.3 else None,
         "salt": int(rng.integers(100)),
         "ship": page if rng.random() < 0.1 else None,
         "holdout": record["holdout"] | {"share": 0.3, "control": page if rng.random() < 0.5 else None},
@@ -54,6 +56,7 @@ def any_case(rng, visitors, most_lines=9):
         visitor = rng.choice([str(number), f"Zoë-{number}🙂", rng.bytes(16).hex()]).item()
         page = sampler.draw(visitor, *(question := any_question(rng, record)), time=NOW)
         drawn = {"holdout": page.holdout, "lines": page.lines, "propensities": page.propensities or []}
+        drawn |= {"overall": True} if page.overall else {}
         draws.append({"visitor": visitor, "context": question[0], "eligible": question[1], "page": drawn})
     return {"policy": sampler.policy, "draws": draws}
 
