@@ -28,7 +28,7 @@ def policy_of(weights: Weights) -> Policy:
 
     def steer(contests: list[Rivals]) -> tuple[list[float], list[float]]:
         for at, places in contests:
-            preferences[at] = preferences_of(score[at], spread[at], places)
+            preferences[at] = preferences_of(score[at], spread[at], max(places, 1))
             shares[at] = share_out(places, floors[at].tolist(), preferences[at].tolist())
         return (shares / WHOLE).tolist(), preferences.round(2).tolist()
 
