@@ -7,6 +7,7 @@ from msgspec import Meta
 from xxhash import xxh3_64_hexdigest
 
 from stream_app.settings.section import Duration, Section
+from stream_app.settings.sites import check_origin
 from stream_app.times import DAY
 
 FormatName = Literal["native", "segment", "rudderstack", "posthog", "snowplow", "amplitude", "mixpanel", "ga4", "json"]
@@ -53,8 +54,12 @@ class EventSettings(Section, frozen=True):
     json: JsonFields = JsonFields()
     link_ttl: Duration = Duration(90 * DAY)
     ignore_users: tuple[str | int, ...] = ()
+    sites: tuple[str, ...] = ()
+    """The origins whose pages may post events and draw pages, besides `http.origins`."""
 
     def __post_init__(self) -> None:
+        for site in self.sites:
+            check_origin("sites", site)
         for name in several(self.impression):
             if name in several(self.outcomes):
                 raise ValueError(f"{name!r} is in both `impression` and `outcomes`")
