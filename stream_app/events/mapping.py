@@ -8,7 +8,7 @@ import msgspec
 
 from stream_app.events.native import OTHER, WRONG_TYPE, Event, Id, Unusable, Verdict, dismissed
 from stream_app.events.paths import RECORD, first_keys, follow
-from stream_app.events.spellings import read_flag, read_lines
+from stream_app.events.spellings import as_numbers, read_flag, read_lines
 from stream_app.names import composed
 from stream_app.settings.events import EventSettings, several
 from stream_app.settings.rules import Rules
@@ -120,8 +120,14 @@ class EventMapping:
         self._only_watched = _ByName(watched.__contains__, False) if watched else None
         self.contexts = {variate: variate for pool in rules.every_pool for variate in pool.context} | events.context
         self.value_paths = [*filter(None, [events.value]), *(path for path, _ in self._values.listed.values())]
-        pages = [events.pool, *several(events.lines), events.holdout, events.eligible, "twin", *self.contexts.values()]
-        self.paths = [*pages, *self.value_paths, events.user_agent, *filter(None, [events.account])]
+        pages = [events.pool, *several(events.lines), *several(events.propensities), events.holdout, events.eligible]
+        self.paths = [
+            *pages,
+            *self.contexts.values(),
+            *self.value_paths,
+            events.user_agent,
+            *filter(None, [events.account]),
+        ]
         self._keys = {"context"} | {key for path in self.paths for key in first_keys(path)}
 
     def properties_type(self, own: dict[str, Any] | None = None) -> Any:
@@ -142,6 +148,7 @@ class EventMapping:
         pool_path, holdout_path, value_path, agent_path = events.pool, events.holdout, events.value, events.user_agent
         eligible_path, values, watched = events.eligible, self._values if events.values else None, self._only_watched
         lines_path, *more_lines_paths = lines_paths = several(events.lines)
+        propensities_path, *more_propensities_paths = propensities_paths = several(events.propensities)
         dotted = [path for path in self.paths if "." in path and path != events.account]
         needs_record = any(path.startswith(f"{RECORD}.") for path in dotted)
         as_properties = properties_reader(self.properties_type())
@@ -175,15 +182,15 @@ class EventMapping:
                     event.lines = lines
                     event.holdout = holdout = get(holdout_path)
                     is_plain = is_plain and (holdout is None or type(holdout) is bool)
-                    event.twin = get("twin")
+                    event.propensities = get(propensities_path)
+                    if more_propensities_paths:
+                        event.propensities = [each for path in propensities_paths for each in as_numbers(get(path))]
                     if eligible_path in properties:
                         event.eligible = eligible = _listed([properties[eligible_path]]) or None
                         lines = lines + (eligible or [])
                     for line in lines:
                         if type(line) is not str:
                             is_plain = False
-                    if event.visitor is None and (event.type or lines):
-                        event.visitor = event.user
                     if context_paths:
                         event.context = _context(properties, context_paths)
                 # A server that logs an event on a visitor's behalf passes the visitor's agent as a property.

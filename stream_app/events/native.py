@@ -39,8 +39,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """False where the two ids are guesses at who this is: an outcome counts for both, but does not link them."""
     account: Id | None = None
     eligible: Sequence[Id] | None = None
-    twin: Any = None
-    """The lines of a second draw, which was not shown. Whatever else it holds is no reason to lose the event."""
+    propensities: Any = None
+    """For each of `lines`, the chance that the draw had of showing it. Junk here is no reason to lose the event."""
     either_way: bool = msgspec.field(default=False, name="$either_way")
     """True for a link that does not say which of its ids is the user. It also links them the other way round."""
     user_visits: bool = msgspec.field(default=False, name="$user_visits")

@@ -1,8 +1,10 @@
 """Numbers, flags and lists as people and exports write them as text. What could mean two things is refused."""
 
 import csv
+import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -23,6 +25,7 @@ _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{marks} '\u2019]\d{{3}})+(?:{point}\d*)?"
 _PLAIN = r"[-+]?(?:\d+(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
 _WITH_POINT = re.compile(f"{_GROUPED}|{_PLAIN}".format(marks=",", point=r"\."), re.ASCII)
 _WITH_COMMA = re.compile(f"{_GROUPED}|{_PLAIN}".format(marks=".", point=","), re.ASCII)
+_LONGEST_FRACTIONS = 4096
 _WITHOUT_GROUPS = str.maketrans("", "", " '\u2019")
 
 
@@ -51,6 +54,28 @@ def read_lines(text: str) -> list[Any]:
     except (*MALFORMED, csv.Error):
         raise Unusable(WRONG_TYPE, f'the lines {text[:60]!r} are neither like h2|p7 nor like ["h2","p7"]') from None
     return lines
+
+
+def as_numbers(found: object) -> Sequence[float]:
+    """Fractions, as a list or as `lines` are written in text, or one alone. What is no number is NaN."""
+    if type(found) is str:
+        return _read_fractions(found) if len(found) <= _LONGEST_FRACTIONS else [math.nan]
+    return () if found is None else list(map(_fraction, found if isinstance(found, list | tuple) else [found]))
+
+
+@lru_cache(maxsize=4096)
+def _read_fractions(text: str) -> Sequence[float]:
+    cells = text.strip()
+    cells, mark = (cells[1:-1], ",") if cells[:1] + cells[-1:] in ("[]", "{}") else (cells, "|")
+    return tuple(_fraction(cell.strip(" \"'")) for cell in cells.split(mark)) if cells.strip() else ()
+
+
+def _fraction(found: Any) -> float:
+    try:
+        # A fraction has no thousands, so a comma in it is the decimal mark.
+        return math.nan if type(found) is bool else float(found.replace(",", ".") if type(found) is str else found)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def read_context(text: str) -> Any:

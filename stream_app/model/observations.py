@@ -28,6 +28,8 @@ class Observations:
     """Indexes into `eligible_sets`, or -1 where the draw was not limited."""
     eligible_sets: Sequence[Sequence[str]] | None = None
     """Also shared. Each is a sorted tuple of line ids."""
+    propensities: NDArray[np.floating[Any]] | None = None
+    """Like `lines`: the chance that each had of being drawn. NaN where none was logged, and 0 where it was junk."""
     twin: NDArray[np.signedinteger[Any]] | None = None
     """Like `lines`, into `twin_ids`: a second draw that was not shown. A page that has none has only padding."""
     twin_ids: Sequence[str] | None = None

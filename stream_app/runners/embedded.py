@@ -18,7 +18,7 @@ from stream_app.stages.messages import (
     Forget,
     Report,
     StageName,
-    Tick,
+    Watermark,
     Windows,
     shard_count,
     shard_name,
@@ -56,8 +56,8 @@ class Embedded:
     def configure(self, generation: Generation) -> None:
         self.deliver([to_conductor(generation)])
 
-    def tick(self, tick: Tick) -> None:
-        self.deliver([to_conductor(tick)])
+    def advance(self, watermark: Watermark) -> None:
+        self.deliver([to_conductor(watermark)])
 
     def forget(self, people: Forget) -> None:
         """They are erased in the rounds that follow: the named ids in the first, and their others in the next two."""

@@ -25,7 +25,7 @@ from stream_app.stages.ids import to_forget
 from stream_app.stages.intake.stage import SLICE_EVENTS, Batch, Intake
 from stream_app.stages.join.erasure import ROUNDS_TO_ERASE
 from stream_app.stages.learn.stage import SnapshotKind
-from stream_app.stages.messages import Tick
+from stream_app.stages.messages import Watermark
 from stream_app.stages.observations import observation_rows
 from stream_app.stages.storage.table import Table
 from stream_app.times import Moment, format_time, parse_time
@@ -102,7 +102,7 @@ class Pipeline:
         self._flush()
         self._clock = clock
         with one_blas_thread():
-            self.stages.tick(Tick(clock, self._generation.number, pace="now"))
+            self.stages.advance(Watermark(clock, self._generation.number, pace="now"))
         # Only now, so that the caller's code never runs with a stage half way through a record.
         while self._on_observation and self._unreported:
             if row := next(self._unreported[0], None):
@@ -126,7 +126,7 @@ class Pipeline:
         self._flush()
         self.stages.forget(people)
         for _ in range(ROUNDS_TO_ERASE):
-            self.stages.tick(Tick(self._clock or 0, self._generation.number, pace="now"))
+            self.stages.advance(Watermark(self._clock or 0, self._generation.number, pace="now"))
 
     def pools(self) -> list[str]:
         """Those that are declared, or have had a window."""

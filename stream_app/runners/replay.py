@@ -12,7 +12,7 @@ from stream_app.settings.rules import Rules
 from stream_app.stages.generations import first_generation
 from stream_app.stages.history import Span
 from stream_app.stages.intake.stage import Batch, Intake, Rejections
-from stream_app.stages.messages import Tick
+from stream_app.stages.messages import Watermark
 from stream_app.stages.storage.table import Table
 from stream_app.times import now_ms
 
@@ -45,6 +45,6 @@ class Replay:
         """Closes the windows that end by `as_of`, and returns it. The default is None only if no event was usable."""
         self.stages.deliver(self._span.noting(self.intake.flush()))
         as_of = self._span.end(now_ms()) if as_of is None else as_of
-        self.stages.tick(Tick(as_of or 0, self._generation.number, pace="final"))
+        self.stages.advance(Watermark(as_of or 0, self._generation.number, pace="final"))
         self._cache.cleanup()
         return as_of

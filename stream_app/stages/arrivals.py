@@ -62,7 +62,7 @@ class Arrivals(msgspec.Struct):
     since: int = 0
     """When the first record was read."""
     series: dict[str, Series] = {}
-    """The five above, and each entry of the account that is rejected or late."""
+    """The five above, and each entry of the books that is rejected or late."""
     names: dict[str, dict[str, Name]] = {}
     """The commonest names of "outcome" events, of a vendor's "other" events, and of native events' unknown "type"."""
 
@@ -79,6 +79,8 @@ class Arrivals(msgspec.Struct):
         for key, count in counts.items():
             entry, remark, name = (*key.split("\t", 2), "", "")[:3]
             entries[entry] += count
+            if entry.startswith(self.IMPRESSIONS) and entry != self.IMPRESSIONS:
+                remarks[self.IMPRESSIONS] += count
             remarks[remark] += count
             names[name] += count
         del remarks[""], names[""]
@@ -114,5 +116,5 @@ REMARKS = ("", Arrivals.LINKS, Arrivals.BY_USER)
 
 
 def remarked(entry: str, remark: str, name: str) -> str:
-    """How intake tells the account more of a record than its entry, at no further cost a row."""
+    """How intake tells the bookkeeper more of a record than its entry, at no further cost a row."""
     return f"{entry}\t{remark}\t{name}"

@@ -1,4 +1,4 @@
-"""The words of the account, and how the stages report to it."""
+"""The fates of records, and how the stages report them to the bookkeeper."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_app import limits
 from stream_app.arrays import distinct, run_starts
-from stream_app.stages.messages import Fates, Output
+from stream_app.stages.messages import BOOKKEEPER, Fates, Output
 from stream_app.stages.status import DELAY_BUCKETS_MS
 from stream_app.stages.storage.table import Column, Layout, Table, concat
 from stream_app.times import DAY
@@ -18,8 +18,11 @@ FATES = ("used", "repeat", "duplicate", "unmatched", "excluded", "ignored", "rej
 
 
 def entry(kind: str, fate: str, reason: str = "") -> str:
-    """A line of the account. The fate `read` is that of a record that intake passed on."""
+    """A line of the books. The fate `read` is that of a record that intake passed on."""
     return f"{kind}|{fate}|{reason}"
+
+
+JUNK_PROPENSITIES = entry("impression", "read", "junk propensities")
 
 
 class OutcomeFate(IntEnum):
@@ -32,7 +35,7 @@ class OutcomeFate(IntEnum):
     DUPLICATE = 4
     USED = 5
     COUNTED = 6
-    """Used, and entered in the account as such."""
+    """Used, and entered in the books as such."""
 
 
 OUTCOME_ENTRIES = {
@@ -47,7 +50,7 @@ OUTCOME_ENTRIES = {
 WHOLE = 6
 """An outcome is stored by up to three levels, each with an equal share of this. A level gives its share back when it
 lets the outcome go, and borrows one for each copy that it makes. Once the whole is back, the fate is final. A row
-with no share is of an outcome that the account has done with."""
+with no share is of an outcome that the bookkeeper has done with."""
 
 OUTCOME_NEWS = Layout(key=np.uint64, fate=np.int8, share=np.int32, day=np.int32)
 """By an outcome's `origin`."""
@@ -76,7 +79,7 @@ def counted(codes: Column, entries: Mapping[Any, str]) -> Counter[str]:
 
 
 class Tallying:
-    """Gathers what a shard has to tell the account."""
+    """Gathers what a shard has to tell the bookkeeper."""
 
     def __init__(self) -> None:
         self._clear()
@@ -112,9 +115,9 @@ class Tallying:
             return
         counts, delays = dict(+self.counts), self._delays.tolist() if self._delays.any() else []
         if counts or delays or self._backdated:
-            yield Output("account", 0, Fates(counts, None, delays, self._backdated, self._resent_days))
+            yield Output(BOOKKEEPER, 0, Fates(counts, None, delays, self._backdated, self._resent_days))
         if len(news := by_outcome(concat(self._news))):
-            yield from (Output("account", 0, Fates(outcomes=piece)) for piece in news.pieces(limits.OUTPUT_BYTES))
+            yield from (Output(BOOKKEEPER, 0, Fates(outcomes=piece)) for piece in news.pieces(limits.OUTPUT_BYTES))
         self._clear()
 
     def _clear(self) -> None:

@@ -80,6 +80,11 @@ def origins(source: str, offsets: Column) -> Column:
     return mixed
 
 
+def own_visitors(users: Column) -> Column:
+    """For impressions that name only a user. Not the user's own hash, since visitor 42 may be someone else."""
+    return ~users
+
+
 @lru_cache(maxsize=4)
 def staff_of(rules: Rules) -> Column:
     """Sorted."""

@@ -1,7 +1,7 @@
 """What travels between the stages."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,6 +14,8 @@ from stream_app.stages.storage.runs import NEVER
 from stream_app.stages.storage.table import Column, Table
 
 StageName = Literal["identity", "join", "learn", "account"]
+BOOKKEEPER: Final = "account"
+"""The name that the bookkeeper's topics, checkpoints and metrics bear. Anywhere else, an account is a company."""
 Destination = Literal[StageName, "observations"]
 EventKind = Literal[
     "impressions", "outcomes", "account outcomes", "links", "reversed links", "memberships", "members", "entries"
@@ -21,8 +23,8 @@ EventKind = Literal[
 StepName = Literal["begin", "visitor", "user", "account", "end"]
 
 
-class Tick(msgspec.Struct, tag=True, frozen=True):
-    """A watermark: every source of this generation has been read up to `time`."""
+class Watermark(msgspec.Struct, tag="Tick", frozen=True):
+    """Every source of this generation has been read up to `time`."""
 
     time: int
     generation: int
@@ -134,7 +136,7 @@ class Windows(msgspec.Struct, tag=True, frozen=True):
 
 
 class Fates(msgspec.Struct, tag=True, frozen=True):
-    """For the account: what became of records."""
+    """For the bookkeeper: what became of records."""
 
     counts: dict[str, int] = {}
     outcomes: Table | None = None
@@ -146,13 +148,13 @@ class Fates(msgspec.Struct, tag=True, frozen=True):
     """By the day of their time, when backdated outcomes arrived."""
 
 
-Message = Generation | Tick | Forget | Events | Step | Done | Rows | Windows | Fates
+Message = Generation | Watermark | Forget | Events | Step | Done | Rows | Windows | Fates
 
 
 class Envelope(msgspec.Struct, frozen=True, array_like=True):
     message: Message
     sender: str = ""
-    """The shard that sent it. Intake's rows carry their own positions, and a runner's ticks need none."""
+    """The shard that sent it. Intake's rows carry their own positions, and a runner's watermarks need none."""
     position: tuple[int, int] = (0, 0)
     """The sender's input offset, and the index of this among its outputs for that offset."""
 
@@ -178,9 +180,9 @@ class Report(NamedTuple):
     """JSON, or None once the key is gone."""
 
 
-def to_conductor(message: Generation | Tick | Forget) -> Delivery:
+def to_conductor(message: Generation | Watermark | Forget) -> Delivery:
     """Settings, time and erasures enter the stages at one place."""
-    return Delivery("account", 0, Envelope(message))
+    return Delivery(BOOKKEEPER, 0, Envelope(message))
 
 
 def next_offsets(rows: Table) -> dict[str, int]:
@@ -195,7 +197,7 @@ def shard_name(stage: str, number: int) -> str:
 
 
 def shard_count(stage: StageName, shards: int) -> int:
-    return 1 if stage == "account" else shards
+    return 1 if stage == BOOKKEEPER else shards
 
 
 def shard_of(hashes: Column, shards: int) -> Column:

@@ -25,13 +25,15 @@ from stream_app.stages.storage.table import (
     Table,
     code_type,
     codes_in,
+    widen,
 )
 from stream_app.times import format_time
 
-OBSERVATIONS = Layout(pool=NAME, time=np.int64, lines=NAMES, context=NAME, holdout=bool, reward=np.float64)
+OBSERVATIONS = Layout(
+    pool=NAME, time=np.int64, lines=NAMES, propensities=NUMBERS, context=NAME, holdout=bool, reward=np.float64
+)
 WINDOWS = OBSERVATIONS.plus(
     eligible=NAME,
-    twin=NAMES,
     watch=NUMBERS,
     # A bit for each step of the window in which there was a sign of life.
     activity=np.uint32,
@@ -41,8 +43,8 @@ WINDOWS = OBSERVATIONS.plus(
     due=np.int64,
 )
 
-# The most that JSON takes for a byte of a column: `false,` for one.
-_JSON_STRETCH = 6
+# The most that JSON takes for a byte of a column: `127,` for a line's code, and `null,` for its propensity.
+_JSON_STRETCH = 9
 
 
 class ObservationNames(msgspec.Struct):
@@ -61,6 +63,10 @@ class ObservationsRecord(msgspec.Struct, kw_only=True):
     pool: list[int]
     time: Annotated[list[int], Meta(description="The impression's, in epoch milliseconds")]
     lines: Annotated[list[list[int]], Meta(description="Padded with -1")]
+    propensities: Annotated[
+        list[list[float | None]] | None,
+        Meta(description="In the places of `lines`: null if not logged, and 0 if junk. Null if no page has any"),
+    ]
     context: list[int]
     holdout: list[bool]
     reward: list[float]
@@ -75,6 +81,12 @@ def window_outputs(windows: Windows, step: Step, rules: Rules, shards: int) -> I
         published = OBSERVATIONS.plus(delay=np.int8).of(rows)
         for piece in published.pieces(limits.OUTPUT_BYTES, _JSON_STRETCH):
             yield Output("observations", 0, Windows(piece, closed=True))
+
+
+def propensities_of(rows: Table) -> Column:
+    """In the shape of their `lines`."""
+    shape, logged = rows["lines"].shape, rows["propensities"]
+    return widen(logged[:, : shape[1]], shape[1]) if logged.size else np.broadcast_to(np.float32(np.nan), shape)
 
 
 @lru_cache(maxsize=16)
@@ -96,6 +108,7 @@ def observations_record(envelope: Envelope) -> bytes:
     contexts = [dict(context_of(label)) for label in table.names["context"]]
     # Arrays stand in for the lists, since orjson writes them far faster.
     columns: dict[str, Any] = {name: np.ascontiguousarray(column) for name, column in table.columns.items()}
+    columns["propensities"] = np.ascontiguousarray(propensities_of(table)) if table["propensities"].size else None
     record = ObservationsRecord(
         batch="/".join(map(str, (envelope.sender, *envelope.position))),
         names=ObservationNames(list(table.names["pool"]), list(table.names["lines"]), contexts),
@@ -107,11 +120,15 @@ def observations_record(envelope: Envelope) -> bytes:
 def observation_rows(table: Table) -> Iterator[dict[str, Any]]:
     pools, line_ids, contexts = (table.names[name] for name in ("pool", "lines", "context"))
     columns = (table[name].tolist() for name in ("pool", "time", "lines", "context", "holdout", "reward"))
-    for pool, time, lines, context, holdout, reward in zip(*columns, strict=True):
+    # By way of text, in which the float32 nearest to 0.1 is 0.1.
+    odds = orjson.loads(orjson.dumps(np.ascontiguousarray(propensities_of(table)), option=orjson.OPT_SERIALIZE_NUMPY))
+    for propensities, pool, time, lines, context, holdout, reward in zip(odds, *columns, strict=True):
+        page = [line_ids[line] for line in lines if line != ABSENT]
         yield {
             "pool": pools[pool],
             "time": format_time(time),
-            "lines": [line_ids[line] for line in lines if line != ABSENT],
+            "lines": page,
+            "propensities": propensities[: len(page)] if propensities.count(None) < len(propensities) else None,
             "context": dict(context_of(contexts[context])),
             "holdout": holdout,
             "reward": reward,

@@ -1,8 +1,8 @@
 """Rounds: how the shards of the join and of learn are made to work in step.
 
-One conductor, in the account's only shard, turns ticks into rounds. It orders each step of a round from every shard of
-a stage, and orders the next once all have answered. An answer says how many records the shard sent to which others,
-and an order says how many to wait for. So a step always has all of its input, however the logs interleave.
+One conductor, in the bookkeeper's only shard, turns watermarks into rounds. It orders each step of a round from every
+shard of a stage, and orders the next once all have answered. An answer says how many records the shard sent to which
+others, and an order says how many to wait for. So a step always has all of its input, however the logs interleave.
 """
 
 from abc import abstractmethod
@@ -13,6 +13,7 @@ import msgspec
 
 from stream_app.stages.generations import Generation
 from stream_app.stages.messages import (
+    BOOKKEEPER,
     Done,
     Forget,
     Message,
@@ -22,7 +23,7 @@ from stream_app.stages.messages import (
     StageName,
     Step,
     StepName,
-    Tick,
+    Watermark,
     Windows,
     shard_name,
 )
@@ -84,7 +85,7 @@ class SteppedStage(Stage):
             if output.destination in _STAGES:
                 sent[shard_name(output.destination, output.shard)] += 1
             yield output
-        yield Output("account", 0, Done(dict(sent), outlook))
+        yield Output(BOOKKEEPER, 0, Done(dict(sent), outlook))
 
 
 class Round(msgspec.Struct):
@@ -112,8 +113,8 @@ class Conductor(msgspec.Struct):
     """Not yet passed on."""
     has_new_erasures: bool = False
     backdated: int = 0
-    asked: Tick | None = None
-    """A tick that has yet to be considered."""
+    asked: Watermark | None = None
+    """A watermark that has yet to be considered."""
     held_since: int = 0
     held_until: int = 0
 
@@ -133,13 +134,13 @@ class Conductor(msgspec.Struct):
                 self.has_news = self.has_new_settings = True
             case Forget():
                 self.erasures.append(message)
-            case Tick() if message.generation >= generation.number:
+            case Watermark() if message.generation >= generation.number:
                 self.clock = max(self.clock, message.time)
                 # A round that followed the last at once would leave learn no moment to publish.
                 if not self.round or message.pace != "paced":
                     self.asked = message
-                tick = Tick(self.clock, generation.number)
-                yield from (Output(stage, at, tick) for stage in _JOIN for at in range(shards))
+                watermark = Watermark(self.clock, generation.number)
+                yield from (Output(stage, at, watermark) for stage in _JOIN for at in range(shards))
             case Done(sent, outlook) if self.round:
                 self.unawaited = dict(Counter(self.unawaited) + Counter(sent))
                 self.round.outlook.add(outlook)
@@ -156,14 +157,14 @@ class Conductor(msgspec.Struct):
             yield from (Output(stage, at, erasure) for stage in _JOIN for at in range(shards))
             self.has_news = self.has_new_erasures = True
         self.erasures = []
-        tick, self.asked = self.asked, None
-        if tick and self._is_time(tick, generation):
+        watermark, self.asked = self.asked, None
+        if watermark and self._is_time(watermark, generation):
             step = Step(
                 "begin",
                 clock=self.clock,
                 last_clock=self.last_clock,
                 closing_clock=self.closing_clock,
-                is_final=tick.pace == "final",
+                is_final=watermark.pace == "final",
                 has_new_erasures=self.has_new_erasures,
                 incomplete_days=incomplete_days,
             )
@@ -172,10 +173,10 @@ class Conductor(msgspec.Struct):
             self.backdated = 0
             yield from self._order(self.round, step, shards)
 
-    def _is_time(self, tick: Tick, generation: Generation) -> bool:
+    def _is_time(self, watermark: Watermark, generation: Generation) -> bool:
         outlook, waited = self.outlook, self.clock - self.last_clock
-        if tick.pace != "paced":
-            return self.has_news or tick.pace == "final" or bool(waited and outlook.rows)
+        if watermark.pace != "paced":
+            return self.has_news or watermark.pace == "final" or bool(waited and outlook.rows)
         pools = generation.rules.every_pool
         shortest_window = min(pool.window for pool in pools)
         # Open windows age, and outcomes and links expire, even when nothing happens.

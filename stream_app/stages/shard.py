@@ -1,26 +1,39 @@
 """One shard of a stage, made exact: delivery is at least once, and a record that comes twice changes nothing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from stream_app.errors import StateError
-from stream_app.stages import migration
 from stream_app.stages.bookkeeper.stage import Bookkeeper
 from stream_app.stages.generations import Generation
 from stream_app.stages.join.stage import Identity, Join
 from stream_app.stages.learn.stage import Learn
-from stream_app.stages.messages import Delivery, Envelope, Events, Message, StageName, next_offsets, shard_name
+from stream_app.stages.messages import (
+    BOOKKEEPER,
+    Delivery,
+    Envelope,
+    Events,
+    Message,
+    Output,
+    StageName,
+    next_offsets,
+    shard_name,
+)
 from stream_app.stages.observations import observations_record
 from stream_app.stages.stage import Stage
 from stream_app.stages.storage import wire
 from stream_app.stages.storage.cache import Cache
-from stream_app.stages.storage.checkpoints import Checkpoints, Parts, Write
+from stream_app.stages.storage.checkpoints import Checkpoints, Parts, Restored, Write
 from stream_app.stages.storage.store import StoreHead
 
-STAGES: dict[StageName, type[Stage]] = {"learn": Learn, "account": Bookkeeper, "join": Join, "identity": Identity}
+STAGES: dict[StageName, type[Stage]] = {"learn": Learn, BOOKKEEPER: Bookkeeper, "join": Join, "identity": Identity}
+
+Apply = Callable[[Stage, Message], Iterator[Output]]
+Upgrade = Callable[[StageName, Restored], tuple[Restored, Iterable[Message]]]
+"""Gives a checkpoint in today's format, and messages that bring in whatever it has no place for."""
 
 
 class _Head(msgspec.Struct):
@@ -47,8 +60,11 @@ class Shard:
         self._next_offsets: dict[str, dict[str, int]] = {}
         self._checkpoints = Checkpoints(self.name)
 
-    def apply(self, offset: int, envelope: Envelope) -> Iterator[Delivery]:
-        """Run it to its end. A destination must acknowledge each delivery before it is sent the next."""
+    def apply(self, offset: int, envelope: Envelope, through: Apply | None = None) -> Iterator[Delivery]:
+        """Run it to its end. A destination must acknowledge each delivery before it is sent the next.
+
+        A message that was not seen before goes to the stage, or else `through` a function that takes it there.
+        """
         if offset < self.offset:
             return
         if offset > self.offset:
@@ -57,8 +73,7 @@ class Shard:
                 "the rest were removed, so learn again from the events under a new `kafka.prefix`"
             )
         if message := self._unseen(envelope):
-            messages = migration.upgraded(message, self._stage_name, self.stage.generation)
-            outputs = (output for each in messages for output in self.stage.apply(each))
+            outputs = through(self.stage, message) if through else self.stage.apply(message)
             for index, (destination, shard, output) in enumerate(outputs):
                 yield Delivery(destination, shard, Envelope(output, self.name, (offset, index)))
         self.offset, self.unsaved = offset + 1, True
@@ -79,10 +94,11 @@ class Shard:
         if self._cache:
             self._cache.keep_only({digest for store in self.stage.stores for digest in store.digests()})
 
-    def restore(self, stored: Mapping[str, bytes]) -> None:
+    def restore(self, stored: Mapping[str, bytes], upgrade: Upgrade | None = None) -> None:
         """On a new shard, from every key that its checkpoints wrote and did not delete."""
         if not (restored := self._checkpoints.restore(stored)):
             return
+        restored, messages = upgrade(self._stage_name, restored) if upgrade else (restored, ())
         head = msgspec.convert(restored.head, _Head)
         if head.shards != self.stage.shards:
             raise StateError(f"kafka.shards was {head.shards} at the first start, and cannot change; set it back")
@@ -90,7 +106,11 @@ class Shard:
             self.stage.configure(wire.decode(restored.part(f"generation.{head.generation}"), Generation))
         for store in self.stage.stores:
             store.restore(head.stores.get(store.label, StoreHead()), restored.part)
-        migration.restore(self.stage, self._stage_name, restored.logic, head.stage, restored.part)
+        self.stage.restore(head.stage, restored.part)
+        for message in messages:
+            # Rows that are only stored have nothing to tell anyone.
+            list(self.stage.apply(message))
+        self._checkpoints.write_anew(restored.altered)
         self._positions, self._next_offsets = head.positions, head.next_offsets
         self.offset, self.unsaved = restored.offset, restored.clean
 

@@ -1,5 +1,6 @@
 """The join rules, one event at a time, written to be read. It shares no code with the product."""
 
+import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from math import inf
@@ -17,14 +18,19 @@ class Shown:
 
     event: dict
     settings: dict
-    lines: list
-    parts: list = field(default_factory=list)
     ids: dict = field(default_factory=dict)
     known: dict = field(default_factory=dict)
     since: dict = field(default_factory=dict)
 
     def __post_init__(self):
         self.time, self.pool = self.event["time"], self.event["pool"]
+        self.lines = list(self.event["lines"])
+        self.propensities = list(self.event.get("propensities") or [None] * len(self.lines))
+        if len(self.propensities) != len(self.lines) or any(
+            p is not None and not 0 < p <= 1 for p in self.propensities
+        ):
+            self.propensities = [0] * len(self.lines)
+        self.eligible = self.event.get("eligible") and set(self.event["eligible"])
         self.end = self.time + self.settings["window"]
         self.due = max(self.end, self.event["arrival"]) + self.settings["grace"]
         self.free_from = self.end + self.settings["revisit"]
@@ -63,6 +69,8 @@ class Oracle:
             self.account["rejected"] += 1
             return
         event = {**event, "arrival": event["time"] if self.clock is None else self.clock}
+        if event["type"] == "impression" and "visitor" not in event:
+            event["visitor"] = ("of", event["user"])
         visitor, user, account = map(event.get, LEVELS)
         if visitor and user:
             self.links["user"][visitor].append((event["time"], user))
@@ -86,23 +94,14 @@ class Oracle:
     def advance(self, clock):
         self.last_clock, self.clock = self.clock or 0, clock
         for window, claims in self.closed:
-            claims.update(self._attribute(Shown(window.event, window.settings, window.lines)).claims)
+            claims.update(self._attribute(Shown(window.event, window.settings)).claims)
             if window.settings["unit"] == "account":
                 for _, user, known in [claim for claim in claims if claim[0] == "user"]:
                     account, joined, _ = self._owner("account", user, window.time)
                     claims.add(("account", account, max(known, joined)))
         for outcome in self.outcomes:
-            if "user" not in outcome and ("visitor", outcome.get("visitor")) in outcome["holders"]:
-                self._pass_to_user(outcome)
-            users = sorted(who for level, who in outcome["holders"] if level == "user")
-            for user in users if self.counts_accounts and "account" not in outcome else ():
-                # It is passed to the user's accounts as it arrives, and again when they join one.
-                spans = self._spans("account", user)
-                joined = {(first, account) for first, _, account in spans}
-                is_news, outcome["joined", user] = joined != outcome.get(("joined", user)), joined
-                for first, last, account in spans if is_news else ():
-                    if first - DAY <= outcome["time"] < last + self.ttl["account"]:
-                        outcome["holders"].add(("account", account))
+            if outcome["time"] <= clock:
+                self._pass_on(outcome)
 
         self._drop_repeats_of_own_closed_windows()
         pages, trials = [self._attribute(page) for page in self._pages()], []
@@ -110,10 +109,10 @@ class Oracle:
             rivals = [*self.closed, *((trial, trial.claims) for trial in trials)]
             fate = "repeat" if any(self._repeats(page, *rival) for rival in rivals) else self._bar(page) or "used"
             trials += [page] * (fate == "used")
-            if page.due <= clock:
+            joined = fate != "used" and page.time <= clock and self._add_to_trial(page, trials)
+            if max(page.due, joined.due if joined else 0) <= clock:
                 self.account.update({fate: 1})
-                self.account.update(repeat=len(page.parts))
-                self._forget([page.event, *page.parts])
+                self._forget([page.event])
         self.open = [self._row(trial, self._reward(trial, trial.settings)) for trial in trials if trial.due > clock]
         closed_before = list(self.closed)
         for trial in trials:
@@ -122,33 +121,68 @@ class Oracle:
         self._let_outcomes_go([page for page in pages if page.due > clock], closed_before)
         self._drop_repeats_of_own_closed_windows()
 
-    def _pass_to_user(self, outcome):
-        """As it happens or arrives, and again when its visitor has a new link."""
-        linked = {(first, user) for first, _, user in self._spans("user", outcome["visitor"])}
-        is_news = linked != outcome.get("linked") or max(outcome["arrival"], outcome["time"]) >= self.last_clock
-        outcome["linked"] = linked
-        user, _, since = self._owner("user", outcome["visitor"], outcome["time"])
-        if is_news and since <= outcome["time"] <= self.clock:
-            outcome["holders"].add(("user", user))
-            outcome.pop(("joined", user), None)
+    def _pass_on(self, outcome):
+        """To a device's user and a user's accounts: once it has come and happened, and again after a new link."""
+        if "user" not in outcome and ("visitor", outcome.get("visitor")) in outcome["holders"]:
+            linked = {(first, user) for first, _, user in self._spans("user", outcome["visitor"])}
+            is_news, outcome["linked"] = linked != outcome.get("linked"), linked
+            user, _, since = self._owner("user", outcome["visitor"], outcome["time"])
+            if is_news and since <= outcome["time"]:
+                outcome["holders"].add(("user", user))
+                outcome.pop(("joined", user), None)
+        users = sorted(who for level, who in outcome["holders"] if level == "user")
+        for user in users if self.counts_accounts and "account" not in outcome else ():
+            spans = self._spans("account", user)
+            joined = {(first, account) for first, _, account in spans}
+            is_news, outcome["joined", user] = joined != outcome.get(("joined", user)), joined
+            for first, last, account in spans if is_news else ():
+                if first - DAY <= outcome["time"] < last + self.ttl["account"]:
+                    outcome["holders"].add(("account", account))
 
     def _pages(self):
-        pages, first = [], {}
-        for event in sorted(self.impressions, key=self._precedence):
-            settings, page = self.pools[event["pool"]], first.get((event["visitor"], event["pool"]))
-            slots = [set(slot["lines"]) for slot in settings.get("slots", {}).values()]
-            if slots and page and event["time"] <= page.time + 5000:
-                page.parts.append(event)
-                if not any(slot & set(page.lines) and slot & set(event["lines"]) for slot in slots):
-                    page.lines += event["lines"]
-            else:
-                pages.append(Shown(event, settings, list(event["lines"])))
-                first[event["visitor"], event["pool"]] = pages[-1]
-        return pages
+        return sorted((Shown(each, self.pools[each["pool"]]) for each in self.impressions), key=self._precedence)
 
-    def _precedence(self, event):
-        visitor = xxh3_64_intdigest(event["visitor"].encode())
-        return event["time"], visitor, sorted(event["lines"]), event["arrival"], event["lines"]
+    def _add_to_trial(self, page, trials):
+        """It fills the empty slots of its visitor's running trial, or else of its user's or its account's.
+
+        Returns that trial, if it had any such slot.
+        """
+        for level, owner in page.ids.items():
+            theirs = [each for each in trials if each.pool == page.pool and each.ids.get(level) == owner]
+            if theirs and page.time < (trial := theirs[-1]).end:
+                known = [times[level] for each in (trial, page) for times in (each.known, each.since)]
+                if max(known) <= page.time:
+                    break
+        else:
+            return None
+        same = {key: page.event.get(key) == trial.event.get(key) for key in ("visitor", "context", "holdout")}
+        if not (same["holdout"] and (same["visitor"] or same["context"] or page.propensities[0])):
+            return None
+        slots = [set(slot["lines"]) for slot in page.settings.get("slots", {}).values()]
+        empty, declared = [slot for slot in slots if not slot & set(trial.lines)], set().union(*slots)
+        for line, propensity in zip(page.lines, page.propensities, strict=True):
+            for slot in [slot for slot in empty if line in slot]:
+                trial.lines.append(line)
+                trial.propensities.append(propensity)
+                before = declared if trial.eligible is None else trial.eligible
+                after = before - slot | slot & (page.eligible or declared)
+                trial.eligible = trial.eligible if after == before else after
+        return trial if any(slot & set(page.lines) for slot in empty) else None
+
+    def _precedence(self, page):
+        event, visitor = page.event, page.ids["visitor"]
+        hashed = xxh3_64_intdigest(visitor[-1].encode()) ^ (2**64 - 1) if type(visitor) is tuple else None
+        return (
+            page.time,
+            hashed or xxh3_64_intdigest(visitor.encode()),
+            sorted(page.lines),
+            "context" not in event,
+            "holdout" in event,
+            json.dumps(event["eligible"]) if "eligible" in event else "",
+            event["arrival"],
+            page.lines,
+            [2 if each is None else each for each in page.propensities],
+        )
 
     def _attribute(self, page):
         below = "visitor"
@@ -173,7 +207,7 @@ class Oracle:
 
     def _drop_repeats_of_own_closed_windows(self):
         for event in list(self.impressions):
-            page = Shown(event, self.pools[event["pool"]], event["lines"])
+            page = Shown(event, self.pools[event["pool"]])
             if any(self._repeats(page, *closed) for closed in self.closed):
                 self.account["repeat"] += 1
                 self._forget([event])
@@ -202,7 +236,8 @@ class Oracle:
         self.closed.append((trial, trial.claims))
 
     def _row(self, trial, reward):
-        return trial.pool, trial.time, tuple(trial.lines), float(reward)
+        eligible = None if trial.eligible is None else tuple(sorted(trial.eligible))
+        return trial.pool, trial.time, tuple(trial.lines), tuple(trial.propensities), eligible, float(reward)
 
     def _reward(self, trial, metric, closing=False):
         fitting = [

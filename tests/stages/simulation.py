@@ -8,11 +8,11 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from stream_app import migration
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake.stage import Batch, Intake
-from stream_app.stages.messages import Tick, shard_count, to_conductor
-from stream_app.stages.migration import decode_envelope
+from stream_app.stages.messages import Watermark, shard_count, to_conductor
 from stream_app.stages.shard import STAGES, Shard, encode_delivery
 from stream_app.times import DAY
 
@@ -26,7 +26,7 @@ class Simulation:
         self.sources = [[] for _ in range(partitions)]
         self.committed = [0] * partitions
         self.logs, self.changelogs = defaultdict(list), defaultdict(dict)
-        self.now, self.ticked = 0, 0
+        self.now, self.watermark = 0, 0
         self.faults = Counter()
         self.jobs = [(self._intake, partition) for partition in range(partitions)] + [(self._clock,)]
         self.jobs += [(self._shard, stage, n) for stage in STAGES for n in range(shard_count(stage, shards))]
@@ -69,10 +69,11 @@ class Simulation:
             assert batches.setdefault(record["batch"], record) == record
         for batch in batches.values():
             names = batch["names"]
-            for pool, time, page, reward in zip(
-                *(batch[key] for key in ("pool", "time", "lines", "reward")), strict=True
-            ):
-                yield names["pool"][pool], time, tuple(names["lines"][line] for line in page if line >= 0), reward
+            columns = (batch[key] for key in ("pool", "time", "lines", "reward"))
+            for at, (pool, time, page, reward) in enumerate(zip(*columns, strict=True)):
+                lines = tuple(names["lines"][line] for line in page if line >= 0)
+                odds = batch["propensities"][at] if batch.get("propensities") else [None] * len(lines)
+                yield names["pool"][pool], time, lines, tuple(odds[: len(lines)]), reward
 
     def stages(self, name):
         return [shard.stage for (stage, _), shard in self.latest.items() if stage == name]
@@ -105,12 +106,12 @@ class Simulation:
             time, ends = self.now, [len(source) for source in self.sources]
             while any(done < end for done, end in zip(self.committed, ends, strict=True)):
                 yield
-            if time == self.ticked:
+            if time == self.watermark:
                 yield IDLE
                 continue
-            self._send(to_conductor(Tick(time, self.generation.number)))
+            self._send(to_conductor(Watermark(time, self.generation.number)))
             yield
-            self.ticked = time
+            self.watermark = time
 
     def _shard(self, stage, number):
         shard, log, changelog = (
@@ -118,7 +119,7 @@ class Simulation:
             self.logs[stage, number],
             self.changelogs[stage, number],
         )
-        shard.restore(dict(changelog))
+        migration.restore(shard, dict(changelog))
         self.latest[stage, number] = shard
         if shard.unsaved:
             yield from self._save(shard, changelog)
@@ -127,7 +128,7 @@ class Simulation:
                 yield IDLE
                 continue
             # Records keep their order only within a partition, and any partition may be slow.
-            deliveries = list(shard.apply(shard.offset, decode_envelope(log[shard.offset])))
+            deliveries = list(migration.apply(shard, shard.offset, log[shard.offset]))
             turns = {delivery[:2]: self.rng.random() for delivery in deliveries}
             for delivery in sorted(deliveries, key=lambda delivery: turns[delivery[:2]]):
                 self._send(delivery)

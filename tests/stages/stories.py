@@ -37,9 +37,17 @@ def config_of(pools, link_ttl=90 * DAY, staff=(), **defaults):
 
     return {
         "events": {"link_ttl": f"{link_ttl // 1000}s", "ignore_users": list(staff), "values": {REFUND: "-value"}},
-        "defaults": {"grace": "0s", **defaults},
+        "defaults": {"grace": "0s", "context": {"device": ["phone"]}, **defaults},
         "pools": {name: written(pool) for name, pool in pools.items()},
     }
+
+
+def random_page(rng, most_lines):
+    page = {"lines": (lines := rng.sample("abcde", rng.randint(1, most_lines)))}
+    odds = [rng.choice([0.1, 0.25, 1]) for _ in lines]
+    page |= rng.choices([{}, *({"propensities": each} for each in (odds, [*odds, 1], [0, *odds[1:]]))], [4, 8, 1, 1])[0]
+    rarely = {"holdout": True, "context": {"device": "phone"}, "eligible": sorted({*lines, rng.choice("abcde")})}
+    return page | {key: value for key, value in rarely.items() if rng.random() < 0.15}
 
 
 def random_events(rng, pools, count, days=20, sharing=True):
@@ -61,10 +69,12 @@ def random_events(rng, pools, count, days=20, sharing=True):
         elif kind == "impression":
             event = {"time": time, "visitor": visitor, "pool": rng.choice(list(pools))}
             event |= both if rng.random() < 0.05 else {}
-            event["lines"] = rng.sample("abcde", rng.randint(1, 3))
+            if rng.random() < 0.05:
+                event = {"pool": event["pool"], "user": user, "time": linked_time}
             for _ in range(rng.choice([0, 0, 0, 2])):
-                part = {"time": event["time"] + rng.choice([0, 900, 5000, 5001]), "lines": [rng.choice("abcde")]}
-                events.append({"type": kind, **event, **part})
+                later = rng.choice([0, 900, HOUR, DAY]) * ("user" not in event)
+                events.append({"type": kind, **event, "time": event["time"] + later, **random_page(rng, 2)})
+            event |= random_page(rng, 3)
         else:
             who = [{"visitor": visitor}, {"user": user}, both, member, both | member, {"account": account}]
             # Values differ, so that which of two copies counted shows in the account as well as in the reward.

@@ -11,7 +11,7 @@ from stream_app import limits
 from stream_app.errors import StateError
 from stream_app.stages.learn import bundles
 from stream_app.stages.learn.stage import Learn
-from stream_app.stages.messages import Step
+from stream_app.stages.messages import BOOKKEEPER, Step
 from stream_app.stages.rounds import SteppedStage
 from stream_app.stages.shard import Shard
 from stream_app.stages.storage import checkpoints, store, wire
@@ -45,7 +45,9 @@ def simulate(seed, monkeypatch):
     oracle.advance(cluster.now)
     oracle.advance(cluster.now + DAY)
 
-    assert Counter(cluster.observations()) == Counter(oracle.observations), f"seed {seed}"
+    assert Counter(cluster.observations()) == Counter((*each[:4], each[-1]) for each in oracle.observations), (
+        f"seed {seed}"
+    )
     for pool in pools:
         (weights,) = filter(None, (learn.snapshot(pool, "weights") for learn in cluster.stages("learn")))
         mine = [each for each in oracle.observations if each[0] == pool]
@@ -53,9 +55,9 @@ def simulate(seed, monkeypatch):
         shown = Counter({line["id"]: line["shown"] for line in weights["lines"]})
         assert +shown == Counter(line for each in mine for line in each[2]), f"seed {seed}"
         if mine and config["defaults"]["model"] == "plain":
-            assert weights["mean_reward"] == pytest.approx(sum(each[3] for each in mine) / len(mine), abs=1e-9)
+            assert weights["mean_reward"] == pytest.approx(sum(each[-1] for each in mine) / len(mine), abs=1e-9)
     check_that_only_whole_rounds_were_published(cluster, seed)
-    account = cluster.stages("account")[0].record()
+    account = cluster.stages(BOOKKEEPER)[0].record()
     assert {fate: getattr(account, fate) for fate in oracle.account} == oracle.account, f"seed {seed}"
     assert account.pending == 0, f"seed {seed}"
     return cluster.faults

@@ -16,11 +16,11 @@ from stream_app.kafka.cluster import Partition
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.reports import CLOCK_KEY, ClockStatus
 from stream_app.stages.generations import Generation
-from stream_app.stages.messages import Report, Tick, to_conductor
+from stream_app.stages.messages import Report, Watermark, to_conductor
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS, _LOOK_SECONDS, _FOLLOWER_SECONDS = 1.0, 0.2, 10
+_WATERMARK_SECONDS, _LOOK_SECONDS, _FOLLOWER_SECONDS = 1.0, 0.2, 10
 _MOST_MARKS = 64
 
 
@@ -42,7 +42,7 @@ class Clock:
         while True:
             if self._is_ours():
                 asked = time.monotonic()
-                await self._round(asked + _TICK_SECONDS)
+                await self._keep_time(asked + _WATERMARK_SECONDS)
             else:
                 if time.monotonic() > asked + _FOLLOWER_SECONDS:
                     asked = time.monotonic()
@@ -54,15 +54,15 @@ class Clock:
         self._generation, self._notes = generation, notes
         self._marks: list[_Mark] = []
 
-    async def _round(self, deadline: float) -> None:
+    async def _keep_time(self, deadline: float) -> None:
         mark = await self._note()
         while True:
             read = await self._read()
             reached = [each for each in self._marks if not _unread(each, read)]
             if reached:
                 self._marks = self._marks[self._marks.index(reached[-1]) + 1 :]
-                await self._tick(reached[-1].time)
-            # Only a mark that intake is about to reach is worth another look before the next round.
+                await self._send_watermark(reached[-1].time)
+            # Only a mark that intake is about to reach is worth another look before the next is noted.
             if not 0 < len(self._marks) <= 3 or time.monotonic() + _LOOK_SECONDS > deadline:
                 break
             await asyncio.sleep(_LOOK_SECONDS)
@@ -98,8 +98,8 @@ class Clock:
         committed = await self._context.cluster.committed(self._context.group)
         return {at: offset for at, (offset, note) in committed.items() if note == self._notes.get(at.topic)}
 
-    async def _tick(self, now: int) -> None:
-        await self._context.outbox.deliver_now([to_conductor(Tick(now, self._generation.number))])
+    async def _send_watermark(self, now: int) -> None:
+        await self._context.outbox.deliver_now([to_conductor(Watermark(now, self._generation.number))])
         self._time = now
 
     async def _publish(self, mark: _Mark, read: dict[Partition, int]) -> None:

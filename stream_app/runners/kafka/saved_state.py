@@ -20,8 +20,6 @@ from stream_app.kafka.reading import catch_up
 from stream_app.runners.cache import FileCache
 from stream_app.stages.storage.checkpoints import piece_at
 
-_LAST_KEY = "last"
-"""Not part of any checkpoint. The first release ended each write with it."""
 _BOOKMARK, _CHECKSUM_BYTES = "bookmark", 8
 _SPOOLED_IN_MEMORY = 32 << 20
 
@@ -78,7 +76,7 @@ class SavedState(Mapping[str, bytes]):
                 key = (record.key or b"").decode(errors="replace")
                 if record.value is None:
                     self._places.pop(key, None)
-                elif key not in ("", _LAST_KEY):
+                else:
                     self._note(key, None if _is_in(key, cached) else record.value)
                 on_progress()
         self._offset = position[self._partition]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from stream_app import migration
 from stream_app.errors import StateError
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import BrokerError
@@ -17,7 +18,6 @@ from stream_app.runners.kafka.layout import START_AGAIN, log_topic, state_topic
 from stream_app.runners.kafka.saved_state import SavedState
 from stream_app.stages.join.stage import Join
 from stream_app.stages.messages import Report, StageName, shard_name
-from stream_app.stages.migration import decode_envelope
 from stream_app.stages.shard import STAGES, Shard
 from stream_app.stages.storage.table import Column
 from stream_app.times import steady_ms
@@ -97,7 +97,7 @@ class StageRunner:
             if self.position(number) == offset:
                 owned = self._owned[number]
                 owned.is_applying = True
-                await self._context.outbox.deliver(owned.shard.apply(offset, decode_envelope(value)))
+                await self._context.outbox.deliver(migration.apply(owned.shard, offset, value))
                 owned.is_applying = False
                 self._unsaved_bytes += len(value)
                 if self._unsaved_bytes > _UNSAVED_BYTES:
@@ -160,7 +160,7 @@ class StageRunner:
         with self._saved_state(number, owned) as saved:
             await saved.read(self._beat_for_all)
             try:
-                owned.shard.restore(saved)
+                migration.restore(owned.shard, saved)
                 end, fault = await self.look_at_log(number, owned.shard.offset)
                 if fault:
                     raise StateError(f"the saved state goes on from {fault}; {START_AGAIN}")

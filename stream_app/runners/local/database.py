@@ -10,32 +10,23 @@ from tempfile import TemporaryDirectory
 from xxhash import xxh3_64
 
 from stream_app.errors import InputError, StateError, StreamAppError
+from stream_app.migration.folder import has_checksums
 
-FORMAT = 2
+FORMAT = 3
 DATABASE = "stream-app.sqlite"
 BUSY_MS = 10_000
 _APPLICATION_ID = int.from_bytes(b"stap")
-_FIRST_SCHEMA = f"""
+_SCHEMA = f"""
     PRAGMA auto_vacuum = INCREMENTAL;
-    CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
-    CREATE TABLE log (position INTEGER PRIMARY KEY, entry BLOB NOT NULL);
-    CREATE TABLE checkpoints (shard TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (shard, key));
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL, checksum BLOB);
+    CREATE TABLE log (position INTEGER PRIMARY KEY, entry BLOB NOT NULL, checksum BLOB);
+    CREATE TABLE checkpoints (shard TEXT, key TEXT, value BLOB NOT NULL, checksum BLOB, PRIMARY KEY (shard, key));
     CREATE TABLE rejected (
         number INTEGER PRIMARY KEY, time INTEGER, format TEXT, reason TEXT, detail TEXT, size INTEGER, record BLOB
     );
     CREATE INDEX rejected_by_time ON rejected (time);
     PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = 1;
-"""
-# Rows of format 1 are left without a checksum.
-_TO_FORMAT_2 = """
-    BEGIN;
-    DROP TABLE IF EXISTS resets;
-    ALTER TABLE facts ADD COLUMN checksum BLOB;
-    ALTER TABLE log ADD COLUMN checksum BLOB;
-    ALTER TABLE checkpoints ADD COLUMN checksum BLOB;
-    PRAGMA user_version = 2;
-    COMMIT;
+    PRAGMA user_version = {FORMAT};
 """
 _CHECKED = {"facts": ("name", "value"), "log": ("position", "entry"), "checkpoints": ("shard", "key", "value")}
 
@@ -95,12 +86,7 @@ def appearing_whole(path: Path) -> Iterator[Path]:
 
 def create_database(path: Path) -> None:
     with appearing_whole(path) as scratch, closing(sqlite3.connect(scratch / DATABASE)) as database:
-        database.executescript(f"PRAGMA synchronous = OFF; {_FIRST_SCHEMA} {_TO_FORMAT_2}")
-
-
-def upgrade(database: sqlite3.Connection) -> None:
-    if pragma(database, "user_version") == 1:
-        database.executescript(_TO_FORMAT_2)
+        database.executescript(f"PRAGMA synchronous = OFF; {_SCHEMA}")
 
 
 def insertion(table: str) -> str:
@@ -125,7 +111,7 @@ def require_sound(path: Path) -> None:
     with visiting(path) as database:
         if (found := database.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
             raise _damaged(path, " ".join(found.split()))
-        if pragma(database, "user_version") > 1:
+        if has_checksums(database):
             require_sound_rows(database, path)
 
 

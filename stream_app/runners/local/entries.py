@@ -4,8 +4,9 @@ from typing import Any, NamedTuple, cast
 
 import msgspec
 
+from stream_app import migration
 from stream_app.stages.generations import Generation
-from stream_app.stages.messages import Events, Forget, StageName, Tick
+from stream_app.stages.messages import Events, Forget, StageName, Watermark
 from stream_app.stages.storage import wire
 
 SOURCE = "serve"
@@ -18,7 +19,7 @@ class Arrivals(msgspec.Struct, tag=True, frozen=True):
     rows: list[tuple[StageName, Events]]
 
 
-Entry = Arrivals | Tick | Generation | Forget
+Entry = Arrivals | Watermark | Generation | Forget
 
 
 class Logged(NamedTuple):
@@ -28,4 +29,7 @@ class Logged(NamedTuple):
 
 
 def decode_entry(position: int, data: bytes) -> Logged:
-    return Logged(position, wire.decode(data, cast(Any, Entry), "the data folder's log"), len(data))
+    entry = wire.decode(data, cast(Any, Entry), "the data folder's log")
+    if isinstance(entry, Arrivals):
+        entry = Arrivals(migration.arrivals(data[0], entry.rows))
+    return Logged(position, entry, len(data))

@@ -13,6 +13,7 @@ import msgspec
 
 from stream_app.changes.trail import KEPT_FOR, Act
 from stream_app.errors import StateError, StreamAppError
+from stream_app.migration.folder import upgrade
 from stream_app.runners.cache import lock
 from stream_app.runners.local.database import (
     BUSY_MS,
@@ -25,7 +26,6 @@ from stream_app.runners.local.database import (
     pragma,
     require_folder,
     require_sound_rows,
-    upgrade,
     visiting,
 )
 from stream_app.times import DAY

@@ -22,7 +22,7 @@ from stream_app.runners.local.state import State
 from stream_app.settings.events import FormatName
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake.stage import SLICE_EVENTS, Batch, Intake, Rejections
-from stream_app.stages.messages import Events, Forget, StageName, Tick
+from stream_app.stages.messages import Events, Forget, StageName, Watermark
 from stream_app.stages.storage import wire
 
 _DETAIL_CHARACTERS = 300
@@ -91,13 +91,13 @@ class Journal:
 
     def tick(self, clock: Clock) -> None:
         time = clock.trusted()
-        self._append(Tick(time, self.history.version))
+        self._append(Watermark(time, self.history.version))
         clock.ticked = self._ticked = time
 
     def ask_for_round(self) -> None:
         """So that the stages count what is open. The time stays where it is."""
         if self.history.version:
-            self._append(Tick(self._ticked, self.history.version, pace="now"))
+            self._append(Watermark(self._ticked, self.history.version, pace="now"))
 
     def accept(self, posts: Sequence[Posted], clock: Clock) -> list[Rejections]:
         """One commit for them all, since both intake and the disk cost far more by the call than by the record."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from stream_app import migration
 from stream_app.changes.holdings import Holdings
 from stream_app.errors import StateError
 from stream_app.runners.embedded import Embedded
@@ -14,7 +15,7 @@ from stream_app.runners.local.entries import SOURCE, Arrivals, Logged, decode_en
 from stream_app.runners.local.folder import Folder, Writes
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake.stage import sharded
-from stream_app.stages.messages import Delivery, Events, Forget, StageName, Tick
+from stream_app.stages.messages import Delivery, Events, Forget, StageName, Watermark
 from stream_app.stages.storage import wire
 from stream_app.stages.storage.table import concat
 
@@ -39,7 +40,7 @@ class State:
         """Of the entries applied since the last checkpoint."""
         self._unwritten: dict[tuple[str, str], bytes | None] = {}
         for shard in self.stages.shards.values():
-            shard.restore(folder.stored(shard.name))
+            migration.restore(shard, folder.stored(shard.name))
             if self.mark.generation and shard.stage.generation.number != self.mark.generation.number:
                 raise StateError(f"the checkpoint of {shard.name} is missing from {folder.path}; restore a backup")
         self.apply(decode_entry(*row) for row in folder.log())
@@ -58,8 +59,8 @@ class State:
                 self.stages.deliver(_spread(entries, self.mark.shards))
                 continue
             for entry in entries:
-                if isinstance(entry, Tick):
-                    self.stages.tick(entry)
+                if isinstance(entry, Watermark):
+                    self.stages.advance(entry)
                     self.mark.clock = entry.time
                 elif isinstance(entry, Forget):
                     self.stages.forget(entry)
@@ -95,11 +96,10 @@ class State:
 
 
 def _spread(commits: Iterable[Arrivals], shards: int) -> Iterator[Delivery]:
-    # By columns too, since a log may begin with an earlier release's rows.
-    alike: dict[tuple[StageName, str, frozenset[str]], list[Events]] = defaultdict(list)
+    alike: dict[tuple[StageName, str], list[Events]] = defaultdict(list)
     for commit in commits:
         for stage, events in commit.rows:
-            alike[stage, events.kind, frozenset(events.rows.columns)].append(events)
-    for (stage, *_), batches in alike.items():
+            alike[stage, events.kind].append(events)
+    for (stage, _), batches in alike.items():
         rows = concat([events.rows for events in batches])
         yield from sharded(stage, msgspec.structs.replace(batches[-1], rows=rows), shards)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
-from itertools import chain, compress, count
+from itertools import compress, count
 from operator import iadd
 from types import NoneType
 from typing import Any
@@ -15,10 +15,9 @@ import orjson
 from stream_app import limits
 from stream_app.arrays import group
 from stream_app.errors import InputError
-from stream_app.events.native import Unusable
-from stream_app.events.spellings import read_lines
-from stream_app.names import Spellings, composed, name_fault
-from stream_app.stages.storage.table import ABSENT, Column, Names, code_type, codes_in
+from stream_app.events.spellings import as_numbers
+from stream_app.names import Spellings, composed
+from stream_app.stages.storage.table import ABSENT, Column, Names, code_type, codes_in, widen
 from stream_app.times import END_OF_TIME, epoch_ms, parse_time
 
 NO_TIME = -1
@@ -101,69 +100,84 @@ def name_column(values: Values, blank_is_absent: bool = False) -> tuple[Column, 
 
 
 class Pages:
-    """A list of lines for each event. One that is too long keeps its size, but none of its lines."""
+    """The lines of each impression, and their propensities. A list that is too long keeps only its size."""
 
     def __init__(self) -> None:
         self._sizes, self._lines = bytearray(), Values()
+        self._propensity_counts, self._propensities = bytearray(), list[Column]()
 
     @property
     def sizes(self) -> Column:
         return np.frombuffer(bytes(self._sizes), np.uint8)
 
     def add(self, pages: list[Any]) -> None:
-        with suppress(ValueError):  # A size over 255.
-            if not (sizes := bytes(map(len, pages))).strip(_ALLOWED_SIZES):
-                self._sizes += sizes
-                self._lines.add(reduce(iadd, pages, []))
-                return
-        self._sizes += bytes(min(len(page), limits.LINES_PER_PAGE + 1) for page in pages)
-        self._lines.add([line for page in pages if len(page) <= limits.LINES_PER_PAGE for line in page])
+        sizes, lines = _flattened(pages)
+        self._sizes += sizes
+        self._lines.add(lines)
 
-    def column(self) -> tuple[Column, Names]:
-        """A padded row per page, with a line that is listed twice kept once."""
+    def add_propensities(self, logged: list[Any]) -> None:
+        """Of the pages that were added last."""
+        if are_none(logged):
+            return
+        counts, numbers = _flattened(logged) if set(map(type, logged)) == {list} else (b"", [None])
+        # JavaScript writes 1.0 as 1. Any other whole number is junk, and may be too large for a float.
+        if [1 for each in numbers if type(each) is not float and not (type(each) is int and each == 1)]:
+            counts, numbers = _flattened(list(map(as_numbers, logged)))
+        self._propensity_counts += bytes(len(self._sizes) - len(logged) - len(self._propensity_counts)) + counts
+        self._propensities.append(np.array(numbers, float))
+
+    def columns(self) -> tuple[Column, Names, Column]:
+        """The lines as a padded row per page, their names, and their propensities. A line listed twice is kept once."""
         codes, names = name_column(self._lines)
+        lines, propensities = _padded(codes, self.sizes, ABSENT), self._propensity_rows()
+        by_place = lines.T.copy()
+        again = np.zeros(by_place.shape, bool)
+        for place in range(1, len(by_place)):
+            again[place] = (by_place[:place] == by_place[place]).any(axis=0) & (by_place[place] != ABSENT)
+        if again.any():
+            order = again.T.argsort(axis=1, kind="stable")
+            lines = np.take_along_axis(np.where(again.T, ABSENT, lines), order, axis=1)
+            if propensities.size:
+                propensities = np.take_along_axis(np.where(again.T, np.nan, propensities), order, axis=1)
+        return lines, names, propensities
+
+    def _propensity_rows(self) -> Column:
+        """NaN where none were logged, and 0 for every line of a page whose propensities cannot be right."""
         sizes = self.sizes
-        sizes = sizes * (sizes <= limits.LINES_PER_PAGE)
-        width = int(sizes.max(initial=1))
-        if len(codes) == len(sizes) * width:
-            lines = codes.reshape(-1, width)
-        else:
-            lines = np.full((len(sizes), width), ABSENT, codes.dtype)
-            lines[np.arange(width) < sizes[:, None]] = codes
-        by_place, twice = lines.T.copy(), np.zeros(len(sizes), bool)
-        for place in range(1, width):
-            twice |= (by_place[:place] == by_place[place]).any(axis=0) & (by_place[place] != ABSENT)
-        for row in twice.nonzero()[0]:
-            once = list(dict.fromkeys(lines[row].tolist()))
-            lines[row] = once + [ABSENT] * (width - len(once))
-        return lines, names
+        if not self._propensities:
+            return np.zeros((len(sizes), 0), np.float32)
+        counts = np.frombuffer(bytes(self._propensity_counts).ljust(len(sizes), b"\0"), np.uint8)
+        given = np.concatenate(self._propensities)
+        numbers = np.where((given >= np.finfo(np.float32).tiny) & (given <= 1), given, 0).astype(np.float32)
+        width = _padded_width(sizes)
+        logged = _padded(numbers, counts, np.nan)
+        is_junk = (counts != 0) & ((counts != sizes) | (logged == 0).any(axis=1))
+        rows = widen(logged[:, :width], width)
+        rows[is_junk] = np.where(np.arange(width) < sizes[is_junk, None], 0, np.nan)
+        return rows
 
 
-class Twins(Pages):
-    """One that is not a list of lines is none."""
-
-    def skip(self, count: int) -> None:
-        self._sizes += bytes(count)
-
-    def add(self, twins: list[Any]) -> None:
-        pages = [each if type(each) is list else () if each is None else _as_twin(each) for each in twins]
-        if not set(map(type, chain.from_iterable(pages))) <= {str}:
-            pages = [[str(line) for line in page if isinstance(line, str | int)] for page in pages]
-        super().add(pages)
-
-    def column(self) -> tuple[Column, Names]:
-        codes, names = super().column()
-        if unusable := [code for code, name in enumerate(names) if name_fault(name[: limits.NAME_BYTES + 1])]:
-            codes = np.where(np.isin(codes, unusable), ABSENT, codes)
-        return codes, names
+def _flattened(lists: list[Any]) -> tuple[bytes, list[Any]]:
+    """The size of each, and the items of those that are not too long for a page."""
+    with suppress(ValueError):  # A size over 255.
+        if not (sizes := bytes(map(len, lists))).strip(_ALLOWED_SIZES):
+            return sizes, reduce(iadd, lists, [])
+    sizes = bytes(min(len(each), limits.LINES_PER_PAGE + 1) for each in lists)
+    return sizes, [item for each in lists if len(each) <= limits.LINES_PER_PAGE for item in each]
 
 
-def _as_twin(found: object) -> Sequence[Any]:
-    with suppress(Unusable):
-        lines = read_lines(found) if type(found) is str else found
-        if isinstance(lines, list | tuple):
-            return lines
-    return ()
+def _padded_width(sizes: Column) -> int:
+    return int(sizes.max(initial=1, where=sizes <= limits.LINES_PER_PAGE))
+
+
+def _padded(items: Column, sizes: Column, padding: float) -> Column:
+    """What `_flattened` gave, as rows."""
+    width = _padded_width(sizes)
+    if len(items) == len(sizes) * width:
+        return items.reshape(-1, width)
+    rows = np.full((len(sizes), width), padding, items.dtype)
+    rows[np.arange(width) < (sizes * (sizes <= limits.LINES_PER_PAGE))[:, None]] = items
+    return rows
 
 
 class Contexts:

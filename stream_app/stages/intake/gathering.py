@@ -13,7 +13,7 @@ import numpy as np
 from stream_app.events.native import OTHER, Event, Verdict
 from stream_app.names import loosely
 from stream_app.stages.ids import Ids
-from stream_app.stages.intake.fields import Contexts, Pages, Twins, Values
+from stream_app.stages.intake.fields import Contexts, Pages, Values
 from stream_app.stages.storage.table import Column
 
 RUN_EVENTS = 1024
@@ -64,21 +64,21 @@ class Impressions(Fields):
 
     def __init__(self, variates: Collection[str]) -> None:
         super().__init__()
-        self.pool, self.lines, self.eligible, self.twin = Values(), Pages(), Values(), Twins()
+        self.pool, self.lines, self.eligible = Values(), Pages(), Values()
         self.context, self.holdout = Contexts(variates), Flags()
 
     def add(self, events: Sequence[Event]) -> None:
         super().add(events)
         self.pool.add([event.pool for event in events])
         self.lines.add([event.lines or () for event in events])
+        self.lines.add_propensities([event.propensities for event in events])
         if self.context.variates:
             self.context.add([event.context for event in events])
-        if not [1 for each in events if each.twin is not None or each.holdout is True or each.eligible is not None]:
-            for field in (self.eligible, self.twin, self.holdout):
+        if not [1 for each in events if each.holdout is True or each.eligible is not None]:
+            for field in (self.eligible, self.holdout):
                 field.skip(len(events))
             return
         self.eligible.add([event.eligible for event in events])
-        self.twin.add([event.twin for event in events])
         self.holdout += bytes([event.holdout is True for event in events])
 
 

@@ -17,13 +17,13 @@ from stream_app.events.native import Decoding, Event, Verdict, dismissed
 from stream_app.names import printable
 from stream_app.settings.events import FormatName
 from stream_app.stages.arrivals import REMARKS, remarked
-from stream_app.stages.fates import WHOLE, entry
+from stream_app.stages.fates import JUNK_PROPENSITIES, WHOLE, entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.ids import origins, staff_of
 from stream_app.stages.intake.fields import Values, name_column
 from stream_app.stages.intake.gathering import Dismissed, Gathering, Others
 from stream_app.stages.intake.validation import Checked, Validator
-from stream_app.stages.messages import Delivery, Envelope, EventKind, Events, StageName, shard_count, spread
+from stream_app.stages.messages import BOOKKEEPER, Delivery, Envelope, EventKind, Events, StageName, shard_count, spread
 from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import ABSENT, NAME, Column, Layout, Table, concat
 
@@ -78,7 +78,7 @@ class Intake:
         return [dismissed(verdict) if verdict else next(decoded) for verdict in verdicts]
 
     def accept(self, events: Sequence[Event], batch: Batch) -> Rejections:
-        """Takes every event into the account, and the usable ones into the next flush."""
+        """Counts every event for the bookkeeper, and takes the usable ones into the next flush."""
         gathering = self.gathering(batch.implied_type)
         gathering.add(events)
         return self.accept_gathered(gathering, batch)
@@ -114,7 +114,7 @@ class Intake:
         self._keep_links(kept)
         codes, names = name_column(Values(entries))
         read = _sourced(Table({"offset": batch.offsets}), batch.source).naming("entry", codes.take(entry_codes), names)
-        self._rows["account", "entries"].append(read)
+        self._rows[BOOKKEEPER, "entries"].append(read)
         self._now = max(self._now, batch.now or 0)
         self.unflushed += len(gathering)
         return sorted(rejections)
@@ -158,17 +158,21 @@ class Intake:
 
 
 def _remarked_entries(checked: Checked) -> tuple[Column, list[str]]:
-    """Each event's entry in the account, with what `Arrivals` counts of it: what its ids do, and its name."""
+    """Each event's entry in the books, with what `Arrivals` counts of it: what its ids do, and its name."""
     ids, (name_codes, names) = checked.linking.astype(np.intp), _names_of(checked)
+    codes, entries = checked.entry, checked.entries
+    if checked.kind == "impression" and checked.rows["propensities"].size:
+        is_junk = checked.passed & (checked.rows["propensities"][:, 0] == 0)
+        codes, entries = np.where(is_junk, len(entries), codes), [*entries, JUNK_PROPENSITIES]
     if checked.kind == "outcome":
         ids[checked.passed & (checked.rows["visitor"] == 0) & (checked.rows["user"] != 0)] = 2
     elif not names and not ids.any():
-        return checked.entry, checked.entries
-    sizes = len(checked.entries), len(REMARKS), len(names) + 1
-    cells, codes = group(np.ravel_multi_index((checked.entry, ids, name_codes + 1), sizes), prod(sizes))
+        return codes, entries
+    sizes = len(entries), len(REMARKS), len(names) + 1
+    cells, codes = group(np.ravel_multi_index((codes, ids, name_codes + 1), sizes), prod(sizes))
     used = zip(*(each.tolist() for each in np.unravel_index(cells, sizes)), strict=True)
     labels = ["", *names]
-    return codes, [remarked(checked.entries[at], REMARKS[i], labels[name]) for at, i, name in used]
+    return codes, [remarked(entries[at], REMARKS[i], labels[name]) for at, i, name in used]
 
 
 def _names_of(checked: Checked) -> tuple[Column, list[str]]:
@@ -201,7 +205,7 @@ def _reversed_links(kept: list[Checked]) -> Table:
 
 
 def sharded(stage: StageName, events: Events, shards: int) -> Iterator[Delivery]:
-    key = {"identity": "user", "join": "visitor", "account": "offset"}[stage]
+    key = {"identity": "user", "join": "visitor", BOOKKEEPER: "offset"}[stage]
     key = "account" if events.kind in ("account outcomes", "members") else key
     for shard, piece in spread(events.rows, events.rows[key], shard_count(stage, shards)):
         yield Delivery(stage, shard, Envelope(Events(events.kind, piece, events.time)))

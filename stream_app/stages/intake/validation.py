@@ -14,7 +14,7 @@ from stream_app.events.native import Time, Verdict
 from stream_app.names import name_fault
 from stream_app.stages.fates import entry
 from stream_app.stages.generations import Generation
-from stream_app.stages.ids import staff_of
+from stream_app.stages.ids import own_visitors, staff_of
 from stream_app.stages.intake.fields import NO_TIME, eligible_column, name_column, time_column
 from stream_app.stages.intake.gathering import Fields, Gathering, Impressions, Links, Others, Outcomes
 from stream_app.stages.storage.runs import among
@@ -84,7 +84,7 @@ class Validator:
         self._check_common(checked, fields, now)
         has_visitor, has_user, has_account = (checked.rows[name] != 0 for name in ("visitor", "user", "account"))
         if isinstance(fields, Impressions):
-            checked.reject(~has_visitor, "no visitor, or a junk id")
+            checked.reject(~(has_visitor | has_user), "no visitor, or a junk id")
             self._check_impressions(checked, fields)
         elif isinstance(fields, Outcomes):
             checked.reject(~(has_visitor | has_user | has_account), "no visitor or user, or only junk ids")
@@ -94,6 +94,9 @@ class Validator:
             checked.reject(~is_link, "a link needs a visitor and a user that are not junk ids")
         # Staff still link, so that the join knows their anonymous visits too.
         checked.linking = checked.passed & has_visitor & has_user & fields.links.column
+        if isinstance(fields, Impressions) and (by_user := checked.passed & ~has_visitor).any():
+            visitor = np.where(by_user, own_visitors(checked.rows["user"]), checked.rows["visitor"])
+            checked.rows, checked.linking = checked.rows.having(visitor=visitor), checked.linking | by_user
         if isinstance(fields, Links):
             checked.either_way = checked.linking & fields.either_way.column
             checked.user_visits = checked.linking & ~checked.either_way & fields.user_visits.column
@@ -129,7 +132,8 @@ class Validator:
         sizes = fields.lines.sizes
         checked.reject(sizes == 0, "no lines")
         checked.reject(sizes > limits.LINES_PER_PAGE, f"over {limits.LINES_PER_PAGE} lines on a page")
-        _add_names(checked, "lines", fields.lines.column())
+        lines, names, propensities = fields.lines.columns()
+        _add_names(checked, "lines", (lines, names))
         if self._declares_lines:
             self._check_declared(checked)
         eligible, labels = eligible_column(fields.eligible)
@@ -138,7 +142,7 @@ class Validator:
             checked.reject(too_long[eligible], "more `eligible` lines than a pool can have")
         context = fields.context.column(len(fields), self._contexts)
         checked.rows = checked.rows.naming("context", *context).naming("eligible", eligible, labels)
-        checked.rows = checked.rows.having(holdout=fields.holdout.column).naming("twin", *fields.twin.column())
+        checked.rows = checked.rows.having(holdout=fields.holdout.column, propensities=propensities)
 
     def _check_declared(self, checked: Checked) -> None:
         rows = checked.rows

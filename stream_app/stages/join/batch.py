@@ -8,21 +8,21 @@ import numpy as np
 from stream_app.stages.fates import OutcomeFate, Tallying, entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.join import audience, memory
-from stream_app.stages.join.layouts import LENT_IMPRESSIONS, LENT_OUTCOMES, LEVELS, VISITOR, Barred
+from stream_app.stages.join.layouts import IMPRESSIONS, LENT_IMPRESSIONS, LENT_OUTCOMES, LEVELS, VISITOR, Barred
 from stream_app.stages.join.outcomes import Outcomes
 from stream_app.stages.join.pages import assemble_pages
 from stream_app.stages.join.rewards import measure
 from stream_app.stages.join.shown import Shown, precedence
-from stream_app.stages.join.trials import Repeat, choose_trials, repeats_of_closed, with_first_twins
+from stream_app.stages.join.trials import Repeat, choose_trials, repeats_of_closed
 from stream_app.stages.messages import Rows, Step, Windows
-from stream_app.stages.storage.table import Column, Table, concat
+from stream_app.stages.storage.table import ABSENT, Column, Table, concat
 
 _REPEATS = {
     Repeat.LATE: entry("impression", "repeat", "late"),
     Repeat.RETURNING: entry("impression", "repeat", "returning"),
     Repeat.IN_WINDOW: entry("impression", "repeat"),
+    Repeat.PART: entry("impression", "repeat", "part of a page"),
 }
-_PAGE_PART = entry("impression", "repeat", "part of a page")
 _BARS = {
     Barred.STAFF: entry("impression", "excluded", "staff"),
     Barred.NOT_NEW: entry("impression", "excluded", "not new"),
@@ -48,7 +48,7 @@ class BatchJoin:
     def __init__(self, level: int, held: Held, step: Step, generation: Generation, tallying: Tallying) -> None:
         self._level, self._held, self._step, self._generation, self._tallying = level, held, step, generation, tallying
         own = held.outcomes.having(owner=held.outcomes["key"], level=np.full(len(held.outcomes), level, np.int8))
-        self._outcomes = Outcomes(concat([own, held.lent_outcomes]))
+        self._outcomes = Outcomes(concat([LENT_OUTCOMES.of(own), held.lent_outcomes]))
         self._shown = in_order(held.impressions, level, generation)
         self.leaving = np.zeros(len(held.impressions), bool)
         """The impressions that have met their fate, here or in a later level."""
@@ -58,13 +58,12 @@ class BatchJoin:
         if self._level == VISITOR:
             shown = audience.as_arrived(shown, self._step.incomplete_days, self._generation.gap)
         shown = self._without_repeats(shown, repeats_of_closed(shown, self._held.remembered), final=True)
-        if self._level != VISITOR:
-            yield from self._lend_or_decide(audience.with_members(shown, self._held.members))
-            return
-        pages = assemble_pages(shown)
-        yield from self._lend_or_decide(with_first_twins(pages.firsts, self._held.remembered))
-        leaving = self.leaving[pages.followers] = self.leaving[pages.heads]
-        self._tallying.count(pages.is_part[leaving], {1: _PAGE_PART, 0: _REPEATS[Repeat.IN_WINDOW]})
+        shown = audience.with_members(shown, self._held.members)
+        self._shown, lending = shown, audience.may_have_parent(shown, self._held.parents)
+        if lending.any():
+            yield from self._lend(audience.with_parents(shown.take(lending), self._held.parents))
+        if not lending.all():
+            yield from self._decide(shown.take(~lending))
 
     @property
     def staying(self) -> Shown:
@@ -75,13 +74,6 @@ class BatchJoin:
         within = np.zeros(len(self._outcomes.rows), bool)
         within[self._outcomes.order] = self._outcomes.within(self.staying)
         return within[: len(self._held.outcomes)]
-
-    def _lend_or_decide(self, shown: Shown) -> Iterator[Rows | Windows]:
-        self._shown, lending = shown, audience.may_have_parent(shown, self._held.parents)
-        if lending.any():
-            yield from self._lend(audience.with_parents(shown.take(lending), self._held.parents))
-        if not lending.all():
-            yield from self._decide(shown.take(~lending))
 
     def _without_repeats(self, shown: Shown, repeat: Column, final: bool = False) -> Shown:
         """A repeat meets its fate when it is due, or sooner if that is `final` and it is stored here."""
@@ -102,7 +94,15 @@ class BatchJoin:
     def _decide(self, shown: Shown) -> Iterator[Rows | Windows]:
         due, barred, clock = self._is_due(shown), shown.rows["barred"], self._step.clock
         trials, repeat = choose_trials(shown, barred == Barred.NO)
-        self._without_repeats(shown, repeat)
+        shown, part_of = assemble_pages(shown, trials, clock)
+        parts = (part_of != ABSENT).nonzero()[0]
+        if len(early := parts[due[parts] & ~due[part_of[parts]]]):
+            # Their trial arrived after them, and is due later. They go back to wait for it.
+            yield Rows(VISITOR, "impressions", IMPRESSIONS.of(shown.rows.take(early)))
+        # What another device added is counted as any repeat, since its shard never hears that it did.
+        parts = parts[shown.rows["visitor"][parts] == shown.rows["visitor"][part_of[parts]]]
+        repeat[parts] = Repeat.PART
+        count_repeats(self._tallying, np.delete(repeat * due, early))
         self._tallying.count(barred[due & (repeat == Repeat.NO)], _BARS)
         self.leaving[shown.rows["row"][due]] = True
         if not trials.any():
@@ -114,13 +114,16 @@ class BatchJoin:
             yield Windows(windows.take(closing), closed=True)
             self._tallying.counts[entry("impression", "used")] += int(closing.sum())
             self._tallying.fates(self._outcomes.rows, self._outcomes.crowded.nonzero()[0], OutcomeFate.CROWDED)
-            closed = tried.take(closing)
+            waiting_parts = np.bincount(part_of[parts[~due[parts]]], minlength=len(shown))
+            closed = tried.having(parts=waiting_parts[trials]).take(closing)
             for level in range(self._level + 1):
                 remembered = memory.to_remember(closed, level, clock, self._generation)
                 yield Rows(level, "remembered", remembered)
             if self._level == VISITOR:
-                later = shown.take(~due & (repeat != Repeat.NO))
-                self._without_repeats(later, repeats_of_closed(later, remembered), final=True)
+                is_later = ~due & (repeat != Repeat.NO)
+                again = repeats_of_closed(shown.take(is_later), remembered)
+                again[(again == Repeat.IN_WINDOW) & (repeat[is_later] == Repeat.PART)] = Repeat.PART
+                self._without_repeats(shown.take(is_later), again, final=True)
 
     def _is_due(self, shown: Shown) -> Column:
         due: Column = shown.rows["due"] <= self._step.closing_clock
@@ -133,5 +136,8 @@ def in_order(impressions: Table, level: int, generation: Generation) -> Shown:
     return Shown(impressions.take(order).having(row=order), level, generation.rules)
 
 
-def count_repeats(tallying: Tallying, repeat: Column) -> None:
+def count_repeats(tallying: Tallying, repeat: Column, parts: int = 0) -> None:
+    """So many of those in a window are known to have been `parts` of its page."""
+    repeat = repeat.copy()
+    repeat[(repeat == Repeat.IN_WINDOW).nonzero()[0][:parts]] = Repeat.PART
     tallying.count(repeat, _REPEATS)

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from stream_app.stages.storage.table import NAME, NAMES, Layout
+from stream_app.stages.storage.table import NAME, NAMES, NUMBERS, Layout
 
 LEVELS = ("visitor", "user", "account")
 VISITOR, USER, ACCOUNT = range(3)
@@ -21,13 +21,21 @@ class Barred(IntEnum):
     EXPIRED = 4
 
 
-_PAGE = Layout(time=np.int64, pool=NAME, lines=NAMES, twin=NAMES, context=NAME, eligible=NAME, holdout=bool)
-
-IMPRESSIONS = _PAGE.plus(visitor=np.uint64, arrival=np.int64)
+IMPRESSIONS = Layout(
+    visitor=np.uint64,
+    time=np.int64,
+    arrival=np.int64,
+    pool=NAME,
+    lines=NAMES,
+    # As float32, in the places of their lines: NaN if not logged, and 0 if junk. It has no width if no page has any.
+    propensities=NUMBERS,
+    context=NAME,
+    eligible=NAME,
+    holdout=bool,
+)
 """As they wait with their visitor."""
 
-LENT_IMPRESSIONS = _PAGE.plus(
-    visitor=np.uint64,
+LENT_IMPRESSIONS = IMPRESSIONS.plus(
     user=np.uint64,
     account=np.uint64,
     due=np.int64,
@@ -59,6 +67,9 @@ OUTCOMES = Layout(
     # Whether it counts only for metrics that list its name.
     only_watched=bool,
 )
+
+STORED_OUTCOMES = OUTCOMES.plus(after_step=np.int64)
+"""With the serial of the last step that their level had run when they came to it."""
 
 LENT_OUTCOMES = OUTCOMES.plus(owner=np.uint64, level=np.int8)
 """Outcomes that travel with lent impressions. They count only for windows of the `owner` that they came from."""

@@ -32,18 +32,19 @@ class Level:
         self.level, self._erased, name = level, erased, LEVELS[level]
         shown = layouts.IMPRESSIONS if level == VISITOR else layouts.LENT_IMPRESSIONS
         self._impressions = Store(f"{name}-impressions", shown, key=name)
-        self._outcomes = Store(f"{name}-outcomes", layouts.OUTCOMES)
+        self._outcomes = Store(f"{name}-outcomes", layouts.STORED_OUTCOMES)
         self._lent_outcomes = Store(f"{name}-lent-outcomes", layouts.LENT_OUTCOMES)
         self._remembered = Store(f"{name}-remembered", memory.layout_at(level))
         self._parents, self._members = Links(f"{name}-parents"), Links(f"{name}-members")
         # What the next level has yet to hear of.
-        self._new_outcomes = Store(f"{name}-new-outcomes", layouts.OUTCOMES)
         self._newly_remembering = Store(f"{name}-newly-remembering", layouts.KEYS)
         self.stores = [
             *(self._impressions, self._outcomes, self._lent_outcomes, self._remembered),
             *(self._parents.arrived, self._parents.merged, self._members.arrived, self._members.merged),
-            *(self._new_outcomes, self._newly_remembering),
+            self._newly_remembering,
         ]
+        self.last_step = 0
+        """The serial of the last step that it ran."""
 
     def add(self, message: Rows, generation: Generation, tallying: Tallying) -> None:
         rows, passes_on = message.rows, self.level == USER and generation.rules.counts_accounts
@@ -57,9 +58,7 @@ class Level:
             case "members":
                 self._members.arrived.add(rows)
             case "outcomes":
-                self._outcomes.add(rows)
-                if passes_on:
-                    self._new_outcomes.add(rows)
+                self._outcomes.add(rows.having(after_step=np.broadcast_to(np.int64(self.last_step), len(rows))))
             case "inherited":
                 self._remembered.add(rows)
                 if passes_on:
@@ -79,8 +78,6 @@ class Level:
         yield from self._erase(step, rules, tallying)
         if self.level == VISITOR or (self.level == USER and rules.counts_accounts):
             yield from self._pass_on_remembered(relinked, generation)
-        if self.level == USER and rules.counts_accounts:
-            yield from self._pass_on_outcomes(relinked, link_ttl(ACCOUNT, rules), tallying)
 
         horizon = self._horizon(step, rules.wait_ms)
         # The ranges depend on nothing but the log, and so do the records that they are sent in.
@@ -88,15 +85,18 @@ class Level:
             for message in self._run_range(keys, step, horizon, relinked, generation, tallying, outlook):
                 if not (isinstance(message, Rows) and message.level == self.level):
                     yield message
+                elif message.kind == "impressions":
+                    self._impressions.add(message.rows)
                 elif not step.is_final:
                     self._remembered.add(message.rows)
         if step.clock // DAY > step.last_clock // DAY:
             self._remembered.drop_where(lambda rows: memory.forgettable(rows, step.clock, generation))
-        for store in (self._lent_outcomes, self._new_outcomes, self._newly_remembering):
+        for store in (self._lent_outcomes, self._newly_remembering):
             store.clear()
         if self.level != VISITOR:
             self._impressions.clear()
         self._tidy()
+        self.last_step = step.serial
         outlook.impressions += len(self._impressions)
         outlook.outcomes += len(self._outcomes)
         outlook.links += len(self._parents)
@@ -115,8 +115,7 @@ class Level:
         for links, other in ((self._parents, above), (self._members, below)):
             for store in (links.arrived, links.merged):
                 store.purge({"key": own, "other": other}, everywhere)
-        for store in (self._remembered, self._new_outcomes):
-            store.purge({"key": own}, everywhere)
+        self._remembered.purge({"key": own}, everywhere)
         outcomes = self._outcomes.purge({"key": own}, everywhere)
         tallying.shares(outcomes, outcomes["share"], OutcomeFate.ERASED)
         if self.level == VISITOR:
@@ -134,8 +133,8 @@ class Level:
     ) -> Iterator[Rows | Windows]:
         impressions, outcomes = self._impressions.between(keys), self._outcomes.between(keys)
         parents, members = self._parents.merged.between(keys), self._members.merged.between(keys)
-        if self.level == VISITOR and len(parents.rows):
-            yield _for_users(outcomes.rows, parents.rows, relinked, step, generation.rules, tallying)
+        if len(parents.rows) and (self.level == VISITOR or generation.rules.counts_accounts):
+            yield self._pass_on_outcomes(outcomes.rows, parents.rows, relinked, step, generation.rules, tallying)
         shown_to = distinct(impressions.rows[LEVELS[self.level]])
         needed = np.zeros(len(outcomes.rows), bool)
         waited = outcomes.rows["arrival"] <= horizon
@@ -178,7 +177,7 @@ class Level:
         shown = in_order(found.rows, VISITOR, generation)
         repeat = np.zeros(len(shown), np.int8)
         repeat[shown.rows["row"]] = repeats_of_closed(shown, memory.since_reset(closed, generation))
-        count_repeats(tallying, repeat)
+        count_repeats(tallying, repeat, int(closed["parts"].sum()))
         found.drop(repeat != 0)
 
     def _pass_on_remembered(self, relinked: Column, generation: Generation) -> Iterator[Rows]:
@@ -194,32 +193,36 @@ class Level:
                 rows = rows.having(key=owner, known=np.maximum(known, rows["known"]) if self.level else known)
                 yield Rows(above, "inherited", rows.take(known < NEVER).sorted())
 
-    def _pass_on_outcomes(self, relinked: Column, ttl_ms: int, tallying: Tallying) -> Iterator[Rows]:
-        """Each account gets a copy of what its members do. It counts two copies of one outcome once."""
-        new_users = np.setdiff1d(self._new_outcomes.keys(), relinked, assume_unique=True)
-        for store, users in ((self._outcomes, relinked), (self._new_outcomes, new_users)):
-            for keys in slices(users):
-                rows, links = store.find(keys).rows, self._parents.merged.find(keys).rows.sorted()
-                start, stop = (links["key"].searchsorted(rows["key"], side) for side in ("left", "right"))
-                nowhere = rows["has_account"] | (stop - start > limits.ACCOUNTS_PER_USER)
-                outcome, link = spans(start, np.where(nowhere, start, stop))
-                time = rows["time"][outcome]
-                holds = (links["first"][link] - LOOKBACK <= time) & (time < links["last"][link] + ttl_ms)
-                yield _copies(rows.take(outcome[holds]), ACCOUNT, links["other"][link[holds]], tallying)
+    def _pass_on_outcomes(
+        self, outcomes: Table, links: Table, relinked: Column, step: Step, rules: Rules, tallying: Tallying
+    ) -> Rows:
+        """The next level gets a copy of an outcome once it has come and happened, and again if its id has a new link.
+
+        Two copies of one outcome count once.
+        """
+        is_new = (outcomes["after_step"] == self.last_step) | (outcomes["time"] > step.last_clock)
+        rows = outcomes.take((is_new | among(outcomes["key"], relinked)) & (outcomes["time"] <= step.clock))
+        whose = _users_of if self.level == VISITOR else _accounts_of
+        rows = whose(rows, links, link_ttl(self.level + 1, rules))
+        copies = layouts.OUTCOMES.of(rows.having(share=np.ones(len(rows), np.int8))).sorted()
+        tallying.shares(copies, -copies["share"])
+        return Rows(self.level + 1, "outcomes", copies)
 
 
-def _for_users(outcomes: Table, links: Table, relinked: Column, step: Step, rules: Rules, tallying: Tallying) -> Rows:
-    """A user gets a copy of each outcome that names only a device of theirs. Two copies of one count once."""
+def _users_of(outcomes: Table, links: Table, ttl_ms: int) -> Table:
+    """Those that name only a device, with its user as their key."""
     # The shares of one that named a user were split with that level too.
-    names_no_user = outcomes["share"] * (1 + outcomes["has_account"]) == WHOLE
-    is_new = (np.maximum(outcomes["arrival"], outcomes["time"]) >= step.last_clock) | among(outcomes["key"], relinked)
-    rows = outcomes.take(names_no_user & is_new & (outcomes["time"] <= step.clock))
-    user, _, since = owners(links, rows["key"], rows["time"], link_ttl(USER, rules))
-    holds = since <= rows["time"]
-    return _copies(rows.take(holds), USER, user[holds], tallying)
+    rows = outcomes.take(outcomes["share"] * (1 + outcomes["has_account"]) == WHOLE)
+    user, _, since = owners(links, rows["key"], rows["time"], ttl_ms)
+    return rows.having(key=user).take(since <= rows["time"])
 
 
-def _copies(outcomes: Table, level: int, keys: Column, tallying: Tallying) -> Rows:
-    copies = outcomes.having(key=keys, share=np.ones(len(keys), np.int8)).sorted()
-    tallying.shares(copies, -copies["share"])
-    return Rows(level, "outcomes", copies)
+def _accounts_of(outcomes: Table, links: Table, ttl_ms: int) -> Table:
+    """Those that name no account, once with each of their user's as their key."""
+    links = links.sorted()
+    start, stop = (links["key"].searchsorted(outcomes["key"], side) for side in ("left", "right"))
+    nowhere = outcomes["has_account"] | (stop - start > limits.ACCOUNTS_PER_USER)
+    outcome, link = spans(start, np.where(nowhere, start, stop))
+    time = outcomes["time"][outcome]
+    holds = (links["first"][link] - LOOKBACK <= time) & (time < links["last"][link] + ttl_ms)
+    return outcomes.take(outcome[holds]).having(key=links["other"][link[holds]])

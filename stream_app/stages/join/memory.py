@@ -19,14 +19,15 @@ def layout_at(level: int) -> Layout:
 
 
 def to_remember(closed: Shown, level: int, clock: int, generation: Generation) -> Table:
-    """What one level keeps of windows that close now."""
+    """What one level keeps of windows that close now. A visitor's also hears how many `parts` of each it holds."""
     rows = closed.rows.having(
         key=closed.rows[LEVELS[level]],
         known=closed.known(level),
         closed_day=np.full(len(closed), min(clock // DAY, _MOST), np.uint16),
         reset=_last_resets(closed.rows, generation),
     )
-    return layout_at(level).of(rows).take(rows["known"] < NEVER)
+    layout = REMEMBERED.plus(parts=np.intp) if level == VISITOR else REMEMBERED_ABOVE
+    return layout.of(rows).take(rows["known"] < NEVER)
 
 
 def since_reset(remembered: Table, generation: Generation) -> Table:

@@ -1,6 +1,10 @@
-"""A page whose slots each log an impression of their own is put together again."""
+"""A trial's page is put together from all that was seen of it: a later impression fills the slots that it lacks.
 
-from typing import NamedTuple
+The first impression to show a slot gives that slot's lines, each with its own propensity. The window stays the trial's.
+Outcomes from before a slot was seen so count for its lines too, but alike for each, since they were drawn at random.
+"""
+
+from collections.abc import Iterable
 
 import numpy as np
 import orjson
@@ -9,95 +13,116 @@ from stream_app import limits
 from stream_app.arrays import run_starts
 from stream_app.settings.pool import PoolSettings
 from stream_app.stages.intake.fields import eligible_label
+from stream_app.stages.join.layouts import LEVELS, VISITOR
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.pools import pools_of
-from stream_app.stages.storage.runs import chain, timeline
+from stream_app.stages.storage.runs import paired
 from stream_app.stages.storage.table import ABSENT, Column, Table, code_type, codes_in, widen
-from stream_app.times import SECOND
-
-SAME_PAGE_MS = 5 * SECOND
 
 
-class Pages(NamedTuple):
-    firsts: Shown
-    """The first impression of each page, with the lines of its other parts."""
-    followers: Column
-    """The `row` of each other impression. It shares the fate of the first, whose `row` is in `heads`."""
-    heads: Column
-    is_part: Column
-    """Whether it added lines. If not, it repeats the page."""
-
-
-def assemble_pages(shown: Shown) -> Pages:
-    is_part = np.zeros(len(shown), bool)
+def assemble_pages(shown: Shown, trials: Column, clock: int) -> tuple[Shown, Column]:
+    """With whole pages for these trials. Also gives, for each impression, the trial that it added to, or `ABSENT`."""
+    part_of = np.full(len(shown), ABSENT)
     pools = pools_of(shown.rows, shown.rules)
     several_slots = pools.derived("several slots", lambda pool: len(pool.slots) > 1, shown.rows["pool"])
-    rows = (several_slots & shown.has_company).nonzero()[0]
-    if not len(rows):
-        return Pages(shown, rows, rows, is_part[:0])
-    group, time = shown.group[rows], shown.time[rows]
-    reach = np.minimum(time + SAME_PAGE_MS + 1, shown.end[rows])
-    begins = chain(run_starts(group), timeline(group, time, len(shown)), timeline(group, reach, len(shown)))
-    head, part = rows[begins][begins.cumsum() - 1][~begins], rows[~begins]
-    followers, heads, firsts = part, head, np.ones(len(shown), bool)
-    firsts[followers] = False
-    table, filled = shown.rows, np.zeros(len(shown), np.uint64)
-    for some in (head, part):
-        filled[some] = _slots(table.take(some), pools.index, pools.settings)
-    # Each page takes its earliest part that fills only empty slots, and so on.
-    while (fits := (filled[part] != 0) & (filled[part] & filled[head] == 0)).any():
-        head, part = head[fits], part[fits]
-        earliest = run_starts(head)
-        table = _with_parts(table, head[earliest], part[earliest])
-        filled[head[earliest]] |= filled[part[earliest]]
-        is_part[part[earliest]] = True
-    pages = Shown(table.take(firsts), shown.level, shown.rules)
-    return Pages(pages, table["row"][followers], table["row"][heads], is_part[followers])
+    if not len(rows := (several_slots & shown.has_company & (trials | (shown.time <= clock))).nonzero()[0]):
+        return shown, part_of
+    trial = _trials_of(shown, trials, rows)
+    rows, trial = rows[trial != ABSENT], trial[trial != ABSENT]
+    # From here on there is an entry for each line of each impression, by trial and then by time.
+    order = trial.argsort(kind="stable")
+    at, place = (shown.rows["lines"][rows[order]] != ABSENT).nonzero()
+    row, trial = rows[order][at], trial[order][at]
+    slot = _slots(shown, row, place)
+    _, first, same = np.unique(trial * (limits.LINES_PER_POOL + 1) + slot + 1, return_index=True, return_inverse=True)
+    joins = (row != trial) & (slot != ABSENT) & (row == row[first][same])
+    if not joins.any():
+        return shown, part_of
+    row, place, trial, slot = row[joins], place[joins], trial[joins], slot[joins]
+    part_of[row] = trial
+    pages = _with_eligible(_with_lines(shown.rows, trial, row, place), shown, trial, row, slot)
+    return Shown(pages, shown.level, shown.rules), part_of
 
 
-def _slots(rows: Table, settings_of: Column, settings: list[PoolSettings]) -> Column:
-    """A bit for each slot that a page has a line of."""
-    names = rows.names["lines"]
-    pairs, pair = np.unique(settings_of[rows["pool"], None] * (len(names) + 1) + rows["lines"] + 1, return_inverse=True)
-    bits_of = {
-        at: {line: 1 << place for place, slot in enumerate(settings[at].slots.values()) for line in slot.lines}
-        for at in set((pairs // (len(names) + 1)).tolist())
+def _trials_of(shown: Shown, trials: Column, rows: Column) -> Column:
+    """The running trial that each of these rows may join: its visitor's, or else its user's or its account's.
+
+    Both must have been known as that person's by then. A link that came later may be the doing of the line that was
+    seen, and only those whom a line won over would be counted for it.
+    """
+    table, time, found = shown.rows, shown.time[rows], np.full(len(rows), ABSENT)
+    for level in range(shown.level + 1):
+        owner = paired(shown.group[rows], table[LEVELS[level]][rows])
+        order = owner.argsort(kind="stable")
+        trial = np.empty(len(rows), np.intp)
+        trial[order] = order[np.maximum.accumulate(np.arange(len(rows)) * trials[rows[order]])]
+        is_running = trials[rows[trial]] & (owner[trial] == owner) & (rows[trial] <= rows)
+        is_running &= time < shown.end[rows[trial]]
+        if level != VISITOR:
+            theirs_from = np.maximum(shown.known(level), shown.since(level))[rows]
+            is_running &= np.maximum(theirs_from, theirs_from[trial]) <= time
+        found = np.where(is_running & (found == ABSENT), rows[trial], found)
+    # A held-out page is no draw. And another device's context has other odds, which only propensities make up for.
+    is_alike = (table["visitor"][rows] == table["visitor"][found]) | (table["context"][rows] == table["context"][found])
+    is_alike |= (table["propensities"][rows, :1] > 0).any(axis=1)
+    return np.where(is_alike & (table["holdout"][rows] == table["holdout"][found]), found, ABSENT)
+
+
+def _slots(shown: Shown, row: Column, place: Column) -> Column:
+    """The number of each line's slot in its pool, or `ABSENT` for a line that is in none any more."""
+    pools, names = pools_of(shown.rows, shown.rules), shown.rows.names["lines"]
+    pairs = pools.index[shown.rows["pool"][row]] * len(names) + shown.rows["lines"][row, place]
+    pairs, pair = np.unique(pairs, return_inverse=True)
+    numbers = {
+        at: {line: number for number, slot in enumerate(pools.settings[at].slots.values()) for line in slot.lines}
+        for at in set((pairs // len(names)).tolist())
     }
-    decoded = (divmod(each, len(names) + 1) for each in pairs.tolist())
-    bits = np.array([bits_of[at].get(names[line - 1], 0) if line else 0 for at, line in decoded], np.uint64)
-    slots: Column = np.bitwise_or.reduce(bits[pair].reshape(rows["lines"].shape), axis=1)
-    return slots
+    decoded = (divmod(each, len(names)) for each in pairs.tolist())
+    return np.array([numbers[at].get(names[line], ABSENT) for at, line in decoded], np.intp)[pair]
 
 
-def _with_parts(rows: Table, heads: Column, parts: Column) -> Table:
-    united = {name: _united(rows[name], heads, parts) for name in ("lines", "twin")}
-    return _with_eligible(rows.having(**united), heads, parts)
+def _with_lines(pages: Table, trial: Column, row: Column, place: Column) -> Table:
+    """Each trial gains the line in this place of this row, for as long as its page has room."""
+    nth = np.arange(len(trial)) - trial.searchsorted(trial)
+    new_place = (pages["lines"][trial] != ABSENT).sum(axis=1) + nth
+    trial, row, place, new_place = (each[new_place < limits.LINES_PER_PAGE] for each in (trial, row, place, new_place))
+    width = max(pages["lines"].shape[1], int(new_place.max(initial=0)) + 1)
+    for name in ("lines", "propensities"):
+        if pages[name].size:
+            column = widen(pages[name][:, :width], width).copy()
+            column[trial, new_place] = column[row, place]
+            pages = pages.having(**{name: column})
+    return pages
 
 
-def _united(pages: Column, heads: Column, parts: Column) -> Column:
-    both = np.hstack([pages[heads], pages[parts]])
-    # A twin's line may be in both, as may one that is in no slot any more.
-    for place in range(pages.shape[1], both.shape[1]):
-        both[(both[:, :place] == both[:, place, None]).any(axis=1), place] = ABSENT
-    both = np.take_along_axis(both, (both == ABSENT).argsort(axis=1, kind="stable"), axis=1)
-    width = min(max(pages.shape[1], int((both != ABSENT).sum(axis=1).max())), limits.LINES_PER_PAGE)
-    lines = widen(pages, width).copy()
-    lines[heads] = both[:, :width]
-    return lines
-
-
-def _with_eligible(rows: Table, heads: Column, parts: Column) -> Table:
-    """Each part names the lines that its own draw was limited to."""
-    labels, codes = rows.names["eligible"], rows["eligible"]
-    if not (differ := (codes[parts] != ABSENT) & (codes[parts] != codes[heads])).any():
-        return rows
-    heads, parts = heads[differ], parts[differ]
-    pairs, pair = np.unique(np.column_stack([codes[heads], codes[parts]]), axis=0, return_inverse=True)
-    united = [
-        eligible_label(line for code in both if code != ABSENT for line in orjson.loads(labels[code]))
-        for both in pairs.tolist()
-    ]
-    names = tuple(sorted({*labels, *united}))
+def _with_eligible(pages: Table, shown: Shown, trial: Column, row: Column, slot: Column) -> Table:
+    """Of each slot, the lines are eligible that were so for the draw that filled it."""
+    labels, codes = list(pages.names["eligible"]), pages["eligible"].astype(np.intp)
+    differs = (codes[row] != codes[trial]) & run_starts(row, slot)
+    if not differs.any():
+        return pages
+    pools = pools_of(pages, shown.rules)
+    trial, given, slot = trial[differs], codes[row[differs]], slot[differs]
+    # A trial's second slot builds on what its first made of the set.
+    nth = np.arange(len(trial)) - trial.searchsorted(trial)
+    for turn in (nth == n for n in range(nth.max() + 1)):
+        cases = np.column_stack([pools.index[pages["pool"][trial[turn]]], codes[trial[turn]], given[turn], slot[turn]])
+        cases, case = np.unique(cases, axis=0, return_inverse=True)
+        made = [_merged(pools.settings[at], labels, *rest) for at, *rest in cases.tolist()]
+        codes[trial[turn]] = np.array(made)[case.ravel()]
+    names = tuple(sorted(set(labels)))
     codes = np.append(codes_in(labels, names, ABSENT), ABSENT)[codes]
-    codes[heads] = codes_in(united, names, ABSENT)[pair.ravel()]
-    return rows.naming("eligible", codes.astype(code_type(len(names))), names)
+    return pages.naming("eligible", codes.astype(code_type(len(names))), names)
+
+
+def _merged(pool: PoolSettings, labels: list[str], own: int, other: int, slot: int) -> int:
+    """The code of the set `own` with this slot's part of `other`. If that is a new one, it is added to `labels`."""
+
+    def lines_of(code: int) -> Iterable[str]:
+        return pool.declared_lines if code == ABSENT else orjson.loads(labels[code])
+
+    lines, in_slot = set(lines_of(own)), set(list(pool.slots.values())[slot].lines)
+    if (merged := lines - in_slot | in_slot.intersection(lines_of(other))) == lines:
+        return own
+    labels.append(eligible_label(merged))
+    return len(labels) - 1

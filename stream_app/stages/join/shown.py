@@ -82,6 +82,5 @@ def _tie_breaks(rows: Table) -> list[Column]:
     padding = np.iinfo(np.int32).max
     lines = np.sort(np.where(rows["lines"] == ABSENT, np.int32(padding), rows["lines"]))
     lines[lines == padding] = ABSENT
-    waited = [rows[name] for name in ("arrival", "barred", "due") if name in rows.columns]
-    rest = *rows["lines"].T, *rows["twin"].T
-    return [rows["visitor"], *lines.T, rows["context"], rows["holdout"], rows["eligible"], *waited, *rest]
+    rest = *rows["lines"].T, *np.nan_to_num(rows["propensities"], nan=2).T
+    return [rows["visitor"], *lines.T, rows["context"], rows["holdout"], rows["eligible"], rows["arrival"], *rest]

@@ -11,7 +11,19 @@ from stream_app.stages.join import layouts
 from stream_app.stages.join.erasure import Erased
 from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.level import Level
-from stream_app.stages.messages import Events, Forget, Message, Outlook, Output, Rows, Step, Tick, Windows, spread
+from stream_app.stages.messages import (
+    BOOKKEEPER,
+    Events,
+    Forget,
+    Message,
+    Outlook,
+    Output,
+    Rows,
+    Step,
+    Watermark,
+    Windows,
+    spread,
+)
 from stream_app.stages.observations import window_outputs
 from stream_app.stages.rounds import SteppedStage, Stepping
 from stream_app.stages.storage.checkpoints import Parts
@@ -22,6 +34,8 @@ from stream_app.stages.storage.table import Column, Table
 class Head(msgspec.Struct):
     clock: int
     stepping: Stepping
+    last_steps: list[int]
+    """By level."""
 
 
 class _Levels(SteppedStage):
@@ -33,14 +47,14 @@ class _Levels(SteppedStage):
         self._erased = Erased()
         self._levels = {level: Level(level, self._erased) for level in self._LEVELS}
         self._misplaced = Store("misplaced", layouts.OUTCOMES)
-        """Outcomes that an upgrade found here and that belong in the other stage."""
+        """Outcomes that were put here and belong in the other stage. They go there as the next round begins."""
         of_levels = (store for level in self._levels.values() for store in level.stores)
         self.stores = [self._misplaced, *self._erased.stores, *of_levels]
 
     def receive(self, message: Message) -> Iterator[Output]:
         tallying = Tallying()
         match message:
-            case Tick(time):
+            case Watermark(time):
                 self._clock = max(self._clock, time)
             case Forget():
                 self._erased.add(message, holds_visitors=VISITOR in self._levels)
@@ -66,11 +80,13 @@ class _Levels(SteppedStage):
         yield from tallying.outputs()
 
     def save(self, parts: Parts) -> Head:
-        return Head(self._clock, self.stepping)
+        return Head(self._clock, self.stepping, [level.last_step for level in self._levels.values()])
 
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
         head = msgspec.convert(saved, Head)
         self._clock, self.stepping = head.clock, head.stepping
+        for level, serial in zip(self._levels.values(), head.last_steps, strict=False):
+            level.last_step = serial
 
     def erased(self) -> Column:
         """The sorted hashes of everyone who is kept out."""
@@ -94,7 +110,7 @@ class _Levels(SteppedStage):
 
     def _addressed(self, message: Rows | Windows | Forget, step: Step) -> Iterator[Output]:
         if isinstance(message, Forget):
-            yield Output("account", 0, message)
+            yield Output(BOOKKEEPER, 0, message)
             return
         if not len(rows := message.rows):
             return

@@ -8,11 +8,11 @@ from enum import IntEnum
 
 import numpy as np
 
-from stream_app.arrays import distinct, run_starts
+from stream_app.arrays import distinct
 from stream_app.stages.join.layouts import LEVELS, VISITOR
 from stream_app.stages.join.links import LOOKBACK
 from stream_app.stages.join.shown import Shown
-from stream_app.stages.storage.runs import among, covered, paired, timeline
+from stream_app.stages.storage.runs import covered, paired, timeline
 from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
 
 
@@ -24,6 +24,8 @@ class Repeat(IntEnum):
     """It is earlier than a window that has closed, and would have made that one a repeat."""
     RETURNING = 2
     IN_WINDOW = 3
+    PART = 4
+    """It filled a slot that its visitor's trial lacked."""
 
 
 class _Scope:
@@ -102,19 +104,6 @@ def repeats_of_closed(shown: Shown, closed: Table) -> Column:
         stop = moments.searchsorted(timeline(its_group, opened + length[pool], groups))
         repeat[covered(start, stop, len(shown)) & belongs] = how
     return repeat
-
-
-def with_first_twins(shown: Shown, closed: Table) -> Shown:
-    """A visitor who comes back draws much the same page and twin again, and a good page brings more of them back."""
-    rows = shown.rows
-    if not (rows.names["twin"] and len(shown)):
-        return shown
-    pool = codes_in(closed.names["pool"], rows.names["pool"], ABSENT)[closed["pool"]]
-    known = distinct(closed["key"] + pool.astype(np.uint64))
-    is_back = ~run_starts(shown.group) | among(shown.key + rows["pool"].astype(np.uint64), known)
-    if not is_back.any():
-        return shown
-    return Shown(rows.having(twin=np.where(is_back[:, None], ABSENT, rows["twin"])), shown.level, shown.rules)
 
 
 _SPANS = ("window", "revisit")

@@ -22,8 +22,8 @@ from stream_app.stages.learn.bundles import Bundles
 from stream_app.stages.learn.digests import digests_of
 from stream_app.stages.learn.set_aside import Index, Label, SetAside
 from stream_app.stages.learn.survey import Survey
-from stream_app.stages.messages import Fates, Message, Outlook, Output, Report, Step, Windows, shard_of
-from stream_app.stages.observations import context_of, pool_hashes
+from stream_app.stages.messages import BOOKKEEPER, Fates, Message, Outlook, Output, Report, Step, Windows, shard_of
+from stream_app.stages.observations import context_of, pool_hashes, propensities_of
 from stream_app.stages.pools import pools_of
 from stream_app.stages.rounds import SteppedStage, Stepping
 from stream_app.stages.status import SurveyPage
@@ -125,7 +125,7 @@ class Learn(SteppedStage):
     def run(self, step: Step, outlook: Outlook) -> Iterator[Output]:
         """Each round brings all open windows anew. Nothing is published until it has, so none counts twice or never."""
         for windows in self._bundles.rest():
-            yield from self._learn(windows)
+            yield from self.learn(windows)
         self._head.is_in_round = step.name == "begin"
         self._head.survey_changes += 1
         if step.name == "begin":
@@ -151,9 +151,8 @@ class Learn(SteppedStage):
 
     def receive(self, message: Message) -> Iterator[Output]:
         if isinstance(message, Windows):
-            # Those that an earlier release closed come in no step, so no step's end would give them up.
-            for windows in self._bundles.add(self._next_change(), message) if message.step else [message]:
-                yield from self._learn(windows)
+            for windows in self._bundles.add(self._next_change(), message):
+                yield from self.learn(windows)
 
     def snapshot(self, name: str, kind: SnapshotKind) -> dict[str, Any] | None:
         if not (pool := self._pools.get(name)):
@@ -222,7 +221,7 @@ class Learn(SteppedStage):
         if head.survey_changes:
             self._survey = wire.decode(part(f"survey.{head.survey_changes}"), Survey)
 
-    def _learn(self, message: Windows) -> Iterator[Output]:
+    def learn(self, message: Windows) -> Iterator[Output]:
         rows, refused = message.rows, Counter[str]()
         removed = [code for code, name in enumerate(rows.names["pool"]) if name in self.generation.removed]
         if not message.closed:
@@ -254,7 +253,7 @@ class Learn(SteppedStage):
         if not message.closed:
             self._digest(rows)
         if counts := {entry("observation", "rejected", reason): count for reason, count in (+refused).items()}:
-            yield Output("account", 0, Fates(counts))
+            yield Output(BOOKKEEPER, 0, Fates(counts))
 
     def _solved(self, names: list[str]) -> Iterator[str]:
         for name, _ in zip(names, solved_together(self._pools[name].model for name in names), strict=True):
@@ -348,18 +347,16 @@ class Learn(SteppedStage):
 def _by_pool(rows: Table, rules: Rules) -> Iterator[tuple[str, Observations]]:
     names: dict[str, Any] = {
         "line_ids": rows.names["lines"],
-        "twin_ids": rows.names.get("twin"),
         "contexts": [context_of(label) for label in rows.names["context"]],
         "eligible_sets": [_eligible_of(label) for label in rows.names["eligible"]],
     }
     for code, batch in rows.groups(rows["pool"]):
         name = rows.names["pool"][code]
-        # Windows that an earlier release closed lack some of these.
         columns: dict[str, Any] = {
             column: batch[column] for column in Observations.__annotations__ if column in batch.columns
         }
-        if "watch" in columns:
-            columns["watch"] = columns["watch"][:, : len(rules.pool(name).watch)]
+        columns["watch"] = batch["watch"][:, : len(rules.pool(name).watch)]
+        columns["propensities"] = propensities_of(batch)
         yield name, Observations(**columns, **names)
 
 

@@ -5,8 +5,8 @@ durable manifest, and only of parts that are out of use there. The log never bri
 former owner cannot remove anything that a later checkpoint needs.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -16,7 +16,7 @@ from stream_app import limits
 from stream_app.errors import StateError
 from stream_app.stages.storage import wire
 
-LOGIC = 2
+LOGIC = 3
 """Raised by any release that changes what a stage emits for a given log, or what it stores: see `migration`."""
 _MANIFEST = "manifest"
 
@@ -55,6 +55,8 @@ class Restored:
     clean: bool
     head: Any
     part: Callable[[str], bytes]
+    altered: set[str] = field(default_factory=set)
+    """The parts that `part` gave otherwise than they are stored."""
 
 
 Write = tuple[str, bytes | None]
@@ -88,7 +90,7 @@ class Checkpoints:
 
     def restore(self, stored: Mapping[str, bytes]) -> Restored | None:
         """None if no checkpoint was ever finished, so the log must be read from its very start."""
-        self._keys = set(stored)
+        self._keys = {key for key in stored if "/" in key}
         manifests = sorted((key for key in stored if key.endswith(f"/{_MANIFEST}")), reverse=True)
         for key in manifests:
             manifest = wire.decode(stored[key], _Manifest, f"the checkpoint of {self._owner}")
@@ -99,6 +101,10 @@ class Checkpoints:
         if manifests:
             raise self._damaged("parts of it are missing")
         return None
+
+    def write_anew(self, names: Container[str]) -> None:
+        """The next checkpoint does not build on these parts as they are stored."""
+        self._stored = {name: stored for name, stored in self._stored.items() if name not in names}
 
     def _open(self, manifest: _Manifest, index: _Index, stored: Mapping[str, bytes]) -> Restored:
         if manifest.logic != LOGIC and not manifest.clean:

@@ -199,6 +199,10 @@ class Store:
         runs = ((chunk, *chunk.keys_between(keys[0], keys[-1])) for chunk in self._chunks if len(keys))
         return self._found((chunk, start + _places(found, keys)) for chunk, start, found in runs if len(found))
 
+    def peek(self, keys: Column) -> Table:
+        """The rows of these sorted keys, with those not yet tidied in. It changes nothing."""
+        return concat([self.find(keys).rows, *(rows.take(among(rows[self._key], keys)) for rows in self._loose)])
+
     def save(self, parts: Parts) -> StoreHead:
         for chunk in self._chunks:
             parts[_part(self.label, chunk.serial)] = chunk.encoded

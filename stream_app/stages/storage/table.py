@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Column = NDArray[Any]
 Names = tuple[str, ...]
 ABSENT = -1
-"""The code of no name. It also pads the rows of a column that holds a list per row."""
+"""The code of no name. It also pads the rows of a column that holds a list of names. NaN pads a list of numbers."""
 
 
 class Table:
@@ -76,6 +76,9 @@ class Table:
                 kept = tuple(names[code] for code in used[:-1].nonzero()[0].tolist())
                 codes, names = _recode(codes, used.cumsum()[:-1] - 1, len(kept)), kept
             table = table.naming(name, codes, names)
+        for name, column in self.columns.items():
+            while column.ndim == 2 and column.dtype.kind == "f" and column.size and np.isnan(column[:, -1]).all():
+                table = table.having(**{name: (column := column[:, :-1])})
         return table
 
     def groups(self, labels: Column) -> Iterator[tuple[int, "Table"]]:
@@ -128,7 +131,7 @@ class Layout:
         lists: dict[str, Column] = {
             NAME: np.zeros(0, np.int8),
             NAMES: np.zeros((0, 1), np.int8),
-            NUMBERS: np.zeros((0, 0)),
+            NUMBERS: np.zeros((0, 0), np.float32),
         }
         columns = {name: lists[kind] if kind in lists else np.zeros(0, kind) for name, kind in self.columns.items()}
         return Table(columns, dict.fromkeys(self._named, ()))
@@ -205,6 +208,6 @@ def _unite(lists: list[Names], parts: list[Column]) -> tuple[Names, list[Column]
 def widen(part: Column, width: int) -> Column:
     if part.shape[1] == width:
         return part
-    wide = np.full((len(part), width), ABSENT, part.dtype)
+    wide = np.full((len(part), width), np.nan if part.dtype.kind == "f" else ABSENT, part.dtype)
     wide[:, : part.shape[1]] = part
     return wide

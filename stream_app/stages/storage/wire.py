@@ -11,7 +11,7 @@ import numpy as np
 from stream_app.errors import StateError, require_format
 from stream_app.stages.storage.table import Column, Table, is_repeated
 
-FORMAT = 2
+FORMAT = 3
 T = TypeVar("T")
 ReadAt = Callable[[int, int], bytes]
 """Gives so many bytes from an offset."""
@@ -45,8 +45,6 @@ def encode_chunk(table: Table) -> bytes:
 
 def decode_chunk(data: bytes) -> Table:
     """Its checksum must have been verified."""
-    if data[0] == 1:
-        return decode(data, Table)
 
     def read_at(size: int, offset: int) -> bytes:
         return data[offset : offset + size]

@@ -4,7 +4,7 @@ import pytest
 
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
-from stream_app.stages.messages import Done, Outlook, Step, Tick
+from stream_app.stages.messages import Done, Outlook, Step, Watermark
 from stream_app.stages.rounds import Conductor
 from stream_app.times import DAY, HOUR, SECOND
 
@@ -21,9 +21,9 @@ def tell(conductor, message):
 
 def after_a_round(outlook, meanwhile=()):
     conductor = Conductor()
-    tell(conductor, Tick(T0, 1))
-    for tick in meanwhile:
-        tell(conductor, tick)
+    tell(conductor, Watermark(T0, 1))
+    for watermark in meanwhile:
+        tell(conductor, watermark)
     while conductor.round and conductor.round.step.clock == T0:
         tell(conductor, Done({}, outlook if conductor.round.step.name == "visitor" else Outlook()))
     return conductor
@@ -46,11 +46,11 @@ def test_the_pause_before_the_next_round(outlook, news, seconds):
     conductor = after_a_round(outlook)
     for name, value in news.items():
         setattr(conductor, name, value)
-    assert not tell(conductor, Tick(T0 + seconds * SECOND - 1, 1))
-    assert tell(conductor, Tick(T0 + seconds * SECOND, 1))
+    assert not tell(conductor, Watermark(T0 + seconds * SECOND - 1, 1))
+    assert tell(conductor, Watermark(T0 + seconds * SECOND, 1))
 
 
 @pytest.mark.parametrize(("paces", "follows"), [(["paced"], False), (["now", "paced"], True)])
 def test_a_round_follows_another_at_once_only_on_request(paces, follows):
-    ticks = [Tick(T0 + 2 * HOUR, 1, pace) for pace in paces]
-    assert bool(after_a_round(Outlook(impressions=1), ticks).round) == follows
+    watermarks = [Watermark(T0 + 2 * HOUR, 1, pace) for pace in paces]
+    assert bool(after_a_round(Outlook(impressions=1), watermarks).round) == follows

@@ -12,7 +12,7 @@ from stream_app.stages.generations import first_generation
 from stream_app.stages.intake import gathering
 from stream_app.stages.intake.fields import Values, time_column
 from stream_app.stages.intake.stage import Batch, Intake
-from stream_app.stages.messages import Tick
+from stream_app.stages.messages import Watermark
 from stream_app.stages.shard import encode_delivery
 from stream_app.times import DAY
 
@@ -36,7 +36,7 @@ def learned(deliveries):
     stages = Embedded(2)
     stages.configure(GENERATION)
     stages.deliver(deliveries)
-    stages.tick(Tick(NOW + 30 * DAY, 1))
+    stages.advance(Watermark(NOW + 30 * DAY, 1))
     return stages
 
 
@@ -151,7 +151,7 @@ ODD_FIELDS = {
     "visitor": [42, "v\0", "null", None],
     "user": ["u", 7, ""],
     "lines": [["b", 7, "b"], [""], ["a\0b"], list(range(65)), list(range(300)), []],
-    "twin": [["b", "a"], "a", [1, None], list(range(300)), {"a": 1}],
+    "propensities": [[0.5], [0.5, 1], "0.25", [1, None], list(range(300)), {"a": 1}],
     "eligible": [["a", "b"], []],
     "context": [{"device": "Mobile "}, {"device": ["x"], "plan": 1}, {"device": "tv", "plan": "free"}],
     "name": ["saved", "", 3],
@@ -182,7 +182,7 @@ def test_an_event_is_read_alike_alone_and_among_thousands(seed, monkeypatch):
         read = tables.pop(("account", "entries"))
         # An entry with no remarks may be spelled with or without their separators.
         entries = [read.names["entry"][code].rstrip("\t") for code in read["entry"]]
-        columns = {place: {name: rows[name].tolist() for name in rows.columns} for place, rows in tables.items()}
+        columns = {place: {name: str(rows[name].tolist()) for name in rows.columns} for place, rows in tables.items()}
         return rejections, entries, columns, {place: rows.names for place, rows in tables.items()}
 
     assert outcome(len(records)) == outcome(1)

@@ -1,3 +1,4 @@
+import json
 import random
 from collections import Counter
 
@@ -33,7 +34,9 @@ class Learned:
 
         def spy(learn, message):
             for at, row in enumerate(observation_rows(message.rows)) if isinstance(message, Windows) else ():
-                page = row["pool"], parse_time(row["time"]), tuple(row["lines"])
+                odds, code = row["propensities"] or [None] * len(row["lines"]), message.rows["eligible"][at]
+                eligible = tuple(json.loads(message.rows.names["eligible"][code])) if code >= 0 else None
+                page = row["pool"], parse_time(row["time"]), tuple(row["lines"]), tuple(odds), eligible
                 (self.closed if message.closed else self.open)[(*page, row["reward"])] += 1
                 for name, value in zip(pools[row["pool"]].get("watch", ()), message.rows["watch"][at], strict=False):
                     self.watched[(name, *page, value)] += message.closed
@@ -127,6 +130,8 @@ def test_replay_agrees_with_a_live_run_at_any_time(rng, monkeypatch):
 
     def as_sets(rows):
         """Of two tied pages with the same lines, the first to arrive gives their order."""
-        return Counter((pool, time, frozenset(lines), reward) for pool, time, lines, reward in rows if time <= as_of)
+        return Counter(
+            (pool, time, frozenset(lines), reward) for pool, time, lines, *_, reward in rows if time <= as_of
+        )
 
     assert as_sets((learned.closed + learned.open).elements()) == as_sets(live.elements())

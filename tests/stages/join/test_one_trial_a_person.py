@@ -3,7 +3,7 @@
 import pytest
 
 from stream_app import limits
-from stream_app.times import DAY, HOUR, MINUTE, SECOND
+from stream_app.times import DAY, HOUR, MINUTE
 from tests.stages.job import Job, impression, link, member, outcome
 
 SLOTS = {"headline": {"lines": ["a", "b"]}, "button": {"lines": ["x", "y"]}}
@@ -118,15 +118,6 @@ def test_a_login_that_a_crowd_shares_earns_what_one_of_them_does():
     crowd = range(limits.DEVICES_PER_PERSON + 1)
     events = [each for n in crowd for each in (impression(2 * n, n), link(2 * n + 1, n), outcome(DAY + n, user="u1"))]
     assert Job(events).rewards() == [1]
-
-
-@pytest.mark.parametrize(("gap", "lines"), [(0, ["a", "y"]), (5 * SECOND, ["a", "y"]), (5 * SECOND + 1, ["a"])])
-@pytest.mark.parametrize("user", [{}, {"user": "u1"}])
-def test_slots_that_log_their_own_impressions_are_one_page(gap, lines, user):
-    parts = [impression(**user), impression(), impression(gap, lines=["y"]), impression(gap, lines=["b", "x"])]
-    job = Job(parts, defaults={"slots": SLOTS}).until(20 * DAY)
-    assert [row["lines"] for row in job.observed] == [lines]
-    assert (job.pipeline.account()["repeat"], job.pipeline.account()["pending"]) == (3, 0)
 
 
 def test_a_nightly_export_of_the_last_month_is_learned_from_once():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
 from stream_app.stages.learn import stage as learn
-from stream_app.stages.messages import Tick
+from stream_app.stages.messages import Watermark
 from stream_app.times import DAY, HOUR, MINUTE
 from tests.model.traffic import assert_same
 from tests.stages.job import T0, Job, impression, outcome
@@ -53,7 +53,7 @@ def test_open_windows_are_read_anew_under_new_settings():
         pools_published(job, DAY + HOUR + minute * MINUTE)
     job.pipeline.stages.configure(replace(first_generation(load_settings({}).rules, 0), number=2))
     published(job, 2 * DAY)
-    job.pipeline.stages.tick(Tick(T0 + DAY + 2 * HOUR, 2, pace="now"))
+    job.pipeline.stages.advance(Watermark(T0 + DAY + 2 * HOUR, 2, pace="now"))
     assert published(job, 3 * DAY)["landing/weights"]["running"]["windows"] == [9]
 
 

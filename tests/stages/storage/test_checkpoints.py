@@ -1,10 +1,10 @@
 import pytest
 
+from stream_app import migration
 from stream_app.errors import StateError
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import first_generation
-from stream_app.stages.messages import Envelope, Tick
-from stream_app.stages.migration import decode_envelope
+from stream_app.stages.messages import Envelope, Watermark
 from stream_app.stages.shard import Shard
 from stream_app.stages.storage import checkpoints
 
@@ -34,7 +34,7 @@ def restored(stored, shards=1):
 def test_a_checkpoint_counts_once_its_manifest_is_written(steps, offset):
     shard = started()
     stored = save(shard, {})
-    list(shard.apply(1, Envelope(Tick(5, 1))))
+    list(shard.apply(1, Envelope(Watermark(5, 1))))
     shard = restored(save(shard, stored, steps))
     assert (shard.offset, shard.stage.pools) == (offset, ["landing"])
 
@@ -43,7 +43,7 @@ def test_old_checkpoints_are_deleted():
     shard = started()
     keys = len(stored := save(shard, {}))
     for offset in range(1, 5):
-        list(shard.apply(offset, Envelope(Tick(offset, 1))))
+        list(shard.apply(offset, Envelope(Watermark(offset, 1))))
         shard = restored(save(shard, stored))
     assert len(stored) == keys
 
@@ -59,16 +59,16 @@ def test_any_missing_or_altered_part_stops_the_restore():
 
 
 def test_a_newer_format_is_refused():
-    stored = {key: b"\x03" + value[1:] for key, value in save(started(), {}).items()}
+    stored = {key: b"\x04" + value[1:] for key, value in save(started(), {}).items()}
     with pytest.raises(StateError, match="upgrade stream-app"):
         restored(stored)
     with pytest.raises(StateError, match="upgrade stream-app"):
-        decode_envelope(b"\x03")
+        migration.apply(started(), 1, b"\x04")
 
 
 def test_a_log_with_a_hole_is_refused():
     with pytest.raises(StateError, match="needs record 1 of its log"):
-        list(started().apply(7, Envelope(Tick(5, 1))))
+        list(started().apply(7, Envelope(Watermark(5, 1))))
 
 
 def test_the_shard_count_is_fixed():

@@ -41,7 +41,7 @@ def test_a_chunk_stores_narrow_columns_and_gives_any_run_of_their_rows():
         "key": rng.integers(0, 2**64, 1000, np.uint64),
         "time": rng.integers(10**12, 10**12 + 10**9, 1000),
         "value": rng.integers(-3, 4, 1000).astype(float),
-        "twin": np.full((1000, 2), -1, np.int8),
+        "padding": np.full((1000, 2), -1, np.int8),
     }
     data = wire.encode_chunk(Table(columns))
     assert len(data) < (8 + 4 + 1) * 1000 + 200

@@ -1,10 +1,11 @@
-"""Checkpoints and log records of earlier releases, turned into today's. Every migration of the stages goes here.
+"""From format 1, of release 0.1.0, to format 2.
 
-Under logic 1, identity copied a user's outcomes to each of the user's visitors, the join closed every window, and the
-account counted the copies. Its state is fed to a new stage as the messages that would have built it.
+Identity then copied a user's outcomes to each of the user's visitors, the join closed every window, and the bookkeeper
+counted the copies. That state is fed to a new stage as the messages that would have built it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -13,13 +14,14 @@ import numpy as np
 from stream_app.stages.fates import WHOLE, OutcomeFate
 from stream_app.stages.generations import Generation
 from stream_app.stages.join.layouts import NOBODY, USER, VISITOR
-from stream_app.stages.join.stage import link_rows
-from stream_app.stages.messages import Envelope, Events, Fates, Message, Rows, StageName, Tick, Windows
+from stream_app.stages.join.stage import Join, link_rows
+from stream_app.stages.messages import BOOKKEEPER, Envelope, Events, Fates, Message, Rows, StageName, Watermark, Windows
 from stream_app.stages.pools import pools_of
 from stream_app.stages.stage import Stage
 from stream_app.stages.storage import wire
+from stream_app.stages.storage.checkpoints import Restored
 from stream_app.stages.storage.store import StoreHead, stored_tables
-from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
+from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in, concat
 
 Part = Callable[[str], bytes]
 
@@ -42,45 +44,54 @@ class Tally(msgspec.Struct, tag=True, frozen=True):
 
 
 class _Envelope1(msgspec.Struct, frozen=True, array_like=True):
-    message: Generation | Tick | Events | Routed | Closed | Tally
+    message: Generation | Watermark | Events | Routed | Closed | Tally
     sender: str = ""
     position: tuple[int, int] = (0, 0)
 
 
-def decode_envelope(data: bytes) -> Envelope:
-    """An earlier release's message stays as it was until `upgraded`, since the marks of its sender apply to it."""
-    if data[:1] != b"\x01":
-        return wire.decode(data, Envelope)
-    earlier: Any = wire.decode(data, _Envelope1)
-    return Envelope(earlier.message, earlier.sender, earlier.position)
+def envelope(record: bytes) -> Envelope:
+    """With its message as it was."""
+    old: Any = wire.decode(record, _Envelope1)
+    return Envelope(old.message, old.sender, old.position)
 
 
-def upgraded(message: Message | Routed | Closed | Tally, stage: StageName, generation: Generation) -> Iterator[Message]:
-    match message:
-        case Events("impressions", rows) if "eligible" not in rows.columns:
+def messages(old: Message | Routed | Closed | Tally, stage: Stage) -> Iterator[Message]:
+    match old:
+        case Events("impressions", rows):
             yield Events("impressions", _unlimited(rows))
-        case Events("outcomes", rows) if "share" not in rows.columns:
-            yield from _arriving_outcomes(rows, stage)
+        case Events("outcomes", rows):
+            yield from _arriving_outcomes(rows, "join" if isinstance(stage, Join) else "identity")
         case Routed(rows):
             yield from _copies(rows) if len(rows) else ()
         case Closed(rows):
-            yield from _closed(rows, generation)
+            yield from _closed(rows, stage.generation)
         case Tally(counts, copies, delays):
             yield Fates(counts, copies and _news(copies, OutcomeFate.USED), delays)
         case _:
-            yield message
+            yield old
 
 
-def restore(stage: Stage, name: StageName, logic: int, head: Any, part: Part) -> None:
-    if logic > 1:
-        stage.restore(head, part)
-        return
-    if name in ("learn", "account"):
-        stage.restore(head, part)
-    for message in _STORES_1[name](head, part) if name in _STORES_1 else ():
-        # Rows that are only stored have nothing to tell anyone.
-        for _ in stage.apply(message):
-            pass
+def arrivals(commit: list[tuple[StageName, Events]]) -> list[tuple[StageName, Events]]:
+    kept, outcomes = [], list[Rows]()
+    for stage, events in commit:
+        if events.kind == "outcomes":
+            outcomes += _arriving_outcomes(events.rows, stage)
+        else:
+            rows = _unlimited(events.rows) if events.kind == "impressions" else events.rows
+            kept.append((stage, msgspec.structs.replace(events, rows=rows)))
+    stages: dict[StageName, tuple[int, str]] = {"join": (VISITOR, "user"), "identity": (USER, "visitor")}
+    for stage, (level, other_id) in stages.items():
+        if len(rows := concat([each.rows for each in outcomes if each.level == level])):
+            kept.append((stage, Events("outcomes", rows.without("key", other_id).take(rows["offset"].argsort()))))
+    return kept
+
+
+def checkpoint(stage: StageName, old: Restored) -> tuple[Restored, Iterable[Message]]:
+    head = old.head["stage"]
+    stored = _STORES_1[stage](head, old.part) if stage in _STORES_1 else ()
+    if stage in ("join", "identity"):
+        head = {"clock": head["clock"], "stepping": {}}
+    return replace(old, head=old.head | {"stage": head}), stored
 
 
 def _join(head: Any, part: Part) -> Iterator[Message]:
@@ -90,13 +101,12 @@ def _join(head: Any, part: Part) -> Iterator[Message]:
     for rows in _tables("outcomes", stores, part):
         rows = rows.take(~rows["spent"])
         yield from _copies(rows.take(rows["copied"]))
-        # One that a pool has used is in the account already.
+        # One that a pool has used is in the books already.
         direct = rows.take(~rows["copied"])
         is_counted = _FATES_1[direct["fate"]] == OutcomeFate.USED
         yield _outcomes(VISITOR, direct, np.where(is_counted, 0, WHOLE))
     for label in ("new-links", "links"):
         yield from (link_rows(rows, VISITOR, USER) for rows in _tables(label, stores, part))
-    yield Tick(head["clock"], 0)
 
 
 def _identity(head: Any, part: Part) -> Iterator[Message]:
@@ -106,22 +116,24 @@ def _identity(head: Any, part: Part) -> Iterator[Message]:
     yield from (_outcomes(USER, rows, WHOLE) for rows in _tables("waiting", stores, part))
     for label in ("new-links", "links"):
         yield from (link_rows(rows, USER, VISITOR) for rows in _tables(label, stores, part))
-    yield Tick(head["clock"], 0)
 
 
-def _account(head: Any, part: Part) -> Iterator[Message]:
+def _bookkeeper(head: Any, part: Part) -> Iterator[Message]:
     yield from (Fates(outcomes=_news(rows, OutcomeFate.COUNTED)) for rows in _tables("copied", head, part))
 
 
-_STORES_1 = {"join": _join, "identity": _identity, "account": _account}
+_STORES_1 = {"join": _join, "identity": _identity, BOOKKEEPER: _bookkeeper}
 
 
 def _tables(label: str, heads: Any, part: Part) -> Iterator[Table]:
-    return stored_tables(label, msgspec.convert(heads[label], StoreHead), part)
+    def as_chunk(name: str) -> bytes:
+        """A chunk was encoded like any other table."""
+        return wire.encode_chunk(wire.decode(part(name), Table)) if name.count(".") == 1 else part(name)
+
+    return stored_tables(label, msgspec.convert(heads[label], StoreHead), as_chunk)
 
 
 def _unlimited(rows: Table) -> Table:
-    rows = rows.naming("twin", np.full((len(rows), 1), ABSENT, np.int8), ())
     return rows.naming("eligible", np.full(len(rows), ABSENT, np.int8), ())
 
 
@@ -164,4 +176,6 @@ def _closed(rows: Table, generation: Generation) -> Iterator[Windows]:
     pools = pools_of(rows, generation.rules)
     wanted = codes_in([each.measure for each in pools.settings], rows.names["measure"], ABSENT)
     if len(rows := rows.take(rows["measure"] == wanted[pools.index].take(rows["pool"]))):
-        yield Windows(_unlimited(rows), closed=True)
+        # They have no signs of life, which is not to say that there were none, and measured no other metric.
+        watch = np.full((len(rows), max(len(each.watch) for each in pools.settings)), np.nan)
+        yield Windows(_unlimited(rows).having(watch=watch), closed=True)
