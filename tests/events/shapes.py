@@ -15,7 +15,7 @@ def name_of(event):
 
 def properties_of(event):
     if event["type"] == "impression":
-        sampled = {key: event[key] for key in ("holdout", "version") if key in event}
+        sampled = {key: event[key] for key in ("holdout", "version", "propensities") if key in event}
         return {"pool": event["pool"], "lines": event["lines"], **sampled, **event.get("context", {})}
     return {"rows": event["value"]} if "value" in event else {}
 
@@ -157,7 +157,7 @@ def mixpanel_table(event):
 def ga4(event):
     def typed(value):
         if isinstance(value, list | bool):
-            return {"string_value": "|".join(value) if isinstance(value, list) else str(value).lower()}
+            return {"string_value": "|".join(map(str, value)) if isinstance(value, list) else str(value).lower()}
         kind = {str: "string_value", int: "int_value", float: "double_value"}[type(value)]
         return {kind: str(value) if kind == "int_value" else value}
 

@@ -18,7 +18,7 @@ def _page(id, day, visitor, lines, device="mobile", **fields):
 
 _SECOND_DEVICE = _event("outcome", "o1", 11, visitor="ann-laptop", user="ann", name="report_saved", value=12)
 STORY = [
-    _page("i1", 4, "ann-phone", ["h2", "p7"], version=3, holdout=False),
+    _page("i1", 4, "ann-phone", ["h2", "p7"], propensities=[0.1, 1], version=3, holdout=False),
     _page("i2", 5, "bob-laptop", ["h1", "p7"], "desktop", holdout=True),
     _page("i3", 5, "crawler", ["h1", "p7"], user_agent=CRAWLER),
     _page("i4", 5, "undefined", ["h2", "p7"]),
@@ -35,13 +35,14 @@ STORY = [
 ]
 
 
-def _observation(day, lines, device, holdout, reward):
+def _observation(day, lines, device, holdout, reward, propensities=None):
     time = f"2026-03-{day:02}T10:00:00.250Z"
-    return dict(pool="café", time=time, lines=lines, context={"device": device}, holdout=holdout, reward=reward)  # noqa: C408
+    page = {"lines": lines, "propensities": propensities, "context": {"device": device}, "holdout": holdout}
+    return {"pool": "café", "time": time, **page, "reward": reward}
 
 
 OBSERVATIONS = [
-    _observation(4, ["h2", "p7"], "mobile", False, 13.5),
+    _observation(4, ["h2", "p7"], "mobile", False, 13.5, [0.1, 1]),
     _observation(5, ["h1", "p7"], "desktop", True, 0),
     _observation(6, ["h3"], "mobile", False, 0),
 ]

@@ -110,7 +110,7 @@ def test_a_foreign_native_event_may_use_our_field_names_its_own_way():
         ({"type": "page", "anonymousId": "v", "userId": "u", "properties": []}, ("other", "v", "u", True)),
         (track(type=None), ("impression", "v", None, True)),
         (track(type="screen"), ("other", "v", None, True)),
-        (track(anonymousId="0000", userId="u"), ("impression", "u", "u", True)),
+        (track(anonymousId="0000", userId="u"), ("impression", None, "u", True)),
     ],
 )
 def test_segment_identities(record, expected):

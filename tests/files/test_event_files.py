@@ -20,6 +20,7 @@ FIELDS = [
     "pool",
     "visitor",
     "lines",
+    "propensities",
     "context.device",
     "holdout",
     "user",

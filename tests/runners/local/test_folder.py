@@ -151,7 +151,7 @@ def test_a_folder_has_one_holder_and_is_private(tmp_path):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        ("PRAGMA user_version = 3", "newer release"),
+        ("PRAGMA user_version = 4", "newer release"),
         ("PRAGMA application_id = 1", "not written by stream-app"),
         ("DELETE FROM log WHERE position = (SELECT min(position) FROM log)", "lacks entry"),
         ("DELETE FROM checkpoints WHERE shard = 'join-1'", "join-1 is missing"),
