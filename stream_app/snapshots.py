@@ -21,8 +21,22 @@ Count = Annotated[int, Meta(ge=0)]
 Chance = Annotated[float, Meta(ge=0, le=1)]
 Interval = Annotated[list[float], Meta(min_length=2, max_length=2, description="The bounds of a 90% interval.")]
 Places = Annotated[list[Count], Meta(description="Places in the record's `lines`, from 0.")]
-Status = Literal["too_early", "leaning", "best", "equal", "by_context"]
-Reason = Literal["no_rival", "plain", "outliers", "context", "early", "uncompared", "lost_impressions", "maybe_lost"]
+Status = Literal["too_early", "leaning", "better", "best", "equal", "by_context"]
+Reason = Literal[
+    "no_rival",
+    "plain",
+    "outliers",
+    "context",
+    "early",
+    "uncompared",
+    "lost_impressions",
+    "maybe_lost",
+    "week",
+    "doubted",
+    "fading",
+    "cached",
+    "propensities",
+]
 
 
 def about(description: str) -> Meta:
@@ -208,8 +222,31 @@ class Loss(Struct):
     until: date
 
 
+class Guardrail(Struct):
+    """How the worst of a verdict's served or leading lines does on one guardrail."""
+
+    metric: str
+    status: Literal["harmed", "unsettled", "safe"]
+    line: str
+    against: Annotated[str, about("The line that it is compared with.")]
+    mean: float | None
+    against_mean: float | None
+
+
+class Proof(Struct):
+    """The comparison that decides a verdict's status."""
+
+    line: str
+    against: str
+    difference: Annotated[float, about("How much more `line` has earned, per window.")]
+    standard_error: float
+    prior_sd: Annotated[float, about("The size of difference that the test expects.")]
+    ratio: Annotated[float, about("How much likelier the evidence is if `line` is better than if it is not.")]
+    needed: Annotated[float, about("The `ratio` that counts as proof.")]
+
+
 class Verdict(Struct, kw_only=True, omit_defaults=True):
-    """What can be said of one slot. `best` and `by_context` hold however often one looks."""
+    """What can be said of one set of rivals. `better`, `best` and `by_context` hold however often one looks."""
 
     slot: str | None
     status: Status
@@ -222,6 +259,10 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     challengers: Annotated[list[str], about("Lines that joined after the verdict, and are not yet beaten.")] = []
     kept_off: Annotated[list[str], about("Winners that pinned lines keep off the page.")] = []
     harms: Annotated[list[str], about("Guardrails on which `lines` are surely worse.")] = []
+    unsettled: Annotated[list[str], about("Guardrails on which they are neither so nor within `tolerance`.")] = []
+    guardrails: list[Guardrail] = []
+    among: Annotated[list[str], about("The rivals, where some of the slot's lines never compete.")] = []
+    proof: Proof | None = None
     losses: Annotated[list[Loss], about("With the reason `lost_impressions`: the lines, the worst first.")] = []
 
 
@@ -248,6 +289,7 @@ class Measure(Struct, kw_only=True):
     cap: float | None
     unit: Annotated[Literal["rate", "value", "outcomes", "active_days"], about("Per window. A rate is from 0 to 1.")]
     description: Annotated[str, about("The same in words.")]
+    currency: Annotated[str | None, about("What a `value` is counted in, if it is money.")] = None
 
 
 class Metric(Struct, kw_only=True):
@@ -255,6 +297,7 @@ class Metric(Struct, kw_only=True):
 
     measure: Measure
     better: Annotated[Literal["higher", "lower"] | None, about("If set, the metric is a guardrail.")]
+    tolerance: Annotated[float | None, about("Of a guardrail: how much worse a safe line may be, as a share.")] = None
     since: Annotated[date | None, about("The first day whose windows count in it.")]
     windows: Count
     mean: float
@@ -295,13 +338,15 @@ class Weights(Envelope, kw_only=True):
     window_ms: Count = 0
     unit: Literal["person", "account"] = "person"
     audience: Literal["all", "new"] = "all"
+    aim: Literal["earn", "decide"] = "earn"
+    archived: bool = False
     salt: Annotated[Count, about("Samplers mix it into their hashes unless it is 0. A reset changes it.")] = 0
     ship: Annotated[list[str] | None, about("The page that everyone gets, if one was shipped.")] = None
     uniform_share: Annotated[Chance, about("No line gets less than this times an even share.")] = UNIFORM_SHARE
     lines: list[Line]
     slots: Annotated[list[Slot], Meta(min_length=1)]
     policy: Annotated[Policy | UnsetType, about("Schema 1 has none.")] = UNSET
-    verdicts: Annotated[list[Verdict], about("One for each of `slots`.")] = []
+    verdicts: Annotated[list[Verdict], about("One for each of `slots`, or several with `among`.")] = []
     best_page: BestPage | None = None
     context: Annotated[dict[str, list[str]], about("Each variate's values. The last is always `other`.")]
     segments: Annotated[Segments | UnsetType | None, about("Null if the evidence is against a difference.")] = UNSET

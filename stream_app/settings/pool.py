@@ -16,6 +16,7 @@ from stream_app.settings.sites import origin_of
 from stream_app.times import DAY, SECOND, format_duration
 
 Reward = Literal["sum", "max", "count", "any", "active_days"]
+Currency = Annotated[str, Meta(min_length=1, max_length=8)]
 
 OTHER = "other"
 # The metric that every pool watches.
@@ -50,9 +51,14 @@ class Watch(Section, frozen=True):
     cap: float | None = None
     better: Literal["higher", "lower"] | None = None
     """Makes it a guardrail."""
+    tolerance: float = 0.25
+    """How much worse a line may be on a guardrail, as a share, and still be safe."""
+    currency: Currency | None = None
 
     def __post_init__(self) -> None:
         _check_cap(self.cap)
+        if not 0 < self.tolerance < math.inf:
+            raise ValueError("`tolerance` must be a number above 0, such as 0.25 for a quarter worse")
 
     @property
     def measure(self) -> str:
@@ -72,6 +78,8 @@ class PoolSettings(Section, frozen=True):
     outcomes: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     audience: Literal["all", "new"] = "all"
     unit: Literal["person", "account"] = "person"
+    currency: Currency | None = None
+    aim: Literal["earn", "decide"] = "earn"
     watch: dict[str, Watch] = {}
     model: Literal["adaptive", "plain"] = "adaptive"
     learn_early: bool = True

@@ -16,6 +16,8 @@ def names(count):
     ("table", "cause"),
     [
         ({"bleed": 0.95}, "`bleed` must be above 0.95"),
+        ({"aim": "win"}, "not one of decide, earn"),
+        ({"watch": {"tickets": {"better": "lower", "tolerance": 0}}}, "`tolerance` must be a number above 0"),
         ({"half_life": "1h"}, "`half_life` must be at least 1d"),
         ({"exclude": ["4 March"]}, "exclude"),
         ({"slots": {"a": {"lines": ["x"]}, "b": {"lines": ["x"]}}}, "'x' twice"),
