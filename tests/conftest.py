@@ -20,10 +20,19 @@ def pytest_sessionstart():
 
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
-    """The tree of release 0.1.0, from the repository's history."""
-    tree = tmp_path_factory.mktemp("release")
+    """The tree of release 0.1.0, which wrote format 1."""
+    return _released(tmp_path_factory.mktemp("release"), "e2851b2")
+
+
+@pytest.fixture(scope="session")
+def second_release(tmp_path_factory):
+    """The tree of release 0.2.0, which wrote format 2."""
+    return _released(tmp_path_factory.mktemp("release"), "012e37d")
+
+
+def _released(tree, commit):
     try:
-        command = ["git", "archive", "--output", tree / "tree.tar", "e2851b2", "stream_app", "tests/stages"]
+        command = ["git", "archive", "--output", tree / "tree.tar", commit, "stream_app", "tests/stages"]
         subprocess.run(command, cwd=Path(__file__).parents[1], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs git, and a clone with its history")

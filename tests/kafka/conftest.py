@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 _AT_ONCE = 8
+_RELEASES = {"first_release", "second_release"}
 
 
 def _is_scenario(item):
@@ -32,7 +33,7 @@ def scenarios(request, broker):
     players = ThreadPoolExecutor(_AT_ONCE)
 
     def play(item):
-        fixtures = {name: request.getfixturevalue(name) for name in {"first_release"} & set(item.fixturenames)}
+        fixtures = {name: request.getfixturevalue(name) for name in _RELEASES & set(item.fixturenames)}
         return players.submit(_play, item, broker, fixtures)
 
     yield {item: play(item) for item in request.session.items if _is_scenario(item)}

@@ -1,4 +1,4 @@
-"""Events that release 0.1.0 and today's rules make the same of, so that an upgrade half way must change nothing."""
+"""Events that every release and today's rules make the same of, so that an upgrade half way must change nothing."""
 
 import random
 
@@ -21,6 +21,7 @@ def people(seed, count=150):
         for visitor in devices:
             for pool in rng.sample(["landing", "pricing"], rng.randint(1, 2)):
                 page = {"type": "impression", "pool": pool, "visitor": visitor, "lines": rng.sample("abcd", 2)}
+                page["twin"] = rng.sample("abcd", 2)
                 events += [page | {"time": start + rng.randrange(HOUR)} for _ in range(rng.choice([1, 1, 2]))]
             if signs_in:
                 linked = start + rng.randrange(HOUR, 20 * HOUR)

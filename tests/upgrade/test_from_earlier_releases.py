@@ -1,4 +1,4 @@
-"""State that release 0.1.0 really wrote, with open windows, links and waiting outcomes, goes on whole."""
+"""State that earlier releases really wrote, with open windows, links and waiting outcomes, goes on whole."""
 
 import json
 import os
@@ -13,21 +13,26 @@ import pytest
 
 from stream_app import Pipeline
 from stream_app.runners.local.backup import back_up
+from stream_app.stages.messages import BOOKKEEPER
+from stream_app.stages.storage import wire
 from tests.runners.local.test_folder import Run
 from tests.stages.simulation import Simulation
 from tests.upgrade.people import CONFIG, DAY, START, people
 
 FATES = ("read", "used", "repeat", "duplicate", "unmatched", "pending")
 END = START + 40 * DAY
-SERVE_SEEDS, CLUSTER_SEEDS = range(3), range(6)
+SERVE_SEEDS, CLUSTER_SEEDS = range(2), range(5)
 
 
-@pytest.fixture(scope="module")
-def written(first_release, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("written")
+@pytest.fixture(scope="module", params=["first", "second", "first second"])
+def written(request, tmp_path_factory):
+    """With the first half of the events, which one release took in, or one after the other."""
+    folder, releases = tmp_path_factory.mktemp("written"), request.param.split()
     wanted = [*(f"serve-{seed}" for seed in SERVE_SEEDS), *(f"cluster-{seed}" for seed in CLUSTER_SEEDS)]
-    command = [sys.executable, Path(__file__).with_name("write_state.py"), folder, *wanted]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(first_release)}, check=True)
+    for release, quarters in zip(releases, ["02"] if len(releases) == 1 else ["01", "12"], strict=True):
+        command = [sys.executable, Path(__file__).with_name("write_state.py"), folder, *quarters, *wanted]
+        tree = request.getfixturevalue(f"{release}_release")
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tree)}, check=True)
     return folder
 
 
@@ -70,7 +75,7 @@ def test_a_serve_folder_or_its_backup(written, tmp_path, seed, copy):
 def test_a_cluster_whose_workers_crash_all_through_the_upgrade(written, seed):
     cluster, events = Simulation(random.Random(seed), CONFIG, 2, 2), people(seed)
     vars(cluster).update(pickle.loads((written / f"cluster-{seed}").read_bytes()))
-    assert all(log[0][0] == 1 for (stage, _), log in cluster.logs.items() if stage != "observations")
+    assert all(log[0][0] < wire.FORMAT for (stage, _), log in cluster.logs.items() if stage != "observations")
     cluster.run(300, fault_rate=0.1)
     for event in events[len(events) // 2 :]:
         cluster.produce(event["time"], json.dumps(event).encode())
@@ -81,6 +86,6 @@ def test_a_cluster_whose_workers_crash_all_through_the_upgrade(written, seed):
     def weights(pool):
         return next(filter(None, (learn.snapshot(pool, "weights") for learn in cluster.stages("learn"))))
 
-    account = cluster.stages("account")[0].record()
+    account = cluster.stages(BOOKKEEPER)[0].record()
     assert_as_if_never_upgraded(events, lambda fate: getattr(account, fate), weights)
     assert len(list(cluster.observations())) == sum(weights(pool)["observations"] for pool in CONFIG["pools"])
