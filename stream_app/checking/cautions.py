@@ -20,7 +20,7 @@ _NAMES_COMPARED = 500
 def cautions(sample: Sample) -> list[str]:
     of_settings = (_idle_settings, _refunds_left_out, _guardrails_at_odds)
     checks = (*of_settings, _instant_rewards, _existing_customers, _returning, _colleagues, _outcomes_without_ids)
-    return [caution for check in checks for caution in check(sample)] if sample.trial.pools else []
+    return [caution for check in checks for caution in check(sample)] if sample.dry_run.pools else []
 
 
 def _idle_settings(sample: Sample) -> Iterator[str]:
@@ -30,18 +30,18 @@ def _idle_settings(sample: Sample) -> Iterator[str]:
     # With no outcome at all, that is already the problem.
     if sample.usable["outcome"]:
         yield from unanswered.warnings()
-    undeclared = [name for name in sample.trial.pools if name not in rules.pools][:_NAMES_COMPARED]
-    for name in [name for name in rules.pools if name not in sample.trial.pools][:_POOLS_EXAMINED]:
+    undeclared = [name for name in sample.dry_run.pools if name not in rules.pools][:_NAMES_COMPARED]
+    for name in [name for name in rules.pools if name not in sample.dry_run.pools][:_POOLS_EXAMINED]:
         yield f"the pool {name!r} is declared, but has no impression in the sample{nearest(name, undeclared)}"
     for name in _busiest(sample):
-        pool = sample.trial.pools[name]
+        pool = sample.dry_run.pools[name]
         for variate, values in rules.pool(name).context.items():
             if not any(pool.contexts[variate, value] for value in values):
                 yield f"{name}: no impression has a declared value of the context {variate!r}, so all count as other"
 
 
 def _busiest(sample: Sample) -> list[str]:
-    pools = sample.trial.pools
+    pools = sample.dry_run.pools
     return sorted(pools, key=lambda name: -pools[name].windows)[:_POOLS_EXAMINED]
 
 
@@ -82,7 +82,7 @@ def _guardrails_at_odds(sample: Sample) -> Iterator[str]:
 
 def _instant_rewards(sample: Sample) -> Iterator[str]:
     for name in _busiest(sample):
-        pool = sample.trial.pools[name]
+        pool = sample.dry_run.pools[name]
         if pool.at_once >= max(_ENOUGH, _NEARLY_ALL * pool.answered):
             yield (
                 f"{name}: {pool.at_once / pool.answered:.0%} of those who earn a reward "
@@ -93,10 +93,10 @@ def _instant_rewards(sample: Sample) -> Iterator[str]:
 
 
 def _existing_customers(sample: Sample) -> Iterator[str]:
-    pools = sample.trial.pools
+    pools = sample.dry_run.pools
     names = [name for name in _busiest(sample) if pools[name].rewarded >= _ENOUGH]
     names = [name for name in names if sample.rules.pool(name).audience == "all"]
-    newcomers = sample.trial_with(audience="new") if names else {}
+    newcomers = sample.pools_with(audience="new") if names else {}
     for name in names:
         if (share := 1 - newcomers[name].reward / pools[name].reward) > 0.5:
             yield (
@@ -106,7 +106,7 @@ def _existing_customers(sample: Sample) -> Iterator[str]:
 
 
 def _returning(sample: Sample) -> Iterator[str]:
-    trials, repeats = sample.trial.count("impression", "used"), sample.trial.repeats()
+    trials, repeats = sample.dry_run.count("impression", "used"), sample.dry_run.repeats()
     returning = repeats.get("returning", 0)
     # Reloads say nothing either way, so they are left out of the share.
     if returning >= max(_ENOUGH, _NEARLY_ALL * (trials + returning)):
@@ -118,7 +118,7 @@ def _colleagues(sample: Sample) -> Iterator[str]:
     names = [name for name in _busiest(sample) if sample.rules.pool(name).unit == "person"]
     if not names or all(event.account is None for events in sample.usable.values() for event in events):
         return
-    people, accounts = (sample.trial_with(unit=unit, reward="count", cap=None) for unit in ("person", "account"))
+    people, accounts = (sample.pools_with(unit=unit, reward="count", cap=None) for unit in ("person", "account"))
     for name in names:
         alone, together = people[name], accounts[name]
         unseen = 1 - alone.reward / together.reward if together.reward >= _ENOUGH else 0

@@ -26,7 +26,7 @@ class Findings(NamedTuple):
 
 
 def find(sample: Sample) -> Findings:
-    if not sample.trial.account["read"]:
+    if not sample.dry_run.account["read"]:
         return Findings(["there are no records to try"], [])
     problems = list(impression_problems(sample))
     # Under the wrong format, all else follows from that.
@@ -38,7 +38,7 @@ def find(sample: Sample) -> Findings:
 def impression_problems(sample: Sample) -> Iterator[str]:
     if misread := list(_format_problems(sample)):
         yield from misread
-    if sample.trial.pools or misread:
+    if sample.dry_run.pools or misread:
         return
     if sample.usable["impression"]:
         yield "every impression is excluded, as from staff or from outside the pool's `audience`"
@@ -68,7 +68,7 @@ def _reads_vendors(sample: Sample) -> bool:
 def _outcome_problems(sample: Sample) -> Iterator[str]:
     patterns, others = outcome_patterns(sample.rules), sample.names_of(OTHER)
     if sample.usable["outcome"]:
-        if sample.trial.pools and not sample.trial.count("outcome", "used"):
+        if sample.dry_run.pools and not sample.dry_run.count("outcome", "used"):
             yield f"no outcome reaches an impression: {_why_unmatched(sample)}"
     elif sample.names_of("outcome"):
         yield "every outcome is rejected, or is from a bot"
@@ -115,7 +115,7 @@ def _why_unmatched(sample: Sample) -> str:
 
 
 def _why_not_counted(sample: Sample) -> str:
-    pools, outcomes = sample.trial.pools, sample.usable["outcome"]
+    pools, outcomes = sample.dry_run.pools, sample.usable["outcome"]
     named = Counter(None if each.pool in (None, "") else name_of(each.pool) for each in outcomes)
     if None not in named and not named.keys() & pools.keys():
         pool = str(named.most_common(1)[0][0])

@@ -14,12 +14,12 @@ _EXAMPLE_BYTES = 300
 
 
 def report_of(sample: Sample, findings: Findings) -> dict[str, Any]:
-    trial = sample.trial
+    dry_run = sample.dry_run
     read: Counter[tuple[str, str]] = Counter()
     for piece in sample.slices:
         read[printable(piece.origin), piece.format] += len(piece.records)
-    repeats = trial.repeats()
-    reached = trial.count("outcome", "used", "duplicate")
+    repeats = dry_run.repeats()
+    reached = dry_run.count("outcome", "used", "duplicate")
     return {
         "kind": "check",
         "schema": SCHEMA,
@@ -31,15 +31,15 @@ def report_of(sample: Sample, findings: Findings) -> dict[str, Any]:
         ],
         "pools": [
             {"pool": name, "windows": pool.windows, "rewarded": pool.rewarded, "lines": dict(pool.lines.most_common())}
-            for name, pool in sorted(trial.pools.items(), key=lambda each: (-each[1].windows, each[0]))
+            for name, pool in sorted(dry_run.pools.items(), key=lambda each: (-each[1].windows, each[0]))
         ],
         "impressions": {
-            "trials": trial.count("impression", "used"),
+            "trials": dry_run.count("impression", "used"),
             "returning": repeats.get("returning", 0),
             "parts_of_a_page": repeats.get("part of a page", 0),
             "other_repeats": sum(count for reason, count in repeats.items() if reason not in _TOLD_APART),
         },
-        "outcomes": {"usable": reached + trial.count("outcome", "unmatched"), "reached": reached},
+        "outcomes": {"usable": reached + dry_run.count("outcome", "unmatched"), "reached": reached},
         "rejections": [
             {
                 "reason": reason,
@@ -50,7 +50,7 @@ def report_of(sample: Sample, findings: Findings) -> dict[str, Any]:
             }
             for reason, each in sorted(sample.rejections.items(), key=lambda each: -each[1].count)
         ],
-        "account": {key: value for key, value in trial.account.items() if type(value) is int or key == "entries"},
+        "account": {key: value for key, value in dry_run.account.items() if type(value) is int or key == "entries"},
         "problems": list(map(printable, findings.problems)),
         "warnings": list(map(printable, findings.warnings)),
     }

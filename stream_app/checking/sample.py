@@ -38,7 +38,7 @@ class Rejection:
     record: bytes
 
 
-class Trial:
+class DryRun:
     """A replay in which every window closes, with whatever outcomes the sample has for it."""
 
     def __init__(self, slices: Sequence[Slice], rules: Rules) -> None:
@@ -71,20 +71,20 @@ class Sample:
     def __init__(self, slices: Sequence[Slice], rules: Rules, complete: bool, of_topics: bool = False) -> None:
         self.slices, self.complete, self.of_topics = slices, complete, of_topics
         self.rules, self._types = rules, EventMapping(rules).types
-        self.trial = Trial(slices, rules)
+        self.dry_run = DryRun(slices, rules)
         self.names: Counter[tuple[str, str]] = Counter()
         """By the event's name and what it is taken for."""
         self.usable: dict[str, list[Event]] = {kind: [] for kind in (*OUR_TYPES, OTHER)}
         self.rejections: dict[str, Rejection] = {}
-        for piece, rejections in zip(slices, self.trial.rejections, strict=True):
+        for piece, rejections in zip(slices, self.dry_run.rejections, strict=True):
             self._note(piece, dict(rejections))
 
     def names_of(self, *kinds: str) -> dict[str, int]:
         """With their counts, the commonest first."""
         return {name: count for (name, kind), count in self.names.most_common() if kind in kinds}
 
-    def trial_with(self, **settings: object) -> dict[str, Pool]:
-        return Trial(self.slices, self.rules.overridden(**settings)).pools
+    def pools_with(self, **settings: object) -> dict[str, Pool]:
+        return DryRun(self.slices, self.rules.overridden(**settings)).pools
 
     def _note(self, piece: Slice, rejections: dict[int, Verdict]) -> None:
         for index, event in enumerate(piece.events):

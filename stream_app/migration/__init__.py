@@ -5,6 +5,8 @@ Each `format_N.py` turns the stages' format N into N + 1, and what is read passe
 
 from collections.abc import Iterable, Iterator, Mapping
 
+import msgspec
+
 from stream_app.migration import format_1, format_2
 from stream_app.stages.learn.stage import Learn
 from stream_app.stages.messages import Delivery, Envelope, Events, Message, Output, StageName, Windows
@@ -29,6 +31,12 @@ def arrivals(format: int, rows: list[tuple[StageName, Events]]) -> list[tuple[St
     """Intake's rows for one commit to a data folder's log."""
     rows = format_1.arrivals(rows) if format == 1 else rows
     return [(stage, format_2.message(events)) for stage, events in rows] if format <= 2 else rows
+
+
+def open_by_line(survey: msgspec.Raw) -> dict[str, int]:
+    """From a survey on `status`, which stays there until the next round. Format 1 had a second count for each line."""
+    counts = msgspec.json.decode(survey, type=dict[str, int | tuple[int, int]])
+    return {line: count if isinstance(count, int) else count[0] for line, count in counts.items()}
 
 
 def _checkpoint(stage: StageName, restored: Restored) -> tuple[Restored, Iterable[Message]]:

@@ -12,7 +12,7 @@ from stream_app.simulation.site import POOL, WINDOW_DAYS, settings
 from stream_app.times import DAY, MINUTE
 
 
-class Round(NamedTuple):
+class SimulatedDay(NamedTuple):
     day: int
     """From 1."""
     time: int
@@ -29,7 +29,7 @@ class Simulation:
         self.pipeline.advance(start_ms)
         self._start, self._per_day, self._crowd = start_ms, visitors_per_day, Crowd(WINDOW_DAYS * DAY, seed)
 
-    def rounds(self) -> Iterator[Round]:
+    def days(self) -> Iterator[SimulatedDay]:
         """A day at a time, without end."""
         sampler = Sampler(self.pipeline.snapshot(POOL))
         for day in count(1):
@@ -44,4 +44,6 @@ class Simulation:
                 self.pipeline.advance(until)
             weights, shown = self.pipeline.snapshot(POOL), Counter(chain.from_iterable(pages))
             sampler.update(weights)
-            yield Round(day, end, {line["id"]: shown[line["id"]] / len(pages) for line in weights["lines"]}, weights)
+            yield SimulatedDay(
+                day, end, {line["id"]: shown[line["id"]] / len(pages) for line in weights["lines"]}, weights
+            )

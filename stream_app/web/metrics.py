@@ -114,7 +114,7 @@ CATALOGUE = (
            "Shards that this process owns.",
            lambda now: now.health.shards.items()),
     Metric("stream_app_stage_backlog_records", "gauge", "process", ("stage",),
-           "Batches and ticks that wait for this process's shards.",
+           "Batches and watermarks that wait for this process's shards.",
            lambda now: now.health.backlog.items()),
     Metric("stream_app_build_info", "gauge", "process", ("version",),
            "Always 1.",

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from stream_app import migration
 from stream_app.changes.proposal import Entry as SettingsChange
 from stream_app.settings.rules import Rules
 from stream_app.stages.arrivals import Arrivals
@@ -72,10 +73,6 @@ class OpenWindows(PoolSurvey):
         self.first_due, self.last_due = min(self.first_due, other.first_due), max(self.last_due, other.last_due)
 
 
-# Release 0.1.0 wrote a second count after that of the open windows.
-_read_lines = msgspec.json.Decoder(dict[str, int | tuple[int, int]]).decode
-
-
 class Surveyed:
     """The open windows of every join shard, added up."""
 
@@ -105,8 +102,8 @@ class Surveyed:
     def lines(self, pool: str) -> dict[str, OpenWindows]:
         lines: dict[str, OpenWindows] = {}
         for pools in self._shards.values():
-            for line, count in _read_lines(pools[pool].lines).items() if pool in pools else ():
-                lines.setdefault(line, OpenWindows()).add(OpenWindows(count if isinstance(count, int) else count[0]))
+            for line, count in migration.open_by_line(pools[pool].lines).items() if pool in pools else ():
+                lines.setdefault(line, OpenWindows()).add(OpenWindows(count))
         return lines
 
 
@@ -160,5 +157,5 @@ class Overview:
 
     @property
     def clock_lag(self) -> int | None:
-        """None before the first tick."""
+        """None before the first watermark."""
         return max(0, self.health.now - self.health.clock) if self.health.clock else None

@@ -33,7 +33,7 @@ class Health:
     now: int = 0
     """The runner's own idea of the time, in epoch milliseconds: the broker's, or a simulation's."""
     clock: int = 0
-    """Every source has been read up to this moment. 0 before the first tick."""
+    """Every source has been read up to this moment. 0 before the first watermark."""
     lag: dict[tuple[str, int], int] = field(default_factory=dict)
     """Records not yet read, by source topic and partition."""
     holding: str = ""

@@ -71,7 +71,7 @@ class Site:
 
     def wait(self, days=20):
         self.now += int(days * DAY) + 60_000
-        self.journal.tick(self.clock)
+        self.journal.advance(self.clock)
         self.state.apply(self.journal.take())
 
     @property

@@ -30,7 +30,7 @@ def test_a_demo_shorter_than_the_window_says_so_and_shows_the_early_signs():
 
 def test_people_come_back_and_change_device_and_each_counts_once():
     simulation = Simulation(START, 500, seed=5)
-    last = list(islice(simulation.rounds(), 40))[-1].weights
+    last = list(islice(simulation.days(), 40))[-1].weights
     assert last["observations"] + last["settling"] + last["early"]["open"] == 40 * 500
     assert simulation.pipeline.account()["repeat"] > 500
     assert abs(last["lift"]["baseline_reward"] - chance_of_use(CONTROL)) < 0.02
@@ -41,7 +41,7 @@ def test_people_come_back_and_change_device_and_each_counts_once():
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n == 18 else pytest.mark.soak) for n in range(1, 21)])
 def test_the_demo_names_only_true_winners_and_withdraws_none(seed):
     named, found_out = set(), False
-    for today in islice(Simulation(START, 2_000, seed).rounds(), 56):
+    for today in islice(Simulation(START, 2_000, seed).days(), 56):
         best = {line for each in today.weights["verdicts"] if each["status"] == "best" for line in each["lines"]}
         assert named <= best <= set(best_page()), today.day
         named = best

@@ -41,7 +41,7 @@ def command(no_serve: bool, days: int, visitors: int, seed: int, url: str | None
     say(f"Simulating {days:,} days of {visitors:,} visitors each.")
     simulation = Simulation((now_ms() // DAY - days) * DAY, visitors, seed)
     if no_serve:
-        print_result(list(islice(simulation.rounds(), days)))
+        print_result(list(islice(simulation.days(), days)))
         return
     import asyncio
 

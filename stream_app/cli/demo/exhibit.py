@@ -15,7 +15,7 @@ from stream_app.cli.messages import say
 from stream_app.settings.events import FormatName
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.rules import Rules
-from stream_app.simulation.loop import Round, Simulation
+from stream_app.simulation.loop import SimulatedDay, Simulation
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget, Report
@@ -37,7 +37,7 @@ class _Exhibit:
         self.history = History([first_generation(self.rules, 0)])
         self._now, self._day, self._days = 0, 0, days
 
-    def show(self, today: Round, reports: list[Report]) -> None:
+    def show(self, today: SimulatedDay, reports: list[Report]) -> None:
         self._now, self._day = today.time, today.day
         for report in reports:
             self.board.post(report)
@@ -75,7 +75,7 @@ class _Exhibit:
 
 async def exhibit(simulation: Simulation, days: int, http: HttpSettings) -> None:
     """Runs until it is cancelled."""
-    service, rounds = _Exhibit(simulation, days), []
+    service, past = _Exhibit(simulation, days), []
     coming = _with_reports(simulation, days)
     async with http_server(service, http, "demo") as url:
         click.echo(f"Watch it learn at {click.style(url, bold=True)}", err=True)
@@ -83,13 +83,13 @@ async def exhibit(simulation: Simulation, days: int, http: HttpSettings) -> None
         while step := await asyncio.to_thread(next, coming, None):
             today, reports = step
             service.show(today, reports)
-            rounds.append(today)
+            past.append(today)
             await asyncio.sleep(start + today.day * pace - time.monotonic())
-        print_result(rounds)
+        print_result(past)
         say(f"The dashboard stays at {url} until you press Ctrl-C.")
         await asyncio.Future()
 
 
-def _with_reports(simulation: Simulation, days: int) -> Iterator[tuple[Round, list[Report]]]:
-    for today in islice(simulation.rounds(), days):
+def _with_reports(simulation: Simulation, days: int) -> Iterator[tuple[SimulatedDay, list[Report]]]:
+    for today in islice(simulation.days(), days):
         yield today, list(simulation.pipeline.stages.reports(today.time))

@@ -7,15 +7,15 @@ from rich.console import Console
 from rich.table import Table
 
 from stream_app.cli.terminal_report import print_pool
-from stream_app.simulation.loop import Round
+from stream_app.simulation.loop import SimulatedDay
 from stream_app.simulation.site import BAIT, CONTROL, WINDOW_DAYS, best_page, chance_of_use, true_weights
 
 # The days whose traffic is shown, beside the last.
 _DAYS = (1, 2, 7, WINDOW_DAYS)
 
 
-def print_result(rounds: Sequence[Round]) -> None:
-    console, weights = Console(highlight=False), rounds[-1].weights
+def print_result(past: Sequence[SimulatedDay]) -> None:
+    console, weights = Console(highlight=False), past[-1].weights
     print_pool(weights)
     if not weights["observations"] + weights["settling"]:
         console.print("No window has run its length yet, so only early signs steer the traffic.")
@@ -23,7 +23,7 @@ def print_result(rounds: Sequence[Round]) -> None:
         return
     lines = sorted(weights["lines"], key=lambda line: -line["weight"])
     truth = true_weights({line["id"]: line["shown"] for line in lines})
-    days = [*(each for each in rounds[:-1] if each.day in _DAYS), rounds[-1]]
+    days = [*(each for each in past[:-1] if each.day in _DAYS), past[-1]]
 
     table = Table("line", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in ("learned", "true", *(f"day {each.day}" for each in days)):
@@ -42,10 +42,10 @@ def print_result(rounds: Sequence[Round]) -> None:
     console.print(f"\nBest page found: {', '.join(found)}, {verdict}.")
     rate, control_rate = chance_of_use(found), chance_of_use(CONTROL)
     console.print(f"{rate:.1%} of its visitors use the product in week two; of the control page's, {control_rate:.1%}.")
-    day = next((each.day for each in rounds if BAIT in _called_bait(each)), None)
+    day = next((each.day for each in past if BAIT in _called_bait(each)), None)
     outcome = f"It was found out on day {day}" if day else "It has not been found out yet"
     console.print(f"The line {BAIT!r} is bait: it wins the most sign-ups, and they do not stay.\n{outcome}.")
 
 
-def _called_bait(today: Round) -> list[str]:
+def _called_bait(today: SimulatedDay) -> list[str]:
     return [line["id"] for line in today.weights["lines"] if line.get("early", {}).get("bait")]

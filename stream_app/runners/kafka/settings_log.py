@@ -21,7 +21,7 @@ from stream_app.runners.kafka.reports import Reports
 from stream_app.runners.kafka.trail import record_act
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.stages.generations import Generation
-from stream_app.stages.messages import Forget, to_conductor
+from stream_app.stages.messages import BOOKKEEPER, Forget, to_conductor
 from stream_app.stages.shard import encode_delivery
 from stream_app.stages.storage import wire
 
@@ -67,7 +67,7 @@ class SettingsLog:
 
     async def forget(self, people: Forget) -> None:
         """Erasures enter the stages where generations do, but are kept in no history."""
-        conductor = Partition(log_topic(self.cluster.kafka, "account"), 0)
+        conductor = Partition(log_topic(self.cluster.kafka, BOOKKEEPER), 0)
         for piece in people.pieces():
             await self._writer.store(conductor, encode_delivery(to_conductor(piece)))
 

@@ -20,6 +20,7 @@ from stream_app.runners.kafka.vitals import Vitals
 from stream_app.settings.events import Source
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import Settings
+from stream_app.stages.messages import BOOKKEEPER
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ async def _connect(kafka: KafkaSettings, patience: float, stack: AsyncExitStack)
 async def _settle_topics(cluster: Cluster, settings_log: SettingsLog, sources: Iterable[Source]) -> None:
     kafka = cluster.kafka
     # A generation is logged before it is announced, so beside another new worker the order of these two matters.
-    ends = await cluster.ends(await cluster.partitions([log_topic(kafka, "account")]))
+    ends = await cluster.ends(await cluster.partitions([log_topic(kafka, BOOKKEEPER)]))
     await settings_log.catch_up()
     if any(ends.values()) and not settings_log.history.version:
         raise StateError(f"{kafka.topic('settings')} was deleted, or `stream-app move` did not finish; {START_AGAIN}")

@@ -15,15 +15,15 @@ class Clock:
     not deliver, before the windows that fell due meanwhile are closed."""
 
     def __init__(
-        self, ticked: int, grace: int, wall: Callable[[], int] = now_ms, steady: Callable[[], int] = steady_ms
+        self, watermark: int, grace: int, wall: Callable[[], int] = now_ms, steady: Callable[[], int] = steady_ms
     ) -> None:
-        self.ticked = ticked
-        """The last tick that was logged. No later time is before it."""
+        self.watermark = watermark
+        """The last one that was logged. No later time is before it."""
         self.holding = ""
         """Why the trusted time is not the machine's, if it is not."""
         self._wall, self._steady = wall, steady
         started = steady()
-        self._lead = (ticked or wall()) - started
+        self._lead = (watermark or wall()) - started
         """The most by which the machine's clock is trusted to be ahead of the steady one."""
         self._retry_time, self._paused_until = min(grace, DOUBT), started
         stop = wall() - started - self._lead
@@ -44,18 +44,18 @@ class Clock:
     def is_doubted(self) -> bool:
         """Whether the machine's clock has leapt, or is behind a time that was already used."""
         wall = self._wall()
-        return wall - self._steady() - self._lead > _DRIFT or wall < self.ticked - _DRIFT
+        return wall - self._steady() - self._lead > _DRIFT or wall < self.watermark - _DRIFT
 
     def now(self) -> int:
         """For events. In doubt it is the latest that the time may be, since that at worst delays their windows."""
-        return max(self._wall(), self.ticked, self._steady() + self._lead if self.is_doubted else 0)
+        return max(self._wall(), self.watermark, self._steady() + self._lead if self.is_doubted else 0)
 
     def trusted(self) -> int:
-        """For ticks."""
+        """For watermarks."""
         wall, steady = self._wall(), self._steady()
-        if steady < self._paused_until and self.ticked:
+        if steady < self._paused_until and self.watermark:
             self.holding = "events that the disk refused: their senders get up to 15 minutes to send them again"
-            return self.ticked
+            return self.watermark
         if (leap := wall - steady - self._lead) > _DRIFT:
             if self._doubted_until is None or leap > self._doubted_leap + _DRIFT:
                 self._doubted_until, self._doubted_leap = steady + _doubt(leap), leap
@@ -65,14 +65,14 @@ class Clock:
                     f"a stop, or a leap of the machine's clock: what fell due in it waits up to {wait}. "
                     "If the time is right and nothing is still to be sent, restart serve with --trust-clock"
                 )
-                return max(steady + self._lead, self.ticked)
+                return max(steady + self._lead, self.watermark)
         self._lead, self._doubted_until = max(self._lead, wall - steady), None
         self.holding = ""
-        if wall < self.ticked - _DRIFT:
+        if wall < self.watermark - _DRIFT:
             self.holding = (
-                f"the machine's clock, which was set back: no window closes before {format_time(self.ticked)}"
+                f"the machine's clock, which was set back: no window closes before {format_time(self.watermark)}"
             )
-        return max(wall, self.ticked)
+        return max(wall, self.watermark)
 
 
 def _doubt(leap: int) -> int:

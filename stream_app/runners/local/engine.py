@@ -33,10 +33,10 @@ from stream_app.web.service import Health
 
 T = TypeVar("T")
 
-_IDLE_ROUND_SECONDS, _BUSY_ROUND_SECONDS = 1.0, 0.1
+_IDLE_TURN_SECONDS, _BUSY_TURN_SECONDS = 1.0, 0.1
 _GATHERING_SECONDS = 0.01
 _GIVING_WAY = 10 * SECOND
-_TICK_EVERY = (SECOND, 3 * SECOND)
+_WATERMARK_EVERY = (SECOND, 3 * SECOND)
 _CHECKPOINT_LOG_BYTES = 32 << 20
 _UNAPPLIED_BYTES = 128 << 20
 STUCK_AFTER, STUCK = 10 * MINUTE, "the stages or the disk have made no progress for 10 minutes"
@@ -56,8 +56,8 @@ class Engine:
         self.history = self._journal.history
         self._start_with(settings)
         self._scrubber, self._next_erasing = Scrubber(folder, self._journal), 0
-        ticked = max(self._state.mark.clock, now_ms()) if trust_clock else self._state.mark.clock
-        self._clock = Clock(ticked, max(pool.grace for pool in self.rules.every_pool))
+        watermark = max(self._state.mark.clock, now_ms()) if trust_clock else self._state.mark.clock
+        self._clock = Clock(watermark, max(pool.grace for pool in self.rules.every_pool))
 
         self._disk, self._stages = ThreadPoolExecutor(1, "disk"), ThreadPoolExecutor(1, "stages")
         self._posts: list[tuple[Posted, asyncio.Future[Rejections]]] = []
@@ -68,7 +68,7 @@ class Engine:
         """By task, why the disk refused it last time."""
         self._holding, self._is_resuming = "", self._clock.is_resuming
         self._applied_bytes, self._applied_offset = self._journal.logged_bytes, self._journal.offset
-        self._next_tick = self._round_began = self._last_checkpoint = self._all_reported = steady_ms()
+        self._next_watermark = self._turn_began = self._last_checkpoint = self._all_reported = steady_ms()
 
     @property
     def rules(self) -> Rules:
@@ -79,7 +79,7 @@ class Engine:
         return list(self._state.stages.reports(steady_ms(), everything=True))
 
     def health(self) -> Health:
-        stuck = steady_ms() > self._round_began + STUCK_AFTER
+        stuck = steady_ms() > self._turn_began + STUCK_AFTER
         reasons = [
             *([STUCK] if stuck else []),
             *(["the service is stopping"] if self._stopping else []),
@@ -168,7 +168,7 @@ class Engine:
         self._hurry()
 
     def _hurry(self) -> None:
-        """Someone is waiting, so the next round follows without a pause."""
+        """Someone is waiting, so the next turn follows without a pause."""
         self._logged.set()
         self._awaited.set()
 
@@ -251,24 +251,24 @@ class Engine:
 
     async def _keep_applying(self) -> None:
         while not self._stopping:
-            self._round_began = steady_ms()
+            self._turn_began = steady_ms()
             self._logged.clear()
             self._awaited.clear()
-            await self._round()
-            await _until(self._awaited, _BUSY_ROUND_SECONDS)
-            await _until(self._logged, _IDLE_ROUND_SECONDS - _BUSY_ROUND_SECONDS)
+            await self._turn()
+            await _until(self._awaited, _BUSY_TURN_SECONDS)
+            await _until(self._logged, _IDLE_TURN_SECONDS - _BUSY_TURN_SECONDS)
 
-    async def _round(self) -> None:
-        ticking = self._round_began >= self._next_tick
-        if ticking:
-            await self._write("log", self._journal.tick, self._clock)
+    async def _turn(self) -> None:
+        is_advancing = self._turn_began >= self._next_watermark
+        if is_advancing:
+            await self._write("log", self._journal.advance, self._clock)
             self._note_holding()
         cost = await self._apply()
         await self._report(self._due_reports)
-        if ticking:
+        if is_advancing:
             self._is_resuming = self._clock.is_resuming
-            # A tick over a large state is costly, and closes more at once no slower.
-            self._next_tick = self._round_began + max(_tick_every(self.rules), 5 * cost)
+            # A watermark over a large state is costly, and closes more at once no slower.
+            self._next_watermark = self._turn_began + max(_watermark_every(self.rules), 5 * cost)
         while self._proposals:
             await self._answer(*self._proposals[0])
             self._proposals.popleft()
@@ -379,7 +379,7 @@ class Engine:
                 log.info("The data folder is sound again, but for the rejected records, which were dropped.")
             await self._write("checkpoint", self._scrubber.sweep, await self._erased())
             await self._write("checkpoint", self._journal.drop_old_generations)
-            await self._write("checkpoint", self._folder.tidy, self._clock.ticked)
+            await self._write("checkpoint", self._folder.tidy, self._clock.watermark)
         self._last_checkpoint = steady_ms()
 
     async def _write(self, task: str, work: Callable[..., T], *arguments: Any) -> T | None:
@@ -408,7 +408,7 @@ async def _until(event: asyncio.Event, seconds: float) -> None:
         await asyncio.wait_for(event.wait(), seconds)
 
 
-def _tick_every(rules: Rules) -> int:
+def _watermark_every(rules: Rules) -> int:
     """Soon enough that no window is late by much of its length or its grace."""
-    shortest, longest = _TICK_EVERY
+    shortest, longest = _WATERMARK_EVERY
     return min(max(shortest, min(min(pool.grace, pool.window) for pool in rules.every_pool) // 10), longest)

@@ -1,4 +1,4 @@
-"""Writes the log: posted records once intake has read them, ticks and generations."""
+"""Writes the log: posted records once intake has read them, watermarks and generations."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,7 @@ class Journal:
     def __init__(self, folder: Folder, state: State) -> None:
         """A new folder takes nothing before its first `announce`."""
         self.unapplied: deque[Logged] = deque()
-        self.logged_bytes, self._ticked = 0, state.mark.clock
+        self.logged_bytes, self._watermark = 0, state.mark.clock
         self._folder, self._position, self.offset = folder, state.mark.position, state.next_offset
         stored = [wire.decode(each, Generation, "the history of the settings") for each in folder.facts(_HISTORY)]
         self.history = History(stored)
@@ -89,15 +89,15 @@ class Journal:
             for logged in self.unapplied:
                 fresh.append(logged.position, wire.encode(logged.entry))
 
-    def tick(self, clock: Clock) -> None:
+    def advance(self, clock: Clock) -> None:
         time = clock.trusted()
         self._append(Watermark(time, self.history.version))
-        clock.ticked = self._ticked = time
+        clock.watermark = self._watermark = time
 
     def ask_for_round(self) -> None:
         """So that the stages count what is open. The time stays where it is."""
         if self.history.version:
-            self._append(Watermark(self._ticked, self.history.version, pace="now"))
+            self._append(Watermark(self._watermark, self.history.version, pace="now"))
 
     def accept(self, posts: Sequence[Posted], clock: Clock) -> list[Rejections]:
         """One commit for them all, since both intake and the disk cost far more by the call than by the record."""

@@ -19,7 +19,7 @@ from stream_app.runners.local.state import State
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import Settings
 from stream_app.stages.generations import Generation
-from stream_app.stages.messages import Envelope
+from stream_app.stages.messages import BOOKKEEPER, Envelope
 from stream_app.stages.shard import STAGES
 from stream_app.stages.storage import wire
 from stream_app.times import now_ms
@@ -49,7 +49,7 @@ async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
             await _require_unused(cluster)
             await prepare_topics(cluster, history.latest.rules.sources, has_run=False)
             # Workers refuse logs without settings, so from this record to the last, none can start on half a state.
-            await writer.store(Partition(log_topic(kafka, "account"), 0), wire.encode(Envelope(history.latest)))
+            await writer.store(Partition(log_topic(kafka, BOOKKEEPER), 0), wire.encode(Envelope(history.latest)))
             await _write_stages(writer, kafka, state.stages)
             await _write_trail(writer, kafka, folder.acts())
             folder.note(MOVED, f"Kafka at {kafka.bootstrap}, under the prefix {kafka.prefix}".encode())
@@ -59,7 +59,7 @@ async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
 
 async def _require_unused(cluster: Cluster) -> None:
     kafka = cluster.kafka
-    topics = [kafka.topic("settings"), *(log_topic(kafka, stage) for stage in STAGES if stage != "account")]
+    topics = [kafka.topic("settings"), *(log_topic(kafka, stage) for stage in STAGES if stage != BOOKKEEPER)]
     if any((await cluster.ends(await cluster.partitions(topics))).values()):
         raise InputError(
             f"Kafka at {kafka.bootstrap} already holds state under the prefix {kafka.prefix!r}, and two states cannot "

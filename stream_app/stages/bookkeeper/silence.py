@@ -27,7 +27,7 @@ _MEDIAN_OF_CHI_SQUARED = 0.455
 class Silence(NamedTuple):
     length_ms: int
     usual: int
-    """How many events such a stretch has brought before. 0 if that is no longer known."""
+    """How many events such a span has brought before. 0 if that is no longer known."""
     is_stop: bool
     """If not, it is unusual, but may be a first night, a first weekend or a holiday."""
 
@@ -109,7 +109,7 @@ class _Hours:
         return self._so_far[hour] + self._counts[hour] * part / HOUR
 
     def about(self, start: int, end: int) -> float:
-        """The least that the stretch may have had, given summer time and where in their hours a day begins and ends."""
+        """The least that the span may have had, given summer time and where in their hours a day begins and ends."""
         if end - start > _NIGHT_HOURS * HOUR:
             return self.between(start + 2 * HOUR, end - 2 * HOUR)
         return min(self.between(start + by, end + by) for by in (-HOUR, 0, HOUR))
@@ -126,6 +126,6 @@ def _longest_pause(hours: list[int]) -> int:
 
 
 def is_weekend(start: int, end: int) -> bool:
-    """Whether the stretch is within a long weekend, in some time zone: from Friday noon to Tuesday, in UTC."""
+    """Whether the span is within a long weekend, in some time zone: from Friday noon to Tuesday, in UTC."""
     # The epoch was a Thursday.
     return end - start < 4 * DAY and (end - DAY - 12 * HOUR) % (7 * DAY) < 3 * DAY + 12 * HOUR

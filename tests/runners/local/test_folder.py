@@ -48,7 +48,7 @@ class Run:
 
     def tick(self, after=0):
         self.time += after
-        self.journal.tick(self.clock)
+        self.journal.advance(self.clock)
         self.state.apply(self.journal.take())
 
     def checkpoint(self):

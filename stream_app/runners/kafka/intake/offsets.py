@@ -29,7 +29,7 @@ class Positions:
         self.topic_ids = {name: topic.id for name, topic in topics.items()}
         starts = await cluster.starts(each for each in partitions if each.topic in topics)
         committed = await cluster.committed(self._context.group)
-        # The group's offsets expire after a long stop; the account's do not.
+        # The group's offsets expire after a long stop; the bookkeeper's do not.
         accounted = (self._context.reports.board.account() or {}).get("next_offsets", {})
         self._warn_of_recreated(accounted)
         first_offsets = gap.first_offsets if (gap := self._context.generation.gap) else {}
