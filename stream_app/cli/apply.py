@@ -6,6 +6,7 @@ import click
 
 from stream_app.changes.proposal import File
 from stream_app.cli.changing import change_options, make, reaching
+from stream_app.cli.messages import say
 from stream_app.settings.load import load_settings
 
 
@@ -26,3 +27,5 @@ def command(
     settings = load_settings(file)
     with reaching(load_settings(config) if config else settings, url, data) as service:
         make(service, File(settings.rules.document, settings.path, overwrite), note, dry_run, yes)
+    if settings.http.origins:
+        say("http.origins is read only at a start. To allow a site now, list it in events.sites.")

@@ -1,5 +1,6 @@
 """Who may call what: keys for callers, and for browsers, the site that the calling page came from."""
 
+from collections.abc import Callable, Container
 from functools import lru_cache
 
 from aiohttp import HttpVersion11, web
@@ -17,6 +18,7 @@ _PRIVILEGED = Right.CHANGE | Right.ERASE | Right.INSPECT
 _OF_LISTED_SITES = Right.POST | Right.DRAW
 _PROXY_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
 _ORIGIN_CHARACTERS = 100
+_FOR_ANY_SITE = {"Access-Control-Allow-Origin": "*"}
 _DEEDS = {
     Right.POST: "post events",
     Right.DRAW: "draw pages",
@@ -28,8 +30,11 @@ _DEEDS = {
 
 
 class Access:
-    def __init__(self, http: HttpSettings, owner_key: Secret | None = None) -> None:
-        """`owner_key` is one that only those who can read the data folder know. They could change it anyway."""
+    def __init__(
+        self, http: HttpSettings, owner_key: Secret | None = None, sites: Callable[[], Container[str]] = tuple
+    ) -> None:
+        """`owner_key` is one that only those who can read the data folder know. They could change it anyway.
+        `sites` gives the origins that the settings in force allow, besides those of `http`."""
         http.check_safe_to_listen()
         self._callers = Callers(http, owner_key)
         self._is_local = not http.has_readers
@@ -38,7 +43,7 @@ class Access:
         if self._is_local:
             guarded = _PRIVILEGED if http.admin_key else Right.ERASE if http.erase_key else Right(0)
             self._keyless = ~guarded
-        self._origins = frozenset(http.origins)
+        self._origins, self._sites = frozenset(http.origins), sites
         self.allows_changes = self._is_local or http.has_editors
         self.refused: dict[str, Refused] = {}
 
@@ -49,18 +54,21 @@ class Access:
         origin = request.headers.get("Origin")
         if origin is None or right not in _OF_LISTED_SITES:
             return None
-        return "*" if "*" in self._origins else origin if origin in self._origins else None
+        return "*" if "*" in self._origins else origin if origin in self._origins or origin in self._sites() else None
 
     def check_site(self, request: web.Request, right: Right) -> None:
         if right is Right.PUBLIC:
             return
         if self._is_local and (fault := _why_not_local(request, right in self._keyless & _PRIVILEGED)):
             self._count(request, right, "host")
-            raise Refusal(403, fault)
+            raise Refusal(403, fault, _FOR_ANY_SITE if right in _OF_LISTED_SITES else None)
         if _is_from_another_site(request) and not self.listed_origin(request, right):
             self._count(request, right, "origin")
-            remedy = "; list its origin in http.origins" if right in _OF_LISTED_SITES else ""
-            raise Refusal(403, f"a page of another site may not call this{remedy}")
+            if right not in _OF_LISTED_SITES:
+                raise Refusal(403, "a page of another site may not call this")
+            # The page may read this much, or it could not tell a refusal from an outage.
+            remedy = "allow it on the dashboard, or list it in events.sites or http.origins"
+            raise Refusal(403, f"this site is not allowed; {remedy}", _FOR_ANY_SITE)
 
     def check_key(self, request: web.Request, right: Right) -> None:
         if self.allows(request, right):

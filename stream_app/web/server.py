@@ -58,7 +58,7 @@ async def http_server(
     Without `receive`, posts are read in this process, and the service must be a `Store` too.
     """
     receive, samplers = receive or Reception(cast(Store, service)).receive, samplers or Samplers(service)
-    access = Access(http, owner_key)
+    access = Access(http, owner_key, lambda: service.rules.events.sites)
     service = cast(Service, _WithAccess(service, access, editable=access.allows_changes and runner != "demo"))
     application = _application(service, http, access, runner, receive, samplers)
     server = web.AppRunner(application, shutdown_timeout=_SHUTDOWN_SECONDS)
@@ -117,7 +117,7 @@ def _application(
         Right.DRAW: draw.routes(service, samplers),
         Right.READ: [
             *pools.routes(service),
-            *dashboard.routes(service, http),
+            *dashboard.routes(service, http, access),
             *trail.routes(service),
             export.route(service, access),
             *metrics.routes(service),

@@ -1,5 +1,6 @@
 """`GET /client.js`, and the tag that loads it into a page. docs/start/your-site.md shows both."""
 
+import html
 import json
 from collections.abc import Iterable
 from importlib.resources import files
@@ -7,9 +8,9 @@ from urllib.parse import quote, urlencode
 
 from aiohttp import web
 
+from stream_app.settings.events import EventSettings, several
+from stream_app.settings.pool import PoolSettings
 from stream_app.web.replies import Document
-
-SLOT_ATTRIBUTE = "data-copy-slot"
 
 # A module runs after the first paint, so the slots are hidden, and shown again, by the page itself.
 # The first `streamApp` is the one that stays in a browser too old for the lines after it.
@@ -47,6 +48,26 @@ def snippet(url: str, pool: str, key: str = "") -> str:
     return _SNIPPET % tuple(json.dumps(each).replace("<", "\\u003c") for each in (url.rstrip("/"), pool, key))
 
 
+def slot_markup(pool: PoolSettings) -> str:
+    names = [f'="{html.escape(name)}"' for name, slot in pool.slots.items() for _ in range(slot.pick)]
+    return "\n".join(f"<p data-copy-slot{name}>Your own copy</p>" for name in names or [""] * (pool.pick or 1))
+
+
+def calls_for(pool: PoolSettings, events: EventSettings) -> str:
+    """What a site has to log for this pool's goal and metrics."""
+    goal = pool.outcomes or several(events.outcomes) or ["product_used"]
+    valued = dict.fromkeys(goal, pool.reward in ("sum", "max"))
+    for metric in pool.watch.values():
+        valued |= {name: valued.get(name) or metric.reward in ("sum", "max") for name in metric.outcomes or ()}
+    calls = [f'"outcome", {_literal(name)}{", { value: 1 }" * has_value}' for name, has_value in valued.items()]
+    return "\n".join(f"streamApp({call});" for call in ('"link", userId', *calls))
+
+
 def preview_query(pool: str, lines: Iterable[str]) -> str:
     """What to add to a page's address for it to show these lines, and log nothing."""
     return urlencode([(f"preview.{pool}", line) for line in lines], quote_via=quote)
+
+
+def _literal(text: str) -> str:
+    """Escaped, so that no name can end the script element."""
+    return json.dumps(text).replace("<", "\\u003c")

@@ -11,6 +11,7 @@ from stream_app.settings.pool import OTHER
 from stream_app.snapshots import Lift, Verdict, Weights
 from stream_app.times import DAY
 from stream_app.wording.formatting import chance, counted, listed, percent, quoted, sentence, span
+from stream_app.wording.marking import plain
 from stream_app.wording.units import Unit, goal_unit, who_counts
 
 Tone = Literal["bad", "good", "plain", "early"]
@@ -181,7 +182,7 @@ class _Copy:
     """Names lines by their text, with the id where two would otherwise read alike."""
 
     def __init__(self, weights: Weights) -> None:
-        self._texts = {line.id: line.text for line in weights.lines if line.text}
+        self._texts = {line.id: plain(line.text) for line in weights.lines if line.text}
         self._uses = Counter(" ".join(text.split())[:60] for text in self._texts.values())
 
     def of(self, lines: Iterable[str]) -> str:

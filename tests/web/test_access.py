@@ -97,7 +97,9 @@ def test_probes_need_no_key_but_their_reason_does(tmp_path):
 def test_with_no_keys_only_this_machines_own_callers_get_in(keyless, headers):
     answers = [call(f"{keyless}/events", EVENT, headers), *(call(keyless + each, None, headers) for each in READS)]
     assert {answer.status for answer in answers} == {403}
-    assert not any("Access-Control-Allow-Origin" in answer.headers for answer in answers)
+    # A page may read only why its events are refused.
+    assert [list(answer.json) for answer in answers if "Access-Control-Allow-Origin" in answer.headers] == [["error"]]
+    assert not any("Access-Control-Allow-Origin" in answer.headers for answer in answers[1:])
 
 
 @pytest.mark.parametrize("host", ["localhost:6066", "LOCALHOST", "127.0.0.1:8080", "[::1]:6066"])

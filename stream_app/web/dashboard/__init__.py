@@ -10,6 +10,9 @@ from aiohttp import web
 from stream_app import limits
 from stream_app.names import composed
 from stream_app.settings.http import HttpSettings
+from stream_app.settings.sites import with_scheme
+from stream_app.web.access import Access
+from stream_app.web.callers import Right
 from stream_app.web.overview_cache import OverviewCache
 from stream_app.web.service import Service
 
@@ -36,15 +39,18 @@ class Addresses(NamedTuple):
     service: str = ""
     site: str = ""
     has_write_key: bool = False
+    may_edit: bool = False
+    """Whether this reader can save an address without being asked for another key."""
 
 
-def routes(service: Service, http: HttpSettings) -> list[web.RouteDef]:
+def routes(service: Service, http: HttpSettings, access: Access) -> list[web.RouteDef]:
     answers = OverviewCache[tuple[int, bytes]](service)
     site = next((origin for origin in http.origins if origin != "*"), "")
 
     async def dashboard(request: web.Request) -> web.Response:
         scheme = "https" if request.headers.get("X-Forwarded-Proto", request.scheme) == "https" else "http"
-        question = _query(request), Addresses(f"{scheme}://{request.host}", site, bool(http.write_key))
+        may_edit = access.allows(request, Right.CHANGE)
+        question = _query(request), Addresses(f"{scheme}://{request.host}", site, bool(http.write_key), may_edit)
         page = await asyncio.to_thread(_page_module)
         status, body = await answers.answer(question, lambda overview: page.live_page(overview, *question))
         return web.Response(status=status, body=body, content_type="text/html", charset="utf-8")
@@ -57,10 +63,7 @@ def _query(request: web.Request) -> Query:
     pool, find, page, search, line = (
         composed(given.get(name, "")[: 2 * limits.NAME_BYTES]) for name in ("pool", "find", "page", "search", "line")
     )
-    site = given.get("site", "").strip()
-    # With any other scheme, a preview link could run a script.
-    if site and not site.lower().startswith(("http://", "https://")):
-        site = f"https://{site}"
+    site = (typed := given.get("site", "").strip()) and with_scheme(typed)
     number = int(page) if page.isdecimal() else 1
     return Query(
         pool, find.strip(), number, given.get("lines") == "all", search.strip(), line, site, given.get("rows", "")

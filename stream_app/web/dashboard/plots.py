@@ -13,6 +13,7 @@ from stream_app.times import DAY, format_duration
 from stream_app.web.dashboard.row_order import Placed
 from stream_app.wording.formatting import day_name, percent
 from stream_app.wording.line_tables import Side, side_of
+from stream_app.wording.marking import plain
 from stream_app.wording.units import Unit
 
 _MARGIN = 3
@@ -79,7 +80,10 @@ def stacked_shares(weights: Weights, lines: Sequence[Line], rows: Sequence[Place
     shares = shares[:, shown] / shares[:, shown].sum(axis=0)
     edges = np.vstack([np.zeros(len(days)), shares.cumsum(axis=0)]) * 100
     paths = [[f"{x:.1f},{y:.1f}" for x, y in zip(_across(days), edge, strict=True)] for edge in edges]
-    names = [*((colour, line.text or line.id) for line, colour in coloured), (None, "Other lines")]
+    names = [
+        *((colour, plain(line.text or "") or line.id) for line, colour in coloured),
+        (None, "Other lines"),
+    ]
     bands = [
         Band(colour, " ".join(paths[at] + paths[at + 1][::-1]), label, shares[at, 0], shares[at, -1])
         for at, (colour, label) in enumerate(names)

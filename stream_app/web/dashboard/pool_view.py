@@ -11,7 +11,7 @@ from stream_app.snapshots import SCHEMA, History, Holdout, Lift, Line, Slot, Tra
 from stream_app.web.dashboard import Addresses, Query, plots
 from stream_app.web.dashboard.row_order import Placed, RowOrder, key_of
 from stream_app.web.overview import OpenWindows, Overview, read_record
-from stream_app.web.snippet import SLOT_ATTRIBUTE, preview_query, snippet
+from stream_app.web.snippet import calls_for, preview_query, slot_markup, snippet
 from stream_app.web.warnings.impressions import is_share_off
 from stream_app.wording import verdicts
 from stream_app.wording.formatting import counted, due, listed
@@ -108,7 +108,8 @@ class PoolView:
         self.early_findings = verdicts.early_findings(weights)
         self.bait = [said for said in self.early_findings if said.tone == "bad"][:1]
         self.can_ship = verdicts.may_ship(weights)
-        self.site = query.site or addresses.site
+        self.sites = [*filter(None, [addresses.site]), *overview.rules.events.sites]
+        self.site = query.site or self.settings.preview_url or next(iter(self.sites), "")
         self._ranked = ranked(weights)
         self.slots = [slot for name in self._ranked if (slot := self._slot(name)).rows]
         self.row_order = "".join(RowOrder.write(slot.placed) for slot in self.slots)
@@ -139,14 +140,14 @@ class PoolView:
         if links:
             steps.append(Step(True, f"{counted(links, 'event')} linked a visitor to a user"))
         else:
-            hint = 'Call `streamApp("link", userId)` at sign-up and log-in. Outcomes that name only a user need it.'
+            hint = "Log one at sign-up and log-in. Outcomes that name only a user need it."
             steps.append(Step(False, "Waiting for the first link", hint))
         if windows.with_outcome:
             steps.append(Step(True, f"{windows.with_outcome:,} had an outcome"))
         elif outcomes:
             steps.append(Step(True, f"{counted(outcomes, 'outcome')} came", "None counts in this pool yet."))
         else:
-            hint = 'Call `streamApp("outcome", "report_saved")` when someone uses the product.'
+            hint = "Log one when someone uses the product, as shown below."
             steps.append(Step(False, "Waiting for the first outcome", hint))
         return steps
 
@@ -156,8 +157,11 @@ class PoolView:
 
     @property
     def slot_markup(self) -> str:
-        names = [f'="{name}"' for name in self.settings.slots] or [""]
-        return "\n".join(f"<p {SLOT_ATTRIBUTE}{name}>Your own copy, as a fallback</p>" for name in names)
+        return slot_markup(self.settings)
+
+    @property
+    def calls(self) -> str:
+        return calls_for(self.settings, self._overview.rules.events)
 
     def preview(self, line: Line) -> str:
         """Until the page's address is known, the link leads to where it is asked for."""

@@ -4,12 +4,13 @@ from base64 import b64encode
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jinja2
 from markupsafe import Markup
 
 from stream_app.wording import formatting
+from stream_app.wording.marking import plain, to_html
 from stream_app.wording.verdicts import relative
 
 _FILTERS = ("ago", "chance", "counted", "day_name", "due", "moment", "percent", "span")
@@ -41,8 +42,22 @@ def environment(package: str) -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters |= {name: getattr(formatting, name) for name in _FILTERS}
-    made.filters |= {"count": "{:,}".format, "code": _with_code, "relative": relative}
+    made.filters |= {"count": "{:,}".format, "code": _with_code, "copy": _copy, "words": _words, "relative": relative}
     return made
+
+
+class _Line(Protocol):
+    id: str
+    text: str | None
+
+
+def _copy(line: _Line) -> str:
+    """With its emphasis and breaks, as visitors see it."""
+    return Markup(to_html(line.text)) if line.text else line.id
+
+
+def _words(line: _Line) -> str:
+    return plain(line.text) if line.text else line.id
 
 
 def _with_code(text: str) -> Markup:

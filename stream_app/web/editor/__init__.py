@@ -17,7 +17,7 @@ from stream_app.web.replies import or_retry, read_body
 from stream_app.web.service import Service
 from stream_app.web.settings import latest_generation
 
-_PATH = "/edit/{page:new|pool|ship|history}"
+_PATH = "/edit/{page:new|pool|ship|site|history}"
 _CATCH_UP_TRIES, _CATCH_UP_SECONDS = 30, 0.1
 
 
@@ -39,8 +39,10 @@ def routes(service: Service, access: Access) -> list[web.RouteDef]:
             return await _page(service, request, form)
         is_gone = pool not in service.rules.pools and (form.action == "remove" or not service.board.snapshot(pool))
         query = {"name": pool, "saved": version, "after": form.action, "subject": form.subject}
-        after = "history" if is_gone or page == "history" else "pool"
+        after = "history" if is_gone else page if page in ("history", "site") else "pool"
         address = f"{after}?{urlencode({name: value for name, value in query.items() if value})}"
+        if form.action == "preview-at":
+            address = f"../?{urlencode({'pool': pool})}#pool-0-lines"
         return web.Response(status=303, headers={"Location": address})
 
     return [web.get(_PATH, show), web.post(_PATH, submit)]
@@ -53,6 +55,6 @@ async def _page(service: Service, request: web.Request, form: Form) -> web.Respo
     asked = Request(request.match_info["page"], dict(request.query), form)
     with or_retry():
         acts = await service.acts() if asked.page == "history" else []
-    seen = latest_generation(service), service.history, acts, service.board.copy(), service.health().now
+    seen = latest_generation(service), service.history, acts, service.board.copy(), service.health()
     status, html = await asyncio.to_thread(render, asked, *seen)
     return web.Response(status=status, body=html, content_type="text/html", charset="utf-8")

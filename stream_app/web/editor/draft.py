@@ -9,6 +9,7 @@ from stream_app.settings.rules import Rules
 from stream_app.snapshots import Verdict, read_weights
 from stream_app.web.board import Board
 from stream_app.web.overview import Surveyed
+from stream_app.wording.marking import plain
 from stream_app.wording.verdicts import has_winners
 
 
@@ -23,7 +24,7 @@ class Line:
     chance_best: float | None
 
     def __str__(self) -> str:
-        return self.text or self.id
+        return plain(self.text) if self.text else self.id
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ class Draft:
         self._inherited = rules.document.get("defaults", {})
         # A pool's key replaces the default whole, so a change to part of a default starts from a copy of it.
         self.table: dict[str, Any] = deepcopy({**self._inherited, **self._own})
+        self._sites_before = list(rules.events.sites)
+        self.sites = list(rules.events.sites)
+        """Those that are allowed, which all pools share."""
 
         in_open_windows = Surveyed(board.survey_pages()).lines(name)
         known = {line.id: line for line in self.weights.lines} if self.weights else {}
@@ -108,10 +112,11 @@ class Draft:
         return tables.setdefault(line, {})
 
     def patch(self) -> dict[str, Any]:
-        """What was done to `table`, as a merge patch of the settings."""
+        """What was done to `table` and `sites`, as a merge patch of the settings."""
         own = {key: each for key, each in self.table.items() if key in self._own or each != self._inherited.get(key)}
         own = {key: each for key, each in own.items() if each is not None and (each != [] or key in self._inherited)}
-        return {"pools": {self.name: patch_between(self._own, own)}}
+        pools = {"pools": {self.name: patch_between(self._own, own)}}
+        return pools if self.sites == self._sites_before else pools | {"events": {"sites": self.sites or None}}
 
     @property
     def stuck_defaults(self) -> list[str]:

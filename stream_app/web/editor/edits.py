@@ -12,6 +12,7 @@ from xxhash import xxh3_64_hexdigest
 
 from stream_app.names import name_fault, repeated
 from stream_app.settings.pool import PoolSettings
+from stream_app.settings.sites import origin_of, with_scheme
 from stream_app.times import DAY, HOUR, MINUTE, SECOND
 from stream_app.web.editor.draft import Draft, Line
 from stream_app.web.editor.forms import FieldError, Form
@@ -145,6 +146,22 @@ def set_goal(draft: Draft, form: Form) -> None:
         draft.table["outcomes"] = form.rows("outcomes") or None
 
 
+def allow_site(draft: Draft, form: Form) -> None:
+    address, origin = _address(form)
+    if origin not in draft.sites:
+        draft.sites.append(origin)
+    if not draft.settings.preview_url:
+        draft.table["preview_url"] = address
+
+
+def disallow_site(draft: Draft, form: Form) -> None:
+    draft.sites = [site for site in draft.sites if site != form.subject]
+
+
+def set_preview_url(draft: Draft, form: Form) -> None:
+    draft.table["preview_url"] = _address(form)[0] if form.text("site") else None
+
+
 def goal_fields(settings: PoolSettings) -> dict[str, str]:
     unit = next((unit for unit, (_, size) in UNITS.items() if settings.window % size == 0), "s")
     return {
@@ -203,6 +220,9 @@ EDITS = {
     "exclude": Edit(exclude_day),
     "include": Edit(include_day),
     "goal": Edit(set_goal, _the_goal),
+    "allow": Edit(allow_site),
+    "disallow": Edit(disallow_site),
+    "preview-at": Edit(set_preview_url),
     "archive": Edit(_setting("archived", True)),
     "reopen": Edit(_setting("archived", None)),
 }
@@ -221,7 +241,7 @@ def _line(draft: Draft, form: Form) -> Line:
 
 
 def _new_text(draft: Draft, form: Form, slot: str) -> str:
-    if not (text := form.text("text")):
+    if not (text := _with_breaks(form.text("text"))):
         raise FieldError("text", "Type the words that visitors will see.")
     if twin := next((line for line in draft.slots[slot].lines if line.text == text), None):
         advice = "It is retired, and you can bring it back." if twin.retired else "Two would split its results."
@@ -236,7 +256,7 @@ def _add_slot(draft: Draft, form: Form) -> list[str]:
 
 
 def _add_lines(draft: Draft, slot: str, form: Form) -> list[str]:
-    texts, fewest = form.rows("lines"), draft.settings.pick or 1
+    texts, fewest = list(filter(None, map(_with_breaks, form.rows("lines")))), draft.settings.pick or 1
     if len(texts) < fewest:
         raise FieldError("lines", f"Type at least {counted(fewest, 'line')}.")
     if twice := repeated(texts):
@@ -287,6 +307,19 @@ def _chosen_page(draft: Draft, form: Form) -> list[str]:
             raise FieldError(slot.field, f"Choose {counted(slot.pick, 'line') if slot.pick else 'at least one line'}.")
         page += chosen
     return page
+
+
+def _address(form: Form) -> tuple[str, str]:
+    """A page's address, and its origin."""
+    try:
+        return (address := with_scheme(form.text("site"))), origin_of(address)
+    except ValueError:
+        raise FieldError("site", "Type it as the address bar shows it, such as https://www.example.com.") from None
+
+
+def _with_breaks(row: str) -> str:
+    """A field of one row has no other way to say it."""
+    return re.sub(r" *\\n *", "\n", row).strip()
 
 
 def _check_name(name: str, field: str) -> None:

@@ -16,6 +16,7 @@ from stream_app.web.editor.draft import Draft
 from stream_app.web.editor.edits import REWARDS, UNITS, fingerprint, goal_fields
 from stream_app.web.editor.forms import Form
 from stream_app.web.editor.saving import changes_of
+from stream_app.web.service import Health
 from stream_app.wording.verdicts import gain_sentence, slot_sentence
 
 _CHANGES_A_PAGE = 50
@@ -28,13 +29,13 @@ class Request(NamedTuple):
 
 
 def render(
-    request: Request, generation: Generation, history: History, acts: list[Act], board: Board, now: int
+    request: Request, generation: Generation, history: History, acts: list[Act], board: Board, health: Health
 ) -> tuple[int, bytes]:
     """Its HTTP status, and its HTML."""
-    page, query, form = request
+    (page, query, form), now = request, health.now
     name = composed(query.get("name", "")) if page != "new" else ""
     pool, entries = Draft(name, generation.in_force, board), history.entries(now)
-    is_missing = page in ("pool", "ship") and not pool.exists
+    is_missing = page in ("pool", "ship", "site") and not pool.exists
     listed: list[Act | Entry] = [act for act in acts if not name or act.pool in ("", name)]
     listed += [entry for entry in entries if not name or entry.touches(name)]
     listed.sort(key=lambda each: -each.time)
@@ -58,6 +59,7 @@ def render(
         changes_of=partial(changes_of, pool=name),
         saved=next((entry for entry in entries if str(entry.version) == query.get("saved")), None),
         now=now,
+        refused=health.refused["origin"].origin if "origin" in health.refused else "",
     )
     return 404 if is_missing else 422 if form.errors and not form.needs_consent else 200, html.encode()
 

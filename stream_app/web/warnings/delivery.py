@@ -16,7 +16,11 @@ _REJECTED_SHARES, _LATE_SHARES = {48: 0.01, 2: 0.05}, {48: 0.05}
 # A fault has gone once so many more would have come at its former rate.
 _MISSED_FAULTS, _SHORTEST_RESPITE = 7, 5 * MINUTE
 _REFUSALS = {
-    "origin": ("came from a site that is not listed", "Add the site to `http.origins`."),
+    "origin": (
+        "came from a site that is not listed",
+        "If it is yours, allow it under Edit, then Site, or `apply` a file that has it in `events.sites`. "
+        "`http.origins` does the same, but takes a restart.",
+    ),
     "key": ("had no write key, or a wrong one", "Give the sender `http.write_key`."),
     "host": (
         "came through a proxy or by another name, and no keys are set",
@@ -53,6 +57,7 @@ def clock_behind(overview: Overview) -> Diagnosis | None:
 def posts_refused(overview: Overview) -> Diagnosis | None:
     now, records = overview.health.now, overview.arrivals.of(Arrivals.RECORDS)
     recent = [each for each in overview.health.refused.items() if now - each[1].last < DAY]
+    recent = [each for each in recent if each[0] != "origin" or each[1].origin not in overview.rules.events.sites]
     if not recent:
         return None
     cause, refused = max(recent, key=lambda each: (now - each[1].last < HOUR, each[1].count))
@@ -62,7 +67,7 @@ def posts_refused(overview: Overview) -> Diagnosis | None:
     fault, advice = _REFUSALS[cause]
     site = f" The last was from {quoted(refused.origin)}." if refused.origin else ""
     detail = f"{counted(refused.count, 'request')} {fault}, most recently {ago(refused.last, now)}.{site}"
-    example = f'origins = ["{refused.origin}"]' if cause == "origin" and refused.origin else ""
+    example = f'events.sites = ["{refused.origin}"]' if cause == "origin" and refused.origin else ""
     found = Diagnosis("posts_refused", "Events are being turned away", detail, advice, example)
     if records.last > refused.last and now - refused.last > _SHORTEST_RESPITE:
         return found._replace(level="past", detail=f"{detail} Events have been accepted since.")

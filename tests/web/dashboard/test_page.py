@@ -11,7 +11,7 @@ from stream_app.times import DAY
 from tests.commands import run
 from tests.web.dashboard.browsing import dashboard, opened, refreshed_until, stat
 from tests.web.scenes import LANDING, START, Scene, impressions
-from tests.web.serving import KEYS, READ_KEY, serving
+from tests.web.serving import ADMIN_KEY, KEYS, READ_KEY, serving
 
 MARKUP = """<img src=x onerror="document.title='ran'"></script>{{7*7}}`&amp;"""
 
@@ -52,7 +52,8 @@ def test_a_pool_shows_its_verdict_gain_lines_and_contexts(browser, learned):
 
 def test_a_new_pool_gives_its_snippet_and_confirms_each_first_event(browser):
     scene = Scene()
-    with serving(scene, origins=["https://shop.test"]) as url, opened(browser, url) as page:
+    # The reader has no admin key, so the address of previews is not saved.
+    with serving(scene, origins=["https://shop.test"], admin_key=ADMIN_KEY) as url, opened(browser, url) as page:
         expect(page.locator("#snippet")).to_contain_text(f'url: "{url}", pool: "landing"')
         expect(page.locator("#health")).to_contain_text("Post events to /events")
         link, outcome = {"type": "link", "visitor": "v0", "user": "u"}, {"type": "outcome", "user": "u"}
