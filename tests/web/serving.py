@@ -72,7 +72,7 @@ async def _served(folder, settings):
 def _hurried():
     """Its pauses are cut short. The tests that start a process of their own keep the real ones."""
     with (
-        patch.multiple(engine_module, _IDLE_TURN_SECONDS=0.2, _BUSY_ROUND_SECONDS=0.02, _WATERMARK_EVERY=(200, 600)),
+        patch.multiple(engine_module, _IDLE_TURN_SECONDS=0.2, _BUSY_TURN_SECONDS=0.02, _WATERMARK_EVERY=(200, 600)),
         patch.object(account, "_PUBLISH_EVERY", 0),
         patch.object(notify, "_LOOK_SECONDS", 0.2),
     ):
