@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from stream_app.migration import format_1, format_2
+from stream_app.stages.generations import Generation
 from stream_app.stages.learn.stage import Learn
 from stream_app.stages.messages import Delivery, Envelope, Events, Message, Output, StageName, Windows
 from stream_app.stages.shard import Shard
@@ -31,6 +32,11 @@ def arrivals(format: int, rows: list[tuple[StageName, Events]]) -> list[tuple[St
     """Intake's rows for one commit to a data folder's log."""
     rows = format_1.arrivals(rows) if format == 1 else rows
     return [(stage, format_2.message(events)) for stage, events in rows] if format <= 2 else rows
+
+
+def generations(stored: list[Generation], latest: Generation | None) -> list[Generation]:
+    """A data folder's history of the settings. Format 1 kept only the latest."""
+    return stored if stored or not latest else [latest]
 
 
 def open_by_line(survey: msgspec.Raw) -> dict[str, int]:

@@ -144,7 +144,11 @@ def _outcomes(level: int, rows: Table, share: Column | int) -> Rows:
 
 
 def _arriving_outcomes(rows: Table, stage: StageName) -> Iterator[Rows]:
-    """Those with a user went to identity alone, even if they had a visitor too."""
+    """Those with a user went to identity alone, even if they had a visitor too.
+
+    So the join has no mark of them, and none can be made for it from another shard's. If intake reads one again, the
+    join takes a second half. The window counts it once, by its id, and the bookkeeper allows for the share too many.
+    """
     if stage == "join":
         yield _outcomes(VISITOR, rows, WHOLE)
         return

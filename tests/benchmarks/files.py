@@ -17,7 +17,7 @@ from tests.benchmarks.load import Load
 from tests.events.shapes import as_lines
 
 ROUNDS = 2
-COLUMNS = ["type", "id", "time", "pool", "visitor", "lines", "context.device", "name", "value"]
+COLUMNS = ["type", "id", "time", "pool", "visitor", "lines", "propensities", "context.device", "name", "value"]
 
 
 def write_csv(path, events, separator=","):
@@ -26,7 +26,7 @@ def write_csv(path, events, separator=","):
         writer.writeheader()
         for event in events:
             flat = {"lines": "|".join(event.get("lines", ())), "context.device": event.get("context", {}).get("device")}
-            writer.writerow(event | flat)
+            writer.writerow(event | flat | {"propensities": "|".join(map(str, event.get("propensities", ())))})
 
 
 def write_files(folder, events):

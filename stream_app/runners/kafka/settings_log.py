@@ -51,7 +51,7 @@ class SettingsLog:
             self._offsets = {each.number: self._offsets[each.number] for each in history.generations}
 
     async def drop_old_generations(self) -> None:
-        """Those that have left the history, and those in which the first release stored the ids of `ignore_users`."""
+        """Those that have left the history, and those that were stored with the raw ids of `ignore_users`."""
         history = self.history
         if generation := history.restated(self._time.now()):
             await self._writer.store(self._partition, wire.encode(generation))

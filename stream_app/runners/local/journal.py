@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import msgspec
 import numpy as np
 
+from stream_app import migration
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
 from stream_app.changes.trail import Act
@@ -47,9 +48,7 @@ class Journal:
         self.logged_bytes, self._watermark = 0, state.mark.clock
         self._folder, self._position, self.offset = folder, state.mark.position, state.next_offset
         stored = [wire.decode(each, Generation, "the history of the settings") for each in folder.facts(_HISTORY)]
-        self.history = History(stored)
-        # The first release kept only the latest generation.
-        self.history.add(None if stored else state.mark.generation)
+        self.history = History(migration.generations(stored, state.mark.generation))
         self._renew_intake()
         self.last_erasure = int(folder.fact(_ERASURE) or 0)
         """The position of the last entry after which some ids must leave the folder's files."""
