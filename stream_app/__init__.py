@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stream_app.agent import Agent, build_agent, decide, guess_metadata
+    from stream_app.audit.evaluation import evaluate
     from stream_app.errors import StreamAppError
     from stream_app.model.latent import latent_weights, rank_for
     from stream_app.model.moments import Moments
     from stream_app.runners.pipeline import Pipeline
+    from stream_app.stages.ids import hash_id
 
 __all__ = [
     "Agent",
@@ -17,7 +19,9 @@ __all__ = [
     "StreamAppError",
     "build_agent",
     "decide",
+    "evaluate",
     "guess_metadata",
+    "hash_id",
     "latent_weights",
     "rank_for",
 ]
@@ -30,7 +34,9 @@ _HOMES = {
     "StreamAppError": "errors",
     "build_agent": "agent",
     "decide": "agent",
+    "evaluate": "audit.evaluation",
     "guess_metadata": "agent",
+    "hash_id": "stages.ids",
     "latent_weights": "model.latent",
     "rank_for": "model.latent",
 }

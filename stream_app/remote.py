@@ -1,9 +1,9 @@
 """The HTTP client for `serve` and for workers. It follows no redirect, so a key goes only where it was sent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from email.message import Message
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPSConnection, IncompleteRead
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -12,6 +12,9 @@ import orjson
 from stream_app.errors import InputError, StreamAppError
 
 _WAIT_SECONDS, _PROBE_SECONDS = 120, 10
+_PIECE_BYTES = 1 << 20
+
+Sink = Callable[[bytes], object]
 
 
 class Refused(InputError):
@@ -71,13 +74,16 @@ class Remote:
         key: str = "read_key",
         headers: Mapping[str, str] | None = None,
         seconds: float = _WAIT_SECONDS,
+        sink: Sink | None = None,
     ) -> Answer:
-        """Returns a success in JSON or a 304, and raises for anything else."""
+        """Returns a success in JSON or a 304, and raises for anything else. A file goes to `sink`, piece by piece."""
         secret = self._keys.get(key) or self._keys.get("admin_key")
         authorization = {"Authorization": f"Bearer {secret}"} if secret else {}
-        answer = self._exchange(method, path, body, {**authorization, **(headers or {})}, seconds)
+        answer = self._exchange(method, path, body, {**authorization, **(headers or {})}, seconds, sink)
         status = answer.status
-        if status in (204, 304) or (status < 300 and "json" in answer.headers.get("Content-Type", "")):
+        if status in (204, 304) or (sink and _is_a_file(status, answer.headers)):
+            return answer
+        if not sink and status < 300 and "json" in answer.headers.get("Content-Type", ""):
             return answer
         try:
             cause = orjson.loads(answer.body)["error"]
@@ -88,13 +94,29 @@ class Remote:
             cause = f"{self.url} {fault}; set http.{key} or STREAM_APP_HTTP_{key.upper()} to its own"
         raise Busy(cause) if status in (429, 503) else Refused(cause, status)
 
-    def _exchange(self, method: str, path: str, body: bytes | None, headers: dict[str, str], seconds: float) -> Answer:
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None,
+        headers: dict[str, str],
+        seconds: float,
+        sink: Sink | None = None,
+    ) -> Answer:
         kind = HTTPSConnection if self._address.scheme == "https" else HTTPConnection
         try:
             with closing(kind(self._address.netloc, timeout=seconds)) as connection:
                 connection.request(method, self._path + path, body, headers)
                 response = connection.getresponse()
+                while sink and _is_a_file(response.status, response.headers) and (piece := response.read(_PIECE_BYTES)):
+                    sink(piece)
                 return Answer(response.status, response.headers, response.read())
+        except IncompleteRead:
+            raise StreamAppError(f"the answer from {self.url} was cut short; its log may say why") from None
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or str(error)[:200]
             raise StreamAppError(f"no answer from {self.url}: {cause}; check the address, and that it runs") from None
+
+
+def _is_a_file(status: int, headers: Message) -> bool:
+    return status == 200 and headers.get_content_disposition() == "attachment"

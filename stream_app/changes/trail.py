@@ -39,6 +39,10 @@ class Act(Struct, frozen=True, omit_defaults=True):
         return cls(now_ms(), "export", f"Exported {table} of {pool or 'every pool'}", by, pool)
 
     @classmethod
+    def trials(cls, pool: str, with_ids: bool, by: Author) -> Self:
+        return cls.export("the trials, with their ids," if with_ids else "the trials", pool, by)
+
+    @classmethod
     def look_up(cls, by: Author) -> Self:
         return cls(now_ms(), "look-up", "Had one person's events explained", by)
 

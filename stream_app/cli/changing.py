@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -15,6 +16,7 @@ import click
 import msgspec
 from click.core import ParameterSource
 
+from stream_app.audit.person import Held
 from stream_app.changes.history import History
 from stream_app.changes.proposal import AUTHOR_CHARACTERS, NOTE_CHARACTERS, Author, Change, Entry, Outcome
 from stream_app.changes.trail import Act
@@ -28,12 +30,29 @@ from stream_app.runners.local.address import address_of
 from stream_app.runners.local.database import DATABASE
 from stream_app.runners.local.folder import Folder, FolderInUse
 from stream_app.settings.load import Settings
+from stream_app.stages.generations import Generation
 from stream_app.stages.ids import to_forget
+from stream_app.stages.storage.table import Table
 from stream_app.times import now_ms
 
 F = TypeVar("F", bound=Callable[..., Any])
 Forgetting = Callable[[Sequence[str], Sequence[str]], bool]
 """Takes visitors and users. True if they are erased on return, and False if the service will see to it."""
+
+
+@dataclass
+class Stored:
+    """A stopped `serve`'s folder or a cluster's topics, read with no service in between."""
+
+    history: History
+    by: Author
+    record: Callable[[Act], None]
+    trials: Callable[[], Iterator[Table]]
+    held: Callable[[list[int], list[int], bool], Held]
+
+    @property
+    def generation(self) -> Generation:
+        return self.history.latest
 
 
 @dataclass
@@ -43,6 +62,7 @@ class Service:
     document: Callable[[], dict[str, Any]]
     entries: Callable[[], list[Entry]]
     forget: Forgetting
+    source: Remote | Stored
 
 
 def service_options(command: F) -> F:
@@ -131,7 +151,12 @@ def _over_http(remote: Remote, reading_key: str = "admin_key", erasing_key: str 
         return False
 
     return Service(
-        remote.url, propose, lambda: get("/settings", dict), lambda: get("/settings/history", _Changes).changes, forget
+        remote.url,
+        propose,
+        lambda: get("/settings", dict),
+        lambda: get("/settings/history", _Changes).changes,
+        forget,
+        remote,
     )
 
 
@@ -139,6 +164,7 @@ def _in_folder(data: Path, settings: Settings, is_a_guess: bool, stack: ExitStac
     from stream_app.runners.local.erasing import erase_now
     from stream_app.runners.local.journal import Journal, propose_now
     from stream_app.runners.local.state import State
+    from stream_app.runners.local.trials import KeptTrials, decode_trials
 
     try:
         folder = stack.enter_context(Folder(data))
@@ -156,12 +182,16 @@ def _in_folder(data: Path, settings: Settings, is_a_guess: bool, stack: ExitStac
         erase_now(folder, journal, state, people)
         return True
 
-    return _with_history(
-        str(data), lambda change: propose_now(journal, state, change.by(by), now_ms()), journal.history, forget
-    )
+    def trials() -> Iterator[Table]:
+        kept = KeptTrials(folder)
+        return map(decode_trials, chain(map(kept.chunk, kept.keys()), state.new_trials.chunks(0, 0).values()))
+
+    stored = Stored(journal.history, by, folder.record, trials, state.stages.held)
+    return _with_history(str(data), lambda change: propose_now(journal, state, change.by(by), now_ms()), forget, stored)
 
 
 def _on_kafka(settings: Settings, stack: ExitStack) -> Service:
+    from stream_app.runners.kafka.books import read_held, read_trials
     from stream_app.runners.kafka.settings_log import open_settings_log
     from stream_app.runners.kafka.trail import record_act
 
@@ -174,9 +204,24 @@ def _on_kafka(settings: Settings, stack: ExitStack) -> Service:
         run(log.forget(people))
         return False
 
+    def trials() -> Iterator[Table]:
+        tables = read_trials(log.cluster)
+
+        async def following() -> Table | None:
+            return await anext(tables, None)
+
+        return iter(lambda: run(following()), None)
+
+    stored = Stored(
+        log.history,
+        by,
+        lambda act: run(record_act(log.cluster, act)),
+        trials,
+        lambda *whom: run(read_held(log.cluster, *whom)),
+    )
     place = f"{kafka.prefix} at {kafka.bootstrap}"
-    return _with_history(place, lambda change: run(log.propose(change.by(by))), log.history, forget)
+    return _with_history(place, lambda change: run(log.propose(change.by(by))), forget, stored)
 
 
-def _with_history(place: str, propose: Callable[[Change], Outcome], history: History, forget: Forgetting) -> Service:
-    return Service(place, propose, lambda: history.latest.declared, history.entries, forget)
+def _with_history(place: str, propose: Callable[[Change], Outcome], forget: Forgetting, stored: Stored) -> Service:
+    return Service(place, propose, lambda: stored.generation.declared, stored.history.entries, forget, stored)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
+from click.core import ParameterSource
 
 from stream_app.cli.messages import say
 from stream_app.events.native import OUR_TYPES, Verdict
@@ -44,6 +45,15 @@ def file_options(command: F) -> F:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def files_or_service(paths: tuple[str, ...], reading: dict[str, Any]) -> None:
+    """For a command that works on either. `reading` has `as_of` and the options of the files."""
+    if not paths and any(value is not None for value in reading.values()):
+        raise click.UsageError("--as-of, --format, --type and --date-order say how to read files, and none is named.")
+    for option in ("url", "data") if paths else ():
+        if click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"Name files to replay, or the --{option} of a live service, but not both.")
 
 
 class BadRecords:

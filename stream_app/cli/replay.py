@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
@@ -34,6 +35,7 @@ _SLICES_KEPT = 3
 _POOLS_LISTED = 10
 
 Write = Callable[[dict[str, Any]], object]
+Observe = Callable[[Table], None]
 _output = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 
 
@@ -63,7 +65,7 @@ def command(
     replaying = Replaying(paths, config, [observations, rejected, report], as_of, **options)
     with output_at(report) as page:
         with _lines_to(observations) as observe, _lines_to(rejected) as reject:
-            stages = replaying.run(observe, reject)
+            stages = replaying.run(observe and partial(_write_observations, write=observe), reject)
         snapshots = _write_report(stages, replaying.rules, replaying.as_of or 0, page) if page else stages.snapshots()
     if as_json or STANDARD_OUTPUT not in (observations, rejected, report):
         _print_snapshots(snapshots, as_json)
@@ -78,17 +80,20 @@ class Replaying:
     ) -> None:
         tune_process()
         self.rules, self.as_of = load_settings(config).rules, _moment(as_of)
-        self._files = EventFiles(paths, self.rules, FileOptions(**options), say)
-        require_outcomes(self._files.formats, self.rules)
-        refuse_overwriting(outputs, [*self._files.paths, *filter(None, [config])])
+        self.files = EventFiles(paths, self.rules, FileOptions(**options), say)
+        require_outcomes(self.files.formats, self.rules)
+        refuse_overwriting(outputs, [*self.files.paths, *filter(None, [config])])
 
-    def run(self, observe: Write | None = None, reject: Write | None = None) -> Embedded:
-        replay = Replay(self.rules, (lambda table: _write_observations(table, observe)) if observe else None)
-        opening = _read(self._files, self.rules, replay, reject)
+    def read(self, observe: Observe | None = None, reject: Write | None = None) -> Replay:
+        self._opening = _read(self.files, self.rules, replay := Replay(self.rules, observe), reject)
+        return replay
+
+    def run(self, observe: Observe | None = None, reject: Write | None = None) -> Embedded:
+        replay = self.read(observe, reject)
         self.as_of = replay.finish(self.as_of)
         self._account, self._still_open = replay.stages.account(), _open_windows(replay)
         if not (self._still_open or _has_used(self._account, "impression")):
-            _fail_for_want_of_impressions(self._account, opening, self.rules)
+            _fail_for_want_of_impressions(self._account, self._opening, self.rules)
         return replay.stages
 
     def sum_up(self) -> None:

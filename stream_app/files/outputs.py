@@ -8,9 +8,11 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TextIO
+from typing import IO, Literal, TextIO
 
 from stream_app.errors import InputError
+
+Format = Literal["csv", "parquet"]
 
 STANDARD_OUTPUT = Path("-")
 # What a spreadsheet would run as a formula, or such text with the apostrophes that guard it.
@@ -18,10 +20,12 @@ _FORMULA = re.compile(r"'*(?![+-][\d.]+\Z)[=+\-@\t\r]")
 
 
 def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(file).writerows([guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def guarded(cell: str) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
-    csv.writer(file).writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
-    )
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def unguarded(cell: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from stream_app.audit.person import Held
 from stream_app.runners.cache import FileCache
 from stream_app.stages.bookkeeper.stage import Bookkeeper
 from stream_app.stages.generations import Generation
@@ -65,6 +66,9 @@ class Embedded:
 
     def erased(self) -> Column:
         return self._stages(Join)[0].erased()
+
+    def held(self, visitors: Iterable[int], users: Iterable[int], with_colleagues: bool = False) -> Held:
+        return Held(lambda *shard: self.shards[shard].stage, self.shard_count, visitors, users, with_colleagues)
 
     def deliver(self, deliveries: Iterable[Delivery]) -> None:
         """Returns once everything that follows from them has been applied too."""

@@ -25,11 +25,11 @@ class Replay:
 
     def __init__(self, rules: Rules, on_observations: Callable[[Table], None] | None = None) -> None:
         # Nothing is still on its way.
-        self._generation = first_generation(rules.overridden(grace="0s"), 0)
+        self.generation = first_generation(rules.overridden(grace="0s"), 0)
         self._cache = TemporaryDirectory(prefix="stream-app-")
         self.stages = Embedded(on_observations=on_observations, cache=Path(self._cache.name), spared_bytes=_IN_MEMORY)
-        self.stages.configure(self._generation)
-        self.intake = Intake(self._generation, 1)
+        self.stages.configure(self.generation)
+        self.intake = Intake(self.generation, 1)
         self._span = Span()
         self._added = 0
 
@@ -41,10 +41,14 @@ class Replay:
             self.stages.deliver(self._span.noting(self.intake.flush()))
         return rejections
 
-    def finish(self, as_of: int | None = None) -> int | None:
-        """Closes the windows that end by `as_of`, and returns it. The default is None only if no event was usable."""
+    def settle(self, as_of: int | None = None) -> int | None:
+        """Stores the last events, and returns `as_of`. The default is None only if no event was usable."""
         self.stages.deliver(self._span.noting(self.intake.flush()))
-        as_of = self._span.end(now_ms()) if as_of is None else as_of
-        self.stages.advance(Watermark(as_of or 0, self._generation.number, pace="final"))
+        return self._span.end(now_ms()) if as_of is None else as_of
+
+    def finish(self, as_of: int | None = None) -> int | None:
+        """Closes the windows that end by the time that `settle` gives, and returns that."""
+        as_of = self.settle(as_of)
+        self.stages.advance(Watermark(as_of or 0, self.generation.number, pace="final"))
         self._cache.cleanup()
         return as_of

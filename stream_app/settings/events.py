@@ -54,6 +54,10 @@ class EventSettings(Section, frozen=True):
     json: JsonFields = JsonFields()
     link_ttl: Duration = Duration(90 * DAY)
     ignore_users: tuple[str | int, ...] = ()
+    keep_ids: bool = False
+    """Whether closed trials have the hashes of their visitor, user and account."""
+    keep_trials: Duration = Duration(400 * DAY)
+    """How long `serve` keeps a trial after it has closed."""
     sites: tuple[str, ...] = ()
     """The origins whose pages may post events and draw pages, besides `http.origins`."""
 

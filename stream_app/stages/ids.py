@@ -63,6 +63,35 @@ def hash_ids(ids: Sequence[Any]) -> Column:
     return gathered.column()
 
 
+def hash_id(id: object) -> str | None:
+    """An id as trials have it. None for a missing or a junk one, under which nothing is stored.
+
+    >>> hash_id(42) == hash_id("42") == hash_id(42.0)
+    True
+    """
+    # A data frame makes floats of a column of whole numbers that has a blank.
+    return id_texts(hash_ids([int(id) if isinstance(id, float) and id.is_integer() else id]))[0]
+
+
+def id_texts(hashes: Column) -> list[str | None]:
+    """The prefix keeps a spreadsheet from taking one for a number."""
+    return [f"hash:{each:016x}" if each else None for each in hashes.tolist()]
+
+
+def hash_in(text: str) -> int:
+    return int(text.partition(":")[2], 16)
+
+
+def one_person(visitor: object, user: object) -> tuple[list[int], list[int]]:
+    """The hashes of a visitor or of a user, each given as it is or as trials have it."""
+    if (visitor is None) == (user is None):
+        raise InputError("name one visitor or one user")
+    if not hash_id(named := str(user if visitor is None else visitor)):
+        raise InputError(f"{named!r} is nobody's id")
+    hashes = [hash_in(hashed_id(named))]
+    return ([], hashes) if visitor is None else (hashes, [])
+
+
 def to_forget(visitors: Sequence[object] = (), users: Sequence[object] = ()) -> Forget:
     """Refuses a junk id, which no event was ever stored under."""
     if not (visitors or users):
@@ -88,7 +117,7 @@ def own_visitors(users: Column) -> Column:
 @lru_cache(maxsize=4)
 def staff_of(rules: Rules) -> Column:
     """Sorted."""
-    hashes = (int(hashed_id(user).partition(":")[2], 16) for user in rules.events.ignore_users)
+    hashes = (hash_in(hashed_id(user)) for user in rules.events.ignore_users)
     return np.array(sorted(filter(None, hashes)), np.uint64)
 
 

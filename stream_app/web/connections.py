@@ -43,6 +43,11 @@ async def deadlines(request: web.Request, handler: Handler) -> web.StreamRespons
         connection.allow(NEXT_REQUEST_SECONDS)
 
 
+def more_time(request: web.Request) -> None:
+    """For a long answer that is making progress."""
+    cast(_Connection, request.protocol).allow(ANSWER_SECONDS, request)
+
+
 class _Connection(web.RequestHandler):
     """aiohttp's own keep-alive timer has one limit for everything, and none for a body or an answer that stalls."""
 

@@ -16,7 +16,20 @@ from stream_app.errors import InputError, SettingsError
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.notify import Notify
 from stream_app.settings.section import Secret
-from stream_app.web import dashboard, draw, editor, events, forget, health, metrics, pools, settings, snippet, trail
+from stream_app.web import (
+    dashboard,
+    draw,
+    editor,
+    events,
+    forget,
+    health,
+    metrics,
+    pools,
+    settings,
+    snippet,
+    trail,
+    trials,
+)
 from stream_app.web.access import Access
 from stream_app.web.callers import Right
 from stream_app.web.connections import Connections, deadlines
@@ -114,12 +127,14 @@ def _application(
         Right.PUBLIC: snippet.routes(),
         Right.POST: events.routes(receive, access),
         Right.ERASE: forget.routes(service, access),
+        Right.INSPECT: [trials.explain_route(service, access)],
         Right.DRAW: draw.routes(service, samplers),
         Right.READ: [
             *pools.routes(service),
             *dashboard.routes(service, http, access),
             *trail.routes(service),
             export.route(service, access),
+            trials.export_route(service, access),
             *metrics.routes(service),
             *settings.reading_routes(service, access),
         ],

@@ -1,9 +1,10 @@
 """What the routes need from whichever runner is behind them."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from stream_app.audit.person import Held
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
 from stream_app.changes.trail import Act
@@ -11,6 +12,7 @@ from stream_app.settings.events import FormatName
 from stream_app.settings.rules import Rules
 from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget
+from stream_app.stages.storage.table import Table
 from stream_app.web.board import Board
 
 
@@ -98,6 +100,12 @@ class Service(Eraser, Changeable, Protocol):
 
     async def acts(self) -> list[Act]:
         """What was recorded, newest first."""
+
+    async def held(self, visitors: list[int], users: list[int], with_colleagues: bool = False) -> Held:
+        """All that the join holds of the people with these hashed ids."""
+
+    def trials(self) -> AsyncIterator[Table]:
+        """Every closed trial that is still kept, each once."""
 
     async def recall(self, key: str) -> bytes | None:
         """What any of the service's processes last remembered."""

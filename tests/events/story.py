@@ -38,7 +38,7 @@ STORY = [
 def _observation(day, lines, device, holdout, reward, propensities=None):
     time = f"2026-03-{day:02}T10:00:00.250Z"
     page = {"lines": lines, "propensities": propensities, "context": {"device": device}, "holdout": holdout}
-    return {"pool": "café", "time": time, **page, "reward": reward}
+    return {"pool": "café", "phase": 1, "time": time, **page, "eligible": None, "reward": reward, "watch": {}}
 
 
 OBSERVATIONS = [

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from itertools import islice
 
 import click
 
+from stream_app.audit.person import Held
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
 from stream_app.changes.trail import Act
@@ -19,6 +20,7 @@ from stream_app.simulation.loop import SimulatedDay, Simulation
 from stream_app.stages.generations import first_generation
 from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget, Report
+from stream_app.stages.storage.table import Table
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal
 from stream_app.web.server import http_server
@@ -65,6 +67,12 @@ class _Exhibit:
 
     async def acts(self) -> list[Act]:
         return []
+
+    async def held(self, visitors: list[int], users: list[int], with_colleagues: bool = False) -> Held:
+        raise Refusal(403, "the demo's visitors are made up; `stream-app serve` explains people")
+
+    def trials(self) -> AsyncIterator[Table]:
+        raise Refusal(403, "the demo keeps no trials; `stream-app serve` does")
 
     async def recall(self, key: str) -> bytes | None:
         return None

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from stream_app.audit.person import Held
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
 from stream_app.changes.trail import Act
@@ -15,6 +16,7 @@ from stream_app.kafka.connection import UnreachableError
 from stream_app.kafka.internals import never_create_topics
 from stream_app.kafka.sources import SourceProducer
 from stream_app.runners.kafka.agents import Agents
+from stream_app.runners.kafka.books import read_held, read_trials
 from stream_app.runners.kafka.clock import Clock
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.intake.group import Membership
@@ -31,6 +33,7 @@ from stream_app.settings.rules import Rules
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget, Report, to_conductor
+from stream_app.stages.storage.table import Table
 from stream_app.times import now_ms
 from stream_app.web.board import Board
 from stream_app.web.service import Health
@@ -121,6 +124,12 @@ class Worker:
 
     async def acts(self) -> list[Act]:
         return await read_acts(self._context().cluster)
+
+    async def held(self, visitors: list[int], users: list[int], with_colleagues: bool = False) -> Held:
+        return await read_held(self._context().cluster, visitors, users, with_colleagues, self._cache)
+
+    def trials(self) -> AsyncIterator[Table]:
+        return read_trials(self._context().cluster)
 
     async def recall(self, key: str) -> bytes | None:
         await self._reports.catch_up(self._context().cluster)

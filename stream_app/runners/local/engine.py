@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from stream_app.audit.person import Held
 from stream_app.changes.history import Decision
 from stream_app.changes.proposal import Change, Outcome
 from stream_app.changes.trail import Act
@@ -21,6 +22,7 @@ from stream_app.runners.local.erasing import Scrubber
 from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.journal import Journal, Posted, Unreadable, propose_now
 from stream_app.runners.local.state import State
+from stream_app.runners.local.trials import KeptTrials
 from stream_app.settings.events import FormatName
 from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
@@ -63,6 +65,8 @@ class Engine:
         self._posts: list[tuple[Posted, asyncio.Future[Rejections]]] = []
         self._proposals: deque[tuple[Change, asyncio.Future[Outcome]]] = deque()
         self._posted, self._logged, self._awaited = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._trials = KeptTrials(folder)
+        self._exports: list[asyncio.Future[list[str]]] = []
         self._stopping = self._is_damaged = False
         self._faults: dict[str, str] = {}
         """By task, why the disk refused it last time."""
@@ -132,6 +136,24 @@ class Engine:
     async def acts(self) -> list[Act]:
         return await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.acts)
 
+    async def held(self, visitors: list[int], users: list[int], with_colleagues: bool = False) -> Held:
+        def find() -> Held:
+            return self._state.stages.held(visitors, users, with_colleagues)
+
+        return await asyncio.get_running_loop().run_in_executor(self._stages, find)
+
+    async def trial_keys(self) -> list[str]:
+        """After a checkpoint, so that their chunks have every trial that has closed."""
+        if self._stopping:
+            raise StreamAppError("the service is stopping")
+        self._exports.append(answer := asyncio.get_running_loop().create_future())
+        self._hurry()
+        keys: list[str] = await answer
+        return keys
+
+    async def trial_chunk(self, key: str) -> bytes:
+        return await asyncio.get_running_loop().run_in_executor(self._disk, self._trials.chunk, key)
+
     async def recall(self, key: str) -> bytes | None:
         return await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.fact, f"memo.{key}")
 
@@ -159,6 +181,8 @@ class Engine:
                 answer.cancel()
             for _, outcome in self._proposals:
                 outcome.cancel()
+            for export in self._exports:
+                export.cancel()
             self._stages.shutdown()
             self._disk.shutdown()
 
@@ -278,6 +302,17 @@ class Engine:
             await self._erase()
         elif waited >= (SECOND if is_urgent else self._checkpoint_every):
             await self._checkpoint()
+        if self._exports:
+            await self._list_trials()
+
+    async def _list_trials(self) -> None:
+        if self._state.new_trials:
+            await self._checkpoint()
+        keys = None if self._state.new_trials else await self._write("trials", self._trials.keys)
+        while self._exports:
+            if not (answer := self._exports.pop()).done():
+                answer.set_exception(DiskError(self.health().reason)) if keys is None else answer.set_result(keys)
+        self._faults.pop("trials", None)
 
     async def _erase(self) -> None:
         """It rewrites the whole folder, so requests that come in a row are carried out together."""
@@ -379,6 +414,7 @@ class Engine:
                 log.info("The data folder is sound again, but for the rejected records, which were dropped.")
             await self._write("checkpoint", self._scrubber.sweep, await self._erased())
             await self._write("checkpoint", self._journal.drop_old_generations)
+            await self._write("checkpoint", self._trials.tidy, self._clock.watermark, self.rules.events.keep_trials)
             await self._write("checkpoint", self._folder.tidy, self._clock.watermark)
         self._last_checkpoint = steady_ms()
 

@@ -12,6 +12,7 @@ from stream_app.runners.local.database import DATABASE, explained
 from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.journal import Journal
 from stream_app.runners.local.state import State
+from stream_app.runners.local.trials import KeptTrials
 from stream_app.stages.intake.mentions import mentions
 from stream_app.stages.join.erasure import ROUNDS_TO_ERASE
 from stream_app.stages.messages import Forget
@@ -53,6 +54,7 @@ class Scrubber:
         if len(erased):
             # The id may have been in the part of a long record that was not kept.
             folder.drop_rejected(lambda each: each.size > len(each.record) or mentions(each.record, erased))
+            KeptTrials(folder).erase(erased)
         with explained(folder.path):
             for leftover in folder.path.glob("unfinished-*"):
                 shutil.rmtree(leftover)

@@ -1,5 +1,6 @@
 """The data folder: one SQLite file with the log, the checkpoints and the rejected records, and a lock beside it."""
 
+import logging
 import os
 import secrets
 import sqlite3
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -31,9 +32,13 @@ from stream_app.runners.local.database import (
 from stream_app.times import DAY
 
 MOVED = "moved"
+TRIALS = "trials"
+"""They are stored as the checkpoints of a shard of this name."""
 REJECTED_KEPT, REJECTED_BYTES_EACH, REJECTED_FOR = 10_000, 2_048, 7 * DAY
 _SPARE_PAGES = 64
 _TRAIL = "trail."
+
+log = logging.getLogger(__name__)
 
 Facts = Sequence[tuple[str, bytes]]
 Writes = Mapping[tuple[str, str], bytes | None]
@@ -90,6 +95,10 @@ class Folder:
             rows = self.database.execute("SELECT value FROM facts WHERE name GLOB ? ORDER BY name", (f"{prefix}*",))
             return [value for (value,) in rows]
 
+    def select(self, query: str, *values: object) -> list[Any]:
+        with explained(self.path):
+            return self.database.execute(query, values).fetchall()
+
     def note(self, name: str, value: bytes) -> None:
         with self.transaction():
             self._note(name, value)
@@ -142,7 +151,7 @@ class Folder:
 
     @contextmanager
     def rewriting(self) -> Iterator["Folder"]:
-        """Yields a folder with only the facts of this one that can still be read. It then replaces all of this one."""
+        """Yields a folder with only the facts and trials that can still be read. It then replaces this one."""
         with explained(self.path), ExitStack() as stack:
             # Another process may have taken the place of a removed folder.
             if not ((self.path / "lock").exists() and os.path.samestat((self.path / "lock").stat(), self._locked)):
@@ -153,6 +162,7 @@ class Folder:
             with suppress(sqlite3.Error, UnicodeError):
                 for fact in self.database.execute(f"SELECT name, value FROM facts WHERE {is_sound('facts')}"):
                     fresh.note(*fact)
+            self._copy_trials(fresh)
             yield fresh
             if not self._is_in_place():
                 self.database.close()
@@ -194,6 +204,23 @@ class Folder:
             yield self.database
         if not self._is_in_place():
             raise StateError(f"{self.path / DATABASE} was removed or replaced; restore a backup")
+
+    def _copy_trials(self, fresh: "Folder") -> None:
+        """Memory has no copy of these. Each is read alone, so that one damaged page costs only its own."""
+        query = f"SELECT value FROM checkpoints WHERE shard = ? AND key = ? AND {is_sound('checkpoints')}"
+        try:
+            keys = list(self.stored(TRIALS))
+        except StreamAppError:
+            log.error("The kept trials cannot be read, so exports will lack them. A backup has them up to its day.")
+            return
+        for key in keys:
+            try:
+                ((value,),) = self.select(query, TRIALS, key)
+            except (StreamAppError, ValueError):
+                log.error("Some kept trials are damaged, so exports will lack them. A backup has them up to its day.")
+                continue
+            with fresh.transaction() as database:
+                database.execute(insertion("checkpoints"), (TRIALS, key, value))
 
     def _is_in_place(self) -> bool:
         """SQLite goes on writing to files that were removed, where no later start would find them."""

@@ -5,21 +5,24 @@ long parse, sort or encoding.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
+from stream_app.audit.person import Held
 from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
 from stream_app.changes.trail import Act
 from stream_app.runners.local.engine import STUCK, STUCK_AFTER
 from stream_app.runners.local.link import Link
+from stream_app.runners.local.trials import decode_trials
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.notify import Notify
 from stream_app.settings.rules import Rules
 from stream_app.settings.section import Secret
 from stream_app.stages.generations import Generation
 from stream_app.stages.messages import Forget, Report
+from stream_app.stages.storage.table import Table
 from stream_app.times import now_ms, steady_ms
 from stream_app.web.board import Board
 from stream_app.web.draw.samplers import Samplers
@@ -61,6 +64,14 @@ class Front:
     async def acts(self) -> list[Act]:
         acts: list[Act] = await self._engine.call("acts")
         return acts
+
+    async def held(self, visitors: list[int], users: list[int], with_colleagues: bool = False) -> Held:
+        held: Held = await self._engine.call("held", visitors, users, with_colleagues)
+        return held
+
+    async def trials(self) -> AsyncIterator[Table]:
+        for key in await self._engine.call("trial_keys"):
+            yield await asyncio.to_thread(decode_trials, await self._engine.call("trial_chunk", key))
 
     async def recall(self, key: str) -> bytes | None:
         value: bytes | None = await self._engine.call("recall", key)

@@ -60,6 +60,7 @@ class _Back:
         self.propose, self.forget = engine.propose, engine.forget
         self.recall, self.remember = engine.recall, engine.remember
         self.record, self.acts = engine.record, engine.acts
+        self.held, self.trial_keys, self.trial_chunk = engine.held, engine.trial_keys, engine.trial_chunk
         self._version_sent = 0
 
     async def receive(self, post: Post) -> Receipt:

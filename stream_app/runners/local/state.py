@@ -12,12 +12,13 @@ from stream_app.changes.holdings import Holdings
 from stream_app.errors import StateError
 from stream_app.runners.embedded import Embedded
 from stream_app.runners.local.entries import SOURCE, Arrivals, Logged, decode_entry
-from stream_app.runners.local.folder import Folder, Writes
+from stream_app.runners.local.folder import TRIALS, Folder, Writes
+from stream_app.runners.local.trials import NewTrials
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake.stage import sharded
 from stream_app.stages.messages import Delivery, Events, Forget, StageName, Watermark
 from stream_app.stages.storage import wire
-from stream_app.stages.storage.table import concat
+from stream_app.stages.storage.table import Table, concat
 
 
 class Mark(msgspec.Struct):
@@ -35,7 +36,8 @@ class State:
         if not (mark := folder.fact("checkpoint")):
             folder.note("checkpoint", mark := wire.encode(Mark(shards)))
         self.mark = wire.decode(mark, Mark, f"the checkpoint in {folder.path}")
-        self.stages = Embedded(self.mark.shards, cache=folder.path / "cache" if uses_cache else None)
+        self.new_trials = NewTrials()
+        self.stages = Embedded(self.mark.shards, self._keep, cache=folder.path / "cache" if uses_cache else None)
         self.log_bytes = 0
         """Of the entries applied since the last checkpoint."""
         self._unwritten: dict[tuple[str, str], bytes | None] = {}
@@ -82,10 +84,16 @@ class State:
                 # Always clean: the shards fall back together, so none has seen what another would now emit anew.
                 for key, value in chain.from_iterable(shard.checkpoint(clean=True)):
                     self._unwritten[shard.name, key] = value
-        return self.mark.position, wire.encode(self.mark), self._unwritten
+        trials = self.new_trials.chunks(self.mark.clock, self.mark.position)
+        writes = self._unwritten | {(TRIALS, key): chunk for key, chunk in trials.items()}
+        return self.mark.position, wire.encode(self.mark), writes
 
     def saved(self) -> None:
-        self._unwritten, self.log_bytes = {}, 0
+        self._unwritten, self.new_trials, self.log_bytes = {}, NewTrials(), 0
+
+    def _keep(self, trials: Table) -> None:
+        if self.mark.generation and self.mark.generation.rules.events.keep_trials:
+            self.new_trials.add(trials.without("delay"))
 
     def _reach(self, logged: Logged) -> Any:
         if logged.position != self.mark.position + 1:

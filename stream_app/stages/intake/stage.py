@@ -83,6 +83,14 @@ class Intake:
         gathering.add(events)
         return self.accept_gathered(gathering, batch)
 
+    def verdict_on(self, event: Event, implied_type: str | None) -> str:
+        """Why an event of a history would go no further than intake, or nothing if it would. On a new `Intake`."""
+        for _, verdict in self.accept([event], Batch("one", np.zeros(1, np.int64), implied_type=implied_type)):
+            return f"rejected: {verdict}"
+        (read,) = self._rows[BOOKKEEPER, "entries"]
+        _, fate, reason = read.names["entry"][read["entry"][0]].partition("\t")[0].split("|")
+        return "" if fate == "read" else f"{fate}: {reason}"
+
     def gathering(self, implied_type: str | None) -> Gathering:
         """For a batch that comes a run at a time."""
         return self._validator.gathering(implied_type)

@@ -11,7 +11,8 @@ from stream_app.model.early import step_edges
 from stream_app.settings.pool import PoolSettings, Reward, Watch
 from stream_app.settings.rules import Rules
 from stream_app.stages.fates import OutcomeFate, Tallying
-from stream_app.stages.join.layouts import USER, VISITOR
+from stream_app.stages.ids import own_visitors
+from stream_app.stages.join.layouts import LEVELS, USER, VISITOR
 from stream_app.stages.join.outcomes import Outcomes, Pairs
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.observations import WINDOWS
@@ -100,7 +101,13 @@ def measure(windows: Shown, closing: Column, outcomes: Outcomes, clock: int, tal
         # Someone whose link came with the impression was signed in already.
         signed_up[linking] = age[linking] > 0
     earnings = {"reward": metrics[0], "watch": metrics[1:].T, "activity": activity, "signed_up": signed_up}
-    return WINDOWS.of(rows.having(**earnings, delay=delay))
+    measured = WINDOWS.of(rows.having(**earnings, delay=delay))
+    if not windows.rules.events.keep_ids:
+        return measured
+    ids = {name: rows[name] * windows.belongs(level) for level, name in enumerate(LEVELS[: windows.level + 1])}
+    if windows.level > VISITOR:
+        ids["visitor"] = ids["visitor"] * (rows["visitor"] != own_visitors(rows["user"]))
+    return measured.having(**ids)
 
 
 class _Metric:

@@ -11,7 +11,7 @@ from stream_app.runners.replay import Replay
 from stream_app.settings.load import load_settings
 from stream_app.stages.learn.stage import Learn
 from stream_app.stages.messages import Windows
-from stream_app.stages.observations import observation_rows
+from stream_app.stages.observations import as_trials, observation_rows
 from stream_app.stages.storage import runs, store, wire
 from stream_app.times import parse_time
 from tests.stages.oracle import DAY, Oracle
@@ -33,7 +33,8 @@ class Learned:
         receive = Learn.receive
 
         def spy(learn, message):
-            for at, row in enumerate(observation_rows(message.rows)) if isinstance(message, Windows) else ():
+            rows = observation_rows(as_trials(message.rows, learn.rules)) if isinstance(message, Windows) else ()
+            for at, row in enumerate(rows):
                 odds, code = row["propensities"] or [None] * len(row["lines"]), message.rows["eligible"][at]
                 eligible = tuple(json.loads(message.rows.names["eligible"][code])) if code >= 0 else None
                 page = row["pool"], parse_time(row["time"]), tuple(row["lines"]), tuple(odds), eligible
