@@ -65,7 +65,7 @@ def as_numbers(found: object) -> Sequence[float]:
 
 @lru_cache(maxsize=4096)
 def _read_fractions(text: str) -> Sequence[float]:
-    cells = text.strip()
+    cells = plain(text).strip()
     cells, mark = (cells[1:-1], ",") if cells[:1] + cells[-1:] in ("[]", "{}") else (cells, "|")
     return tuple(_fraction(cell.strip(" \"'")) for cell in cells.split(mark)) if cells.strip() else ()
 

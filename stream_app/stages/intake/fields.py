@@ -1,10 +1,11 @@
 """One field of many events, as a column. Each loop over events here runs in C."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
-from itertools import compress, count
+from itertools import chain, compress, count
 from operator import iadd
 from types import NoneType
 from typing import Any
@@ -119,12 +120,9 @@ class Pages:
         """Of the pages that were added last."""
         if are_none(logged):
             return
-        counts, numbers = _flattened(logged) if set(map(type, logged)) == {list} else (b"", [None])
-        # JavaScript writes 1.0 as 1. Any other whole number is junk, and may be too large for a float.
-        if [1 for each in numbers if type(each) is not float and not (type(each) is int and each == 1)]:
-            counts, numbers = _flattened(list(map(as_numbers, logged)))
+        counts, numbers = _plain_numbers(logged) or _numbers(list(map(as_numbers, logged)))
         self._propensity_counts += bytes(len(self._sizes) - len(logged) - len(self._propensity_counts)) + counts
-        self._propensities.append(np.array(numbers, float))
+        self._propensities.append(numbers)
 
     def columns(self) -> tuple[Column, Names, Column]:
         """The lines as a padded row per page, their names, and their propensities. A line listed twice is kept once."""
@@ -164,6 +162,22 @@ def _flattened(lists: list[Any]) -> tuple[bytes, list[Any]]:
             return sizes, reduce(iadd, lists, [])
     sizes = bytes(min(len(each), limits.LINES_PER_PAGE + 1) for each in lists)
     return sizes, [item for each in lists if len(each) <= limits.LINES_PER_PAGE for item in each]
+
+
+def _numbers(lists: list[Any]) -> tuple[bytes, Column]:
+    sizes, items = _flattened(lists)
+    return sizes, np.frombuffer(struct.pack(f"{len(items)}d", *items))
+
+
+def _plain_numbers(lists: list[Any]) -> tuple[bytes, Column] | None:
+    """None unless all are lists of numbers, as a sampler's are."""
+    with suppress(struct.error, OverflowError):
+        if set(map(type, lists)) == {list}:
+            sizes, numbers = _numbers(lists)
+            # `true` would pass for 1.
+            if not ((numbers == 1).any() and bool in set(map(type, chain.from_iterable(lists)))):
+                return sizes, numbers
+    return None
 
 
 def _padded_width(sizes: Column) -> int:
