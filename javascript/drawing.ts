@@ -1,10 +1,12 @@
 // Draws a visitor's page from a policy, as docs/reference/policy.md specifies.
 
 import type { Context, DrawOptions, Page, Policy } from "./client.d.ts";
-import { type Entrant, keyOf, mix, ROLLS, shareOut, sum, WHOLE, winners } from "./shares.ts";
+import { drawSlot, type Entrant, keyOf, mix, ROLLS, shareOut, sum, WHOLE } from "./shares.ts";
 
 const TOKEN = /^(\d{1,15})\.([01])\.([\da-f-]{1,896})$/;
 const LOTTERIES_KEPT = 300;
+// Any other kind of visitor is a position in `contexts`, or -1.
+const HELD_OUT = -2;
 
 /** A line of a page. Its share is 0 where a token did not tell. */
 type Drawn = Pick<Entrant, "at" | "share">;
@@ -22,16 +24,18 @@ export function drawPage(main: Policy, visitor: string, options: DrawOptions, no
   const holdout = kept && !policy.ship ? kept.holdout : isHeldOut(own, policy);
   // The visitor's own key chose the kept lines, so it would not choose among the others at their shares.
   const key = kept ? mix(own, kept.since) : own;
-  const kind = holdout ? -2 : contextOf(policy, context);
-  const slots = lotteryOf(policy, kind, eligible);
-  const draw = (lottery: Entrant[][]) => ([] as Drawn[]).concat(...lottery.map((slot) => winners(slot, key)));
+  const kind = holdout ? HELD_OUT : contextOf(policy, context);
+  const draw = (lottery: Entrant[][], won: Drawn[]) => {
+    for (const slot of lottery) drawSlot(slot, key, won);
+    return won;
+  };
 
-  let lines = draw(slots);
+  let lines = draw(lotteryOf(policy, kind, eligible), []);
   if (kept) {
     const fixed = lines.filter(({ at, share }) => policy.lines[at].fixed && share === WHOLE);
     const still = kept.lines.filter(({ at }) => eligible?.has(policy.lines[at].id) ?? true);
     const page = fitting(policy, [...fixed, ...still], lines);
-    lines = page.length < lines.length ? [...page, ...draw(entrants(policy, kind, eligible, page))] : page;
+    lines = page.length < lines.length ? draw(entrants(policy, kind, eligible, page), page) : page;
   }
   if (preview?.length) return previewed(policy, visitor, preview, lines);
   const page = pageOf(policy, visitor, lines, holdout, context, kept?.since ?? now, now);
@@ -49,9 +53,12 @@ const lotteries = new WeakMap<Policy, Map<string, Entrant[][]>>();
 function lotteryOf(policy: Policy, kind: number, eligible?: Set<string>) {
   const known = lotteries.get(policy) ?? new Map<string, Entrant[][]>();
   const name = eligible ? `${kind}\n${[...eligible].join("\n")}` : `${kind}`;
-  const found = known.get(name) ?? entrants(policy, kind, eligible, []);
-  if (known.size > LOTTERIES_KEPT) known.clear();
-  lotteries.set(policy, known.set(name, found));
+  let found = known.get(name);
+  if (!found) {
+    if (known.size > LOTTERIES_KEPT) known.clear();
+    found = entrants(policy, kind, eligible, []);
+    lotteries.set(policy, known.set(name, found));
+  }
   return found;
 }
 
@@ -60,7 +67,7 @@ function entrants(policy: Policy, kind: number, eligible: Set<string> | undefine
   const { lines } = policy;
   const none = lines.map(() => 0);
   const held: Odds = { shares: policy.holdout_shares, floors: none, preferences: none };
-  const { shares, floors, preferences } = kind < -1 ? held : { ...policy, ...policy.contexts[kind] };
+  const { shares, floors, preferences } = kind === HELD_OUT ? held : { ...policy, ...policy.contexts[kind] };
   const all = lines.map(({ code }, at) => ({ at, code: parseInt(code, 16), share: Math.round(shares[at] * WHOLE) }));
   return [...new Set(lines.map((line) => line.slot))].map((name) => {
     const slot = all.filter(({ at }) => lines[at].slot === name);

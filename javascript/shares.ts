@@ -50,15 +50,21 @@ export function divided(amount: number, weights: number[]) {
 /** A line with its code as a number, and its share in millionths. `at` is its position in the policy. */
 export type Entrant = { at: number; code: number; share: number };
 
-/** Those of one slot's lines that this key draws. */
-export function winners(lines: Entrant[], key: number) {
-  const won = lines.filter(({ share }) => share === WHOLE);
-  const rivals = lines.filter(({ share }) => share > 0 && share < WHOLE);
-  if (!rivals.length) return won;
-  if (sum(rivals.map(({ share }) => share)) === WHOLE) {
-    const pace = rivals.map(({ code, share }) => Math.log((mix(key, code) + 1) / ROLLS) / share);
-    return [...won, rivals[pace.indexOf(Math.max(...pace))]];
+/** Adds to `won` those of one slot's lines that this key draws. */
+export function drawSlot(lines: Entrant[], key: number, won: Pick<Entrant, "at" | "share">[]) {
+  let contested = 0;
+  let leader = lines[0];
+  let best = -Infinity;
+  for (const line of lines) {
+    if (line.share === WHOLE) won.push(line);
+    if (!isRival(line)) continue;
+    contested += line.share;
+    const pace = Math.log((mix(key, line.code) + 1) / ROLLS) / line.share;
+    if (pace > best) [best, leader] = [pace, line];
   }
+  if (contested === WHOLE) won.push(leader);
+  if (contested <= WHOLE) return;
+  const rivals = lines.filter(isRival);
   let point = Math.floor((mix(mix(key, rivals[0].code), rivals[0].code) * WHOLE) / ROLLS);
   for (const line of rivals.sort((one, other) => mix(key, one.code) - mix(key, other.code))) {
     point -= line.share;
@@ -66,5 +72,6 @@ export function winners(lines: Entrant[], key: number) {
     won.push(line);
     point += WHOLE;
   }
-  return won;
 }
+
+const isRival = ({ share }: Entrant) => share > 0 && share < WHOLE;

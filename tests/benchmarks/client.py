@@ -1,4 +1,4 @@
-"""The JavaScript client: the cost of a draw in Node and of a deck, and how soon a browser shows a headline.
+"""The JavaScript client: the cost of a draw in Node and the size of a policy, and how soon a browser shows a headline.
 
 python -m tests.benchmarks.client
 """
@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 
 from stream_app.client import Sampler
 from stream_app.web.snippet import snippet
-from tests.benchmarks.model import row, seconds, traffic
+from tests.benchmarks.model import row, traffic
 from tests.client.node import node
 from tests.model.traffic import DEVICES, ids, learned, snapshot_of
 from tests.web.serving import WRITE_KEY
@@ -23,7 +23,7 @@ from tests.web.sites import EYES, PERSON, hosting, watched_service
 
 VISITS = 15
 DRAWS = """
-const sampler = await follow({ url: "", pool: "", fallback: input.deck });
+const sampler = await follow({ url: "", pool: "", fallback: input.policy });
 sampler.close();
 const visitors = Array.from({ length: 1000 }, () => crypto.randomUUID()), context = { device: "mobile" };
 const tokens = visitors.map((visitor) => sampler.draw(visitor, { context }).token), pages = [];
@@ -36,12 +36,12 @@ return [[], tokens].map((kept) => Math.min(...[1, 2, 3].map(() => {
 """
 
 
-def time_deck(lines, slots):
+def time_policy(lines, slots):
     names = np.reshape(ids(lines), (slots, -1)).tolist()
     table = {"context": DEVICES, "slots": {f"s{at}": {"lines": each} for at, each in enumerate(names)}}
     sampler = Sampler(snapshot_of(learned(traffic(np.random.default_rng(0), lines, 2, 20_000, 20), **table)))
-    deck = sampler.deck()
-    return [*node(DRAWS, deck=deck), seconds(sampler.deck) * 1e3, len(gzip.compress(orjson.dumps(deck))) / 1e3]
+    body = orjson.dumps(sampler.policy)
+    return [*node(DRAWS, policy=sampler.policy), len(body) / 1e3, len(gzip.compress(body)) / 1e3]
 
 
 def time_visits(browser, site, service, latency):
@@ -83,9 +83,9 @@ def time_browser(folder):
 
 
 if __name__ == "__main__":
-    row("", ["draw, µs", "kept, µs", "deck, ms", "zipped, kB"])
+    row("", ["draw, µs", "kept, µs", "policy, kB", "zipped, kB"])
     for lines, slots in ((3, 1), (30, 3), (1_000, 5)):
-        row(f"{lines} lines in {slots} slots", time_deck(lines, slots))
+        row(f"{lines} lines in {slots} slots", time_policy(lines, slots))
     row(f"{VISITS} first visits", ["median, ms", "longest, ms", "drawn", "logged"])
     with tempfile.TemporaryDirectory() as folder:
         time_browser(Path(folder))

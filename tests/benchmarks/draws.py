@@ -146,9 +146,9 @@ def changes(server, traffic):
 
 
 def readers(server, traffic):
-    """The dashboard, the metrics and a deck, each once a second."""
+    """The dashboard, the metrics and a policy, each once a second."""
     yield
-    for number, path in enumerate(cycle(("/", "/metrics", "/pools/wide/deck")), 1):
+    for number, path in enumerate(cycle(("/", "/metrics", "/pools/wide/policy")), 1):
         assert call(server.url + path).status == 200
         time.sleep(1 / 3)
         yield f"{number} reads"

@@ -46,7 +46,7 @@ def features(server, traffic, pool):
 
     return {
         "/draw": route(f"/pools/{pool}/draw?visitor=v1"),
-        "/deck": route(f"/pools/{pool}/deck"),
+        "/policy": route(f"/pools/{pool}/policy"),
         "OpenFeature, one": route(f"{FLAGS}/{pool}", who),
         "OpenFeature, all": route(FLAGS, who),
         "dashboard": route("/"),
