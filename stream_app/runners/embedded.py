@@ -85,8 +85,9 @@ class Embedded:
                     self.deliver(shard.apply(shard.offset, inbox.popleft()))
                 del self._inboxes[shard]
 
-    def pools(self) -> list[str]:
-        return sorted(pool for learn in self._stages(Learn) for pool in learn.pools)
+    def pools(self, on_probation: bool = True) -> list[str]:
+        waiting = (pool for learn in self._stages(Learn) if on_probation for pool in learn.pools_on_probation)
+        return sorted([*waiting, *(pool for learn in self._stages(Learn) for pool in learn.pools)])
 
     def snapshot(self, pool: str, kind: SnapshotKind) -> dict[str, Any] | None:
         return next(filter(None, (learn.snapshot(pool, kind) for learn in self._stages(Learn))), None)

@@ -45,9 +45,20 @@ class Series(msgspec.Struct):
         self.total, self.last = self.total + count, time
 
 
-class Name(msgspec.Struct, array_like=True):
-    count: int
-    last: int
+class Seen(msgspec.Struct, array_like=True, frozen=True):
+    """How often a name has come, and when."""
+
+    count: int = 0
+    last: int = 0
+    first: int = 0
+
+    @property
+    def daily(self) -> float:
+        return self.count * DAY / max(self.last - self.first, DAY)
+
+    def __add__(self, other: "Seen") -> "Seen":
+        first = min(self.first, other.first) if self.count and other.count else max(self.first, other.first)
+        return Seen(self.count + other.count, max(self.last, other.last), first)
 
 
 class Arrivals(msgspec.Struct):
@@ -63,8 +74,9 @@ class Arrivals(msgspec.Struct):
     """When the first record was read."""
     series: dict[str, Series] = {}
     """The five above, and each entry of the books that is rejected or late."""
-    names: dict[str, dict[str, Name]] = {}
-    """The commonest names of "outcome" events, of a vendor's "other" events, and of native events' unknown "type"."""
+    names: dict[str, dict[str, Seen]] = {}
+    """The commonest names of "outcome" events, of a vendor's "other" events, of native events' unknown "type", and
+    of the pools of "rejected" impressions, each after its reason and a bar."""
 
     def of(self, key: str) -> Series:
         return self.series.get(key) or Series()
@@ -102,8 +114,8 @@ class Arrivals(msgspec.Struct):
         """A label is a kind and a name, with a bar between them."""
         for label, count in labels.items():
             kind, _, name = label.partition("|")
-            seen = self.names.setdefault(kind, {}).setdefault(name, Name(0, time))
-            seen.count, seen.last = seen.count + count, max(seen.last, time)
+            names = self.names.setdefault(kind, {})
+            names[name] = names.get(name, Seen()) + Seen(count, time, time)
         for kind, names in self.names.items():
             recent = [name for name, seen in names.items() if seen.last > time - 15 * DAY]
             # Half of the room is for the latest, so that a name can come in however common the others are.

@@ -86,6 +86,8 @@ class Outlook(msgspec.Struct):
     outcomes: int = 0
     links: int = 0
     pools: int = 0
+    discovered_pools: int = 0
+    on_probation: int = 0
     alarm: int = NEVER
     """The first time at which a round would find something changed."""
     bulk_alarm: int = NEVER
@@ -103,7 +105,7 @@ class Outlook(msgspec.Struct):
         self.alarm = min(int(each.min(initial=self.alarm, where=each > clock)) for each in times)
 
     def add(self, other: "Outlook") -> None:
-        for name in ("impressions", "outcomes", "links", "pools"):
+        for name in ("impressions", "outcomes", "links", "pools", "discovered_pools", "on_probation"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.alarm, self.bulk_alarm = min(self.alarm, other.alarm), min(self.bulk_alarm, other.bulk_alarm)
 

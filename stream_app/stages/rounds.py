@@ -41,7 +41,8 @@ _STEPS: dict[StepName, tuple[StageName, ...]] = {
 }
 
 # A round reads every pending row and solves every pool. At this pace it takes 1 to 2% of a core.
-_PAUSE_MS_PER_ROW, _PAUSE_MS_PER_POOL = 0.1, 100
+_PAUSE_MS_PER_ROW, PAUSE_MS_PER_POOL = 0.1, 100
+_DISCOVERED_COUNTED = 50
 _SHORTEST_PAUSE, _PAUSE_AFTER_HISTORY, _LONGEST_PAUSE = 5 * SECOND, 20 * SECOND, HOUR
 # Backdated events are history, and not stragglers, once they are this share of what is pending.
 _HISTORY_SHARE = 0.001
@@ -183,7 +184,12 @@ class Conductor(msgspec.Struct):
         is_stale = waited >= min(_LONGEST_PAUSE, shortest_window // 32) and bool(outlook.rows)
         if not (self.has_news or is_stale or self.clock >= outlook.alarm or waited >= DAY):
             return False
-        pause = min(_PAUSE_MS_PER_ROW * outlook.rows + _PAUSE_MS_PER_POOL * outlook.pools, _LONGEST_PAUSE)
+        # Anyone can make up names, and those must not slow the pools that are declared.
+        discovered = min(outlook.discovered_pools, _DISCOVERED_COUNTED) if outlook.pools else outlook.discovered_pools
+        pause = _PAUSE_MS_PER_ROW * (outlook.rows - outlook.on_probation) + PAUSE_MS_PER_POOL * (
+            outlook.pools + discovered
+        )
+        pause = min(pause, _LONGEST_PAUSE)
         if self.backdated > _HISTORY_SHARE * outlook.rows:
             pause = min(pause, _PAUSE_AFTER_HISTORY)
         if self.has_new_settings or self.closing_clock >= outlook.bulk_alarm:

@@ -10,6 +10,9 @@ from stream_app.times import DAY, END_OF_TIME, HOUR, MINUTE
 SCHEMA = 1
 DELAY_BUCKETS_MS = (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY, 14 * DAY, 30 * DAY)
 
+TRIES_BY_HAND = 3
+"""So many events may be someone's test, and do not show that the site sends them."""
+
 
 class Entry(msgspec.Struct, frozen=True):
     """How many records of one kind met one fate for one reason."""
@@ -78,6 +81,35 @@ class PoolSurvey(msgspec.Struct, gc=False):
     """JSON of `open` by line. It is most of a survey, so it is parsed only for those who look."""
 
 
+class Funnel(msgspec.Struct, frozen=True, array_like=True):
+    """A pool's recent windows, and how many of them have come each step of the way."""
+
+    windows: int = 0
+    impressions: int = 0
+    """With the repeats."""
+    half_over: int = 0
+    over: int = 0
+    linked: int = 0
+    """The visitor is known as a user."""
+    active: int = 0
+    """The person has had an outcome of any kind."""
+    addressed: int = 0
+    """And it named no other pool."""
+    counted: int = 0
+
+    def __add__(self, other: "Funnel") -> "Funnel":
+        return Funnel(*map(sum, zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)))
+
+
+class OnProbation(msgspec.Struct, frozen=True):
+    """The open windows whose pool or line has yet to be borne out."""
+
+    windows: int = 0
+    pools: int = 0
+    lines: int = 0
+    busiest_pools: list[str] = []
+
+
 class SurveyPage(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="survey"):
     """One shard's open windows, or a part of them. A reader takes as many pages as the first one counts."""
 
@@ -91,3 +123,6 @@ class SurveyPage(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", ta
     first_outcome_delays: list[int]
     """Windows by the bucket of `DELAY_BUCKETS_MS` that their first outcome fell in."""
     pools: dict[str, PoolSurvey]
+    funnels: dict[str, Funnel] = {}
+    """On the first page."""
+    on_probation: OnProbation = OnProbation()

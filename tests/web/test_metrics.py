@@ -62,9 +62,9 @@ def test_a_warning_of_the_health_panel_is_a_one():
 def test_no_event_and_no_number_of_pools_adds_series_without_bound():
     scene = Scene({"defaults": {"window": "1s", "grace": "0s"}, "pools": {f"pool {at}": {} for at in range(60)}})
     before = samples_of(scene)
-    scene.feed((impressions(1, pool=f"junk {at}", lines=[f"line {at}"])[0] for at in range(40)), then_wait=5_000)
+    scene.feed((impressions(1, pool=f"junk {at}", lines=[f"line {at}"])[0] for at in range(20)), then_wait=5_000)
     after = samples_of(scene)
-    assert after["pools",] == 100
+    assert after["pools",] == 80
     assert after.keys() == before.keys()
     assert sum(key[0] == "pool_observations_total" for key in after) == LABELLED_POOLS
 

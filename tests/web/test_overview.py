@@ -20,6 +20,7 @@ def test_open_windows_add_up_the_same_over_any_shards_and_pages(monkeypatch):
         scene.feed(event for at in range(30) for event in impressions(at, pool=f"pool {at}"))
         return scene.overview.surveyed, len(scene.board.survey_pages())
 
+    monkeypatch.setattr(limits, "POOLS_WITHOUT_PROBATION", 50)
     whole, _ = surveyed(1)
     monkeypatch.setattr(limits, "OUTPUT_BYTES", 4_000)
     split, pages = surveyed(3)

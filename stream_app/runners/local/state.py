@@ -53,7 +53,7 @@ class State:
 
     def holdings(self) -> Holdings:
         stages = self.stages
-        return Holdings(stages.pools(), stages.lines_seen, stages.surveys(), stages.account())
+        return Holdings(stages.pools(on_probation=False), stages.lines_seen, stages.surveys(), stages.account())
 
     def apply(self, log: Iterable[Logged]) -> None:
         for arriving, entries in groupby(map(self._reach, log), lambda entry: isinstance(entry, Arrivals)):

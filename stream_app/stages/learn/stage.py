@@ -1,7 +1,7 @@
 """Learn: keeps each pool's model, and makes its snapshots. Sharded by pool."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, zip_longest
@@ -20,12 +20,13 @@ from stream_app.stages.fates import entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.learn.bundles import Bundles
 from stream_app.stages.learn.digests import digests_of
+from stream_app.stages.learn.probation import Known, Probation
 from stream_app.stages.learn.set_aside import Index, Label, SetAside
 from stream_app.stages.learn.survey import Survey
 from stream_app.stages.messages import BOOKKEEPER, Fates, Message, Outlook, Output, Report, Step, Windows, shard_of
 from stream_app.stages.observations import context_of, pool_hashes, propensities_of
 from stream_app.stages.pools import pools_of
-from stream_app.stages.rounds import SteppedStage, Stepping
+from stream_app.stages.rounds import PAUSE_MS_PER_POOL, SteppedStage, Stepping
 from stream_app.stages.status import SurveyPage
 from stream_app.stages.storage import wire
 from stream_app.stages.storage.checkpoints import Parts
@@ -37,8 +38,9 @@ SnapshotKind = Literal["weights", "agent", "history"]
 KINDS: tuple[SnapshotKind, ...] = ("weights", "agent")
 _PUBLISHED: tuple[SnapshotKind, ...] = (*KINDS, "history")
 
-# When the limit of pools is reached, a discovered pool that is this small or this stale gives way to a new one.
-_PROBATION_OBSERVATIONS, _STALE_AFTER = 10, 90 * DAY
+# When the limit of pools is reached, a discovered pool that is this stale gives way to a new one.
+_STALE_AFTER = 90 * DAY
+_DISCOVERED_AT_ONCE = 25
 # A pool with more open windows changes in nearly every round, so it is not worth finding out whether it has.
 _QUIET_WINDOWS = 10_000
 
@@ -81,6 +83,7 @@ class Head(msgspec.Struct):
     survey_changes: int = 0
     set_aside: Index = msgspec.field(default_factory=Index)
     bundled: list[int] = []
+    on_probation: list[int] = []
 
 
 class Learn(SteppedStage):
@@ -91,17 +94,22 @@ class Learn(SteppedStage):
         self._gone: set[str] = set()
         self._set_aside = SetAside()
         self._survey = Survey()
-        self._bundles = Bundles()
+        self._bundles, self._probation = Bundles(), Probation()
         self._published_survey, self._published_pages = 0, 0
 
     @property
     def pools(self) -> list[str]:
         return list(self._pools)
 
+    @property
+    def pools_on_probation(self) -> set[str]:
+        return self._probation.pools() - self._pools.keys()
+
     def configure(self, generation: Generation) -> None:
         before = self.generation
         super().configure(generation)
         self._head.clock = max(self._head.clock, generation.time)
+        self._probation.drop(iter(self._next_change, 0), lambda name: self._voids_probation(name, before))
         restarted = []
         for name, pool in list(self._pools.items()):
             standing, settings = pool.standing, self.rules.pool(name)
@@ -125,12 +133,15 @@ class Learn(SteppedStage):
     def run(self, step: Step, outlook: Outlook) -> Iterator[Output]:
         """Each round brings all open windows anew. Nothing is published until it has, so none counts twice or never."""
         for windows in self._bundles.rest():
-            yield from self.learn(windows)
+            yield from self._take(windows)
         self._head.is_in_round = step.name == "begin"
         self._head.survey_changes += 1
         if step.name == "begin":
-            self._head.clock, self._survey = max(self._head.clock, step.clock), Survey(step.clock)
+            self._head.clock = max(self._head.clock, step.clock)
+            self._survey = Survey(step.clock, funnels=self._survey.funnels)
+            self._survey.funnels.begin_round(self._pools)
             self._set_aside.expire(step.clock)
+            self._probation.drop_open()
             for pool in self._pools.values():
                 standing = pool.standing
                 standing.last_digest, standing.open_digest = standing.open_digest if standing.open_windows else 0, 0
@@ -138,11 +149,14 @@ class Learn(SteppedStage):
                     standing.open_windows, standing.reopened = 0, self._next_change()
                     pool.model.clear_open(step.clock)
         else:
+            yield from self._review_probation()
+            outlook.on_probation = self._survey.on_probation.windows
             # Every shard is told the same, and readers add the shards up.
             self._survey.pending = self._survey.pending if self.shard else step.pending
             for name, pool in list(self._pools.items()):
                 standing = pool.standing
-                outlook.pools += bool(standing.open_windows)
+                outlook.pools += bool(standing.open_windows) and name in self.rules.pools
+                outlook.discovered_pools += bool(standing.open_windows) and name not in self.rules.pools
                 if standing.open_digest is None or standing.open_digest != standing.last_digest:
                     standing.version, standing.time = self._next_change(), self._head.clock
                 is_named = name in self.rules.pools or name in self.generation.resets
@@ -152,28 +166,22 @@ class Learn(SteppedStage):
     def receive(self, message: Message) -> Iterator[Output]:
         if isinstance(message, Windows):
             for windows in self._bundles.add(self._next_change(), message):
-                yield from self.learn(windows)
+                yield from self._take(windows)
 
     def snapshot(self, name: str, kind: SnapshotKind) -> dict[str, Any] | None:
-        if not (pool := self._pools.get(name)):
-            return None
-        version, time = pool.standing.version, _time_of(pool.standing.time)
-        head = {"kind": kind, "schema": SCHEMA, "pool": name, "version": version, "time": time}
-        if kind == "agent":
-            return head | pool.model.agent_record()
-        if kind == "history":
-            return head | pool.model.history_record()
-        return head | pool.model.weights_record() | {"salt": pool.standing.reset}
+        """Whoever asks for a pool by name gets its windows on probation too."""
+        return next((self._record(pool, kind) for pool in self._with_probation([name])), None)
 
     def lines_seen(self, name: str) -> dict[str, Any] | None:
         return pool.model.lines_seen() if (pool := self._pools.get(name)) else None
 
     def snapshots(self, kinds: Sequence[SnapshotKind] = KINDS) -> Iterator[dict[str, Any]]:
         """Of all its pools, in the order of their names."""
-        return filter(None, (self.snapshot(name, kind) for name in self._solved(sorted(self._pools)) for kind in kinds))
+        pools = self._with_probation(sorted({*self._pools, *self._probation.pools()}))
+        return (self._record(pool, kind) for pool in _solved(pools) for kind in kinds)
 
     def survey_pages(self) -> list[SurveyPage]:
-        return self._survey.pages(self.shard)
+        return self._survey.pages(self.shard, self.rules.pools)
 
     def reports(self, now_ms: int, everything: bool) -> Iterator[Report]:
         if self._head.is_in_round:
@@ -181,17 +189,11 @@ class Learn(SteppedStage):
         while self._gone:
             name = self._gone.pop()
             yield from (Report("snapshots", f"{name}/{kind}", None) for kind in _PUBLISHED)
-        due = [
-            name
-            for name, pool in self._pools.items()
-            if everything or (pool.standing.version != pool.published_version and self._is_due(name, now_ms))
-        ]
-        for name in self._solved(due):
-            pool = self._pools[name]
+        for pool in _solved(list(self._pools.values()) if everything else self._due(now_ms)):
             pool.published_version, pool.published_ms = pool.standing.version, now_ms
             # The weights go last, so that whoever sees them can count on the other records being as new.
             for kind in reversed(_PUBLISHED):
-                yield Report("snapshots", f"{name}/{kind}", orjson.dumps(self.snapshot(name, kind)))
+                yield Report("snapshots", f"{pool.standing.name}/{kind}", orjson.dumps(self._record(pool, kind)))
         if self._head.survey_changes and (everything or self._head.survey_changes != self._published_survey):
             pages = [msgspec.json.encode(page) for page in self.survey_pages()]
             for page, text in zip_longest(range(max(len(pages), self._published_pages)), pages):
@@ -205,6 +207,7 @@ class Learn(SteppedStage):
             parts[f"survey.{head.survey_changes}"] = lambda: wire.encode(self._survey)
         standings = [pool.standing for pool in self._pools.values()]
         set_aside, bundled = self._set_aside.save(parts), self._bundles.save(parts)
+        head = msgspec.structs.replace(head, on_probation=self._probation.save(parts))
         return msgspec.structs.replace(
             head, pools=standings, gone=sorted(self._gone), stepping=self.stepping, set_aside=set_aside, bundled=bundled
         )
@@ -218,6 +221,7 @@ class Learn(SteppedStage):
         }
         self._set_aside.restore(head.set_aside, part)
         self._bundles.restore(head.bundled, part)
+        self._probation.restore(head.on_probation, part)
         if head.survey_changes:
             self._survey = wire.decode(part(f"survey.{head.survey_changes}"), Survey)
 
@@ -229,9 +233,9 @@ class Learn(SteppedStage):
                 return
             ends = rows["time"] + pools_of(rows, self.rules).setting("window", rows["pool"])
             self._survey.add(rows, settling=ends <= self._survey.clock)
-            self._head.survey_changes += 1
             # A sender's clock may be ahead, and a history may go on past the time that it is read for.
             rows = rows.take(rows["time"] <= self._survey.clock)
+        self._head.survey_changes += 1
         self._admit(rows)
         for name, windows in _by_pool(rows, self.rules):
             is_kept = message.closed and self._set_aside.learn(name, self.rules.pool(name), windows)
@@ -255,13 +259,67 @@ class Learn(SteppedStage):
         if counts := {entry("observation", "rejected", reason): count for reason, count in (+refused).items()}:
             yield Output(BOOKKEEPER, 0, Fates(counts))
 
-    def _solved(self, names: list[str]) -> Iterator[str]:
-        for name, _ in zip(names, solved_together(self._pools[name].model for name in names), strict=True):
-            yield name
+    def _take(self, windows: Windows) -> Iterator[Output]:
+        if len(rows := self._probation.passing(self._next_change(), windows, self._known())):
+            yield from self.learn(Windows(rows, windows.closed))
 
-    def _is_due(self, name: str, now_ms: int) -> bool:
-        last = self._pools[name].published_ms
-        return last is None or now_ms >= last + self.rules.pool(name).publish_every
+    def _review_probation(self) -> Iterator[Output]:
+        for windows in self._probation.review(iter(self._next_change, 0), self._known()):
+            yield from self.learn(windows)
+        if dropped := self._probation.trim(self._next_change()):
+            yield Output(BOOKKEEPER, 0, Fates({entry("observation", "rejected", "too long on probation"): dropped}))
+        self._survey.on_probation = self._probation.summary()
+
+    def _known(self) -> Known:
+        def lines_of(name: str) -> Collection[str]:
+            return {line["id"] for line in pool.model.lines_seen()["lines"]} if (pool := self._pools.get(name)) else ()
+
+        discovered = len(self._pools.keys() - self.rules.pools.keys())
+        return Known(self.rules, {*self._pools, *self.generation.removed}, lines_of, discovered)
+
+    def _voids_probation(self, name: str, before: Generation) -> bool:
+        """Whether the new settings have no use for a pool's windows that were on probation."""
+        was, now = before.rules.pool(name), self.rules.pool(name)
+        is_reset = (was.measure, before.resets.get(name, 0)) != self._identity(name)
+        is_unwanted = name in self.generation.removed
+        return is_reset or is_unwanted or bool(name in self._pools and now.declared_lines)
+
+    def _with_probation(self, names: list[str]) -> list[_Pool]:
+        """Those that have windows on probation are copies, which have learned from these too."""
+        copies: dict[str, _Pool] = {}
+        for closed, rows in self._probation.by_pool(set(names)).items():
+            rows = rows if closed else rows.take(rows["time"] <= self._survey.clock)
+            for name, windows in _by_pool(rows, self.rules):
+                if name not in copies:
+                    settings, pool = self.rules.pool(name), self._pools.get(name)
+                    model = PoolModel.restore(settings, pool.model.save()) if pool else PoolModel(settings)
+                    if not (pool and pool.standing.open_windows):
+                        model.clear_open(self._survey.clock)
+                    standing = _Standing(name, *self._identity(name), self._head.changes, self._head.clock)
+                    copies[name] = _Pool(model, standing)
+                (copies[name].model.learn if closed else copies[name].model.learn_open)(windows)
+        return [pool for name in names if (pool := copies.get(name) or self._pools.get(name))]
+
+    def _record(self, pool: _Pool, kind: SnapshotKind) -> dict[str, Any]:
+        version, time = pool.standing.version, _time_of(pool.standing.time)
+        head = {"kind": kind, "schema": SCHEMA, "pool": pool.standing.name, "version": version, "time": time}
+        if kind == "agent":
+            return head | pool.model.agent_record()
+        if kind == "history":
+            return head | pool.model.history_record()
+        return head | pool.model.weights_record() | {"salt": pool.standing.reset}
+
+    def _due(self, now_ms: int) -> list[_Pool]:
+        """The declared pools first. The others take turns, at a pace that leaves time for those."""
+        declared, discovered = list[_Pool](), list[_Pool]()
+        queued = len(self._pools.keys() - self.rules.pools.keys()) - _DISCOVERED_AT_ONCE
+        turn_ms = PAUSE_MS_PER_POOL * self.shards * queued
+        for name, pool in self._pools.items():
+            due, pause_ms = (declared, 0) if name in self.rules.pools else (discovered, turn_ms)
+            last, pause_ms = pool.published_ms, max(pause_ms, self.rules.pool(name).publish_every)
+            if pool.standing.version != pool.published_version and (last is None or now_ms >= last + pause_ms):
+                due.append(pool)
+        return declared + sorted(discovered, key=lambda pool: pool.published_ms or 0)[:_DISCOVERED_AT_ONCE]
 
     def _digest(self, rows: Table) -> None:
         """Adds these open windows to their pools' digests."""
@@ -279,32 +337,20 @@ class Learn(SteppedStage):
                 standing.open_digest = ((standing.open_digest or 0) + int(digests[code])) % 2**63
 
     def _admit(self, rows: Table) -> None:
-        """Starts the pools that are new, busiest first, as far as there is room or a junk name to displace."""
+        """Starts the pools that are new, busiest first, as far as there is room or a stale one to displace."""
         names = rows.names["pool"]
         if all(name in self._pools for name in names):
             return
         counts = np.bincount(rows["pool"], minlength=len(names))
-        arriving = {names[code]: counts[code] for code in (-counts).argsort(kind="stable") if counts[code]}
+        arriving = [names[code] for code in (-counts).argsort(kind="stable") if counts[code]]
         newcomers = [name for name in arriving if name not in self._pools and name not in self.generation.removed]
-        is_full = len(self._pools) + len(newcomers) > limits.POOLS
-        weak = self._weakest_last(arriving) if is_full else []
-        for number, name in enumerate(newcomers):
-            if len(self._pools) >= limits.POOLS:
-                # Only a first newcomer may displace a larger pool, or a flood of junk would displace them all.
-                if not weak or (number and weak[-1][0] > arriving[name]):
-                    return
-                self._drop(weak.pop()[-1])
+        if (excess := len(self._pools) + len(newcomers) - limits.POOLS) > 0:
+            idle = (self._pools[name].standing for name in self._pools.keys() - {*arriving, *self.rules.pools})
+            stale = [each for each in idle if each.last_digest == 0 and each.time < self._head.clock - _STALE_AFTER]
+            for standing in sorted(stale, key=lambda each: each.version)[:excess]:
+                self._drop(standing.name)
+        for name in newcomers[: max(0, limits.POOLS - len(self._pools))]:
             self._start(name)
-
-    def _weakest_last(self, arriving: Container[str]) -> list[tuple[int, int, str]]:
-        """The discovered pools that may give way, each with its size. A stale one counts as empty."""
-        weak = []
-        for name, pool in self._pools.items():
-            is_stale = pool.standing.last_digest == 0 and pool.standing.time < self._head.clock - _STALE_AFTER
-            size = 0 if is_stale else pool.model.observations + pool.standing.open_windows
-            if size < _PROBATION_OBSERVATIONS and name not in self.rules.pools and name not in arriving:
-                weak.append((size, pool.standing.version, name))
-        return sorted(weak, reverse=True)
 
     def _ours(self, names: Iterable[str]) -> list[str]:
         ordered = tuple(sorted(names))
@@ -333,6 +379,7 @@ class Learn(SteppedStage):
     def _drop(self, name: str) -> None:
         del self._pools[name]
         self._gone.add(name)
+        self._head.survey_changes += bool(self._survey.funnels.closed.pop(name, None))
 
     def _touch(self, pool: _Pool) -> None:
         pool.standing.version, pool.standing.time = self._next_change(), self._head.clock
@@ -342,6 +389,10 @@ class Learn(SteppedStage):
     def _next_change(self) -> int:
         self._head.changes += 1
         return self._head.changes
+
+
+def _solved(pools: list[_Pool]) -> Iterator[_Pool]:
+    return (pool for pool, _ in zip(pools, solved_together(pool.model for pool in pools), strict=True))
 
 
 def _by_pool(rows: Table, rules: Rules) -> Iterator[tuple[str, Observations]]:

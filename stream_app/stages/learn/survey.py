@@ -1,13 +1,14 @@
 """A count of the open windows by pool and line, for people to read. Nothing is ever learned from it."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import msgspec
 import numpy as np
 
 from stream_app import limits
 from stream_app.arrays import run_starts
-from stream_app.stages.status import DELAY_BUCKETS_MS, Pending, PoolSurvey, SurveyPage
+from stream_app.stages.learn.funnels import Funnels
+from stream_app.stages.status import DELAY_BUCKETS_MS, OnProbation, Pending, PoolSurvey, SurveyPage
 from stream_app.stages.storage.table import ABSENT, NAME, Column, Layout, Table, concat
 
 _COUNTS = ("open", "with_outcome", "holdout", "settling", "signed_up")
@@ -20,6 +21,8 @@ class Survey(msgspec.Struct):
     pending: Pending = Pending()
     totals: Table = msgspec.field(default_factory=TOTALS.empty)
     first_outcome_delays: list[int] = msgspec.field(default_factory=lambda: [0] * (len(DELAY_BUCKETS_MS) + 1))
+    on_probation: OnProbation = OnProbation()
+    funnels: Funnels = msgspec.field(default_factory=Funnels)
 
     def add(self, windows: Table, settling: Column) -> None:
         with_outcome = windows["delay"] != ABSENT
@@ -42,10 +45,11 @@ class Survey(msgspec.Struct):
         )
         self.totals = _summed(concat([self.totals, _summed(by_pool), _by_line(windows)]))
 
-    def pages(self, shard: int) -> list[SurveyPage]:
+    def pages(self, shard: int, declared: Container[str]) -> list[SurveyPage]:
         """Each fits a record."""
         pages: list[dict[str, PoolSurvey]] = [{}]
-        room = limits.OUTPUT_BYTES
+        funnels = self.funnels.published(declared)
+        room = limits.OUTPUT_BYTES - len(msgspec.json.encode(funnels))
         for _, (name, pool) in zip(range(limits.POOLS), self._pools(), strict=False):
             size = len(msgspec.json.encode(pool)) + 2 * limits.NAME_BYTES + 4
             if size > room:
@@ -63,6 +67,8 @@ class Survey(msgspec.Struct):
                 pending=self.pending,
                 first_outcome_delays=self.first_outcome_delays,
                 pools=pools,
+                funnels={} if page else funnels,
+                on_probation=self.on_probation,
             )
             for page, pools in enumerate(pages)
         ]

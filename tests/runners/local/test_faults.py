@@ -43,7 +43,7 @@ DRAW = "/pools/landing/draw?visitor=v1"
 
 def pages(line, size):
     """Each opens a window of its own, and would open another if it came again after that had closed."""
-    page = {"type": "impression", "time": "2025-01-01", "pool": f"pool-{line // 500}", "lines": [str(line)]}
+    page = {"type": "impression", "time": "2025-01-01", "pool": f"pool-{line // 90}", "lines": [str(line)]}
     return [page | {"visitor": f"{line}-{number}"} for number in range(size)]
 
 

@@ -215,24 +215,6 @@ def test_outcomes_times_windows_are_bounded_for_one_person_alone(who, monkeypatc
     assert (job.pipeline.account()["rejected"], job.pipeline.account()["pending"]) == (6, 0)
 
 
-def test_a_flood_of_junk_pools_displaces_no_larger_one(monkeypatch):
-    monkeypatch.setattr(limits, "POOLS", 3)
-    job = Job([impression(0, n, pool="small") for n in range(2)], shards=1).until(20 * DAY)
-    for day in (20, 40):
-        job.feed(*(impression(day * DAY, pool=f"{day}-{n}") for n in range(5))).until((day + 20) * DAY)
-    assert job.pipeline.pools() == ["40-0", "40-1", "small"]
-
-
-def test_junk_pools_give_way_and_established_ones_do_not(monkeypatch):
-    monkeypatch.setattr(limits, "POOLS", 3)
-    job = Job([impression(0, n, pool="old") for n in range(10)] + [impression(pool=n) for n in range(5)], shards=1)
-    assert job.until(20 * DAY).entries()["observation", "rejected", "over 3 pools"] == 3
-    job.feed(impression(20 * DAY, pool="real")).until(40 * DAY)
-    assert job.pipeline.pools() == ["1", "old", "real"]
-    account = job.pipeline.account()
-    assert (account["used"], account["rejected"], account["pending"]) == (13, 3, 0)
-
-
 def test_an_id_that_may_be_a_visitor_or_a_user_counts_as_both_and_links_nothing():
     guess = {"$links": False}
     events = [outcome(1, visitor="v1", user="v1", **guess), outcome(9, visitor="u1", user="u1", value=10, **guess)]
