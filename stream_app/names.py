@@ -8,6 +8,11 @@ from unicodedata import normalize
 from stream_app import limits
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+# Joiners do show in Persian, the Indic scripts and emoji, so they count as invisible only beside ASCII or an edge.
+_INVISIBLE = re.compile(
+    r"[\xad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
+    r"|(?<![^\0-\x7f])[\u200c\u200d]+|[\u200c\u200d]+(?![^\0-\x7f])"
+)
 
 
 def name_fault(name: str) -> str | None:
@@ -21,9 +26,20 @@ def name_fault(name: str) -> str | None:
     return None
 
 
+def pool_name_fault(name: str) -> str | None:
+    """For a new pool, whose name must also survive in an address."""
+    return "is only dots, which browsers drop from an address" if name in (".", "..") else name_fault(name)
+
+
 def composed(text: str) -> str:
     """So that an accent is the same however it was typed: in Unicode's form NFC."""
     return normalize("NFC", text)
+
+
+def as_seen(text: str) -> str:
+    """Alike for copy that differs only by spaces and marks that nobody can see."""
+    rows = (" ".join(_INVISIBLE.sub("", row).split()) for row in composed(text).splitlines())
+    return "\n".join(rows).strip()
 
 
 def plain(text: str) -> str:

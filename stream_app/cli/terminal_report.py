@@ -14,18 +14,20 @@ from stream_app.names import printable
 from stream_app.snapshots import Line, Weights, read_weights
 from stream_app.stages.fates import FATES
 from stream_app.wording import verdicts
-from stream_app.wording.formatting import chance, counted, percent
+from stream_app.wording.advice import advice_on
+from stream_app.wording.formatting import chance, counted, percent, relative
+from stream_app.wording.gains import lift_gain, page_gain
 from stream_app.wording.line_tables import (
     MetricCell,
     chances_by_line,
     context_table,
-    has_results,
     metric_columns,
     ranked,
     shortlist,
     tags_by_line,
 )
 from stream_app.wording.units import Unit, goal_unit, who_counts
+from stream_app.wording.verdicts import has_results
 
 _LINES_A_SLOT = 40
 _NARROWEST_TEXT = 12
@@ -42,7 +44,8 @@ def print_pool(record: Mapping[str, Any], every_line: bool = False) -> None:
     console.print(Text.assemble((printable(weights.pool), "bold"), f"  {summary}"))
     for said in verdicts.statements(weights):
         console.print(Text(printable(str(said)), _STYLES.get(said.tone, "")))
-    for note in filter(None, _notes(weights, unit)):
+    console.print(Text(printable(f"What to do: {advice_on(weights).words}"), "bold"))
+    for note in filter(None, _notes(weights)):
         console.print(Text(printable(note)))
 
     most = None if every_line else _LINES_A_SLOT
@@ -79,13 +82,9 @@ def print_account(account: dict[str, Any]) -> None:
     Console(stderr=True, highlight=False).print(table)
 
 
-def _notes(weights: Weights, unit: Unit) -> Iterator[str]:
+def _notes(weights: Weights) -> Iterator[str]:
     yield verdicts.measure_sentence(weights)
-    yield verdicts.gain_sentence(weights)
-    if proved := verdicts.lift_sentence(weights):
-        yield proved
-    elif figures := verdicts.lift_figures(weights.lift, unit):
-        yield "Lift over the holdout, not proved: {} (90% interval {}).".format(*figures)
+    yield from map(str, filter(None, (page_gain(weights), lift_gain(weights))))
     yield from (str(said) for said in verdicts.early_findings(weights) if said.tone != "early")
     if weights.outliers:
         yield f"Rewards far beyond the rest, counted as the largest ordinary one: {weights.outliers:,}"
@@ -97,7 +96,7 @@ def _notes(weights: Weights, unit: Unit) -> Iterator[str]:
 
 def _tagged(line: Line, tags: Mapping[str, list[str]]) -> str:
     # The verdict above the table names the winners.
-    states = [tag for tag in tags[line.id] if not tag.startswith("best")]
+    states = [tag for tag in tags[line.id] if not tag.startswith(verdicts.WON)]
     return f"{line.id} ({', '.join(states)})" if states else line.id
 
 
@@ -117,8 +116,8 @@ def _early_figures(line: Line) -> dict[str, str]:
     """Against the slot's mean. They stand in until a window has ended."""
     early = None if line.retired else line.early
     return {
-        "early signs": verdicts.relative(early.weight) if early else "",
-        "90% interval": " to ".join(map(verdicts.relative, early.interval)) if early else "",
+        "early signs": relative(early.weight) if early else "",
+        "90% interval": " to ".join(map(relative, early.interval)) if early else "",
         "share": percent(line.share) if early else "",
     }
 

@@ -16,7 +16,8 @@ from stream_app.settings.sites import origin_of
 from stream_app.times import DAY, SECOND, format_duration
 
 Reward = Literal["sum", "max", "count", "any", "active_days"]
-Currency = Annotated[str, Meta(min_length=1, max_length=8)]
+CURRENCY_CHARACTERS = 8
+Currency = Annotated[str, Meta(min_length=1, max_length=CURRENCY_CHARACTERS)]
 
 OTHER = "other"
 # The metric that every pool watches.

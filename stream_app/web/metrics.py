@@ -13,7 +13,7 @@ from stream_app.web.overview import Overview, read_record
 from stream_app.web.overview_cache import OverviewCache
 from stream_app.web.service import Service
 from stream_app.web.warnings import WARNINGS, warnings_of
-from stream_app.wording.line_tables import has_results
+from stream_app.wording.verdicts import has_results
 
 # Anyone who can send an impression can make up a pool, so only the first of those declared become labels.
 LABELLED_POOLS = 50

@@ -1,6 +1,7 @@
 """Answers in JSON. An error is an object whose `error` is one sentence."""
 
 import gzip
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from stream_app import limits
 from stream_app.errors import InputError, StreamAppError
 
 RETRY = {"Retry-After": "2"}
+_PAGES = re.compile("/|/edit/.*")
 
 
 class Refusal(Exception):
@@ -20,9 +22,15 @@ class Refusal(Exception):
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None, **more: object) -> None:
         self.status, self.message, self.headers, self._more = status, message, headers, more
 
-    def reply(self) -> web.Response:
+    def reply(self, request: web.Request | None = None) -> web.Response:
+        """A person who asked for one of our pages gets a page."""
         # A message may quote a header's bytes, which need not be UTF-8.
         error = self.message.encode(errors="replace").decode()
+        if request and _PAGES.fullmatch(request.path) and "text/html" in request.headers.get("Accept", ""):
+            from stream_app.web.dashboard.templating import refusal_page
+
+            html = refusal_page(self.status, error, request.path.startswith("/edit/"), request.query.get("name", ""))
+            return web.Response(text=html, status=self.status, headers=self.headers, content_type="text/html")
         return json_reply({"error": error, **self._more}, self.status, self.headers)
 
 

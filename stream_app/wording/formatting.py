@@ -27,6 +27,10 @@ def percent(part: float) -> str:
     return f"{part:.1%}" if 0 < part < 0.0995 else f"{part:.0%}"
 
 
+def relative(part: float) -> str:
+    return f"{part:+z,.0%}"
+
+
 def chance(probability: float) -> str:
     """No amount of evidence makes one certain."""
     return "<1%" if probability < 0.01 else ">99%" if probability > 0.99 else f"{probability:.0%}"
@@ -61,9 +65,14 @@ def quoted(text: str, letters: int = 80) -> str:
     text = " ".join(text.split())
     if len(text) > letters:
         text = textwrap.wrap(text, letters - 1)[0] + "…"
-    # Isolates keep right-to-left copy from reordering the sentence around it.
-    is_right_to_left = any(bidirectional(letter) in ("R", "AL", "RLO", "RLE") for letter in text)
-    return f"“\u2068{text}\u2069”" if is_right_to_left else f"“{text}”"
+    return f"“{isolated(text)}”"
+
+
+def isolated(text: str) -> str:
+    """So that right-to-left words cannot reorder the sentence around them."""
+    if text.isascii() or not any(bidirectional(letter) in ("R", "AL", "RLO", "RLE", "RLI") for letter in text):
+        return text
+    return f"\u2068{text.translate(dict.fromkeys(range(0x2066, 0x206A)))}\u2069"
 
 
 def sentence(text: str) -> str:

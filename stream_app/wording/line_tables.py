@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from stream_app.snapshots import Lift, Line, Weights
 from stream_app.wording.formatting import day_name, listed
+from stream_app.wording.gains import lift_figures
 from stream_app.wording.units import Unit, goal_unit, metric_unit
-from stream_app.wording.verdicts import context_name, lift_figures, metric_name
+from stream_app.wording.verdicts import WON, context_name, has_results
 
 _SHADES = 5
 _MOST_CONTEXTS, _LEADERS_BY_CONTEXT = 12, 8
@@ -16,13 +17,9 @@ _LIKELY = 0.5
 Side = Literal["above", "below", "across"]
 
 
-def has_results(weights: Weights) -> bool:
-    return weights.observations + weights.settling > 0
-
-
 def ranked(weights: Weights) -> dict[str | None, list[Line]]:
     """Each slot's lines, best first. Until there are results they keep the settings' order, which is no ranking."""
-    winners = {line for verdict in weights.verdicts if verdict.status == "best" for line in verdict.lines}
+    winners = {line for verdict in weights.verdicts if verdict.status in WON for line in verdict.lines}
     slots: dict[str | None, list[Line]] = {slot.name: [] for slot in weights.slots}
     for line in sorted(weights.lines, key=lambda x: (x.retired, x.id not in winners, not x.tried, -x.weight * x.tried)):
         slots.setdefault(line.slot, []).append(line)
@@ -38,8 +35,10 @@ def tags_by_line(weights: Weights) -> dict[str, list[str]]:
                 contexts[name].append(context_name(group.context))
         for name, where in contexts.items():
             tags[name].append(f"best for {listed(where, 2)}")
-        for name in verdict.lines if verdict.status == "best" else ():
-            tags[name].append("best")
+        for name in verdict.lines if verdict.status in WON else ():
+            tags[name].append(verdict.status)
+        for guard in verdict.guardrails:
+            tags[guard.line] += [f"harms {guard.metric}"] * (guard.status == "harmed")
     new = {name for verdict in weights.verdicts for name in verdict.challengers}
     any_tried = any(line.tried for line in weights.lines)
     for line in weights.lines:
@@ -57,7 +56,7 @@ def tags_by_line(weights: Weights) -> dict[str, list[str]]:
 
 def shortlist(lines: Sequence[Line], tags: dict[str, list[str]], most: int | None) -> list[Line]:
     """The first few, and every line that won or that the settings put on a page."""
-    needed = ("best", "shipped", "pinned", "control")
+    needed = (*WON, "harms", "shipped", "pinned", "control")
     return [
         line
         for at, line in enumerate(lines)
@@ -188,7 +187,7 @@ def metric_columns(weights: Weights, lines: Sequence[Line]) -> list[MetricColumn
             roles.append(f"since {day_name(metric.since)}")
         columns.append(
             MetricColumn(
-                metric_name(name),
+                "sign-ups" if name == "sign_up" else name,
                 "; ".join(roles),
                 metric.measure.description,
                 unit,

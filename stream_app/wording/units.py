@@ -1,6 +1,7 @@
 """A metric's figures with their unit, all to the same number of digits so that a column can be read down."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ class Unit(NamedTuple):
     who: str
     """Either "visitor" or "account"."""
     digits: int
+    currency: str = ""
 
     @property
     def heading(self) -> str:
@@ -41,7 +43,10 @@ class Unit(NamedTuple):
         return " to ".join(map(self.change, interval))
 
     def _number(self, value: float, sign: str = "") -> str:
-        return f"{100 * value if self.kind == 'rate' else value:{sign}z,.{self.digits}f}"
+        number = f"{100 * value if self.kind == 'rate' else value:{sign}z,.{self.digits}f}"
+        if self.currency.isalpha():
+            return f"{number} {self.currency}"
+        return re.sub(r"(?=\d)", lambda _: self.currency, number, count=1)
 
 
 def goal_unit(weights: Weights) -> Unit:
@@ -65,4 +70,6 @@ def _unit(weights: Weights, measure: Measure | None, mean: float, effects: Itera
     factor, of_mean, fewest = (100, 2, 1) if kind == "rate" else (1, 3, 0)
     sizes = ((abs(mean), of_mean), (max(map(abs, effects), default=0), 2))
     digits = max([fewest, *(wanted - 1 - math.floor(math.log10(factor * size)) for size, wanted in sizes if size)])
-    return Unit(kind, who_counts(weights), min(digits, _MOST_DIGITS))
+    currency = measure.currency or "" if measure and kind == "value" else ""
+    # Money is never written to one decimal place.
+    return Unit(kind, who_counts(weights), min(digits + (bool(currency) and digits == 1), _MOST_DIGITS), currency)

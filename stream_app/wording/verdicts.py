@@ -8,31 +8,39 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from stream_app.settings.pool import OTHER
-from stream_app.snapshots import Lift, Verdict, Weights
-from stream_app.times import DAY
-from stream_app.wording.formatting import chance, counted, listed, percent, quoted, sentence, span
+from stream_app.snapshots import Verdict, Weights
+from stream_app.wording.formatting import chance, counted, listed, quoted, relative, sentence, span
 from stream_app.wording.marking import plain
-from stream_app.wording.units import Unit, goal_unit, who_counts
+from stream_app.wording.units import metric_unit, who_counts
 
 Tone = Literal["bad", "good", "plain", "early"]
+WON = ("better", "best")
+DECIDED = (*WON, "by_context", "equal")
+_FAULTS = ("lost_impressions", "cached", "propensities")
 _BY_URGENCY: tuple[Tone, ...] = ("bad", "good", "plain", "early")
-# A verdict outlasts a dip in its chance, which the table beside it would otherwise seem to deny.
-_NARROWED = 0.8
-_HELD_BACK = {
-    "outliers": "It leads only because some very large rewards were cut down. Set `cap` to say how much of one counts, "
-    "or `exclude` their days if they were mistakes.",
+# Beyond these, the chance in the table seems to deny the verdict above it, which therefore explains it.
+_NARROWED, _ALL_BUT_SURE = 0.8, 0.95
+_REASONS = {
+    "outliers": "It leads only because some very large rewards were cut down.",
     "context": "Some visitors seem to prefer another line.",
     "maybe_lost": "It was logged less often than it was drawn, which could explain its lead. That may be chance.",
-    "uncompared": "They ran at different times, for different `eligible` sets, or always beside the same other lines, "
-    "and that could explain any difference. Waiting will not help until they are drawn at random.",
-    "lost_impressions": "A line seems better than it is when those who leave at once are not logged. Mend the logging, "
-    "and then `exclude` those days or reset the pool.",
+    "lost_impressions": "A line seems better than it is when those who leave at once are not logged.",
+    "uncompared": "They ran at different times or in different company, which could explain any difference.",
+    "week": "The visitors who are counted did not come on every day of the week, and weekends often differ.",
+    "doubted": "Its lead was proved, but the present figures favour it less, as when a promising line has joined.",
+    "fading": "The lead was larger at first than lately, as when a novelty wears off.",
 }
-_TRUST = {
-    "foretells": "{signs} {have} foretold lasting use here.",
-    "unrelated": "Lines that win {signs} keep little of that gain in the end, so early signs count for little here.",
-    "misleads": "Lines that win {signs} have done worse in the end.",
-    "unknown": "It is not known yet whether {signs} will foretell lasting use here.",
+_NO_VERDICT = {
+    "uncompared": "the lines have not been tried against each other",
+    "cached": "many visitors seem to get one cached page",
+    "propensities": "most impressions give impossible odds for their lines",
+    "no_rival": "there are no more live lines than the page shows",
+}
+_TRUST: dict[str, tuple[Tone, str]] = {
+    "foretells": ("good", "{signs} {have} foretold lasting use here"),
+    "unrelated": ("plain", "lines that win {signs} keep little of that gain, so early signs count for little here"),
+    "misleads": ("bad", "lines that win {signs} have done worse in the end"),
+    "unknown": ("early", "it is not known yet whether {signs} will foretell lasting use here"),
 }
 
 
@@ -46,104 +54,56 @@ class Statement(NamedTuple):
         return f"{self.sentence} {self.note}".strip()
 
 
-def statements(weights: Weights, first_results: str = "") -> list[Statement]:
-    """One for each slot, after the shipped page if there is one. `first_results` says when those are due."""
-    copy = _Copy(weights)
-    shipped = [Statement("good", f"Shipped: everyone gets {copy.of(weights.ship)}.")] if weights.ship else []
-    has_results = weights.observations or weights.settling
-    if not weights.sd_reward and (losing := [verdict for verdict in weights.verdicts if verdict.losses]):
-        return [*shipped, *(_on_slot(weights, verdict, copy) for verdict in losing)]
-    if not has_results and not any(verdict.lines for verdict in weights.verdicts):
-        return shipped or [Statement("early", f"Too early: {first_results or 'no window has run its length yet'}.")]
-    if has_results and not weights.sd_reward:
-        windows = counted(weights.observations + weights.settling, "window")
-        return [*shipped, Statement("early", f"Too early: rewards have not varied in {windows}.")]
-    contests = [verdict for verdict in weights.verdicts if verdict.reason != "no_rival"] or weights.verdicts[:1]
-    found = [_on_slot(weights, verdict, copy) for verdict in contests]
-    if found and first_results and not has_results:
-        found[-1] = found[-1]._replace(note=sentence(first_results))
-    return [*shipped, *found] or [Statement("early", "The verdict comes when this pool is next published.")]
+def statements(weights: Weights) -> list[Statement]:
+    """One for each set of rivals, after the shipped page if there is one."""
+    shipped = [Statement("good", f"Shipped: everyone gets {named(weights, weights.ship)}.")] if weights.ship else []
+    told = [each for each in contests(weights) if weights.sd_reward or each.reason in ("early", *_FAULTS)]
+    if told:
+        return [*shipped, *(statement_on(weights, verdict) for verdict in told)]
+    who, count = who_counts(weights), weights.observations + weights.settling
+    why = f"no {who} has had the full {span(weights.window_ms)} to act"
+    if count:
+        why = f"{'results have not varied' if weights.mean_reward else 'nobody has converted'} in {counted(count, who)}"
+    return [*shipped, Statement("early", f"{'No verdict' if is_over(weights) else 'Too early'}: {why}.")]
 
 
-def verdict_on(weights: Weights, first_results: str = "") -> Statement:
-    """The one statement that matters most, for a list of pools."""
-    found = statements(weights, first_results)
-    return found[0] if weights.ship else min(found, key=lambda each: _BY_URGENCY.index(each.tone))
+def verdict_on(weights: Weights) -> Statement:
+    """What matters most, for a list of pools."""
+    found = statements(weights)
+    worst = min(found, key=lambda each: _BY_URGENCY.index(each.tone))
+    return worst._replace(sentence=f"Shipped. {worst.sentence}") if weights.ship and worst is not found[0] else worst
 
 
-def slot_sentence(weights: Weights, verdict: Verdict) -> str:
-    return str(_on_slot(weights, verdict, _Copy(weights)))
+def statement_on(weights: Weights, verdict: Verdict) -> Statement:
+    tone, claim = _claim(weights, verdict)
+    if objections := list(_objections(weights, verdict)):
+        tone = "bad" if verdict.harms or verdict.kept_off else "plain"
+        claim += f"{', but ' if verdict.status in DECIDED else ', and '}{', and '.join(objections)}"
+    return Statement(tone, f"{claim}.", " ".join(_notes(verdict, is_over(weights))))
 
 
-def lift_sentence(weights: Weights) -> str:
-    """Nothing until the lift has a verdict."""
-    lift = weights.lift
-    if not lift.verdict:
-        return ""
-    unit, way = goal_unit(weights), "better" if lift.verdict == "gain" else "worse"
-    size = f"{unit.change(abs(lift.difference or 0))[1:]} {unit.name}"
-    size = f"{percent(abs(lift.relative))} {way} ({size})" if lift.relative else f"{size} {way}"
-    return f"The pages shown have done about {size} than the holdout's."
+def contests(weights: Weights) -> list[Verdict]:
+    return [verdict for verdict in weights.verdicts if verdict.reason != "no_rival"] or weights.verdicts[:1]
 
 
-def lift_figures(lift: Lift, unit: Unit) -> tuple[str, str] | None:
-    """Its size, and its interval. They are relative where the baseline allows."""
-    if isinstance(lift.relative, float) and lift.relative_interval:
-        return relative(lift.relative), " to ".join(map(relative, lift.relative_interval))
-    if lift.difference is not None and lift.interval:
-        return f"{unit.change(lift.difference)} {unit.name}", unit.changes(lift.interval)
-    return None
+def has_results(weights: Weights) -> bool:
+    return weights.observations + weights.settling > 0
 
 
-def relative(part: float) -> str:
-    return f"{part:+z,.0%}"
-
-
-def gain_sentence(weights: Weights) -> str:
-    """What shipping the leaders would bring."""
-    page, unit = weights.best_page, goal_unit(weights)
-    if page is None or any(verdict.status == "by_context" for verdict in weights.verdicts):
-        return ""
-    if weights.verdicts and all(verdict.reason == "no_rival" for verdict in weights.verdicts):
-        return ""
-    leaders = "The best page" if has_winners(weights) else "The page that leads so far"
-    if set(page.lines) == set(weights.holdout.control or ()):
-        return f"{leaders} is the control page."
-    return (
-        f"{leaders} gives {unit.level(page.mean)}, against {unit.level(page.baseline_mean)} for "
-        f"{baseline_name(page.baseline)}: {unit.change(page.difference)} {unit.name} "
-        f"(90% interval {unit.changes(page.interval)})."
-    )
-
-
-def has_winners(weights: Weights) -> bool:
-    """Whether some slot has its best lines, and no other could still do better with other lines."""
-    statuses = {verdict.status for verdict in weights.verdicts if verdict.reason != "no_rival"}
-    return "best" in statuses and statuses <= {"best", "equal"}
-
-
-def may_ship(weights: Weights) -> bool:
-    """Once any slot has a winner, unless one page for everyone would lose what contexts gain."""
-    statuses = {verdict.status for verdict in weights.verdicts}
-    return "best" in statuses and "by_context" not in statuses and not weights.ship
-
-
-def baseline_name(baseline: str) -> str:
-    return "the control page" if baseline == "control" else "a random page"
+def is_over(weights: Weights) -> bool:
+    return bool(weights.ship or weights.archived)
 
 
 def measure_sentence(weights: Weights) -> str:
-    if weights.measure is None:
-        return ""
     who = f" Only new {who_counts(weights)}s count." if weights.audience == "new" else ""
-    return f"Measures {weights.measure.description}.{who}"
+    return f"Measures {weights.measure.description}.{who}" if weights.measure else ""
 
 
 def early_findings(weights: Weights) -> list[Statement]:
     """Each line that is bait, and then how far early signs can be trusted."""
     if weights.early is None:
         return []
-    copy, is_sign_up = _Copy(weights), weights.early.first_sign == "sign_up"
+    is_sign_up = weights.early.first_sign == "sign_up"
     signs, have = ("sign-ups", "have") if is_sign_up else ("early activity", "has")
     ending = "they do not stay" if is_sign_up else "it does not last"
     if weights.measure and weights.measure.unit == "value":
@@ -151,15 +111,12 @@ def early_findings(weights: Weights) -> list[Statement]:
         ending = "they bring little value" if is_sign_up else "it brings little value"
     bait = [(line.id, line.early) for line in weights.lines if line.early and line.early.bait and not line.retired]
     found = [
-        Statement("bad", f"{copy.of([name])} wins {signs} ({relative(early.first_sign)}), but {ending}.")
+        Statement("bad", f"{named(weights, [name])} wins {signs} ({relative(early.first_sign)}), but {ending}.")
         for name, early in sorted(bait, key=lambda each: -each[1].first_sign)[:3]
     ]
-    trust = weights.early.trust
-    tones: dict[str, Tone] = {"foretells": "good", "unrelated": "plain", "misleads": "bad", "unknown": "early"}
-    words = _TRUST[trust].format(signs=signs, have=have)
-    if found and trust in ("foretells", "unknown"):
-        return found if trust == "unknown" else [*found, Statement("good", f"Otherwise, {words}")]
-    return [*found, Statement(tones[trust], sentence(words))]
+    tone, words = _TRUST[weights.early.trust]
+    trust = sentence("otherwise, " * bool(found and tone == "good") + words.format(signs=signs, have=have))
+    return found if found and tone == "early" else [*found, Statement(tone, trust)]
 
 
 def context_name(context: Mapping[str, str]) -> str:
@@ -170,107 +127,93 @@ def context_name(context: Mapping[str, str]) -> str:
     )
 
 
-def metric_name(name: str) -> str:
-    return "sign-ups" if name == "sign_up" else name
+def named(weights: Weights, lines: Iterable[str], most: int = 6) -> str:
+    """By their text, with the id where two would otherwise read alike."""
+    words = {line.id: quoted(plain(line.text)) for line in weights.lines if line.text}
+    uses = Counter(words.values())
+    return listed([quoted(x) if x not in words else words[x] + f" ({x})" * (uses[words[x]] > 1) for x in lines], most)
 
 
 def _speaks_for_itself(value: str) -> bool:
     return len(value) > 3 and value[0].isalpha() and value.lower() not in ("true", "false", "none")
 
 
-class _Copy:
-    """Names lines by their text, with the id where two would otherwise read alike."""
-
-    def __init__(self, weights: Weights) -> None:
-        self._texts = {line.id: plain(line.text) for line in weights.lines if line.text}
-        self._uses = Counter(" ".join(text.split())[:60] for text in self._texts.values())
-
-    def of(self, lines: Iterable[str]) -> str:
-        return listed([self._one(line) for line in lines])
-
-    def _one(self, line: str) -> str:
-        text = self._texts.get(line, line)
-        return f"{quoted(text)} ({line})" if self._uses[" ".join(text.split())[:60]] > 1 else quoted(text)
-
-
-def _on_slot(weights: Weights, verdict: Verdict, copy: _Copy) -> Statement:
-    tone, claim = _claim(verdict, copy)
-    if verdict.status in ("best", "by_context") and (objections := list(_objections(weights, verdict, copy))):
-        tone, claim = "bad", f"{claim}, but {' and '.join(objections)}"
-    return Statement(tone, f"{claim}.", " ".join(_notes(verdict)))
-
-
-def _claim(verdict: Verdict, copy: _Copy) -> tuple[Tone, str]:
-    slot, count, leaders = verdict.slot, len(verdict.lines), copy.of(verdict.lines)
-    place = f" for {slot}" if slot else ""
-    title = f"best {count} lines{place}" if count > 1 else f"best {slot or 'line'}"
+def _claim(weights: Weights, verdict: Verdict) -> tuple[Tone, str]:
+    slot, count, leaders = verdict.slot, len(verdict.lines), named(weights, verdict.lines)
+    among = f" among {named(weights, verdict.among, 3)}" if verdict.among else ""
+    place, yet = (f" for {slot}" if slot else "") + among, "" if is_over(weights) else " yet"
+    title = f"best {count} lines{place}" if count > 1 else f"best {slot or 'line'}{among}"
     are, lead = ("are", "lead") if count > 1 else ("is", "leads")
     if verdict.status == "best":
         return "good", f"{leaders} {are} the {title}"
+    if verdict.status == "better":
+        return "good", f"{leaders} {are} better than the control{place}"
     if verdict.status == "by_context":
-        return "good", f"The {title} {'depend' if count > 1 else 'depends'} on {_by_context(verdict, copy)}"
+        return "good", f"The {title} {'depend' if count > 1 else 'depends'} on {_by_context(weights, verdict)}"
     if verdict.status == "equal":
-        return "plain", f"The lines{place} do about equally well, so choose the one you like"
+        return "plain", f"The lines{place} do about equally well"
     if verdict.losses:
-        missing = copy.of(loss.line for loss in verdict.losses)
+        missing = named(weights, (loss.line for loss in verdict.losses))
         return "bad", f"No verdict{place}: some impressions of {missing} are missing"
-    if verdict.reason == "uncompared":
-        return "plain", f"No verdict{place}: the lines have not been tried against each other"
-    if verdict.reason == "no_rival":
-        return "plain", "There is nothing to compare: no slot has more live lines than it shows"
+    if verdict.reason in _NO_VERDICT:
+        return "bad" if verdict.reason in _FAULTS else "plain", f"No verdict{place}: {_NO_VERDICT[verdict.reason]}"
     if verdict.reason == "plain" and count:
         return "plain", f"{leaders} {lead}{place}, but the plain model cannot say how sure that is"
     if verdict.reason == "early":
-        return "early", f"Early signs favour {leaders}{place}, but that is not a result yet"
+        return "early", f"Early signs favour {leaders}{place}, but that is not a result{yet}"
     if verdict.status == "leaning":
-        return "plain", f"{leaders} {lead}{place}, but that is not proved yet"
-    return "early", f"Too early to name the {title}"
+        return "plain", f"{leaders} {lead}{place}, but that is not proved{yet}"
+    return "early", f"Too early to name the {title}" if yet else f"The test ended without finding the {title}"
 
 
-def _by_context(verdict: Verdict, copy: _Copy) -> str:
+def _by_context(weights: Weights, verdict: Verdict) -> str:
     contexts: dict[tuple[str, ...], list[str]] = {}
     for group in verdict.groups:
         contexts.setdefault(tuple(sorted(group.lines)), []).append(context_name(group.context))
-    winners = [f"{copy.of(lines)} for {listed(names, 4)}" for lines, names in contexts.items()]
+    winners = [f"{named(weights, lines)} for {listed(names, 4)}" for lines, names in contexts.items()]
     variates = listed(list(dict.fromkeys(name for group in verdict.groups for name in group.context)))
     more = [f"and others for {counted(len(winners) - 4, 'more group')}"] if len(winners) > 4 else []
     return f"{variates}: {'; '.join(winners[:4] + more)}"
 
 
-def _objections(weights: Weights, verdict: Verdict, copy: _Copy) -> Iterator[str]:
-    is_one = verdict.status == "best" and len(verdict.lines) == 1
-    if verdict.harms:
-        others = "the control page" if weights.holdout.control else "the other lines"
-        metrics = listed(list(map(metric_name, verdict.harms)))
-        yield f"{'it is' if is_one else 'they are'} surely worse on {metrics} than {others}"
-    if verdict.kept_off and not weights.ship:
+def _objections(weights: Weights, verdict: Verdict) -> Iterator[str]:
+    sole = verdict.lines if verdict.status in (*WON, "leaning") and len(verdict.lines) == 1 else None
+    guardrails = {each.metric: each for each in verdict.guardrails}
+    for metric in verdict.harms + (verdict.unsettled if verdict.status in DECIDED else []):
+        state = "surely worse" if metric in verdict.harms else "not shown to be safe"
+        guard, who = guardrails.get(metric), "it is" if sole else "they are"
+        figures = f" than the {'control page' if weights.holdout.control else 'other lines'}" * (
+            metric in verdict.harms
+        )
+        if guard and [guard.line] != sole:
+            who = f"{named(weights, [guard.line])} is"
+        if guard and guard.mean is not None and guard.against_mean is not None and metric in weights.watch:
+            level, other = metric_unit(weights, metric).level, named(weights, [guard.against])
+            figures = f": {level(guard.mean)} against {level(guard.against_mean)} for {other}"
+        yield f"{who} {state} on {metric}{figures}"
+    if verdict.kept_off and not is_over(weights):
         pins = [line.id for line in weights.lines if line.pinned and line.slot == verdict.slot]
         pins = [line for line in pins if line not in verdict.lines] or pins
-        yield f"the pin on {copy.of(pins)} keeps {'it' if is_one else copy.of(verdict.kept_off)} off the page"
+        kept_off = "it" if sole else named(weights, verdict.kept_off)
+        yield f"the pin on {named(weights, pins)} keeps {kept_off} off the page"
 
 
-def _notes(verdict: Verdict) -> Iterator[str]:
-    is_open = verdict.status in ("leaning", "too_early")
-    if verdict.status == "by_context":
-        yield "The sampler gives each its own, so shipping one line to everyone would lose."
-    elif verdict.reason in _HELD_BACK:
-        yield _HELD_BACK[verdict.reason]
-    elif is_open and verdict.chance and not verdict.reason:
-        leader = "the leading lines are" if len(verdict.lines) > 1 else "the leader is"
-        among = " of those tried" if verdict.untried else ""
-        yield f"The chance that {leader} the best{among} is {chance(verdict.chance)}."
-    elif verdict.status == "best" and verdict.chance is not None and verdict.chance < _NARROWED:
-        yield f"The lead has narrowed since it was proved: its chance is now {chance(verdict.chance)}."
-    if is_open and verdict.days_left is not None:
-        yield f"If the lead is as it seems, a verdict takes about {_wait(verdict.days_left)} more."
-    if count := len(verdict.challengers):
+def _notes(verdict: Verdict, is_over: bool) -> Iterator[str]:
+    odds, leader = verdict.chance, "the leading lines are" if len(verdict.lines) > 1 else "the leader is"
+    if verdict.reason in _REASONS:
+        yield _REASONS[verdict.reason]
+    if verdict.status == "better":
+        yield "Another line may be as good, or better still."
+    elif verdict.status == "best" and odds is not None and odds < _NARROWED:
+        yield f"The lead has narrowed since it was proved: its chance is now {chance(odds)}."
+    elif verdict.status == "equal" and odds and odds > _ALL_BUT_SURE:
+        yield f"Most likely {leader} ahead, but by too little to matter."
+    elif verdict.status not in DECIDED and odds and verdict.reason in (None, "fading"):
+        yield f"The chance that {leader} the best{' of those tried' * bool(verdict.untried)} is {chance(odds)}."
+        if odds > _ALL_BUT_SURE and (proof := verdict.proof) and proof.ratio < proof.needed:
+            yield "That is not proof, since a chance that is looked at every day can get that high by luck."
+            yield f"The evidence is {proof.ratio:,.1f} to 1, and proof takes {proof.needed:,.0f} to 1."
+    if not is_over and (count := len(verdict.challengers)):
         yield f"{counted(count, 'line')} joined since, and may still do better."
-    if verdict.chance is not None and (count := len(verdict.untried)):
+    if not is_over and odds is not None and (count := len(verdict.untried)):
         yield f"{counted(count, 'line')} {'is' if count == 1 else 'are'} not yet tried."
-
-
-def _wait(days: int) -> str:
-    """No more exactly than it is known."""
-    if days < 14:
-        return span(max(days, 1) * DAY)
-    return counted(round(days / 7), "week") if days < 70 else counted(round(days / 30), "month")

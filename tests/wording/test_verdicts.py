@@ -1,27 +1,29 @@
+import re
+from typing import get_args
+
 import msgspec
 import pytest
 
 from stream_app import Pipeline
 from stream_app.snapshots import (
     BestPage,
+    Guardrail,
     Lift,
     Line,
     LineEarly,
     Measure,
+    Metric,
     PoolEarly,
+    Proof,
+    Status,
     Verdict,
     Winners,
     read_weights,
 )
+from stream_app.wording.advice import advice_on
+from stream_app.wording.gains import lift_gain, page_gain
 from stream_app.wording.units import goal_unit
-from stream_app.wording.verdicts import (
-    early_findings,
-    gain_sentence,
-    lift_sentence,
-    slot_sentence,
-    statements,
-    verdict_on,
-)
+from stream_app.wording.verdicts import early_findings, statement_on, statements, verdict_on
 
 EMPTY = read_weights(Pipeline({"pools": {"landing": {}}}).snapshot("landing"))
 TEXTS = {"a": "Ship on Friday", "b": "Start free", "c": None}
@@ -39,7 +41,7 @@ def line(name, text, **keys):
 def record(*verdicts, texts=TEXTS, **keys):
     lines = [line(name, text, pinned=name == "b") for name, text in texts.items()]
     usual = {"observations": 900, "mean_reward": 0.1, "sd_reward": 0.3, "measure": measure("rate"), "lines": lines}
-    return msgspec.structs.replace(EMPTY, verdicts=list(verdicts), **usual | keys)
+    return msgspec.structs.replace(EMPTY, time="2026-03-01T00:00:00Z", verdicts=list(verdicts), **usual | keys)
 
 
 def verdict(status, lines="a", slot="headline", **keys):
@@ -76,7 +78,7 @@ def verdict(status, lines="a", slot="headline", **keys):
             verdict("leaning", chance=0.999, days_left=20),
             "plain",
             "“Ship on Friday” leads for headline, but that is not proved yet. The chance that the leader is the best "
-            "is >99%. If the lead is as it seems, a verdict takes about 3 weeks more.",
+            "is >99%.",
         ),
         (
             verdict("leaning", reason="early", chance=0.5),
@@ -85,12 +87,22 @@ def verdict(status, lines="a", slot="headline", **keys):
         ),
         (verdict("too_early"), "early", "Too early to name the best headline."),
         (verdict("too_early", "", untried=["a"]), "early", "Too early to name the best headline."),
-        (verdict("equal"), "plain", "The lines for headline do about equally well, so choose the one you like."),
+        (
+            verdict("better"),
+            "good",
+            "“Ship on Friday” is better than the control for headline. Another line may be as good, or better still.",
+        ),
+        (
+            verdict("best", among=["a", "c"]),
+            "good",
+            "“Ship on Friday” is the best headline among “Ship on Friday” and “c”.",
+        ),
+        (verdict("equal"), "plain", "The lines for headline do about equally well."),
     ],
 )
 def test_a_slot_is_worded_as_the_model_judged_it(given, tone, words):
     (said,) = statements(record(given))
-    assert (said.tone, str(said), slot_sentence(record(given), given)) == (tone, words, words)
+    assert (said.tone, str(said)) == (tone, words)
 
 
 def test_contexts_with_the_same_winner_are_named_together():
@@ -101,8 +113,8 @@ def test_contexts_with_the_same_winner_are_named_together():
     )
 
 
-def test_a_lead_that_rests_on_cut_rewards_says_what_to_set():
-    assert "`cap`" in verdict_on(record(verdict("leaning", reason="outliers"))).note
+def test_a_lead_that_rests_on_cut_rewards_says_so():
+    assert "large rewards were cut down" in verdict_on(record(verdict("leaning", reason="outliers"))).note
 
 
 def test_a_list_of_pools_gives_the_statement_that_matters_most():
@@ -113,7 +125,7 @@ def test_a_list_of_pools_gives_the_statement_that_matters_most():
 
 
 def test_without_results_it_says_why():
-    assert verdict_on(EMPTY, "the first are due in 3 days").sentence == "Too early: the first are due in 3 days."
+    assert verdict_on(EMPTY).sentence == "Too early: no visitor has had the full 14 days to act."
     assert "have not varied in 900" in verdict_on(record(verdict("too_early"), sd_reward=0.0)).sentence
 
 
@@ -129,20 +141,19 @@ def test_long_copy_is_cut_twins_are_told_apart_and_right_to_left_copy_is_isolate
 def test_only_a_verdict_claims_a_lift_whatever_the_interval():
     counts = {"baseline": "control", "status": "measured", "observations": 9, "holdout_observations": 9}
     lift = Lift(**counts, difference=-0.012, interval=[-0.02, -0.01], relative=-0.12)
-    assert lift_sentence(record(lift=lift)) == ""
+    lift.relative_interval = [-0.2, -0.1]
+    assert str(lift_gain(record(lift=lift))).endswith("holdout: -12%, not proved; 90% interval -20% to -10%.")
     lift.verdict = "loss"
-    assert lift_sentence(record(lift=lift)) == (
-        "The pages shown have done about 12% worse (1.2 points) than the holdout's."
-    )
+    assert lift_gain(record(lift=lift))[1:] == ("-12%", "a proved loss\n90% interval -20% to -10%", "bad")
 
 
 def test_the_gain_has_its_unit_and_is_not_called_the_best_too_soon():
     page = BestPage(["a"], "control", 5.63, [5, 6], 4.4, 1.23, [0.5, 2], None, None)
     keys = {"best_page": page, "measure": measure("value"), "mean_reward": 5.0, "lines": []}
-    assert gain_sentence(record(verdict("best"), **keys)) == (
-        "The best page gives 5.63, against 4.40 for the control page: +1.23 per visitor (90% interval +0.50 to +2.00)."
+    assert str(page_gain(record(verdict("best"), **keys))) == (
+        "The winning page against the control page: +1.23 per visitor, 5.63 against 4.40; 90% interval +0.50 to +2.00."
     )
-    assert gain_sentence(record(verdict("leaning"), **keys)).startswith("The page that leads so far")
+    assert page_gain(record(verdict("leaning"), **keys)).label.startswith("The leading page")
 
 
 @pytest.mark.parametrize(
@@ -161,11 +172,11 @@ def test_figures_have_enough_digits_to_tell_lines_apart(unit, mean, effect, leve
 
 
 def test_a_chance_that_leaves_out_untried_lines_says_so_since_the_table_counts_them():
-    assert "the best of those tried is 99%" in slot_sentence(record(), verdict("leaning", chance=0.99, untried=["c"]))
+    assert "the best of those tried is 99%" in verdict_on(record(verdict("leaning", chance=0.99, untried=["c"]))).note
 
 
 def test_lines_that_were_never_compared_are_not_called_too_early():
-    words = slot_sentence(record(), verdict("too_early", chance=0.5, reason="uncompared"))
+    words = str(verdict_on(record(verdict("too_early", chance=0.5, reason="uncompared"))))
     assert words.startswith("No verdict for headline: the lines have not been tried against each other.")
 
 
@@ -182,3 +193,92 @@ def test_bait_is_named_whatever_the_other_lines_do():
         "“Start free” wins sign-ups (+38%), but they do not stay.",
         "Otherwise, sign-ups have foretold lasting use here.",
     ]
+
+
+TICKETS = {
+    "tickets": Metric(measure=measure("rate"), better="lower", since=None, windows=9, mean=0.04, lift=EMPTY.lift)
+}
+HARMED = {"harms": ["tickets"], "guardrails": [Guardrail("tickets", "harmed", "a", "b", 0.061, 0.031)]}
+UNSETTLED = {"unsettled": ["tickets"], "guardrails": [Guardrail("tickets", "unsettled", "a", "b", 0.04, 0.031)]}
+
+
+@pytest.mark.parametrize(
+    ("given", "tone", "ending"),
+    [
+        (verdict("best", **HARMED), "bad", "but it is surely worse on tickets: 6.1% against 3.1%"),
+        (verdict("leaning", **HARMED), "bad", "yet, and it is surely worse on tickets: 6.1% against 3.1%"),
+        (verdict("equal", "b", **HARMED), "bad", "“Ship on Friday” is surely worse on tickets: 6.1% against 3.1%"),
+        (verdict("better", **UNSETTLED), "plain", "but it is not shown to be safe on tickets: 4.0% against 3.1%"),
+    ],
+)
+def test_a_harm_is_stated_as_a_gain_is(given, tone, ending):
+    said = statement_on(record(watch=TICKETS), given)
+    assert said.tone == tone and said.sentence.endswith(f"{ending} for “Start free”.")
+
+
+def test_a_chance_over_99_percent_is_explained_wherever_it_is_no_win():
+    proof = Proof("a", "b", 0.01, 0.004, 0.02, ratio=8.3, needed=40)
+    note = statement_on(record(), verdict("leaning", chance=0.995, proof=proof)).note
+    assert "is >99%. That is not proof" in note and note.endswith("is 8.3 to 1, and proof takes 40 to 1.")
+    assert "by too little to matter" in statement_on(record(), verdict("equal", chance=0.995)).note
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "offer", "words"),
+    [
+        ([verdict("best")], "ship", "Ship it."),
+        ([verdict("better", days_left=300)], "ship", "Ship it."),
+        (
+            [verdict("best"), verdict("leaning", slot="button", days_left=3)],
+            "ship",
+            "Ship it. Or come back in about 3 days, around 4 Mar 2026, for a verdict on button.",
+        ),
+        ([verdict("leaning", chance=0.9, days_left=20)], "", "Wait. Come back in about 3 weeks, around 21 Mar 2026:"),
+        ([verdict("too_early", chance=0.6, days_left=200)], "", "Wait. Come back in about 7 months, around Sep 2026:"),
+        ([verdict("too_early", chance=0.6)], "pool", "Write bolder lines."),
+        ([verdict("too_early", "")], "", "Wait. Come back in about 7 days, around 8 Mar 2026,"),
+        ([verdict("equal")], "pool", "Keep the line that you like"),
+        ([verdict("best", **HARMED)], "pool", "Retire the line that harms tickets"),
+        ([verdict("leaning", days_left=5, **HARMED)], "pool", "Retire the line that harms tickets"),
+        ([verdict("best", days_left=9, **UNSETTLED)], "", "Wait before shipping. Come back in about 9 days"),
+        ([verdict("best", **UNSETTLED)], "", "Ship only if you can risk tickets"),
+        ([verdict("best", kept_off=["a"])], "pool", "Unpin that line"),
+        ([verdict("best", reason="fading")], "", "Wait to see whether the lead lasts."),
+        ([verdict("by_context")], "", "Leave it running."),
+        ([verdict("best", among=["a", "b"]), verdict("too_early", "c", among=["c"])], "", "Leave it running."),
+        ([verdict("best"), verdict("too_early", reason="cached")], "", "Stop your CDN"),
+        ([verdict("leaning", reason="outliers")], "", "Set `cap`"),
+    ],
+)
+def test_a_pool_has_one_next_step(verdicts, offer, words):
+    advice = advice_on(record(*verdicts))
+    assert (advice.offer, advice.words[: len(words)]) == (offer, words)
+
+
+def test_nobody_is_told_to_wait_for_visitors_who_are_not_coming():
+    pool = record(verdict("leaning", chance=0.9, days_left=20), early=PoolEarly(0, "activity", "unknown", 1, []))
+    assert advice_on(pool).words.startswith("Send it more visitors.")
+
+
+@pytest.mark.parametrize("ending", [{"ship": ["a"]}, {"archived": True}])
+@pytest.mark.parametrize("status", get_args(Status))
+@pytest.mark.parametrize("reason", [None, "week", "early"])
+def test_a_test_that_is_over_promises_nothing(ending, status, reason):
+    pool = record(verdict(status, reason=reason, chance=0.9, days_left=20, challengers=["b"], untried=["c"]), **ending)
+    said = " ".join([*map(str, statements(pool)), advice_on(pool).words])
+    assert not re.search(r"\byet\b|weeks|[Ww]ait|Too early|so far|Ship it", said)
+
+
+def test_a_shipped_page_that_harms_is_not_green():
+    pool = record(verdict("best", **HARMED), ship=["a"], watch=TICKETS)
+    assert verdict_on(pool).tone == "bad" and advice_on(pool).words.startswith("Go back to testing")
+
+
+@pytest.mark.parametrize(
+    ("currency", "level", "change"),
+    [("$", "$12.30", "-$1.50"), ("EUR", "12.30 EUR", "-1.50 EUR"), (None, "12.3", "-1.5")],
+)
+def test_money_has_its_currency(currency, level, change):
+    money = msgspec.structs.replace(measure("value"), currency=currency)
+    unit = goal_unit(record(measure=money, mean_reward=12.3, lines=[]))
+    assert (unit.level(12.3), unit.change(-1.5)) == (level, change)

@@ -14,11 +14,12 @@ from stream_app.web.overview import OpenWindows, Overview, read_record
 from stream_app.web.snippet import calls_for, preview_query, slot_markup, snippet
 from stream_app.web.warnings.impressions import is_share_off
 from stream_app.wording import verdicts
-from stream_app.wording.formatting import counted, due, listed
+from stream_app.wording.advice import advice_on
+from stream_app.wording.formatting import counted, isolated, listed, span
+from stream_app.wording.gains import LIFT_LABEL, lift_gain, page_gain
 from stream_app.wording.line_tables import (
     chances_by_line,
     context_table,
-    has_results,
     metric_columns,
     ranked,
     shortlist,
@@ -86,14 +87,12 @@ class ListedPool:
         self.name, self.settings, self.windows = name, overview.rules.pool(name), overview.surveyed.of(name)
         found = overview.board.snapshot(name)
         self.weights = read_record(found, Weights, "weights", SCHEMA) if found else _unpublished(name)
-        self.first_results = "no window has opened yet"
-        if self.windows.open:
-            when = due(self.windows.first_due - self.settings.grace, overview.health.now)
-            self.first_results = f"the first of {counted(self.windows.open, 'open window')} ends {when}"
+        # The settings are known here a moment before the pool's record shows them.
+        self.weights.archived, self.weights.window_ms = self.settings.archived, int(self.settings.window)
 
     @cached_property
     def verdict(self) -> verdicts.Statement:
-        return verdicts.verdict_on(self.weights, self.first_results)
+        return verdicts.verdict_on(self.weights)
 
 
 class PoolView:
@@ -101,13 +100,14 @@ class PoolView:
         self._overview, self._query, self._addresses = overview, query, addresses
         self.name, self.settings, self.windows = pool.name, pool.settings, pool.windows
         self.weights = weights = pool.weights
-        self.has_results, self.unit, self.tags = has_results(weights), goal_unit(weights), tags_by_line(weights)
-        self.statements = verdicts.statements(weights, pool.first_results)
+        self.has_results = verdicts.has_results(weights)
+        self.unit, self.tags = goal_unit(weights), tags_by_line(weights)
+        self.statements = verdicts.statements(weights)
         self.chances = chances_by_line(weights)
         self.measure = verdicts.measure_sentence(weights)
         self.early_findings = verdicts.early_findings(weights)
         self.bait = [said for said in self.early_findings if said.tone == "bad"][:1]
-        self.can_ship = verdicts.may_ship(weights)
+        self.advice = advice_on(weights, is_idle=not self.windows.open)
         self.sites = [*filter(None, [addresses.site]), *overview.rules.events.sites]
         self.site = query.site or self.settings.preview_url or next(iter(self.sites), "")
         self._ranked = ranked(weights)
@@ -118,17 +118,23 @@ class PoolView:
         rest = (line for lines in self._ranked.values() for line in lines if not query.search)
         self.contexts = context_table(weights, list({line.id: line for line in (*on_show, *rest)}.values()))
 
+    @property
+    def tested(self) -> str:
+        live = Counter(line.slot for line in self.weights.lines if not line.retired)
+        slots = [counted(count, "line") + (f" for {isolated(slot)}" if slot else "") for slot, count in live.items()]
+        return f"{'Tested' if verdicts.is_over(self.weights) else 'Tests'} {listed(slots, 4)}." if slots else ""
+
     def cards(self) -> Iterator[Card]:
+        """The first is the headline."""
         weights, unit, who = self.weights, self.unit, who_counts(self.weights)
-        if best := self._best_page():
-            yield best
+        if gain := page_gain(weights):
+            yield Card(*gain)
         yield self._lift()
         yield Card(unit.heading, unit.level(weights.mean_reward), f"over all recent {who}s")
-        waiting = [f"{weights.settling:,} of them settling"] * bool(weights.settling)
+        note = f"each once their window of {span(self.settings.window)} had ended"
         if running := max(0, self.windows.open - weights.settling):
-            waiting.append(f"{running:,} more still in their window")
-        counted_in = f"{weights.observations + weights.settling:,}"
-        yield Card(f"{who.capitalize()}s counted", counted_in, "\n".join(waiting) or "every window has closed")
+            note += f"\n{running:,} more are still in theirs"
+        yield Card(f"{who.capitalize()}s counted", f"{weights.observations + weights.settling:,}", note)
 
     def first_steps(self) -> list[Step]:
         """Links and outcomes belong to no pool until they meet a window."""
@@ -256,31 +262,13 @@ class PoolView:
         among = f", including {listed([f'{count:,} {tag}' for tag, count in tags.items()])}" if tags else ""
         return counted(len(lines), "more line") + among if lines else ""
 
-    def _best_page(self) -> Card | None:
-        page, unit = self.weights.best_page, self.unit
-        if page is None or not verdicts.gain_sentence(self.weights):
-            return None
-        is_proved = verdicts.has_winners(self.weights)
-        label = f"{'The best' if is_proved else 'The leading'} page against {verdicts.baseline_name(page.baseline)}"
-        if set(page.lines) == set(self.weights.holdout.control or ()):
-            return Card(label, "The same", "no other page is ahead of it", "quiet")
-        size = "" if page.relative is None else f" ({verdicts.relative(page.relative)})"
-        note = f"{unit.level(page.mean)} against {unit.level(page.baseline_mean)}{size}"
-        value = f"{unit.change(page.difference)} {unit.name}"
-        return Card(
-            label, value, f"{note}\n90% interval {unit.changes(page.interval)}", "good" if is_proved else "quiet"
-        )
-
     def _lift(self) -> Card:
-        lift, label = self.weights.lift, "Pages shown against the holdout"
-        if figures := verdicts.lift_figures(lift, self.unit):
-            tone, status = {"gain": ("good", "a proved gain"), "loss": ("bad", "a proved loss")}.get(
-                lift.verdict or "", ("quiet", "not proved")
-            )
-            return Card(label, figures[0], f"{status}\n90% interval {figures[1]}", tone)
-        if not lift.holdout_observations and not self._overview.expects_holdout(self.name):
-            return Card(label, "", "there is no holdout")
-        return Card(label, "", f"too early, with {lift.holdout_observations:,} held out")
+        if gain := lift_gain(self.weights):
+            return Card(*gain)
+        held_out = self.weights.lift.holdout_observations
+        if not held_out and not self._overview.expects_holdout(self.name):
+            return Card(LIFT_LABEL, "", "there is no holdout")
+        return Card(LIFT_LABEL, "", f"too few were held out to say: {held_out:,}")
 
 
 def _unpublished(pool: str) -> Weights:

@@ -11,9 +11,8 @@ from markupsafe import Markup
 
 from stream_app.wording import formatting
 from stream_app.wording.marking import plain, to_html
-from stream_app.wording.verdicts import relative
 
-_FILTERS = ("ago", "chance", "counted", "day_name", "due", "moment", "percent", "span")
+_FILTERS = ("ago", "chance", "counted", "day_name", "due", "isolated", "moment", "percent", "relative", "span")
 
 
 class Asset(NamedTuple):
@@ -42,8 +41,13 @@ def environment(package: str) -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters |= {name: getattr(formatting, name) for name in _FILTERS}
-    made.filters |= {"count": "{:,}".format, "code": _with_code, "copy": _copy, "words": _words, "relative": relative}
+    made.filters |= {"count": "{:,}".format, "code": _with_code, "copy": _copy, "words": _words}
     return made
+
+
+def refusal_page(status: int, message: str, is_editor: bool, pool: str) -> str:
+    template, message = environment(__package__).get_template("refused.html"), formatting.sentence(message)
+    return template.render(style=STYLE, status=status, message=message, is_editor=is_editor, pool=pool)
 
 
 class _Line(Protocol):

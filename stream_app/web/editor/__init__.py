@@ -39,6 +39,8 @@ def routes(service: Service, access: Access) -> list[web.RouteDef]:
             return await _page(service, request, form)
         is_gone = pool not in service.rules.pools and (form.action == "remove" or not service.board.snapshot(pool))
         query = {"name": pool, "saved": version, "after": form.action, "subject": form.subject}
+        if form.action != "edit":
+            query["line"] = request.query.get("line", "")
         after = "history" if is_gone else page if page in ("history", "site") else "pool"
         address = f"{after}?{urlencode({name: value for name, value in query.items() if value})}"
         if form.action == "preview-at":

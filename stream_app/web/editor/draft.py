@@ -1,16 +1,21 @@
 """One pool as the editor shows it, with a copy of its settings to change."""
 
+from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from stream_app.changes.history import History
 from stream_app.settings.merging import patch_between
-from stream_app.settings.rules import Rules
 from stream_app.snapshots import Verdict, read_weights
+from stream_app.stages.generations import Generation
+from stream_app.stages.status import SCHEMA, AccountRecord
 from stream_app.web.board import Board
-from stream_app.web.overview import Surveyed
+from stream_app.web.overview import Surveyed, read_record
+from stream_app.wording.formatting import isolated
 from stream_app.wording.marking import plain
-from stream_app.wording.verdicts import has_winners
+from stream_app.wording.verdicts import WON
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,16 @@ class Slot:
     pick: int | None
     """None where pages may have any number of lines."""
     lines: list[Line]
-    verdict: Verdict | None
+    verdicts: list[Verdict]
+    """Several where some of its lines never compete."""
 
     @property
     def live(self) -> list[Line]:
         return [line for line in self.lines if not line.retired]
+
+    @property
+    def winners(self) -> list[str]:
+        return [line for verdict in self.verdicts if verdict.status in WON for line in verdict.lines]
 
     @property
     def field(self) -> str:
@@ -47,7 +57,10 @@ class Slot:
 
 
 class Draft:
-    def __init__(self, name: str, rules: Rules, board: Board) -> None:
+    def __init__(self, name: str, generation: Generation, history: History, board: Board) -> None:
+        rules, self._history, self._board = generation.in_force, history, board
+        self.cautions: list[str] = []
+        """What the person should agree to before the changes to `table` are made."""
         self.name, self.settings = name, rules.pool(name)
         self.weights = read_weights(record) if (record := board.snapshot(name)) else None
         self.exists = name in rules.pools or self.weights is not None
@@ -64,8 +77,11 @@ class Draft:
         self.every_id = [*dict.fromkeys([*self.settings.slot_of, *known, *in_open_windows])]
         picks: dict[str, int | None] = {slot: each.pick for slot, each in self.settings.slots.items()}
         picks = picks or {"": self.settings.pick}
-        verdicts = {verdict.slot or "": verdict for verdict in self.weights.verdicts} if self.weights else {}
-        self.slots = {slot: Slot(slot, pick, [], verdicts.get(slot)) for slot, pick in picks.items()}
+        verdicts = self.weights.verdicts if self.weights else []
+        self.slots = {
+            slot: Slot(slot, pick, [], [each for each in verdicts if (each.slot or "") == slot])
+            for slot, pick in picks.items()
+        }
         self.lines: dict[str, Line] = {}
         slot_of, declared = self.settings.slot_of, set(self.settings.declared_lines)
         for each in self.every_id:
@@ -76,19 +92,27 @@ class Draft:
             is_retired = stated.retired or bool(declared and each not in declared)
             chance = (learned.p_picked or learned.p_best) if learned and learned.tried and learned.interval else None
             if slot in self.slots:
-                self.lines[each] = Line(
-                    each, slot, stated.text, is_retired, stated.pinned, is_seen and has_text, chance
-                )
+                text = stated.text if each in slot_of or not is_retired else self._former_texts.get(each)
+                self.lines[each] = Line(each, slot, text, is_retired, stated.pinned, is_seen and has_text, chance)
                 self.slots[slot].lines.append(self.lines[each])
 
     @property
     def discovers_lines(self) -> bool:
         return self.exists and not self.settings.declared_lines
 
-    @property
-    def won(self) -> list[Verdict]:
-        verdicts = self.weights.verdicts if self.weights and has_winners(self.weights) else ()
-        return [verdict for verdict in verdicts if verdict.status == "best"]
+    @cached_property
+    def _former_texts(self) -> dict[str, str]:
+        """The last words of every line that the pool has had, since one that was dropped may be brought back."""
+        tables = (each.declared.get("pools", {}).get(self.name, {}) for each in self._history.generations)
+        return {name: line["text"] for each in tables for name, line in each.get("lines", {}).items() if "text" in line}
+
+    @cached_property
+    def events_seen(self) -> list[str]:
+        """The names that have lately come, and could count. The commonest are first."""
+        if not (record := self._board.status(AccountRecord.KEY)):
+            return []
+        arrivals = read_record(record, AccountRecord, "account", SCHEMA).arrivals
+        return [name for name, _ in Counter(arrivals.named("outcome") | arrivals.named("other")).most_common()]
 
     @property
     def leaders(self) -> list[str]:
@@ -97,12 +121,12 @@ class Draft:
         for slot in self.slots.values():
             if len(slot.live) == slot.pick:
                 page += [line.id for line in slot.live]
-            elif slot.verdict and slot.verdict.status != "too_early":
-                page += slot.verdict.lines
+            elif len(slot.verdicts) == 1 and slot.verdicts[0].status != "too_early":
+                page += slot.verdicts[0].lines
         return page
 
     def words_of(self, page: tuple[str, ...]) -> str:
-        return " · ".join(str(self.lines.get(line, line)) for line in page)
+        return " · ".join(isolated(str(self.lines.get(line, line))) for line in page)
 
     def line_table(self, line: str) -> dict[str, Any]:
         tables: dict[str, dict[str, Any]] = self.table.setdefault("lines", {})

@@ -10,22 +10,14 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from stream_app.names import name_fault, repeated
-from stream_app.settings.pool import PoolSettings
+from stream_app.changes.labels import UNITS, in_percent, in_whole_units
+from stream_app.names import as_seen, name_fault, pool_name_fault, repeated
+from stream_app.settings.pool import CURRENCY_CHARACTERS, PoolSettings
 from stream_app.settings.sites import origin_of, with_scheme
-from stream_app.times import DAY, HOUR, MINUTE, SECOND
 from stream_app.web.editor.draft import Draft, Line
 from stream_app.web.editor.forms import FieldError, Form
-from stream_app.wording.formatting import counted
+from stream_app.wording.formatting import counted, quoted
 
-REWARDS = {
-    "any": "Whether they do it at all",
-    "count": "How many times they do it",
-    "active_days": "On how many days they do it",
-    "sum": "Its total value, such as revenue",
-    "max": "Its highest value",
-}
-UNITS = {"d": ("days", DAY), "h": ("hours", HOUR), "m": ("minutes", MINUTE), "s": ("seconds", SECOND)}
 # Every impression carries its lines' ids, and some vendors cut a property at 100 characters.
 _ID_CHARACTERS = 20
 # Many phones offer only a decimal comma.
@@ -33,7 +25,7 @@ _NUMBER = re.compile(r"[0-9]{1,9}|[0-9]{0,9}(\.[0-9]{1,20}|,[0-9]{1,2})")
 
 
 def create(draft: Draft, form: Form) -> None:
-    _check_name(draft.name, "name")
+    _check_name(draft.name, "name", pool_name_fault)
     if draft.exists:
         raise FieldError("name", "A pool already has this name. Choose another, or edit that one from the dashboard.")
     draft.table |= {"slots": {}, "lines": {}}
@@ -63,8 +55,11 @@ def edit_line(draft: Draft, form: Form) -> None:
     line = _line(draft, form)
     if form.text("text") == line.text:
         return
-    text = _new_text(draft, form, line.slot)
-    if not line.has_results_for_its_text:
+    text = _new_text(draft, form, line.slot, line)
+    if line.retired:
+        # Someone else retired it meanwhile, and new words on it would be seen by nobody.
+        _add_line(draft, line.slot, text)
+    elif not line.has_results_for_its_text:
         draft.line_table(line.id)["text"] = text
     elif form.one("results") == "keep":
         draft.line_table(line.id).update(text=text, keep_evidence=True)
@@ -92,7 +87,9 @@ def bring_back(draft: Draft, form: Form) -> None:
     if draft.settings.slots:
         listed = draft.table["slots"][line.slot]["lines"]
         listed += [] if line.id in listed else [line.id]
-    draft.line_table(line.id).pop("retired", None)
+    table = draft.line_table(line.id)
+    table.pop("retired", None)
+    table |= {"text": line.text} if line.text else {}
 
 
 def pin(draft: Draft, form: Form) -> None:
@@ -100,7 +97,8 @@ def pin(draft: Draft, form: Form) -> None:
     slot = draft.slots[line.slot]
     others = [each for each in slot.live if each.pinned and each is not line]
     if slot.pick and len(others) >= slot.pick:
-        raise FieldError("", f"The page has room for {counted(slot.pick, 'line')} here. Unpin “{others[0]}” first.")
+        room = counted(slot.pick, "line")
+        raise FieldError("", f"The page has room for {room} here. Unpin {quoted(str(others[0]))} first.")
     draft.line_table(line.id)["pinned"] = True
 
 
@@ -140,10 +138,28 @@ def set_goal(draft: Draft, form: Form) -> None:
         draft.table["window"] = f"{length:f}{unit}"
     if float(percent / 100) != settings.holdout:
         draft.table["holdout"] = float(percent / 100)
+        if percent > 50:
+            rest = "nobody" if percent == 100 else f"only {100 - percent}%"
+            draft.cautions.append(f"{percent}% of visitors are held out, so {rest} will get the lines that do best")
     if form.one("reward") != settings.reward:
         draft.table["reward"] = form.one("reward")
-    if form.rows("outcomes") != list(settings.outcomes or ()):
-        draft.table["outcomes"] = form.rows("outcomes") or None
+    if (outcomes := _event_names(draft, form)) != list(settings.outcomes or ()):
+        draft.table["outcomes"] = outcomes or None
+    if form.one("aim") not in ("", settings.aim):
+        draft.table["aim"] = form.one("aim")
+    if (currency := form.text("currency") or None) != settings.currency:
+        if currency and len(currency) > CURRENCY_CHARACTERS:
+            raise FieldError("currency", "Give a sign or a code, such as $ or EUR.")
+        draft.table["currency"] = currency
+
+
+def set_tolerance(draft: Draft, form: Form) -> None:
+    if form.subject not in draft.settings.watch:
+        raise FieldError("", "The pool no longer has this guardrail.")
+    if not (percent := _number(form, "tolerance")):
+        raise FieldError("tolerance", "Give a share above 0. No test can show that a line is not worse at all.")
+    if float(percent / 100) != draft.settings.watch[form.subject].tolerance:
+        draft.table["watch"][form.subject]["tolerance"] = float(percent / 100)
 
 
 def allow_site(draft: Draft, form: Form) -> None:
@@ -163,20 +179,22 @@ def set_preview_url(draft: Draft, form: Form) -> None:
 
 
 def goal_fields(settings: PoolSettings) -> dict[str, str]:
-    unit = next((unit for unit, (_, size) in UNITS.items() if settings.window % size == 0), "s")
+    window, unit = in_whole_units(settings.window)
     return {
         "reward": settings.reward,
         "outcomes": "\n".join(settings.outcomes or ()),
-        "window": f"{Decimal(settings.window) / UNITS[unit][1]:f}",
+        "window": window,
         "unit": unit,
-        "holdout": f"{(Decimal(str(settings.holdout)) * 100).normalize():f}",
+        "holdout": in_percent(settings.holdout),
+        "aim": settings.aim,
+        "currency": settings.currency or "",
     }
 
 
 def catch_up_goal(form: Form, seen: PoolSettings, settings: PoolSettings) -> None:
     """The fields that the sender left alone take another editor's values, so that sending it again keeps those."""
     then, now = goal_fields(seen), goal_fields(settings)
-    for names in (("reward",), ("outcomes",), ("window", "unit"), ("holdout",)):
+    for names in (("reward",), ("outcomes",), ("window", "unit"), ("holdout",), ("aim",), ("currency",)):
         if all(form.text(name) == then[name] for name in names):
             form.values = {**form.values, **{name: [now[name]] for name in names}}
 
@@ -201,7 +219,7 @@ def _the_page(key: str) -> Callable[[Draft, str], Any]:
 
 
 def _the_goal(draft: Draft, _: str) -> Any:
-    return draft.settings.measure, draft.settings.holdout
+    return goal_fields(draft.settings)
 
 
 EDITS = {
@@ -220,6 +238,7 @@ EDITS = {
     "exclude": Edit(exclude_day),
     "include": Edit(include_day),
     "goal": Edit(set_goal, _the_goal),
+    "tolerance": Edit(set_tolerance, lambda draft, subject: draft.settings.watch.get(subject)),
     "allow": Edit(allow_site),
     "disallow": Edit(disallow_site),
     "preview-at": Edit(set_preview_url),
@@ -240,10 +259,11 @@ def _line(draft: Draft, form: Form) -> Line:
     return draft.lines[form.subject]
 
 
-def _new_text(draft: Draft, form: Form, slot: str) -> str:
-    if not (text := _with_breaks(form.text("text"))):
+def _new_text(draft: Draft, form: Form, slot: str, replacing: Line | None = None) -> str:
+    if not as_seen(text := _with_breaks(form.text("text"))):
         raise FieldError("text", "Type the words that visitors will see.")
-    if twin := next((line for line in draft.slots[slot].lines if line.text == text), None):
+    others = (line for line in draft.slots[slot].lines if line is not replacing)
+    if twin := next((line for line in others if as_seen(line.text or "") == as_seen(text)), None):
         advice = "It is retired, and you can bring it back." if twin.retired else "Two would split its results."
         raise FieldError("text", f"A line here already says this. {advice}")
     return text
@@ -256,11 +276,11 @@ def _add_slot(draft: Draft, form: Form) -> list[str]:
 
 
 def _add_lines(draft: Draft, slot: str, form: Form) -> list[str]:
-    texts, fewest = list(filter(None, map(_with_breaks, form.rows("lines")))), draft.settings.pick or 1
+    texts, fewest = list(filter(as_seen, map(_with_breaks, form.rows("lines")))), draft.settings.pick or 1
     if len(texts) < fewest:
         raise FieldError("lines", f"Type at least {counted(fewest, 'line')}.")
-    if twice := repeated(texts):
-        raise FieldError("lines", f"“{twice}” is here twice.")
+    if twice := repeated(map(as_seen, texts)):
+        raise FieldError("lines", f"{quoted(twice)} is here twice.")
     if len(texts) > draft.settings.line_capacity:
         raise FieldError("lines", f"This pool can hold {counted(draft.settings.line_capacity, 'line')}.")
     return [_add_line(draft, slot, text) for text in texts]
@@ -322,8 +342,15 @@ def _with_breaks(row: str) -> str:
     return re.sub(r" *\\n *", "\n", row).strip()
 
 
-def _check_name(name: str, field: str) -> None:
-    if fault := name_fault(name):
+def _event_names(draft: Draft, form: Form) -> list[str]:
+    """Commas divide names as rows do, except within a name that is known to have them."""
+    known = {*draft.events_seen, *(draft.settings.outcomes or ())}
+    typed = (name.strip() for row in form.rows("outcomes") for name in ([row] if row in known else row.split(",")))
+    return list(dict.fromkeys(filter(None, (*typed, *form.values.get("ticked", ())))))
+
+
+def _check_name(name: str, field: str, fault_of: Callable[[str], str | None] = name_fault) -> None:
+    if fault := fault_of(name):
         raise FieldError(field, f"The name {fault}." if name else "Give it a name.")
 
 

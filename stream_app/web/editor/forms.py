@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs
 
+from xxhash import xxh3_128_hexdigest
+
 from stream_app import limits
 from stream_app.errors import InputError
 from stream_app.names import composed
@@ -44,6 +46,11 @@ class Form:
     def subject(self) -> str:
         """The line, slot, day or change that the action is about."""
         return self.one("subject")
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for both halves of a double click. Each showing of a page has its own `nonce`."""
+        return xxh3_128_hexdigest(repr(self.values).encode()) if self.one("nonce") else ""
 
     def one(self, name: str) -> str:
         return next(iter(self.values.get(name, ())), "")

@@ -5,6 +5,7 @@ import re
 
 from msgspec.structs import replace
 
+from stream_app.changes.labels import LABELS
 from stream_app.changes.proposal import (
     NOTE_CHARACTERS,
     Author,
@@ -19,6 +20,7 @@ from stream_app.changes.proposal import (
 )
 from stream_app.errors import InputError, StreamAppError
 from stream_app.names import composed
+from stream_app.stages.generations import Generation
 from stream_app.web.editor.draft import Draft
 from stream_app.web.editor.edits import EDITS, catch_up_goal, fingerprint
 from stream_app.web.editor.forms import FieldError, Form
@@ -27,7 +29,8 @@ from stream_app.web.settings import latest_generation
 from stream_app.wording.formatting import sentence
 
 _TRIES = 5
-_FIELDS_OF_KEYS = ("window", "reward", "outcomes", "holdout", "text")
+_OTHER_WORDS = {"undo": "Undo", "reset": "Start afresh", "control": "Control page", "exclude": "Bad days"}
+_WORDS = {key: label.name for key, label in LABELS.items()} | _OTHER_WORDS
 _CONSENT = "Nothing has changed yet. If you go on:"
 
 
@@ -54,52 +57,69 @@ async def save(service: Service, pool: str, form: Form, author: Author) -> int:
 
 
 async def _save(service: Service, pool: str, form: Form, author: Author) -> int:
-    for tries_left in reversed(range(_TRIES)):
-        change = (await _change(service, pool, form)).by(author)
-        if not isinstance(change.action, Patch) and not change.confirmed:
-            losses = (await service.propose(replace(change, dry_run=True))).losses
-            if losses or not isinstance(change.action, Undo):
-                # The page already says which pool, and a dotted key means nothing to its reader.
-                losses = [re.sub(rf"^pools\.{re.escape(pool)}(\.\w+)?: ", "", loss) for loss in losses]
-                _ask_consent(form, losses or ["It has no results yet, so none are lost."])
-                return 0
+    """Every step rests on one generation, so a change that comes between, even this form's own, starts it again."""
+    tries_left = _TRIES
+    while True:
+        generation = latest_generation(service)
+        action, cautions = await _action(service, generation, pool, form)
+        change = Change(action, _note(form), confirmed=bool(form.one("confirmed")))
+        change = replace(change, if_version=generation.number).by(author)
         try:
+            if not change.confirmed and (cautions or not isinstance(action, Patch)):
+                losses = (await service.propose(replace(change, dry_run=True))).losses
+                # The page already says which pool, and a dotted key means nothing to its reader.
+                cautions += [re.sub(rf"^pools\.{re.escape(pool)}(\.\w+)?: ", "", loss) for loss in losses]
+                if cautions or not isinstance(action, Undo):
+                    _ask_consent(form, cautions or ["It has no results yet, so none are lost."])
+                    return 0
             outcome = await service.propose(change)
         except Refused as refusal:
-            if refusal.kind != "stale" or not tries_left:
+            if refusal.kind != "stale" or not (tries_left := tries_left - 1):
                 raise
         else:
-            break
-    return outcome.version if outcome.applied else 0
+            return outcome.version if outcome.applied else 0
 
 
-async def _change(service: Service, pool: str, form: Form) -> Change:
+def _note(form: Form) -> str:
     if len(form.text("note")) > NOTE_CHARACTERS:
         raise FieldError("note", f"Keep the note to {NOTE_CHARACTERS} characters.")
-    change = Change(Undo(), note=form.text("note"), confirmed=bool(form.one("confirmed")))
+    return form.text("note")
+
+
+async def _action(
+    service: Service, generation: Generation, pool: str, form: Form
+) -> tuple[Patch | Reset | Remove | Undo, list[str]]:
+    """With what its sender should first agree to."""
     match form.action:
         case "undo" if form.subject.isdecimal():
-            return replace(change, action=Undo(int(form.subject[:18])))
+            return Undo(int(form.subject[:18])), []
         case "reset":
-            return replace(change, action=Reset(pool))
+            return Reset(pool), []
         case "remove":
-            return replace(change, action=Remove(pool))
+            return Remove(pool), []
         case action if action not in EDITS:
             raise InputError("this is not a form from one of the editor's pages")
-    generation = latest_generation(service)
-    draft = await asyncio.to_thread(Draft, pool, generation.in_force, service.board.copy())
+    draft = await asyncio.to_thread(Draft, pool, generation, service.history, service.board.copy())
     if not draft.exists and form.action != "create":
         raise FieldError("", "This pool is no longer there, so nothing was saved.")
-    if form.one("seen") != fingerprint(draft, form.action, form.subject):
+    is_as_seen, unchanged = form.one("seen") == fingerprint(draft, form.action, form.subject), draft.patch()
+    try:
+        EDITS[form.action].apply(draft, form)
+    except FieldError:
+        if is_as_seen:
+            raise
+    else:
+        # What someone else has already done is no conflict.
+        is_as_seen = is_as_seen or draft.patch() == unchanged
+    if not is_as_seen:
         form.details = _changes_since(service, pool, form.one("version"))
         for seen in service.history.generations if form.action == "goal" else ():
             if str(seen.number) == form.one("version"):
                 catch_up_goal(form, seen.in_force.pool(pool), draft.settings)
         raise FieldError("", "Not saved: someone else changed this while you had it open. Check, and send it again.")
-    EDITS[form.action].apply(draft, form)
     if key := next(iter(draft.stuck_defaults), None):
-        raise FieldError("", f"The settings file gives every pool its {key}, so this one cannot go without.")
-    return replace(change, action=Patch(draft.patch()), if_version=generation.number)
+        raise FieldError("", _plain(f"The settings file sets `{key}` for every pool, so this one cannot go without"))
+    return Patch(draft.patch()), draft.cautions
 
 
 def changes_of(entry: Entry, pool: str) -> list[str]:
@@ -122,9 +142,9 @@ def _ask_consent(form: Form, losses: list[str]) -> None:
 
 def _field_of(problem: Problem, form: Form) -> str:
     key = problem.key[-1] if problem.key else ""
-    return key if key in _FIELDS_OF_KEYS and key in form.values else ""
+    return key if key in (*LABELS, "text") and key in form.values else ""
 
 
 def _plain(message: str) -> str:
-    """The service sets the names of keys and commands in backticks, for a terminal."""
-    return sentence(re.sub(r"`([\w.]+)`", r"\1", message))
+    """The service names keys and commands in backticks, as a terminal has them."""
+    return sentence(re.sub(r"`([\w.]+)`", lambda key: f"“{_WORDS.get(key[1], key[1])}”", message))

@@ -11,10 +11,11 @@ from stream_app.times import MINUTE
 from stream_app.web.notify.bulletin import Fact
 from stream_app.web.overview import Overview
 from stream_app.web.warnings import warnings_of
-from stream_app.wording.verdicts import lift_sentence, slot_sentence
+from stream_app.wording.advice import advice_on
+from stream_app.wording.gains import lift_gain
+from stream_app.wording.verdicts import DECIDED, WON, statement_on
 
 _WARNING, _POOL = "warning\t", "pool\t"
-_DECIDED = ("best", "by_context", "equal")
 # A process that has just started lacks some of what a warning rests on, such as the surveys.
 _GATHERING_MS = MINUTE
 _SENTENCE_CHARACTERS = 600
@@ -52,16 +53,19 @@ class Facts:
 
 def _verdicts(pool: str, record: bytes) -> Iterator[tuple[str, Fact]]:
     weights = read_weights(record)
+    advice = advice_on(weights).words
     for verdict in weights.verdicts:
-        sentence = slot_sentence(weights, verdict)
-        if verdict.status in _DECIDED:
+        said = statement_on(weights, verdict)
+        # The note comes last, where a cut does least harm.
+        sentence = f"{said.sentence} What to do: {advice} {said.note}".strip()
+        if verdict.status in DECIDED or verdict.harms:
             fact = Fact(_state_of(verdict), _fit(f"Verdict on {pool}: {sentence}"))
         else:
             slot = f" ({verdict.slot})" if verdict.slot else ""
             fact = Fact("", _fit(f"The verdict on {pool}{slot} no longer holds. {sentence}"))
-        yield f"{_POOL}{pool}\tslot\t{verdict.slot or ''}", fact
+        yield f"{_POOL}{pool}\tslot\t{verdict.slot or ''}" + "".join(f"\t{line}" for line in verdict.among[:1]), fact
     if weights.lift.verdict:
-        fact = Fact(weights.lift.verdict, _fit(f"Verdict on {pool}: {lift_sentence(weights)}"))
+        fact = Fact(weights.lift.verdict, _fit(f"Verdict on {pool}: {lift_gain(weights)}"))
     else:
         fact = Fact("", _fit(f"The verdict on {pool}'s lift over its holdout no longer holds."))
     yield f"{_POOL}{pool}\tlift", fact
@@ -69,9 +73,12 @@ def _verdicts(pool: str, record: bytes) -> Iterator[tuple[str, Fact]]:
 
 def _state_of(verdict: Verdict) -> str:
     """Which of several equal lines leads, or which line leads overall when groups differ, is no news."""
-    winners = sorted(verdict.lines) if verdict.status == "best" else []
+    winners = sorted(verdict.lines) if verdict.status in WON else []
     groups = [(group.context, sorted(group.lines)) for group in verdict.groups]
-    return f"{verdict.status} {xxh3_64_hexdigest(orjson.dumps([winners, groups]))}"
+    state = f"{verdict.status} {xxh3_64_hexdigest(orjson.dumps([winners, groups]))}"
+    # A guardrail that is harmed, or that settles, changes what to do.
+    doubts = [f"harms {name}" for name in verdict.harms] + ["unsettled"] * bool(verdict.unsettled)
+    return ", ".join([state if verdict.status in DECIDED else "undecided", *doubts])
 
 
 def _fit(sentence: str) -> str:

@@ -29,10 +29,8 @@ def test_a_pool_shows_its_verdict_gain_lines_and_contexts(browser, learned):
         expect(page.locator(".measure")).to_contain_text(weights["measure"]["description"])
         expect(stat(page, "Pages shown against the holdout")).to_have_text(f"{weights['lift']['relative']:+.0%}")
         expect(stat(page, "Visitors counted")).to_have_text(f"{weights['observations'] + weights['settling']:,}")
-        expect(page.locator(".pool .stats")).to_contain_text(f"{weights['settling']:,} of them settling")
-        expect(page.locator(".pool .value").first).to_have_text(
-            f"{100 * weights['best_page']['difference']:+.1f} points"
-        )
+        expect(page.locator("#pool-0-lines .legend")).to_contain_text(f"of the last {weights['settling']:,} visitors")
+        expect(page.locator(".pool .value").first).to_have_text(f"{weights['best_page']['relative']:+.0%}")
         expect(page.locator(".lines thead .line")).to_have_text(["headline", "button"])
         row = page.locator(".lines tbody tr").first
         expect(row.locator(".tag")).to_have_text(["best"])
@@ -62,7 +60,8 @@ def test_a_new_pool_gives_its_snippet_and_confirms_each_first_event(browser):
             expect(page.locator(".steps .done")).to_have_count(done)
             scene.feed(events, then_wait=DAY // 3)
             refreshed_until(page, page.locator(".steps"), words)
-        expect(page.locator(".verdict")).to_have_text("Too early: the first of 4 open windows ends in 6 days.")
+        expect(page.locator(".verdict")).to_have_text("Too early: no visitor has had the full 7 days to act.")
+        expect(page.locator(".advice")).to_contain_text("Come back on 8 Mar 2026")
         expect(page.locator(".lines tbody tr").first.locator(".share, .mean")).to_have_text(["4"])
         expect(page.locator(".pool")).not_to_contain_text("Chance best")
 
@@ -104,7 +103,7 @@ def test_it_refreshes_behind_a_key_keeps_the_focus_pauses_and_says_when_it_is_st
             expect(page.get_by_text("No pool yet")).to_be_visible()
             page.keyboard.press("Tab")
             scene.feed(impressions(7))
-            refreshed_until(page, page.locator("#shown"), "7 open windows")
+            refreshed_until(page, page.locator("#shown"), "7 visitors saw")
             expect(page.get_by_role("link", name="No warnings")).to_be_focused()
 
             page.keyboard.press("Tab")
@@ -113,13 +112,13 @@ def test_it_refreshes_behind_a_key_keeps_the_focus_pauses_and_says_when_it_is_st
             for _ in range(10):
                 page.clock.run_for(2_000)
                 page.wait_for_timeout(50)
-            expect(page.locator(".verdict")).to_contain_text("7 open windows")
+            expect(page.locator(".steps")).to_contain_text("7 visitors saw")
             page.get_by_role("button", name="Resume").press("Enter")
-            refreshed_until(page, page.locator("#shown"), "9 open windows")
+            refreshed_until(page, page.locator("#shown"), "9 visitors saw")
 
             server.close()
             refreshed_until(page, page.get_by_role("status"), "out of date")
-            expect(page.locator(".verdict")).to_contain_text("9 open windows")
+            expect(page.locator(".steps")).to_contain_text("9 visitors saw")
 
 
 def test_many_pools_are_paged_found_and_opened_from_the_keyboard(browser):
@@ -133,6 +132,7 @@ def test_many_pools_are_paged_found_and_opened_from_the_keyboard(browser):
         expect(page.locator("nav li")).to_have_count(5)
         page.get_by_role("link", name="page/23 & é").press("Enter")
         expect(page.locator(".pool h2")).to_have_text("page/23 & é")
+        assert page.locator(".pool").bounding_box()["y"] < page.locator("nav").bounding_box()["y"]
         assert page.goto(page.url.partition("?")[0] + "?pool=nowhere&page=x").status == 404
         expect(page.get_by_text("There is no pool named")).to_be_visible()
 

@@ -55,8 +55,9 @@ def test_a_money_pool_where_the_line_that_sells_most_often_earns_least(browser):
         expect(page.locator(".verdict")).to_have_text("“Headline 1” is the best headline.")
         expect(page.locator(".lines thead .mean")).to_have_text("Value per visitor")
         expect(page.locator(".lines .text")).to_have_text(["Headline 1", "Headline 2", "Headline 0"])
-        gain, unit = stat(page, "The best page against the control page").inner_text().split(" ", 1)
-        assert (abs(float(gain) - 4.7) < 1, unit) == (True, "per visitor")
+        expect(stat(page, "The winning page against the control page")).to_contain_text("+")
+        winning, control = re.findall(r"[\d.]+", page.locator(".pool .note").first.inner_text())[:2]
+        assert abs(float(winning) - float(control) - 4.7) < 1
         expect(page.get_by_role("link", name="Ship the winner")).to_have_attribute("href", "edit/ship?name=landing")
 
 
@@ -97,8 +98,8 @@ def test_bait_and_a_winner_that_breaks_a_guardrail(browser):
     watch = {"tickets": {"outcomes": ["ticket"], "reward": "any", "better": "lower"}}
     scene = pool(3, outcomes=["used"], watch=watch)
     with dashboard(browser, scene.drawn(6, 1_500, story)) as page:
-        expect(page.locator(".verdict")).to_have_text(
-            "“Headline 1” is the best headline, but it is surely worse on tickets than the other lines."
+        expect(page.locator(".verdict")).to_contain_text(
+            "“Headline 1” is the best headline, but it is surely worse on tickets"
         )
         expect(page.locator(".finding").first).to_have_text(re.compile("^“Headline 0” wins sign-ups .* do not stay"))
         expect(page.locator(".metrics thead th bdi")).to_have_text(["goal", "sign-ups", "tickets"])

@@ -186,7 +186,9 @@ def test_two_editors_keep_each_others_work(editor, colleague):
 
     editor.press("Retire Mine is better")
     colleague.press("Save")
-    assert "Theirs is better" in colleague.page.inner_text("main") and "Theirs is better" not in editor.live
+    assert colleague.field("Your words").input_value() == "Theirs is better" and "Theirs is better" not in editor.live
+    colleague.press("Add as a new line")
+    assert editor.live[-1] == "Theirs is better"
 
 
 def test_a_goal_that_is_sent_again_keeps_the_fields_that_another_editor_changed(editor, colleague):

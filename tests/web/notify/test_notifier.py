@@ -25,10 +25,10 @@ class World:
         self.scene, self.stored, self.can_store, self.steady = Scene({"pools": {"landing": POOL}}), {}, True, 0
         self.trouble = {}
 
-    def verdict(self, status, line="h2", lift=None, pool="landing"):
+    def verdict(self, status, line="h2", lift=None, pool="landing", **more):
         record = json.loads(self.scene.board.snapshot("landing"))
-        record["verdicts"] = [{"slot": "headline", "status": status, "lines": [line]}]
-        record["lift"] |= {"verdict": lift, "difference": 0.1}
+        record["verdicts"] = [{"slot": "headline", "status": status, "lines": [line], **more}]
+        record["lift"] |= {"verdict": lift, "difference": 0.1, "interval": [0.05, 0.15]}
         self.scene.board.post(Report("snapshots", f"{pool}/weights", json.dumps(record).encode()))
 
     def passes(self, *workers, seconds=5, looks=2):
@@ -80,7 +80,7 @@ def test_a_verdict_is_told_as_it_comes_and_goes_and_its_copy_stays_text(world, w
         world.verdict(status)
         world.passes(worker)
     came, went = webhook.messages
-    assert "“&lt;!channel&gt; *Tom* &amp; &lt;https://example.com|Jerry&gt;” is the best headline" in came["text"]
+    assert "“&lt;!channel&gt; Tom &amp; &lt;https://example.com|Jerry&gt;” is the best headline" in came["text"]
     assert came["mrkdwn"] is False and "landing" in came["text"] and "no longer holds" in went["text"]
 
 
@@ -89,7 +89,16 @@ def test_a_new_winner_and_a_lift_are_news(world, webhook):
     for verdict in (("best", "h2"), ("best", "h1"), ("best", "h1", "loss")):
         world.verdict(*verdict)
         world.passes(worker)
-    assert len(webhook.messages) == 3 and "worse than the holdout" in webhook.messages[2]["text"]
+    assert len(webhook.messages) == 3 and "a proved loss" in webhook.messages[2]["text"]
+
+
+def test_a_harm_is_news_before_any_verdict_and_so_is_a_guardrail_that_settles(world, webhook):
+    worker = Worker(world, webhook.url)
+    for status, more in (("leaning", {"harms": ["tickets"]}), ("better", {"unsettled": ["tickets"]}), ("better", {})):
+        world.verdict(status, **more)
+        world.passes(worker)
+    steps = [message["text"].partition("What to do: ")[2].split()[:2] for message in webhook.messages]
+    assert steps == [["Retire", "the"], ["Ship", "only"], ["Ship", "it."]]
 
 
 def test_a_warning_is_told_even_when_nothing_can_be_stored(world, webhook):
