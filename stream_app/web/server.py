@@ -163,9 +163,9 @@ def _guarded(handler: Handler, right: Right, access: Access) -> Handler:
                 access.check_key(request, right)
                 response = await handler(request)
         except Refusal as refusal:
-            response = refusal.reply()
+            response = refusal.reply(request)
         except InputError as error:
-            response = Refusal(400, str(error)).reply()
+            response = Refusal(400, str(error)).reply(request)
         for name, value in headers.items():
             response.headers.setdefault(name, value)
         if origin := access.listed_origin(request, right):
