@@ -6,7 +6,7 @@ ENV VIRTUAL_ENV=/opt/stream-app UV_COMPILE_BYTECODE=1
 WORKDIR /build
 COPY pyproject.toml requirements.lock ./
 # The lock covers the tests' tools too. As constraints, it gives versions and hashes to what a worker needs, and no more.
-RUN uv venv "$VIRTUAL_ENV" && uv pip install --require-hashes --requirements pyproject.toml --constraints requirements.lock
+RUN uv venv "$VIRTUAL_ENV" && uv pip install --require-hashes --requirements pyproject.toml --extra protobuf --constraints requirements.lock
 # The libraries' own tests and headers, and Arrow's RPC client.
 RUN cd "$VIRTUAL_ENV"/lib/python*/site-packages && rm -r pyarrow/include pyarrow/*flight* $(find scipy pyarrow -name tests -prune)
 COPY . .

@@ -61,6 +61,11 @@ class Verdict(NamedTuple):
         return f"{self.reason}: {self.detail[:300]}" if self.detail else self.reason
 
 
+FRAMED = Verdict(
+    "rejected", "written with a schema registry", "it is Avro, Protobuf or JSON Schema; set kafka.schema_registry"
+)
+
+
 def dismissed(verdict: Verdict, name: Id | None = None) -> Event:
     """Holds the place of a record whose fate is already known. No input can forge it, since `type` is not text."""
     return Event(verdict, name=name)  # type: ignore[arg-type]
@@ -126,6 +131,8 @@ def decode_all(
 
     def rescue(index: int) -> Event | None:
         record = records[index]
+        if len(record) > 5 and record[0] < 2:
+            return dismissed(FRAMED)
         whole = _SURROGATES.sub(
             lambda found: found[0] if found[2] else found[1] + b"ufffd", record.removeprefix(BOM_UTF8)
         )

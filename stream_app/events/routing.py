@@ -18,6 +18,8 @@ UNTYPED = Verdict("rejected", "no type", "pass --type, or name the file after it
 @dataclass
 class Routed:
     by_topic: dict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+    indexes: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    """Of those records."""
     unsent: list[tuple[int, Verdict]] = field(default_factory=list)
     """Bad records that no source can take, by index."""
     left_out: Counter[str] = field(default_factory=Counter)
@@ -65,6 +67,7 @@ def route(
             form = Verdict("rejected", f"over the {most_bytes:,} bytes that fit in a record")
         if source and isinstance(form, bytes):
             routed.by_topic[source.topic].append(form)
+            routed.indexes[source.topic].append(index)
         elif isinstance(form, Verdict) and form.fate == "rejected":
             routed.unsent.append((index, form))
         elif isinstance(form, Verdict):

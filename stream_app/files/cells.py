@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
+from itertools import repeat
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,6 +14,7 @@ from stream_app.errors import InputError
 from stream_app.events.native import Unusable
 from stream_app.events.spellings import FROM_TEXT, Numbers
 from stream_app.files.columns import Columns
+from stream_app.files.objects import encode, finite, objects
 from stream_app.files.rows import Rows
 from stream_app.files.text import Fault, Records
 from stream_app.names import loosely
@@ -24,8 +25,8 @@ _ISO_OR_EPOCH = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[-+][\d:]+)?)?|\d{9,}
 _MISSING = frozenset(("\\N", "NA", "<NA>", "NULL", "null", "(null)"))
 _RETYPED_ID = re.compile(r"^(?:(-?\d+)\.0+|\d([.,]\d+)?[Ee]\+\d\d)$")
 _UNFIT_FOR_A_KEY = re.compile(r'["\\\x00-\x1f]')
+_INDEX = re.compile(r"[0-9]{1,4}")
 _DEEPEST_COLUMN = 8
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 class RowEncoder:
@@ -46,7 +47,7 @@ class RowEncoder:
                     texts = self._without_markers(name, fields[name], table)
                     read = self._reader(name, cells, texts)
                     fields[name] = _each_distinct(read, texts, faults) if read else texts
-        records = list(map(_encode, _objects(fields))) if fields else [b"{}"] * len(rows.lines)
+        records = list(map(encode, _objects(fields))) if fields else [b"{}"] * len(rows.lines)
         if not faults:
             return Records(records, rows.lines, rows.faults)
         kept = [row for row in range(len(records)) if row not in faults]
@@ -76,7 +77,7 @@ class RowEncoder:
             return _id if pc.any(pc.match_substring_regex(cells, _RETYPED_ID.pattern)).as_py() else None
         if numbers := self._numbers.get(name):
             numbers.note(filter(None, set(texts)))
-            return lambda text: _finite(numbers.read(text))
+            return lambda text: finite(numbers.read(text))
         # The other formats read lists and flags from text themselves, since their JSON may hold them so too.
         return _NATIVE_READERS.get(name) if columns.format == "native" else None
 
@@ -100,17 +101,12 @@ def _id(text: str) -> str:
     raise Unusable("an id that a spreadsheet has rounded", f"{text}; format the column as text and export again")
 
 
-def _finite(number: float) -> float | str:
-    """JSON has no infinity, and null would be taken for the default value."""
-    return number if math.isfinite(number) else str(number)
-
-
 def _python_values(cells: Any) -> list[Any]:
     if pa.types.is_timestamp(cells.type):
         cells = cells.cast(pa.timestamp("ms", cells.type.tz), safe=False).cast(pa.int64())
     elif pa.types.is_floating(cells.type):
         # A data frame marks a missing number as NaN.
-        return [None if each is None or math.isnan(each) else _finite(each) for each in cells.to_pylist()]
+        return [None if each is None or math.isnan(each) else finite(each) for each in cells.to_pylist()]
     values: list[Any] = cells.to_pylist(maps_as_pydicts="lossy") if "map<" in str(cells.type) else cells.to_pylist()
     return values
 
@@ -129,20 +125,20 @@ def _each_distinct(read: Callable[[str], Any], texts: list[str | None], faults: 
 
 
 def _objects(columns: dict[str, Any], depth: int = 0) -> Iterator[Any]:
-    """A column named `context.device` becomes a field of the object `context`."""
+    """A column named `context.device` becomes a field of the object `context`, and `lines.0` an item of a list."""
     fields: dict[str, Any] = {}
     nested: dict[str, dict[str, Any]] = {}
+    listed: dict[str, dict[int, Any]] = {}
     for name, values in columns.items():
         outer, _, inner = name.partition(".")
-        if outer and inner and outer not in columns and depth < _DEEPEST_COLUMN:
+        if outer and _INDEX.fullmatch(inner) and f"{outer}.0" in columns:
+            listed.setdefault(outer, {})[int(inner)] = values
+        elif outer and inner and outer not in columns and depth < _DEEPEST_COLUMN:
             nested.setdefault(outer, {})[inner] = values
         else:
             fields[name] = values
     fields |= {outer: _objects(inner, depth + 1) for outer, inner in nested.items()}
-    return map(_object_type(tuple(fields)), *fields.values())
-
-
-@lru_cache(maxsize=64)
-def _object_type(keys: tuple[str, ...]) -> type[msgspec.Struct]:
-    names = {f"field{at}": key for at, key in enumerate(keys)}
-    return msgspec.defstruct("Row", [(name, Any, None) for name in names], rename=names, omit_defaults=True, gc=False)
+    for name, items in listed.items():
+        rows = zip(fields.get(name, repeat(None)), *(items[at] for at in sorted(items)), strict=False)
+        fields[name] = [[each for each in row if each is not None] or whole for whole, *row in rows]
+    return objects(fields)

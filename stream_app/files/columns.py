@@ -12,6 +12,8 @@ from stream_app.files.header import column_names, folded
 from stream_app.settings.events import FormatName, several
 from stream_app.settings.rules import Rules
 
+_WHOLE_EVENT = "*."
+
 
 class Columns:
     def __init__(self, format: FormatName, rules: Rules) -> None:
@@ -38,6 +40,8 @@ class Columns:
         flat = {name.removeprefix(inside): name for name in paths | fields if name.startswith(inside)}
         self._aliases = {name: field for name, field in flat.items() if name not in fields} | dict(known.aliases)
         self.expected = fields | {key for path in paths for key in first_keys(path)} | self._aliases.keys()
+        if format == "posthog":
+            self.expected |= {_WHOLE_EVENT + name for name in self.expected}
 
     def fit(self, names: Sequence[str]) -> int:
         """How many of these columns it knows."""
@@ -46,6 +50,8 @@ class Columns:
     def fields_of(self, found: Sequence[str], file_name: str) -> list[str]:
         """The field that each column holds."""
         names = column_names(found, self.expected, file_name)
+        if self.format == "posthog":
+            names = _without_stars(names)
         if self.format == "native":
             _require_native_columns(names, file_name)
         fields = []
@@ -59,6 +65,11 @@ class Columns:
         if path.startswith(f"{RECORD}.") or not self._properties:
             return path.removeprefix(f"{RECORD}.")
         return f"{self._properties}.{path}"
+
+
+def _without_stars(names: list[str]) -> list[str]:
+    """PostHog's CSV export has the whole event under `*`, beside the columns that were on the screen."""
+    return [f"{name} (shown)" if _WHOLE_EVENT + name in names else name.removeprefix(_WHOLE_EVENT) for name in names]
 
 
 def _require_native_columns(columns: Sequence[str], file_name: str) -> None:

@@ -107,7 +107,7 @@ class EventFiles:
         return None
 
     def _skipped(self, name: str) -> None:
-        self._say(f"{name}: skipped, as it is not named like JSON, CSV, TSV or Parquet")
+        self._say(f"{name}: skipped, as it is not named like JSON, CSV, TSV, Parquet or Avro")
 
     def _type_of_nameless(self, events: Sequence[Event], file_name: str) -> EventType | None:
         """A warehouse's tables of exposures and of identities name no event, but what they hold tells."""
@@ -176,6 +176,10 @@ def _text_reader(file: File) -> Callable[[File], Iterator[Records]] | None:
     """Goes by what the file holds, since names mislead and standard input has none. None for a table."""
     if file.is_parquet:
         return None
+    if file.head.startswith(b"Obj\x01"):
+        from stream_app.files.avro import container_records
+
+        return container_records
     lines = [line for line in file.head.removeprefix(codecs.BOM_UTF8)[: 1 << 16].splitlines()[:50] if line.strip()]
     if not lines:
         return line_records

@@ -20,7 +20,7 @@ STANDARD_INPUT = "-"
 # Less than the limit on a record, so that only a line across pieces can pass that.
 PIECE_BYTES = 896 << 10
 _DEEPEST_ARCHIVE = 4
-_SUFFIXES = {".csv", ".gz", ".json", ".jsonl", ".log", ".ndjson", ".parquet", ".tsv", ".txt", ".zip"}
+_SUFFIXES = {".avro", ".csv", ".gz", ".json", ".jsonl", ".log", ".ndjson", ".parquet", ".tsv", ".txt", ".zip"}
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"BZh9": "bz2"}
 
 Skipped = Callable[[str], None]
@@ -49,7 +49,7 @@ class File:
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
-        """For zip and Parquet, which are read from the end. What is not on disk yet is put there."""
+        """For zip, Parquet and Avro, whose readers seek. What is not on disk yet is put there."""
         if self.progress == self.stream.tell:
             yield self.stream
             return
@@ -69,7 +69,7 @@ def list_files(paths: Iterable[str | os.PathLike[str]], skipped: Skipped = lambd
         with reading(str(path)):
             files = list(_walk(path, skipped)) if path.is_dir() else [path]
         if not files:
-            raise InputError(f"{path}: the folder holds no JSON, CSV, TSV or Parquet file")
+            raise InputError(f"{path}: the folder holds no JSON, CSV, TSV, Parquet or Avro file")
         for file in files:
             found.setdefault(os.path.realpath(file), file)
     return list(found.values())

@@ -32,6 +32,7 @@ class Record(Protocol):
     timestamp: int
     key: bytes | None
     value: bytes | None
+    headers: list[tuple[str, bytes | None]]
 
 
 @dataclass

@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 from stream_app import limits
 from stream_app.kafka.cluster import Cluster, Partition
 from stream_app.kafka.connection import REQUEST_SECONDS, BrokerError
-from stream_app.kafka.reading import catch_up
+from stream_app.kafka.reading import Record, catch_up
+from stream_app.kafka.registry.subjects import Subjects
 from stream_app.kafka.topics import TopicPlan, create_topics
 from stream_app.kafka.writing import Writer
 from stream_app.settings.kafka import KafkaSettings
@@ -21,6 +22,7 @@ class SourceProducer:
 
     def __init__(self, kafka: KafkaSettings, create_missing: bool = False) -> None:
         self._kafka = kafka
+        self.subjects = Subjects(kafka)
         self._create_missing = create_missing
         self._partitions: dict[str, list[Partition]] = {}
         self._stack = AsyncExitStack()
@@ -73,10 +75,7 @@ class SourceProducer:
 
 class Sampled(NamedTuple):
     partition: int
-    offset: int
-    timestamp: int
-    value: bytes
-    """Empty for a tombstone."""
+    record: Record
 
 
 async def sample_sources(kafka: KafkaSettings, topics: Sequence[str], count: int = 10_000) -> dict[str, list[Sampled]]:
@@ -93,7 +92,7 @@ async def sample_sources(kafka: KafkaSettings, topics: Sequence[str], count: int
                 left -= ends[each] - positions[each]
             found: deque[Sampled] = deque(maxlen=count)
             async for partition, record in catch_up(cluster, positions):
-                found.append(Sampled(partition.partition, record.offset, record.timestamp, record.value or b""))
+                found.append(Sampled(partition.partition, record))
             samples[topic] = list(found)
     return samples
 

@@ -7,18 +7,17 @@ import time
 from base64 import b64encode
 from functools import lru_cache
 from http.client import HTTPException
-from urllib.error import HTTPError
 from urllib.parse import quote_plus, urlencode
-from urllib.request import HTTPRedirectHandler, HTTPSHandler, ProxyHandler, Request, build_opener
+from urllib.request import Request
 
 import msgspec
 from aiokafka import errors
 
 from stream_app.kafka.internals import AbstractTokenProvider, hear_refused_tokens
+from stream_app.kafka.web_requests import answer_to
 from stream_app.settings.kafka import KafkaSettings
 
-_REQUEST_SECONDS, _RETRY_SECONDS = 5, 2
-_ANSWER_BYTES = 1 << 20
+_RETRY_SECONDS = 2
 
 
 class NoToken(Exception):
@@ -87,32 +86,18 @@ def tokens_for(kafka: KafkaSettings) -> Tokens | None:
     return Tokens(kafka) if kafka.mechanism == "OAUTHBEARER" else None
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """The secret goes only where it was sent."""
-
-    def redirect_request(self, *request: object) -> None:
-        return None
-
-
 def _granted(kafka: KafkaSettings) -> _Grant:
     """RFC 6749, section 4.4."""
     url, secret = kafka.token_url or "", kafka.client_secret.reveal() if kafka.client_secret else ""
     form = {"grant_type": "client_credentials", "scope": kafka.scope, "audience": kafka.audience}
     client = b64encode(f"{quote_plus(kafka.client_id or '')}:{quote_plus(secret)}".encode()).decode()
-    headers = {"Authorization": f"Basic {client}", "Accept": "application/json", "User-Agent": "stream-app"}
+    headers = {"Authorization": f"Basic {client}", "Accept": "application/json"}
     request = Request(url, urlencode({key: value for key, value in form.items() if value}).encode(), headers)
     try:
         trust = ssl.create_default_context()
         if kafka.ca_file:
             trust.load_verify_locations(kafka.ca_file)
-        proxies = ProxyHandler(None if request.type == "https" else {})
-        opener = build_opener(_NoRedirects, proxies, HTTPSHandler(context=trust))
-        try:
-            response = opener.open(request, timeout=_REQUEST_SECONDS)
-        except HTTPError as refusal:
-            response = refusal
-        with response:
-            status, answer = response.status, response.read(_ANSWER_BYTES)
+        status, answer = answer_to(request, trust)
     except (OSError, HTTPException) as error:
         cause = getattr(error, "reason", error)
         if isinstance(cause, ssl.SSLCertVerificationError):

@@ -11,6 +11,8 @@ from stream_app.times import MINUTE, SECOND
 
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?")
 _TOKEN_URL = re.compile(r"(https://[\w.:\[\]-]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/[!-~]*)?", re.ASCII)
+_REGISTRY_URL = re.compile(rf"https?://{_ADDRESS.pattern}(/[\w./%~-]*)?", re.ASCII)
+_HEADER = re.compile(r"(?!authorization=)[a-z0-9-]+=[ -~]+", re.IGNORECASE | re.ASCII)
 _EXTENSION = re.compile(r"(?!auth=)[A-Za-z]+=[ -~]+")  # RFC 7628, section 3.1
 
 
@@ -36,6 +38,14 @@ class KafkaSettings(Section, frozen=True):
     cert_file: str | None = None
     key_file: str | None = None
     key_password: Secret | None = None
+    schema_registry: str | None = None
+    schema_registry_username: str | None = None
+    schema_registry_password: Secret | None = None
+    schema_registry_token: Secret | None = None
+    schema_registry_headers: tuple[str, ...] = ()
+    schema_registry_ca_file: str | None = None
+    schema_registry_cert_file: str | None = None
+    schema_registry_key_file: str | None = None
 
     def __post_init__(self) -> None:
         # The address is not quoted back: one that is refused may be a URL with a password in it.
@@ -57,8 +67,30 @@ class KafkaSettings(Section, frozen=True):
             raise ValueError("`username`, `password` and a `security_protocol` with SASL go together")
         if (self.ca_file or self.cert_file) and not self.uses_tls:
             raise ValueError("`ca_file` and `cert_file` need a `security_protocol` with SSL")
-        if (self.key_file or self.key_password) and not self.cert_file:
+        if (self.key_file or (self.key_password and not self.schema_registry_cert_file)) and not self.cert_file:
             raise ValueError("`key_file` and `key_password` need `cert_file`")
+        self._check_registry()
+
+    def _check_registry(self) -> None:
+        if not self.schema_registry:
+            if any(getattr(self, key) for key in self.__struct_fields__ if key.startswith("schema_registry")):
+                raise ValueError("the keys for a schema registry need `schema_registry`")
+        elif not _REGISTRY_URL.fullmatch(self.schema_registry):
+            raise ValueError(
+                '`schema_registry` must be one address, such as "https://registry.example.com"; '
+                "credentials go in `schema_registry_username` and `schema_registry_password`"
+            )
+        if bool(self.schema_registry_username) != bool(self.schema_registry_password):
+            raise ValueError("`schema_registry_username` and `schema_registry_password` go together")
+        if token := self.schema_registry_token:
+            if self.schema_registry_password:
+                raise ValueError("give `schema_registry_token` or `schema_registry_password`, not both")
+            if not re.fullmatch("[!-~]+", token.reveal()):
+                raise ValueError("`schema_registry_token` must be the token alone, with no space or line end")
+        if not all(map(_HEADER.fullmatch, self.schema_registry_headers)):
+            raise ValueError('`schema_registry_headers` must be like ["target-sr-cluster=lsrc-1"]')
+        if self.schema_registry_key_file and not self.schema_registry_cert_file:
+            raise ValueError("`schema_registry_key_file` needs `schema_registry_cert_file`")
 
     def _check_oauth(self) -> None:
         if self.username or self.password:

@@ -7,7 +7,9 @@ import pytest
 from stream_app.cli.send import Sending, Topics
 from stream_app.errors import InputError
 from stream_app.files.events import EventFiles, FileOptions
+from stream_app.kafka.sources import SourceProducer
 from stream_app.runners.replay import Replay
+from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.rules import Rules
 from stream_app.times import format_time
 from tests.commands import run
@@ -24,7 +26,7 @@ PAGE = {"time": "2026-03-04", "pool": "p", "visitor": "v", "lines": ["a"]}
 def routed(path, sources=None, **options):
     rules = Rules({"events": EVENTS, "defaults": CONTEXT, **({"sources": sources} if sources else {})})
     (piece,) = EventFiles([path], rules, FileOptions(**options)).slices(Replay(rules).intake.decode)
-    return Topics(rules, None).route(piece)
+    return asyncio.run(Topics(rules, SourceProducer(KafkaSettings())).route(piece))
 
 
 def configured(rig):
@@ -64,7 +66,7 @@ def test_a_destination_is_given_the_context_even_if_these_settings_declare_none(
     class Recording:
         def route(self, piece):
             contexts.extend(event.context for event in piece.events)
-            return Topics(Rules({}), None).route(piece)
+            return Topics(Rules({}), SourceProducer(KafkaSettings())).route(piece)
 
         async def send(self, place, records):
             pass

@@ -61,6 +61,25 @@ def test_a_warehouses_table_reads_like_the_vendors_own_events(tmp_path, shape, b
     assert replay(tmp_path, path, "--format", format).observations == OBSERVATIONS
 
 
+def test_posthogs_csv_export_has_a_column_for_each_property_and_each_item_of_a_list(tmp_path):
+    def columns(value, name):
+        if not isinstance(value, dict | list):
+            return {name: value}
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {key: cell for inner, each in items for key, cell in columns(each, f"{name}.{inner}").items()}
+
+    events = list(map(SHAPES["posthog export"][1], STORY))
+    events[4]["properties"]["lines"] = "h3"
+    events[0]["properties"]["propensities"] = [0.25, 0.5]
+    shown = {"event": "Pageview", "person.distinct_id": "ann", "timestamp": "2 days ago"}
+    rows, text = [columns(event, "*") | shown for event in events], io.StringIO()
+    writer = csv.DictWriter(text, sorted({name for row in rows for name in row}))
+    writer.writeheader()
+    writer.writerows(rows)
+    found = replay(tmp_path, write(tmp_path / "export.csv", text.getvalue()), "--format", "posthog").observations
+    assert found == [OBSERVATIONS[0] | {"propensities": [0.25, 0.5]}, *OBSERVATIONS[1:]]
+
+
 @pytest.mark.parametrize("shape", ["native", "segment", "posthog export", "snowplow json", "json"])
 def test_a_time_that_a_table_may_hold_is_read_in_json_too(tmp_path, shape):
     def read(pattern, *options):

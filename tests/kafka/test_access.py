@@ -91,7 +91,7 @@ def test_what_is_sent_is_spread_and_can_be_sampled(kafka):
         return [(await sample_sources(kafka, [topic], count))[topic] for count in (60_000, 100)]
 
     everything, few = asyncio.run(send_and_sample())
-    assert sorted(each.value for each in everything) == records
+    assert sorted(each.record.value for each in everything) == records
     assert len({each.partition for each in everything}) == kafka.shards
     assert len(few) == 100
 
@@ -107,7 +107,7 @@ def test_a_refused_send_raises_and_the_next_one_works(broker, kafka):
             await producer.send(topic, [b"small"])
         return await sample_sources(kafka, [topic])
 
-    assert [each.value for each in asyncio.run(send())[topic]] == [b"small"]
+    assert [each.record.value for each in asyncio.run(send())[topic]] == [b"small"]
 
 
 def test_a_topic_created_again_has_another_id(broker, kafka):

@@ -196,7 +196,10 @@ def test_a_token_implies_tls():
 
 
 def test_the_manuals_examples_load(monkeypatch):
-    _, oauth, iam = map(tomllib.loads, blocks("kafka.md", "toml"))
+    _, oauth, iam, registry = map(tomllib.loads, blocks("kafka.md", "toml"))
+    monkeypatch.setenv("STREAM_APP_KAFKA_SCHEMA_REGISTRY_PASSWORD", SECRET)
+    assert load_settings(registry).kafka.schema_registry_password.reveal() == SECRET
+    monkeypatch.delenv("STREAM_APP_KAFKA_SCHEMA_REGISTRY_PASSWORD")
     assert load_settings(iam).kafka.mechanism == "OAUTHBEARER"
     monkeypatch.setenv("STREAM_APP_KAFKA_CLIENT_SECRET", SECRET)
     assert Tokens(load_settings(oauth).kafka).extensions().keys() == {"logicalCluster", "identityPoolId"}

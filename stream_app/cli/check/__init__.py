@@ -45,7 +45,7 @@ def command(paths: tuple[str, ...], config: Path | None, records: int, as_json: 
     if paths:
         slices, complete = _from_files(EventFiles(paths, rules, FileOptions(**options), say), records, decode)
     else:
-        slices, complete = _from_topics(settings, FileOptions(**options), records, decode)
+        slices, complete = asyncio.run(_from_topics(settings, FileOptions(**options), records, decode))
     sample = Sample(slices, rules, complete, of_topics=not paths)
     report = report_of(sample, find(sample))
     if as_json:
@@ -75,19 +75,23 @@ def _from_files(files: EventFiles, records: int, decode: Decode) -> tuple[list[S
     return slices, complete
 
 
-def _from_topics(settings: Settings, options: FileOptions, records: int, decode: Decode) -> tuple[list[Slice], bool]:
+async def _from_topics(
+    settings: Settings, options: FileOptions, records: int, decode: Decode
+) -> tuple[list[Slice], bool]:
+    from stream_app.kafka.registry.transcoder import Transcoder
     from stream_app.kafka.sources import sample_sources
 
     if not settings.names_a_cluster:
         raise InputError("name a file of events; or, to sample the source topics, set kafka.bootstrap in the settings")
     sources = settings.rules.sources
     each = max(1, records // len(sources))
-    found = asyncio.run(sample_sources(settings.kafka, [source.topic for source in sources], each))
-    slices = []
+    found = await sample_sources(settings.kafka, [source.topic for source in sources], each)
+    slices, transcoder = [], Transcoder(settings.kafka)
     for source in sources:
-        values, format = [record.value for record in found[source.topic]], options.format or source.format
-        places = [f"{record.partition}@{record.offset}" for record in found[source.topic]]
-        if values:
-            implied_type = options.type or source.type
-            slices.append(Slice(source.topic, format, implied_type, values, places, decode(values, format)))
+        if sampled := found[source.topic]:
+            format, places = options.format or source.format, [f"{at}@{record.offset}" for at, record in sampled]
+            transcoded = await transcoder.transcode([record for _, record in sampled])
+            events = transcoded.marked(list(decode(transcoded.values, format)))
+            values = [value or b"" for value in transcoded.values]
+            slices.append(Slice(source.topic, format, options.type or source.type, values, places, events))
     return slices, all(len(sampled) < each for sampled in found.values())

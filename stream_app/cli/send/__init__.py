@@ -37,7 +37,7 @@ _ROUND_BYTES = 4 << 20
 
 
 class Destination(Protocol):
-    def route(self, piece: Slice) -> Routed:
+    async def route(self, piece: Slice) -> Routed:
         """Gives each record its place there, and the form that it needs."""
 
     async def send(self, place: str, records: list[bytes]) -> None:
@@ -48,9 +48,11 @@ class Topics:
     def __init__(self, rules: Rules, producer: "SourceProducer") -> None:
         self._rules, self._producer = rules, producer
 
-    def route(self, piece: Slice) -> Routed:
+    async def route(self, piece: Slice) -> Routed:
         sources = sorted(self._rules.sources, key=lambda source: source.topic != piece.topic)
-        return route(piece.records, piece.events, piece.format, sources, piece.implied_type)
+        routed = route(piece.records, piece.events, piece.format, sources, piece.implied_type)
+        await self._producer.subjects.frame(routed, self._rules)
+        return routed
 
     async def send(self, place: str, records: list[bytes]) -> None:
         await self._producer.send(place, records)
@@ -63,7 +65,7 @@ class Topics:
 def command(paths: tuple[str, ...], config: Path | None, url: str | None, **options: Any) -> None:
     """Put files of events into `serve` or on the source topics, stamped with the time of sending.
 
-    FILE is JSON lines, a JSON array, CSV, TSV or Parquet, a gzip or a zip of those, a folder, or - for standard input.
+    FILE is JSON, CSV, TSV, Parquet or Avro, a gzip or a zip of those, a folder, or - for standard input.
     """
     tune_process()
     settings = load_settings(config)
@@ -125,7 +127,7 @@ class Sending:
         size = 0
         with progress(self._files, "Sending") as advance:
             for piece, rejections in self._checked():
-                routed = self._destination.route(piece)
+                routed = await self._destination.route(piece)
                 self.rejected.note(piece, sorted((dict(rejections) | dict(routed.unsent)).items()))
                 self._unsent += len(routed.unsent)
                 self._left_out += routed.left_out

@@ -27,7 +27,7 @@ class Posting:
         self._remote = remote
         self._rejected: Counter[str] = Counter()
 
-    def route(self, piece: Slice) -> Routed:
+    async def route(self, piece: Slice) -> Routed:
         # In JSON a line break is only ever white space.
         lines = [
             b"" if record.strip() in _FRAGMENTS else record.replace(b"\n", b" ").replace(b"\r", b" ")

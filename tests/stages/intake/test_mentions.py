@@ -18,6 +18,8 @@ ERASED = np.sort(hash_ids(["ann@example.com", 4711, "Zoë Ray", "auth0|a/b"]))
         b'{"properties": "{\\"user\\": \\"Zo\xc3\xab Ray\\"}"}',
         b"https://example.com/?email=ann%40example.com&x=1",
         b"\xff\xfeoutcome\t4711\t3",
+        b"\0\0\0\0\x07\x1eann@example.comHa-uuid",
+        b"\0\0\0\0\x07\0\x2a\x08Zo\xc3\xab Ray2\x04name",
     ],
 )
 def test_an_id_is_found_however_it_is_written(record):

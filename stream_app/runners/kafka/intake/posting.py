@@ -35,6 +35,7 @@ async def post_records(
         routed.by_topic[topic] += [record for record in untyped if len(record) <= limits.OUTPUT_BYTES]
     try:
         async with asyncio.timeout(_WAIT_SECONDS):
+            await producer.subjects.frame(routed, generation.rules)
             await asyncio.gather(*(producer.send(topic, share) for topic, share in routed.by_topic.items()))
     except TimeoutError:
         raise UnreachableError(f"Kafka did not take the events within {_WAIT_SECONDS} s") from None

@@ -1,6 +1,7 @@
 """Feeds this worker's source partitions to intake, and commits their offsets once the outputs are acknowledged."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +12,8 @@ import numpy as np
 from stream_app.events.native import Verdict
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.reading import Fetched, Record, fetch
+from stream_app.kafka.registry.client import RegistryError
+from stream_app.kafka.registry.transcoder import Transcoded, Transcoder, schema_header
 from stream_app.runners.kafka.context import Context
 from stream_app.runners.kafka.intake.group import Membership
 from stream_app.runners.kafka.intake.offsets import Positions
@@ -21,10 +24,13 @@ from stream_app.stages.intake.gathering import RUN_EVENTS
 from stream_app.stages.intake.stage import Batch, Intake
 from stream_app.stages.storage.table import Column
 
+log = logging.getLogger(__name__)
+
 # Each record between stages has a fixed cost, so events are gathered: in a backlog by count, and live by time.
 _FLUSH_EVENTS, _FLUSH_SECONDS = 200_000, 2
 _LINGER_SECONDS = 0.4
 _RUNS_PER_BATCH = 32
+_WARNING_SECONDS = 60
 
 
 class SourceReader:
@@ -33,6 +39,7 @@ class SourceReader:
         self._positions = Positions(context, accept_loss)
         self._stopping = asyncio.Event()
         self._out_of_range: set[Partition] = set()
+        self._transcoder, self._next_warning = Transcoder(context.kafka), 0.0
 
     async def run(self) -> None:
         """Until `stop`, after which it finishes the flush that it is gathering."""
@@ -96,27 +103,54 @@ class SourceReader:
                 return is_behind
 
     async def _take(self, intake: Intake, source: Source, fetched: Fetched) -> None:
-        partition, outbox = fetched.partition, self._context.outbox
-        name, runs = self._positions.source(partition), _runs(fetched.records())
+        name, runs = self._positions.source(fetched.partition), _runs(fetched.records())
         rejected: dict[int, Verdict] = {}
-        while True:
+        unread: int | None = None
+        while unread is None:
             gathering, offsets, timestamps = intake.gathering(source.type), [], []
             for run in islice(runs, _RUNS_PER_BATCH):
+                if (transcoded := await self._transcoded(run)) is None:
+                    unread = run[0].offset
+                    break
                 offsets.append(_offsets(run))
                 timestamps.append(np.fromiter([record.timestamp for record in run], np.int64, len(run)))
-                values = [record.value for record in run]
                 run.clear()  # The events need the room in the processor's cache.
-                gathering.add(intake.decode(values, source.format))
+                gathering.add(transcoded.marked(intake.decode(transcoded.values, source.format)))
             if not offsets:
                 break
             batch = Batch(name, np.concatenate(offsets), self._context.time.now(), np.concatenate(timestamps))
             rejected |= {int(batch.offsets[at]): verdict for at, verdict in intake.accept_gathered(gathering, batch)}
             await asyncio.sleep(0)
         # To read them again for the few that are rejected costs less than to keep them all.
-        for record in fetched.records() if rejected else ():
-            if verdict := rejected.get(record.offset):
-                report = rejected_record(partition, self._positions.topic_ids[partition.topic], record, verdict)
+        if rejected:
+            await self._set_aside(fetched, rejected)
+        if unread is not None:
+            fetched.position = unread
+
+    async def _set_aside(self, fetched: Fetched, rejected: dict[int, Verdict]) -> None:
+        partition, outbox = fetched.partition, self._context.outbox
+        name, topic_id = self._positions.source(partition), self._positions.topic_ids[partition.topic]
+        for run in _runs(record for record in fetched.records() if record.offset in rejected):
+            # As JSON where they can be, so that people can read them.
+            transcoded = await self._transcoded(run)
+            for at, record in enumerate(run):
+                value = (transcoded.values[at] if transcoded else record.value) or b""
+                report = rejected_record(partition, topic_id, record, value, rejected[record.offset])
                 await outbox.post(outbox.spread("rejected", name), report)
+
+    async def _transcoded(self, run: list[Record]) -> Transcoded | None:
+        """None while the schema registry cannot say what they hold."""
+        if not (self._context.kafka.schema_registry or schema_header(run[0])):
+            return Transcoded([record.value for record in run], {})
+        try:
+            return await self._transcoder.transcode(run)
+        except RegistryError as error:
+            if time.monotonic() > self._next_warning:
+                log.warning("Reading is paused at records of a new schema, and nothing is lost: %s", error)
+                self._next_warning = time.monotonic() + _WARNING_SECONDS
+            return None
+        finally:
+            self._context.vitals.beat("intake")
 
     async def _flush(self, intake: Intake) -> None:
         outbox = self._context.outbox

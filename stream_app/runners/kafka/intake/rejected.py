@@ -34,8 +34,8 @@ class RejectedRecord(msgspec.Struct, kw_only=True):
     """Otherwise its start."""
 
 
-def rejected_record(partition: Partition, topic_id: str, record: Record, verdict: Verdict) -> bytes:
-    value = without_raw_ids(record.value or b"")
+def rejected_record(partition: Partition, topic_id: str, record: Record, value: bytes, verdict: Verdict) -> bytes:
+    value = without_raw_ids(value)
     head = RejectedRecord(
         reason=verdict.reason,
         detail=verdict.detail[:500].encode(errors="replace").decode(),

@@ -1,0 +1,79 @@
+"""Makes Arrow's columns into values that encode as JSON. Going by column is far quicker than by row."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Read = Callable[[Any], list[Any]]
+
+RECORD_NAME = "$record"
+"""The field that is given the name of an Avro record's or a Protobuf message's type."""
+encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def python_values(cells: Any) -> list[Any]:
+    kind = cells.type
+    if pa.types.is_struct(kind):
+        return with_nulls(cells, objects(fields_of(cells))) if kind.num_fields else with_nulls(cells, [{}] * len(cells))
+    if pa.types.is_map(kind):
+        return maps(cells, python_values)
+    if pa.types.is_list(kind):
+        return lists(cells, python_values)
+    if pa.types.is_union(kind):
+        return chosen(cells, [python_values(cells.field(at)) for at in range(kind.num_fields)])
+    if pa.types.is_timestamp(kind):
+        cells = cells.cast(pa.timestamp("ms", kind.tz), safe=False).cast(pa.int64())
+    values: list[Any] = cells.to_pylist()
+    if pa.types.is_floating(kind) and not pc.all(pc.is_finite(cells), min_count=0).as_py():
+        return [each and finite(each) for each in values]
+    return values
+
+
+def finite(number: float) -> float | str:
+    """JSON has no infinity, and null would be taken for the default value."""
+    return number if math.isfinite(number) else str(number)
+
+
+def fields_of(structs: Any) -> dict[str, Iterable[Any]]:
+    return {field.name: python_values(structs.field(at)) for at, field in enumerate(structs.type)}
+
+
+def objects(fields: dict[str, Iterable[Any]]) -> Iterator[Any]:
+    """One for each row, without the fields that are None."""
+    return map(_object_type(tuple(fields)), *fields.values())
+
+
+def lists(cells: Any, read: Read) -> list[Any]:
+    items = read(cells.values)
+    return with_nulls(cells, [items[start:end] for start, end in pairwise(cells.offsets.to_pylist())])
+
+
+def maps(cells: Any, read: Read) -> list[Any]:
+    entries = list(zip(cells.keys.cast(pa.string()).to_pylist(), items := read(cells.items), strict=True))
+    found = [dict(entries[start:end]) for start, end in pairwise(cells.offsets.to_pylist())]
+    if None in items:
+        found = [{key: item for key, item in each.items() if item is not None} for each in found]
+    return with_nulls(cells, found)
+
+
+def chosen(union: Any, branches: list[list[Any]]) -> list[Any]:
+    """Each branch of a sparse union has a value for every row."""
+    return [branches[branch][row] for row, branch in enumerate(union.type_codes.to_pylist())]
+
+
+def with_nulls(cells: Any, values: Iterable[Any]) -> list[Any]:
+    if not cells.null_count:
+        return list(values)
+    return [each if is_valid else None for each, is_valid in zip(values, cells.is_valid().to_pylist(), strict=True)]
+
+
+@lru_cache(maxsize=256)
+def _object_type(keys: tuple[str, ...]) -> type[msgspec.Struct]:
+    names = {f"field{at}": key for at, key in enumerate(keys)}
+    return msgspec.defstruct("Row", [(name, Any, None) for name in names], rename=names, omit_defaults=True, gc=False)
