@@ -1,132 +1,200 @@
-// The client in a browser.
+// The client in a browser: it shows a page, and logs each slot as it is seen.
 
-import type { Client, NativeEvent, Page, StartOptions } from "./client.d.ts";
-import { ANSWER_MS, answerOf, poolPath, type Query, request, send, warn } from "./service.ts";
-import { announcePreview, elementsOf, fill, whenSeen } from "./slots.ts";
-import { cookie, newId, pageCookie, previewIn, readCookie, VISITOR_COOKIE } from "./visitors.ts";
+import type { Client, Page, StartOptions } from "./client.d.ts";
+import { type Draw, journeyOf, OWN_COPY, UNSENT } from "./journey.ts";
+import { ANSWER_MS, answerOf, isFinal, request, warn } from "./service.ts";
+import { announcePreview, elementsOf, fill, isLoading, markedElements, slotOf, watch, whenSeen } from "./slots.ts";
+import { attempt, keysIn, read, visitorCookies, write } from "./storage.ts";
+import { BY_SERVER, PREVIEW_COOKIE, VISITOR_COOKIE } from "./visitors.ts";
 
-// A document has one visitor and one answer on consent, however many clients it starts.
-let ownVisitor = "";
-let consented: boolean | undefined;
-let waitsForConsent = false;
-let held: { act: () => void; page?: Page }[] = [];
+const UNSENT_MS = 7 * 86_400_000;
+const RENEWAL_PAUSE_MS = 100;
 
-export function start(options: StartOptions): Client {
-  const { pool, veil, domain, track, identify } = options;
-  ownVisitor ||= readCookie(cookies(), VISITOR_COOKIE) ?? newId();
-  waitsForConsent ||= !!options.waitForConsent;
+/** What the pasted tag has begun. */
+export interface Handover {
+  draw: Draw;
+  /** Set once the service has answered in time, or has refused. */
+  isAnswered?: boolean;
+}
 
-  function store(name: string, value: string) {
-    // Safari keeps a script's cookie for a week. So ours is renewed, and one that a server may have set is left alone.
-    if (!veil && readCookie(cookies(), name) === value) return;
-    const isKept = () => cookies().includes(`${name}=`);
-    const fits = `.${location.hostname}`.endsWith(`.${domain?.toLowerCase().replace(/^\./, "")}`);
-    cookies(cookie(name, value, domain));
-    // A browser silently drops a cookie for a domain that is not the site's, and every view would be a new visitor.
-    if (!domain || (fits && isKept() === !!value)) return;
-    cookies(cookie(name, value));
-    if (value && isKept())
-      warn(`${name} is kept for ${location.hostname} alone, as \`domain\` cannot be '${domain}' here`);
+const hinted = new Set<string>();
+let renewal: number | undefined;
+let renewed = "";
+let catchUp: (() => void) | undefined;
+
+export function start(options: StartOptions, handover?: Handover): Client {
+  const { pool, veil, domain } = options;
+  const journey = journeyOf(options);
+  const { view } = journey;
+
+  function announce(text?: string) {
+    if (journey.preview() || text) announcePreview(endPreview, text);
   }
 
-  function log(event: NativeEvent, toVendor: () => unknown, page?: Page) {
-    if ((consented === false && !page) || /[?&]preview\./.test(location.search)) return;
-    const dated = { ...event, visitor: page?.visitor ?? client.visitor, time: Date.now() };
-    const act = async () => {
-      if (!options.visitor) store(VISITOR_COOKIE, ownVisitor);
-      if (page) store(pageCookie(page.pool), page.token);
-      try {
-        await (track ? toVendor() : send(options, { ...dated, user_agent: navigator.userAgent }));
-      } catch (error) {
-        warn(`an event was not logged. ${error}`);
-      }
-    };
-    (consented ?? !waitsForConsent) ? act() : held.push({ act, page });
+  function endPreview() {
+    write(PREVIEW_COOKIE, "", domain);
+    const address = new URL(location.href);
+    for (const [name] of [...address.searchParams]) if (name.startsWith("preview.")) address.searchParams.delete(name);
+    history.replaceState(history.state, "", address);
+    location.reload();
   }
 
-  function logImpression(page: Page) {
-    const placed = [...elementsOf(page).values()];
-    const lines = page.lines.filter((line) => placed.includes(line) && !(veil && page.text[line] === null));
-    const absent = page.lines.filter((line) => !lines.includes(line));
-    if (absent.length) warn(`${absent} is not logged: it has no text, or no element has its data-copy-slot`);
+  /** Safari cuts short the life of a cookie that a script has set, so the service sets ours again where it can. */
+  function renewCookies() {
+    const names = visitorCookies();
+    const state = `${names.map(read)}`;
+    if (!journey.mayLog() || state === renewed) return;
+    renewed = state;
+    const service = new URL(options.url, location.href).hostname;
+    const shared = isWithin(location.hostname, domain) ? domain : undefined;
+    if (service === location.hostname || isWithin(service, shared)) {
+      const init = { method: "POST", mode: "no-cors", credentials: "include", referrerPolicy: "origin" } as const;
+      // The visitor may have refused meanwhile.
+      request(options, "cookies", { domain: shared }, ANSWER_MS, init).then(journey.settle, () => {});
+    } else if (veil && !view.visitor.startsWith(BY_SERVER)) {
+      for (const name of names) write(name, read(name) ?? "", domain);
+    }
+  }
+
+  function renewSoon() {
+    clearTimeout(renewal);
+    renewal = setTimeout(renewCookies, RENEWAL_PAUSE_MS);
+  }
+
+  function resend() {
+    for (const key of journey.mayLog() ? keysIn(localStorage, UNSENT) : []) {
+      const body = localStorage[key];
+      if (Date.now() - JSON.parse(body).time > UNSENT_MS) localStorage.removeItem(key);
+      else if (!view.sending[key]) journey.dispatch(key, body);
+    }
+  }
+
+  function logSeen(page: Page, seen: string[]) {
+    const lines = seen.filter((line) => !veil || page.text[line] !== null);
+    const placed = [...elementsOf(page).values()].map(({ line }) => line);
+    for (const line of seen) {
+      if (!lines.includes(line)) hint(`${line} is not logged: it has no text`);
+      else if (!placed.includes(line)) hint(`${line} has no element: mark one for each line that its slot picks`);
+    }
     if (!lines.length) return;
-    log({ ...page.impression, lines }, () => track?.("Copy Shown", { ...page.properties, lines }), page);
+    const propensities = page.propensities?.filter((_, at) => lines.includes(page.lines[at]));
+    const part = { lines, ...(propensities && { propensities }) };
+    journey.keep(page.pool, page.token);
+    journey.log({ ...page.impression, ...part, visitor: undefined }, { ...page.properties, ...part });
+    renewSoon();
+  }
+
+  /** No page comes if the service is away, or if it refuses, which is for the site's owner to mend. */
+  async function receive(
+    pool: string,
+    draw: () => Draw,
+    asked = draw(),
+  ): Promise<{ page?: Page; isRefused?: boolean }> {
+    let response = await asked.response;
+    // Two tabs of a first visit have each made an id, and the cookie has kept one.
+    if (response?.ok && asked.query.visitor !== journey.visitor()) response = await draw().response;
+    try {
+      if (!response) throw new Error("the service cannot be reached, or took too long");
+      const page: Page = await answerOf(response);
+      if (page.warning) warn(page.warning);
+      return { page };
+    } catch (error) {
+      warn(`no page was drawn for '${pool}'. ${error}`);
+      if (asked.query.preview) announce(`${error}`);
+      return { isRefused: isFinal(response) && !response?.ok };
+    }
+  }
+
+  async function show(pool: string, veil: { disabled: boolean }) {
+    const draw = () => journey.draw(pool, options, ANSWER_MS);
+    const tag = handover ?? { draw: draw() };
+    view.slots[pool] = null;
+    const { page, isRefused } = await receive(pool, draw, tag.draw);
+    // With the veil off, the visitor may have read the site's own copy: here, or in another tab.
+    const kept = journey.kept(pool);
+    const keepsOwnCopy = kept !== tag.draw.query.keep && kept?.startsWith(OWN_COPY);
+    const isLate = page && !page.preview && (keepsOwnCopy || (veil.disabled && elementsOf(page).size > 0));
+    if (page && !isLate) {
+      fill(page);
+      client.shown(page);
+    } else if (!isRefused) {
+      if (isLate) warn("the page came too late to be shown");
+      const stop = watch(() => {
+        journey.keepOwnCopy(pool);
+        if (journey.kept(pool)) queueMicrotask(() => stop());
+      });
+    } else if (keepsOwnCopy) journey.keep(pool, "");
+    tag.isAnswered = isRefused || (page && !isLate);
+    veil.disabled = true;
+    if (!page) return;
+    view.slots[pool] = Object.keys(page.slots);
+    watch(() => hintAtStrays(view.slots));
+    renewSoon();
   }
 
   const client: Client = {
+    ...journey.calls,
+
     get visitor() {
-      return options.visitor ?? ownVisitor;
+      return journey.visitor();
     },
 
-    async draw(pool, { context = {}, eligible, timeout = 350 } = {}) {
-      const preview = previewIn(location.search, pool);
-      const query: Query = {
-        visitor: client.visitor,
-        keep: readCookie(cookies(), pageCookie(pool)),
-        eligible,
-        preview,
-      };
-      for (const name in context) query[`context.${name}`] = context[name]?.toString();
-      try {
-        const page = await answerOf(
-          await request(options, poolPath(pool, "draw"), query, preview ? ANSWER_MS : timeout),
-        );
-        if (page.warning) warn(page.warning);
-        return page;
-      } catch (error) {
-        // A browser hides the reason for a refusal by CORS.
-        warn(`no page was drawn. ${error}${error instanceof TypeError ? "; is this site in http.origins?" : ""}`);
-        if (preview) announcePreview(`${error}`);
-        return null;
-      }
+    async draw(pool, { timeout = 350, ...how } = {}) {
+      const { page } = await receive(pool, () => journey.draw(pool, how, journey.preview() ? ANSWER_MS : timeout));
+      return page ?? null;
     },
 
     shown(page) {
-      if (page?.preview) announcePreview(page.warning ?? page.lines.join(", "));
+      if (page?.preview) announce(page.warning ?? page.lines.join(", "));
       if (!page || page.preview) return () => {};
-      // On a first visit, a server may have chosen the id.
-      if (!options.visitor) ownVisitor = page.visitor;
-      return whenSeen(page, () => logImpression(page));
+      if (!options.visitor && page.visitor !== view.visitor) {
+        view.visitor = page.visitor;
+        // An id that `visit` has made gives way to another tab's. One that the site has chosen does not.
+        if (!page.visitor.startsWith(BY_SERVER) && journey.mayLog()) write(VISITOR_COOKIE, page.visitor, domain);
+      }
+      return whenSeen(page, (lines) => logSeen(page, lines));
     },
 
-    link: (user, more) => log({ type: "link", user, ...more }, () => (identify ?? noIdentify)(user)),
-    outcome: (name, more) => log({ type: "outcome", name, ...more }, () => track?.(name, { ...more })),
-
     consent(given) {
-      // A banner's "denied", or a stored "false", must not pass for a yes.
-      consented = given === true;
-      if (given && !consented) warn(`consent is true or false, so '${given}' is taken as false`);
-      if (consented) for (const { act } of held.splice(0)) act();
-      else {
-        // Many banners say no until they are answered, and a later yes needs the impression.
-        held = held.filter(({ page }) => page);
-        for (const [name] of cookies().matchAll(/\bstream_app_[^=;]+/g)) store(name, "");
-      }
+      journey.calls.consent(given);
+      catchUp?.();
+      renewSoon();
     },
   };
 
-  if (pool && veil) {
-    client.draw(pool, { ...options, timeout: ANSWER_MS }).then((page) => {
-      // Once the veil is off, the visitor may have read the page's own copy.
-      if (page && (page.preview || !veil.disabled)) {
-        fill(page);
-        client.shown(page);
-      } else if (page) warn("the page came too late to be shown");
-      veil.disabled = true;
-    });
-  }
+  // A framework may call this on a server too, while it renders.
+  if (typeof document === "undefined") return client;
+  // Also when the page comes back from the back/forward cache, after an answer that was given on a later one.
+  if (!catchUp) document.addEventListener("visibilitychange", () => catchUp?.());
+  catchUp = () => {
+    journey.settle();
+    attempt(resend);
+  };
+  catchUp();
+  announce();
+  if (pool && veil) show(pool, veil);
   return client;
 }
 
-const noIdentify = () => warn("a link was not logged: `track` needs `identify` beside it");
+const isWithin = (host: string, domain?: string) =>
+  !!domain && `.${host}`.endsWith(`.${domain.toLowerCase().replace(/^\./, "")}`);
 
-/** The document's cookies, after writing one if it is given. Where storage is blocked, there are none. */
-function cookies(written?: string) {
-  try {
-    // biome-ignore lint/suspicious/noDocumentCookie: the Cookie Store API is missing on plain HTTP, and is not synchronous.
-    if (written) document.cookie = written;
-    return document.cookie;
-  } catch {
-    return "";
+function hint(problem: string) {
+  if (!hinted.has(problem)) warn(problem);
+  hinted.add(problem);
+}
+
+/** A slot with no element is on another page. An element with no slot is a mistake. */
+function hintAtStrays(slotsByPool: Record<string, string[] | null>) {
+  const known = Object.values(slotsByPool).flat();
+  if (isLoading() || known.includes(null)) return;
+  for (const element of markedElements()) {
+    const [slot, pool] = [slotOf(element), element.closest("[data-copy-pool]")?.getAttribute("data-copy-pool")];
+    if (pool && !(pool in slotsByPool)) hint(`data-copy-pool="${pool}" names no pool that has a tag on this page`);
+    else if (slot && !known.includes(slot)) {
+      hint(
+        `data-copy-slot="${slot}" names no slot; ${known.length ? `use ${known.join(" or ")}` : "give it no value"}`,
+      );
+    }
   }
 }

@@ -54,6 +54,9 @@ export interface Page {
  */
 export function send(service: Service, event: NativeEvent): Promise<boolean>;
 
+/** A line's text, escaped for a web page, with its emphasis and line breaks as `em`, `strong` and `br`. */
+export function html(text: string): string;
+
 /**
  * For a server: keeps a pool's policy up to date, and draws from it with no request.
  * It waits for the first answer, and never rejects. Call it once for each pool, and share the sampler.
@@ -72,6 +75,8 @@ export interface FollowOptions extends Service {
   fallback?: Policy;
   /** The cookies' domain, if subdomains are to share them. */
   domain?: string;
+  /** `visit` gives no cookies until the browser's client has been told `consent(true)`. */
+  waitForConsent?: boolean;
 }
 
 export interface DrawOptions {
@@ -96,8 +101,11 @@ export interface Sampler {
   error: string | null;
   /** Null while there is no policy: show your own copy. Throws if `visitor` is no id, such as `undefined`. */
   draw(visitor: Id, options?: DrawOptions): Page | null;
-  /** Draws by the request's cookies and preview link. Send each of `cookies` as a `Set-Cookie` header. */
-  visit(request: IncomingRequest, context?: Context): { page: Page | null; cookies: string[] };
+  /**
+   * Draws by the request's cookies and preview link. Send each of `cookies` as a `Set-Cookie` header.
+   * `mayLog` is false with no page, in a preview, and without consent.
+   */
+  visit(request: IncomingRequest, context?: Context): { page: Page | null; cookies: string[]; mayLog: boolean };
   /** Asks for a newer policy if one is due. Pass it to `waitUntil` where a runtime stops between requests. */
   refresh(): Promise<void>;
   /** Stops following. Draws go on from the last policy. */
@@ -137,10 +145,12 @@ export interface RequestOptions {
 export interface StartOptions extends Service, RequestOptions {
   /** With `veil`: the pool whose copy goes into the elements that have `data-copy-slot`. */
   pool?: string;
-  /** The style sheet that hides those elements. Once it is disabled, their copy is never changed. */
+  /** The style sheet that hides those elements. If they are on show before the page has come, their copy stays. */
   veil?: { disabled: boolean };
-  /** Stores and logs nothing until `consent(true)`. */
+  /** Sets no cookie and logs nothing until `consent(true)`. */
   waitForConsent?: boolean;
+  /** Until consent, `sessionStorage` notes which copy was shown, with no id. False stores not even that. */
+  tabStorage?: boolean;
   /** The cookies' domain, if subdomains are to share them. */
   domain?: string;
   /** Your own id for this browser, in place of the client's. */
@@ -157,16 +167,16 @@ export interface Client {
   /** Asks the service for this visitor's page. Null if none comes within `timeout` milliseconds, 350 by default. */
   draw(pool: string, options?: RequestOptions & { timeout?: number }): Promise<Page | null>;
   /**
-   * Once an element with one of the page's slots as its `data-copy-slot` is in view, logs the impression and keeps
-   * the page in a cookie. Returns a function that calls this off.
+   * Logs each of the page's slots once an element with its name as `data-copy-slot` is in view, and keeps the page
+   * in a cookie. Returns a function that calls this off.
    */
   shown(page: Page | null): () => void;
   /** Says who this visitor is, at sign-up and at login. */
   link(user: Id, more?: { account?: Id }): void;
   outcome(name: string, more?: { value?: number; user?: Id; account?: Id; id?: Id }): void;
   /**
-   * True logs what was held back. Anything else deletes the cookies, logs no more, and drops what was held back, but
-   * for the impression: a visitor who agrees later on the same page has still seen it.
+   * True logs what was held back. Anything else deletes the id, logs no more in any tab, and drops what was held back,
+   * but for impressions: a visitor who agrees later in the same tab has still seen them.
    */
   consent(given: boolean): void;
 }

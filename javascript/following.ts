@@ -4,7 +4,20 @@ import type { FollowOptions, IncomingRequest, Sampler } from "./client.d.ts";
 import { asPolicy } from "./decks.ts";
 import { drawPage, idsOf } from "./drawing.ts";
 import { ANSWER_MS, answerOf, poolPath, request, warn } from "./service.ts";
-import { cookie, isJunk, newId, pageCookie, previewIn, readCookie, VISITOR_COOKIE } from "./visitors.ts";
+import {
+  BY_SERVER,
+  CONSENT_COOKIE,
+  cookie,
+  isJunk,
+  newId,
+  PREVIEW_COOKIE,
+  pageCookie,
+  previewIn,
+  previewQuery,
+  REFUSED,
+  readCookie,
+  VISITOR_COOKIE,
+} from "./visitors.ts";
 
 export async function follow(options: FollowOptions): Promise<Sampler> {
   const { pool, eligible, every = 5_000, timeout = 2_000 } = options;
@@ -59,12 +72,15 @@ export async function follow(options: FollowOptions): Promise<Sampler> {
 
     visit(incoming, context) {
       const cookies = header(incoming, "cookie");
-      const visitor = readCookie(cookies, VISITOR_COOKIE) ?? newId();
+      const visitor = readCookie(cookies, VISITOR_COOKIE) ?? BY_SERVER + newId();
       const keep = readCookie(cookies, pageCookie(pool));
-      const page = sampler.draw(visitor, { context, keep, preview: previewIn(incoming.url ?? "", pool) });
-      if (!page?.token) return { page, cookies: [] };
+      const preview = previewQuery(incoming.url ?? "") || readCookie(cookies, PREVIEW_COOKIE);
+      const answer = readCookie(cookies, CONSENT_COOKIE) ?? (options.waitForConsent && REFUSED);
+      const page = sampler.draw(visitor, { context, keep, preview: previewIn(`?${preview}`, pool) });
+      if (!page || preview || answer === REFUSED) return { page, cookies: [], mayLog: false };
       page.impression.user_agent = header(incoming, "user-agent");
-      return { page, cookies: [cookie(VISITOR_COOKIE, visitor, domain), cookie(pageCookie(pool), page.token, domain)] };
+      const kept = [cookie(VISITOR_COOKIE, visitor, domain), cookie(pageCookie(pool), page.token, domain)];
+      return { page, cookies: kept, mayLog: true };
     },
 
     close() {

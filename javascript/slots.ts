@@ -1,81 +1,147 @@
 // The document's side: the elements that are marked as slots.
 
 import type { Page } from "./client.d.ts";
+import { type Replacement, replaceWords, wordsOf } from "./words.ts";
 
-// Two pools may both claim an element by mistake. The first keeps it, or they would overwrite each other for ever.
-const filledFrom = new WeakMap<Element, Page>();
+const LOOK_AGAIN_MS = 100;
 
-/** Each element that stands for one of the page's lines, with that line. */
+interface Filling {
+  page: Page;
+  line: string;
+  /** The element's own words, and the line's. If the site writes either again, the line comes back. */
+  usual: string[];
+  /** What the element said at the last look. */
+  words: string;
+  /** The parser may yet add to the element. */
+  isEarly: boolean;
+  /** Missing while the site has put other words there, such as "Saving…". */
+  replacement?: Replacement;
+}
+
+const filled = new Map<Element, Filling>();
+
+export const markedElements = () => [...document.querySelectorAll("[data-copy-slot]")];
+export const slotOf = (element: Element) => element.getAttribute("data-copy-slot") as string;
+export const isLoading = () => document.readyState === "loading";
+
+/** Each element that stands for one of the page's lines, with that line and all the lines of its slot. */
 export function elementsOf(page: Page) {
-  const found = new Map<Element, string>();
-  for (const [slot, lines] of Object.entries({ "": page.lines, ...page.slots })) {
-    let count = 0;
-    for (const element of document.querySelectorAll(`[data-copy-slot="${CSS.escape(slot)}"]`)) {
-      const pool = element.closest("[data-copy-pool]")?.getAttribute("data-copy-pool") ?? page.pool;
-      if (pool !== page.pool || (filledFrom.get(element) ?? page) !== page) continue;
-      // A slot may be on the page twice, as for two widths of screen.
-      if (lines.length) found.set(element, lines[count++ % lines.length]);
-    }
+  const found = new Map<Element, { line: string; lines: string[] }>();
+  const counts: Record<string, number> = {};
+  for (const element of markedElements()) {
+    const slot = slotOf(element);
+    const lines = slot ? page.slots[slot] : page.lines;
+    const pool = element.closest("[data-copy-pool]")?.getAttribute("data-copy-pool") ?? page.pool;
+    // Two pools may both claim an element by mistake. The first keeps it, or they would overwrite each other for ever.
+    const owner = filled.get(element)?.page ?? page;
+    if (!lines?.[0] || pool !== page.pool || owner !== page) continue;
+    // A slot may be on the page twice, as for two widths of screen.
+    counts[slot] = (counts[slot] ?? -1) + 1;
+    found.set(element, { line: lines[counts[slot] % lines.length], lines });
   }
   return found;
 }
 
-/** Sets the copy of each slot, and of any that comes later, before it can be painted. */
+/** Sets the copy of each slot before it can be painted, for as long as the document lasts. */
 export function fill(page: Page) {
-  const finished = new WeakSet();
+  let address = location.href;
   watch(() => {
-    for (const [element, line] of elementsOf(page)) {
-      const text = page.text[line];
-      if (text === null || finished.has(element)) continue;
-      filledFrom.set(element, page);
-      if (element instanceof HTMLInputElement) element.value = text;
-      else if (element.textContent !== text) element.textContent = text;
-      // Until now the parser could add more of the page's own text. From now on, changes are the site's own.
-      if (document.readyState !== "loading") finished.add(element);
+    const isNewView = address !== location.href;
+    address = location.href;
+    const elements = elementsOf(page);
+    for (const [element, was] of filled) {
+      if (was.page !== page || elements.get(element)?.line === was.line) continue;
+      was.replacement?.undo();
+      filled.delete(element);
+    }
+    for (const [element, { line }] of elements) {
+      const [text, was] = [page.text[line], filled.get(element)];
+      if (text === null || (was && isAsLeft(element, was))) continue;
+      was?.replacement?.undo(was.isEarly);
+      const own = wordsOf(element);
+      if (was && !was.isEarly && !isNewView && !was.usual.includes(own)) {
+        filled.set(element, { ...was, words: own, replacement: undefined });
+        continue;
+      }
+      const replacement = replaceWords(element, text);
+      const words = wordsOf(element);
+      const usual = was && !was.isEarly && !isNewView ? was.usual : [own, words];
+      filled.set(element, { page, line, usual, words, isEarly: isLoading(), replacement });
     }
   });
 }
 
-/** Calls back once, when one of the page's slots is in view. Returns a function that calls this off. */
-export function whenSeen(page: Page, seen: () => void) {
-  const inView = new IntersectionObserver((entries) => {
-    if (!entries.some((entry) => entry.isIntersecting)) return;
-    stop();
-    seen();
+function isAsLeft(element: Element, { words, isEarly, replacement }: Filling) {
+  if (isEarly) return isLoading() && wordsOf(element) === words;
+  return replacement ? replacement.isIntact() : wordsOf(element) === words;
+}
+
+/**
+ * Calls back with the lines of each slot as it is first seen. Returns a function that calls this off.
+ * A slot is seen whole: which of its lines comes first is not left to chance, so it must not decide which is logged.
+ */
+export function whenSeen(page: Page, seen: (lines: string[]) => void) {
+  const unseen = new Set(page.lines);
+  const observed = new WeakMap<Element, string>();
+  let isOff = false;
+  const observer = new IntersectionObserver((entries) => {
+    const [elements, found] = [elementsOf(page), new Set<string>()];
+    for (const { target, isIntersecting } of entries) {
+      const lines = elements.get(target)?.lines.filter((line) => unseen.has(line)) ?? [];
+      if (!isIntersecting || !lines.length) continue;
+      if (isOnShow(target)) for (const line of lines) found.add(line);
+      // No event says when a style lets it be seen.
+      else setTimeout(observeAnew, LOOK_AGAIN_MS, target);
+    }
+    if (found.size && !isOff) seen(page.lines.filter((line) => found.has(line) && unseen.delete(line)));
+    if (!unseen.size) stop();
   });
   const unwatch = watch(() => {
-    // A page in a background tab, or one that is being prerendered, is hidden.
-    if (document.hidden) return;
-    const elements = elementsOf(page);
-    const mayBeMore = document.readyState === "loading" && new Set(elements.values()).size < page.lines.length;
-    if (!mayBeMore) for (const element of elements.keys()) inView.observe(element);
+    for (const [element, { line }] of elementsOf(page)) {
+      if (observed.get(element) !== line) observeAnew(element);
+      observed.set(element, line);
+    }
   });
+  function observeAnew(element: Element) {
+    observer.unobserve(element);
+    if (!isOff) observer.observe(element);
+  }
   function stop() {
+    isOff = true;
     unwatch();
-    inView.disconnect();
+    observer.disconnect();
   }
   return stop;
 }
 
-export function announcePreview(text: string) {
-  const banner = document.createElement("div");
-  banner.role = "status";
-  banner.textContent = `Preview, nothing is logged: ${text}`;
+// A page in a background tab, or one that is being prerendered, is hidden.
+const isOnShow = (element: Element) =>
+  !document.hidden &&
+  getComputedStyle(element).visibility === "visible" &&
+  (element.checkVisibility?.({ checkOpacity: true }) ?? true);
+
+let banner: HTMLElement | undefined;
+
+/** Without `text`, what was said before stays. */
+export function announcePreview(end: () => void, text?: string) {
+  if (banner && !text) return;
+  banner ??= document.createElement("div");
+  banner.setAttribute("role", "status");
   banner.style.cssText = "position:fixed;inset:auto 0 0;z-index:99999;padding:8px;background:#222;color:#fff";
+  const button = Object.assign(document.createElement("button"), { textContent: "End preview", onclick: end });
+  banner.replaceChildren(`Preview, nothing is logged${text ? `: ${text}` : ""} `, button);
   document.documentElement.append(banner);
 }
 
 /** Calls back now, and whenever the document changes. Returns a function that stops it. */
-function watch(look: () => void) {
-  const listening = new AbortController();
+export function watch(look: () => void) {
   const observer = new MutationObserver(look);
-  observer.observe(document, { childList: true, characterData: true, subtree: true });
-  for (const type of ["readystatechange", "visibilitychange"]) {
-    document.addEventListener(type, look, { signal: listening.signal });
-  }
+  const attributeFilter = ["data-copy-slot", "data-copy-pool"];
+  observer.observe(document, { childList: true, characterData: true, subtree: true, attributeFilter });
+  document.addEventListener("readystatechange", look);
   look();
   return () => {
-    listening.abort();
+    document.removeEventListener("readystatechange", look);
     observer.disconnect();
   };
 }

@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 
+# Only names of this machine resolve, so no test can reach another. `*.test` plays other people's sites.
+_NAMES = "MAP *.test 127.0.0.1, MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"
+ONLY_THIS_MACHINE = [f"--host-resolver-rules={_NAMES}", "--no-proxy-server"]
+
 
 @contextmanager
 def chromium():
@@ -17,9 +21,5 @@ def chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
-        # Only names of this machine resolve, so no test can reach another. `*.test` plays other people's sites.
-        rules = "MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"
-        arguments = [f"--host-resolver-rules={rules}", "--no-proxy-server"]
-        with playwright.chromium.launch(executable_path=path, args=arguments) as running:
-            yield running
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=path, args=ONLY_THIS_MACHINE) as running:
+        yield running

@@ -7,6 +7,7 @@ from stream_app.client.plan import Plan, Propensities
 from stream_app.client.tokens import Kept, write_token
 from stream_app.policy.shares import WHOLE
 from stream_app.times import Moment, format_time, now_ms, parse_time
+from stream_app.wording.marking import to_html
 
 
 @dataclass(slots=True)
@@ -55,6 +56,11 @@ class Page:
     def text(self) -> dict[str, str | None]:
         """Each line's text, where the settings give one."""
         return {self._plan.ids[line]: self._plan.policy.lines[line].text for line in self._drawn}
+
+    @property
+    def html(self) -> dict[str, str | None]:
+        """Each line's text, escaped for a web page, with its emphasis and line breaks as elements."""
+        return {line: text and to_html(text) for line, text in self.text.items()}
 
     @property
     def properties(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`GET /client.js`, and the tag that loads it into a page. docs/start/your-site.md shows both."""
+"""`GET /client.js`, and the tag that loads it into a page. `npm run build` makes both from javascript/."""
 
 import html
 import json
@@ -12,28 +12,20 @@ from stream_app.settings.events import EventSettings, several
 from stream_app.settings.pool import PoolSettings
 from stream_app.web.replies import Document
 
-# A module runs after the first paint, so the slots are hidden, and shown again, by the page itself.
-# The first `streamApp` is the one that stays in a browser too old for the lines after it.
+_BUILT = files("stream_app.web") / "built"
+# This `streamApp` is the one that stays in a browser too old for the code after it.
 _SNIPPET = """\
 <script>
 {
   const options = { url: %s, pool: %s, key: %s };
   window.streamApp = () => {};
-  const veil = new CSSStyleSheet();
-  veil.replaceSync("[data-copy-slot], [data-copy-slot] * { visibility: hidden !important }");
-  document.adoptedStyleSheets.push(veil);
-  const unveil = () => { veil.disabled = true; };
-  setTimeout(unveil, 350);
-  const address = `${options.url}${options.url.endsWith("/") ? "" : "/"}client.js`;
-  const client = import(address).then(({ start }) => start({ ...options, veil }));
-  client.catch((error) => { unveil(); console.warn(`stream-app: ${error}`); });
-  window.streamApp = (call, ...values) => { client.then((ready) => ready[call].apply(ready, values)); };
+  %s
 }
 </script>"""
 
 
 def routes() -> list[web.RouteDef]:
-    source = files("stream_app.client").joinpath("client.js").read_bytes()
+    source = (_BUILT / "client.js").read_bytes()
     module = Document(source, "text/javascript; charset=utf-8", "public, max-age=3600, stale-while-revalidate=86400")
 
     async def client(request: web.Request) -> web.Response:
@@ -44,8 +36,8 @@ def routes() -> list[web.RouteDef]:
 
 def snippet(url: str, pool: str, key: str = "") -> str:
     """`url` is the service's address as browsers reach it, and `key` the write key."""
-    # Escaped, so that no name can end the script element.
-    return _SNIPPET % tuple(json.dumps(each).replace("<", "\\u003c") for each in (url.rstrip("/"), pool, key))
+    code = (_BUILT / "tag.js").read_text(encoding="utf-8").strip()
+    return _SNIPPET % (*map(_literal, (url.rstrip("/"), pool, key)), code)
 
 
 def slot_markup(pool: PoolSettings) -> str:

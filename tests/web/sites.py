@@ -60,7 +60,7 @@ def replaced(text, replacements):
 
 def patient(snippet):
     """One that waits for the service however busy the machine is."""
-    return replaced(snippet, {"unveil, 350": "unveil, 60000"})
+    return replaced(snippet, {"options = { ": "options = { timeout: 60000, "})
 
 
 class Watched:

@@ -84,6 +84,13 @@ def test_a_bulk_answer_is_sent_again_only_if_it_has_changed(service):
     assert [each["variant"] for each in ask(keep=tokens, eligible={ODD: []}).json["flags"]] == ["", "h1|b1"]
 
 
+@pytest.mark.parametrize("unrelated", [True, 1, "yes", {"discount": True}, {"landing": False}])
+def test_another_flags_attribute_of_the_same_name_changes_nothing(service, unrelated):
+    question = {"context": {"targetingKey": "v1", "device": "mobile", "eligible": unrelated, "keep": unrelated}}
+    single, bulk = (call(service.url + FLAGS + flag, question, key=WRITE_KEY).json for flag in ("/landing", ""))
+    assert undated(single["value"]) == undated(bulk["flags"][1]["value"]) == drawn(service)
+
+
 @pytest.mark.parametrize("flag", ["", "/landing"])
 @pytest.mark.parametrize(
     ("body", "code"),
@@ -93,7 +100,6 @@ def test_a_bulk_answer_is_sent_again_only_if_it_has_changed(service):
         ({"context": {"targetingKey": ""}}, "TARGETING_KEY_MISSING"),
         ({"context": []}, "INVALID_CONTEXT"),
         ({"context": {"targetingKey": "undefined"}}, "INVALID_CONTEXT"),
-        ({"context": {"targetingKey": "v1", "eligible": 1}}, "INVALID_CONTEXT"),
     ],
 )
 def test_a_bad_request_gets_the_protocols_error(service, flag, body, code):

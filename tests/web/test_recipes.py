@@ -1,5 +1,5 @@
-"""The recipes as the manual prints them, on the packed client. `pytest -m frameworks` also installs and runs Next.js
-and Cloudflare's runtime."""
+"""The recipes as the manual prints them, on the packed client. `pytest -m frameworks` also installs and runs React,
+Next.js and Cloudflare's runtime."""
 
 import os
 import re
@@ -10,16 +10,22 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from tests.client.node import ROOT, node
+from stream_app.web.snippet import snippet
+from tests.client.node import ROOT, installed, node
 from tests.deploy.tools import tool
 from tests.manual import blocks
 from tests.waiting import eventually
 from tests.web.serving import WRITE_KEY, call
-from tests.web.sites import EYES, LANDING, PERSON, TEXTS, hosting, watched_service
+from tests.web.sites import EYES, LANDING, PERSON, TEXTS, hosting, patient, watched_service
 
-NEXT = ["next@16.5.3", "react@19.3.1", "react-dom@19.3.1"]
+REACT = ["react@19.3.1", "react-dom@19.3.1"]
+NEXT = ["next@16.5.3", *REACT]
 WORKERS = ["miniflare@4.20260415.0", "esbuild@0.28.2"]
 QUIET = os.environ | {"NEXT_TELEMETRY_DISABLED": "1", "WRANGLER_SEND_METRICS": "false"}
+MARKED = LANDING["lines"] | {"h3": {"text": "*Three*\nrows"}}
+MAIN = """import { StrictMode } from "react"; import { createRoot } from "react-dom/client";
+import App from "./src/App";
+createRoot(document.getElementById("root")).render(<StrictMode><App /></StrictMode>);"""
 LAYOUT = """export default function Layout({ children }) {
   return <html lang="en"><head><link rel="icon" href="data:," /></head><body>{children}</body></html>;
 }"""
@@ -34,7 +40,7 @@ await new Miniflare({ modules: true, scriptPath: "bundle.mjs", compatibilityDate
 @pytest.fixture
 def service(tmp_path):
     quick = {"window": "10s", "grace": "1s", "publish_every": "0.2s", "reward": "any"}
-    with watched_service(tmp_path / "data", landing=LANDING | quick) as running:
+    with watched_service(tmp_path / "data", landing=LANDING | quick | {"lines": MARKED}) as running:
         running.favour("h2")
         yield running
 
@@ -82,7 +88,9 @@ def visit_twice(browser, url, service, act=lambda page: None):
     """Returns the first impression, once it has checked all that a visitor and the console were shown."""
 
     def impressions():
-        return [each for each in service.events if each["type"] == "impression" and each["user_agent"] == PERSON]
+        # One that was on its way as the page closed is sent again.
+        once = {each["id"]: each for each in service.events}.values()
+        return [each for each in once if each["type"] == "impression" and each["user_agent"] == PERSON]
 
     with browser.new_context(user_agent=PERSON) as context:
         context.add_init_script(EYES)
@@ -90,14 +98,18 @@ def visit_twice(browser, url, service, act=lambda page: None):
         page.on("console", lambda line: line.type in ("warning", "error") and said.append(line.text))
         page.on("pageerror", lambda error: said.append(str(error)))
         for count in (1, 2):
-            page.goto(url)
+            set_by_header = page.goto(url).header_values("Set-Cookie")
+            assert [each.partition("=")[0] for each in set_by_header] == [
+                "stream_app_visitor",
+                "stream_app_page_landing",
+            ]
             eventually(lambda count=count: len(impressions()) == count and page.evaluate("seen.length"))
             assert page.evaluate("seen") == [TEXTS["h2"]]
             act(page)
         page.goto(f"{url}?preview.landing=h3")
-        assert page.text_content("h1") == "Three"
-        # The recipes have no button, and no icon.
-        assert [each for each in said if not re.search("b[12] is not logged|status of 404", each)] == []
+        assert page.inner_html("h1") == "<em>Three</em><br>rows"
+        # The recipes have no icon.
+        assert [each for each in said if "status of 404" not in each] == []
     first, second = impressions()
     assert (first["visitor"], first["lines"]) == (second["visitor"], second["lines"])
     return first
@@ -107,6 +119,62 @@ def test_the_node_recipe(browser, tmp_path, service, port):
     folder = project(tmp_path / "site", service, port)
     with listening(folder, port, "server.mjs") as url:
         visit_twice(browser, url, service)
+
+
+def test_the_node_recipe_obeys_a_refusal_and_a_preview(tmp_path, service, port):
+    with listening(project(tmp_path / "site", service, port), port, "server.mjs") as url:
+        cookies = ["stream_app_consent=no", "stream_app_preview=preview.landing=h3", "stream_app_consent=1"]
+        answers = [call(url, headers={"Cookie": cookie, "User-Agent": f"{PERSON} {cookie}"}) for cookie in cookies]
+        assert ["Set-Cookie" in each.headers for each in answers] == [False, False, True] and b"Three" in answers[
+            1
+        ].body
+        logged = eventually(lambda: [each["user_agent"] for each in service.events if each["user_agent"]])
+        assert logged == [f"{PERSON} stream_app_consent=1"]
+
+
+def test_the_openfeature_recipe_never_starts_from_an_old_answer(browser, tmp_path, service, port):
+    installed("@openfeature/ofrep-web-provider")
+    folder = project(tmp_path / "site", service, port)
+    recipe = (folder / "flags.mjs").read_text()
+    (folder / "cached.mjs").write_text(recipe.replace(', cacheMode: "disabled"', ""))
+    bundling = [ROOT / "node_modules/.bin/esbuild", "flags.mjs", "cached.mjs", "--bundle", "--format=esm", "--outdir=."]
+    subprocess.run(bundling, cwd=folder, env=QUIET | {"NODE_PATH": str(ROOT / "node_modules")}, check=True)
+    found = {}
+    with hosting(folder) as origin:
+        for module in ("flags", "cached"):
+            with browser.new_context() as context:
+                page = context.new_page()
+                for line in ("h1", "h3"):
+                    service.favour(line)
+                    page.goto(f"http://localhost:{origin}")
+                    found[module] = page.evaluate(f"import('/{module}.js').then((m) => m.pageFor('v1'))")["lines"][0]
+    assert found == {"flags": "h3", "cached": "h1"}
+
+
+@pytest.mark.frameworks
+def test_the_react_recipe(browser, tmp_path, service, port):
+    folder = project(tmp_path / "site", service, port, REACT)
+    (folder / "main.jsx").write_text(MAIN)
+    bundling = [ROOT / "node_modules/.bin/esbuild", "main.jsx", "--bundle", "--jsx=automatic", "--outfile=main.js"]
+    subprocess.run(bundling, cwd=folder, check=True)
+    tag = patient(snippet(service.url, "landing", WRITE_KEY))
+    (folder / "index.html").write_text(
+        f"<link rel=icon href=data:,>{tag}<div id=root></div><script src=main.js></script>"
+    )
+    service.favour("h3", "b2")
+    with hosting(folder) as origin, browser.new_context(user_agent=PERSON) as context:
+        context.add_init_script(EYES)
+        page, said = context.new_page(), []
+        page.on("console", lambda line: line.type in ("warning", "error") and said.append(line.text))
+        page.on("pageerror", said.append)
+        with page.expect_response("**/events*"):
+            page.goto(f"http://localhost:{origin}")
+        assert (page.inner_text("h1"), page.locator("h1 b:visible").all_inner_texts()) == ("Three\nrows", ["Three"])
+        for label in ("See the price", "Try"):
+            with page.expect_response("**/events*"):
+                page.get_by_role("button", name=label).click()
+        assert (page.evaluate("seen"), said) == (["Threerows", "Free for small teams"], [])
+    assert [each.get("lines") or each["user"] for each in service.events] == [["h3"], ["b2"], "user-1"]
 
 
 @pytest.mark.frameworks

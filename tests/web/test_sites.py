@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from stream_app.web.snippet import snippet
 from tests.runners.local.process import Server
 from tests.waiting import eventually
 from tests.web.serving import KEYS, READ_KEY, WRITE_KEY, call, serving_folder
@@ -38,20 +37,24 @@ def test_the_example_site_closes_the_loop(browser, tmp_path):
     site = shutil.copytree(EXAMPLE, tmp_path / "site")
     keys = {f"STREAM_APP_HTTP_{name.upper()}": key for name, key in KEYS.items()}
     with hosting(site) as port, browser.new_context(user_agent=PERSON) as context:
-        settings = replaced((site / "settings.toml").read_text(), {":8000": f":{port}", '"30s"': '"4s"'})
+        settings = replaced((site / "settings.toml").read_text(), {":8000": f":{port}", '"30s"': '"6s"'})
         with Server(tmp_path, settings, **keys) as server:
-            ours = {snippet("http://127.0.0.1:6066", "landing"): patient(snippet(server.url, "landing", WRITE_KEY))}
-            (site / "index.html").write_text(replaced((site / "index.html").read_text(), ours))
+            ours = {"http://127.0.0.1:6066": server.url, 'key: ""': f'key: "{WRITE_KEY}"'}
+            (site / "tag.js").write_text(patient(replaced((site / "tag.js").read_text(), ours)))
             page = context.new_page()
             with page.expect_request("**/events*"):
                 page.goto(f"http://localhost:{port}")
-            page.evaluate("for (const id of ['button', 'save']) document.getElementById(id).click()")
-            seen = {page.text_content("#headline"), page.text_content("#button")}
+            seen = {page.inner_text("#headline")}
+            with page.expect_request("**/events*"):
+                page.get_by_role("link").click()
+            seen.add(page.inner_text("#button").removesuffix(" →"))
+            page.click("#button")
+            page.click("#save")
 
             weights = partial(server.get, "/pools/landing", key=READ_KEY)
             eventually(lambda: weights()["observations"])
             assert (weights()["observations"], weights()["mean_reward"]) == (1, 1)
-            assert {line["text"] for line in weights()["lines"] if line["shown"]} == seen
+            assert {line["text"].replace("*", "") for line in weights()["lines"] if line["shown"]} == seen
 
 
 @pytest.mark.parametrize("listed", [False, True])

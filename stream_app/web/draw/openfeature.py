@@ -23,11 +23,14 @@ class _Request(msgspec.Struct):
 
 
 class _Question(msgspec.Struct):
-    """What we read of a context, besides its variates. Where several pools are asked, a table goes by pool."""
+    """What we read of a context, besides its variates. Where several pools are asked, a table goes by pool.
+
+    Every flag shares the context, so `keep` and `eligible` may be there for another, and then have any type.
+    """
 
     visitor: str | int = msgspec.field(name="targetingKey")
     keep: Any = None
-    eligible: list[str] | dict[str, list[str]] | None = None
+    eligible: Any = None
 
 
 class _Failure(Exception):
@@ -47,7 +50,8 @@ def routes(service: Service, samplers: Samplers) -> list[web.RouteDef]:
         variates = {name: context[name] for name in declared if isinstance(context.get(name), str | int | float)}
         eligible = question.eligible.get(pool) if isinstance(question.eligible, dict) else question.eligible
         keep = question.keep.get(pool) if isinstance(question.keep, dict) else question.keep
-        page = ready.answer(str(question.visitor), variates, eligible, keep)
+        lines = list(map(str, eligible)) if isinstance(eligible, list) else None
+        page = ready.answer(str(question.visitor), variates, lines, keep)
         metadata = {"version": page["version"], "holdout": page["holdout"]}
         return {"key": pool, "value": page, "reason": "SPLIT", "variant": "|".join(page["lines"]), "metadata": metadata}
 

@@ -1,6 +1,7 @@
 """Draws pages for the routes, from samplers that are kept ready."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from stream_app.errors import InputError, nearest
 from stream_app.names import composed
 from stream_app.stages.ids import JUNK_IDS
 from stream_app.stages.messages import Report
+from stream_app.times import now_ms
 from stream_app.web.pools import snapshot_of
 from stream_app.web.replies import Document
 from stream_app.web.service import Service
@@ -20,6 +22,9 @@ from stream_app.web.service import Service
 _OTHER_POOLS_KEPT = 1_024
 _UNKNOWN_LINES_NAMED = 5
 _ANSWERED = ("pool", "version", "visitor", "holdout", "lines", "propensities", "slots", "text", "token", "preview")
+# The tag keeps this in place of a token when it had to show the site's own copy, with the time at which it did.
+_OWN_COPY = re.compile(r"own\.([0-9]{1,15})")
+_KEEPS_OWN_COPY = "this browser keeps the site's own copy, which it saw first; a private window is a new visitor"
 
 
 @dataclass
@@ -27,6 +32,8 @@ class Ready:
     sampler: Sampler
     lines: frozenset[str]
     """Retired ones too."""
+    own_copy_ms: int
+    """How long a visitor keeps the site's own copy: a window, or not at all once a page is shipped."""
 
     @cached_property
     def policy(self) -> Document:
@@ -47,9 +54,13 @@ class Ready:
         keep: str | None,
         preview: list[str] | None = None,
     ) -> dict[str, Any]:
+        warning = self.warning(eligible)
+        own_copy = isinstance(keep, str) and not preview and _OWN_COPY.fullmatch(keep)
+        if own_copy and abs(now_ms() - int(own_copy[1])) < self.own_copy_ms:
+            eligible, warning = [], {"warning": _KEEPS_OWN_COPY}
         page = self.sampler.draw(visitor, context, eligible, keep=keep, preview=preview)
         answer = {name: getattr(page, name) for name in _ANSWERED}
-        return answer | {"properties": page.properties, "impression": page.impression()} | self.warning(eligible)
+        return answer | {"html": page.html, "properties": page.properties, "impression": page.impression()} | warning
 
 
 class Samplers:
@@ -82,4 +93,5 @@ def check_visitor(visitor: str) -> None:
 
 def _prepare(record: bytes) -> Ready:
     weights = orjson.loads(record)
-    return Ready(Sampler(weights), frozenset(line["id"] for line in weights["lines"]))
+    own_copy_ms = 0 if weights.get("ship") else weights.get("window_ms", 0)
+    return Ready(Sampler(weights), frozenset(line["id"] for line in weights["lines"]), own_copy_ms)

@@ -1,4 +1,4 @@
-"""The script tag and the client, in a real browser. tests/benchmarks/client.py times them."""
+"""The script tag on one page, and on odd ones, in a real browser. tests/benchmarks/client.py times them."""
 
 import threading
 from http.server import SimpleHTTPRequestHandler
@@ -15,6 +15,14 @@ from tests.web.sites import EYES, PERSON, TEXTS, hosting, patient, replaced, wat
 BODY = '<h1 data-copy-slot="headline">Own <b>copy</b></h1><button data-copy-slot="button">Own button</button>'
 ODD = {"</script>é": {"lines": {"only": {"text": "Odd"}}}, "textless": {"slots": {"headline": {"lines": ["t1"]}}}}
 ODD["rival"] = {"slots": {"headline": {"lines": ["r1"]}}, "lines": {"r1": {"text": "Rival"}}}
+RELEASED_TAG = """<script>
+  const options = { url: "%s", pool: "landing", key: "%s" };
+  const veil = new CSSStyleSheet();
+  veil.replaceSync("[data-copy-slot], [data-copy-slot] * { visibility: hidden !important }");
+  document.adoptedStyleSheets.push(veil);
+  const client = import(`${options.url}/client.js`).then(({ start }) => start({ ...options, veil }));
+  window.streamApp = (call, ...values) => { client.then((ready) => ready[call].apply(ready, values)); };
+</script>"""
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +102,22 @@ def tab(person, service):
         yield tab
 
 
+def cookie_names(person):
+    return [cookie["name"] for cookie in person.cookies()]
+
+
+def test_a_tag_that_was_pasted_from_release_0_2_0_still_works(tab, service):
+    tab.open(RELEASED_TAG % (service.url, WRITE_KEY), BODY)
+    assert tab.seen() == ["One"]
+    tab.page.evaluate("streamApp('link', 'u9')")
+    impression, link = tab.logged()
+    assert (impression["lines"], len(impression["propensities"]), link["visitor"]) == (
+        ["h1", "b1"],
+        2,
+        impression["visitor"],
+    )
+
+
 def test_the_manual_shows_the_real_tag():
     assert blocks("your-site.md", "html")[0].strip() == snippet("http://127.0.0.1:6066", "landing")
 
@@ -143,7 +167,11 @@ def test_without_the_service_the_pages_own_copy_stays_and_nothing_is_logged(tab,
         with tab.page.expect_console_message(lambda line: "too late" in line.text):
             eventually(lambda: tab.frames() or held)
             held[0].continue_()
-    assert (tab.logged(), tab.seen(), tab.page.evaluate("document.cookie")) == ([], ["Own copy"], "")
+    assert (
+        tab.logged(),
+        tab.seen(),
+    ) == ([], ["Own copy"])
+    assert "stream_app_page_landing=own." in tab.page.evaluate("document.cookie")
     assert not tab.errors
 
 
@@ -151,12 +179,13 @@ def test_a_page_that_arrives_in_pieces_never_shows_its_own_copy(tab):
     gates = [threading.Event(), threading.Event()]
     with tab.page.expect_response("**/draw*"):
         tab.open(tab.tag(), "<body><p>" + "." * 2_000, gates[0], BODY[:33], gates[1], BODY[33:])
-    for gate in gates:
-        assert tab.logged() == []
+    assert tab.logged() == []
+    for gate, line in zip(gates, ["h1", "b1"], strict=True):
         gate.set()
-        assert tab.seen() == ["One"]
+        tab.page.wait_for_function("posts.length" + " > 1" * (line == "b1"))
+        assert tab.seen() == ["One"] and [each["lines"] for each in tab.logged()] == [[line]]
     tab.page.wait_for_load_state()
-    assert [each["lines"] for each in tab.logged()] == [["h1", "b1"]] and tab.seen() == ["One"]
+    assert tab.seen() == ["One"]
     tab.page.evaluate("document.querySelector('button').textContent = 'Wait'")
     assert tab.frames() or tab.page.text_content("button") == "Wait"
 
@@ -167,7 +196,7 @@ def test_only_what_was_really_shown_is_logged(tab):
     )
     assert tab.seen() == ["One"] and tab.logged() == []
     tab.page.evaluate("document.querySelector('h1').scrollIntoView()")
-    assert [each["lines"] for each in tab.logged()] == [["h1"]] and "b1 is not logged" in tab.warnings[0]
+    assert [each["lines"] for each in tab.logged()] == [["h1"]] and '"buton" names no slot' in tab.warnings[0]
 
     tab.open(tab.tag("textless"), BODY)
     assert tab.seen() == ["Own copy"] and tab.logged() == []
@@ -177,7 +206,7 @@ def test_only_what_was_really_shown_is_logged(tab):
     )
     assert tab.seen() == ["One"] and tab.logged() == []
     tab.page.evaluate("front = true; document.dispatchEvent(new Event('visibilitychange'))")
-    assert len(tab.logged()) == 1
+    assert len(eventually(tab.logged)) == 1
 
 
 def test_two_pools_share_a_page_and_a_visitor_with_storage_blocked(tab):
@@ -236,9 +265,11 @@ def test_nothing_is_stored_or_logged_without_consent(tab, person):
     tab.page.evaluate("streamApp('link', 'u9')")
     assert (tab.logged(), person.cookies()) == ([], [])
     tab.page.evaluate("streamApp('consent', true)")
-    assert (sorted(each["type"] for each in tab.logged()), len(person.cookies())) == (["impression", "link"], 2)
-    tab.page.evaluate("streamApp('consent', false); streamApp('outcome', 'paid'); streamApp('consent', true)")
-    assert (tab.logged(), person.cookies()) == ([], [])
+    assert (sorted(each["type"] for each in tab.logged()), len(person.cookies())) == (["impression", "link"], 3)
+    tab.page.evaluate("streamApp('consent', false); streamApp('outcome', 'paid')")
+    assert cookie_names(person) == ["stream_app_consent"]
+    tab.page.evaluate("streamApp('consent', true)")
+    assert tab.logged() == []
 
 
 @pytest.mark.parametrize("no", ["false", "'denied'"])
@@ -246,9 +277,9 @@ def test_a_yes_after_a_no_logs_the_page_and_nothing_that_was_done_meanwhile(tab,
     tab.open(tab.tag(options="waitForConsent: true, "), BODY)
     tab.seen()
     tab.page.evaluate(f"streamApp('outcome', 'early'); streamApp('consent', {no}); streamApp('outcome', 'paid')")
-    assert (tab.logged(), person.cookies()) == ([], [])
+    assert (tab.logged(), cookie_names(person)) == ([], ["stream_app_consent"])
     tab.page.evaluate("streamApp('consent', true)")
-    assert ([each["type"] for each in tab.logged()], len(person.cookies())) == (["impression"], 2)
+    assert ([each["type"] for each in tab.logged()], len(person.cookies())) == (["impression"], 3)
 
 
 def test_events_that_a_vendor_does_not_take_are_named_in_the_console(tab):
@@ -282,7 +313,7 @@ def test_a_preview_logs_nothing_and_names_a_mistyped_line(tab, person, line, hea
     tab.open(query=preview_query("landing", [line]))
     assert tab.seen() == [headline] and banner in tab.page.text_content("[role=status]")
     tab.page.evaluate("streamApp('link', 'u9'); streamApp('outcome', 'paid')")
-    assert (tab.logged(), person.cookies()) == ([], [])
+    assert (tab.logged(), cookie_names(person)) == ([], ["stream_app_preview"])
 
 
 @pytest.mark.parametrize("days", [-3, 3])

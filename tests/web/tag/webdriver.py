@@ -1,0 +1,116 @@
+"""Real browsers as Debian ships them, by W3C WebDriver. Playwright drives only its own builds of Firefox and WebKit,
+and turns off the back/forward cache."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+
+from tests.browsers import ONLY_THIS_MACHINE
+from tests.deploy.tools import tool
+from tests.waiting import eventually
+from tests.web.serving import call
+from tests.web.sites import PERSON
+
+
+def _chromium(port, nowhere):
+    arguments = ["--headless", f"--user-agent={PERSON}", "--disable-background-networking", *ONLY_THIS_MACHINE]
+    options = {"binary": shutil.which("chromium"), "args": arguments + ["--no-sandbox"] * (os.geteuid() == 0)}
+    return [*tool("chromedriver"), f"--port={port}"], {"goog:chromeOptions": options}
+
+
+def _firefox(port, nowhere):
+    # What is not for this machine goes to a port at which nothing listens.
+    prefs = {"network.proxy.type": 1, "network.proxy.failover_direct": False, "network.dns.disablePrefetch": True}
+    prefs["browser.sessionhistory.max_total_viewers"] = 4
+    for scheme in ("http", "ssl"):
+        prefs |= {f"network.proxy.{scheme}": "127.0.0.1", f"network.proxy.{scheme}_port": nowhere}
+    tool("firefox-esr")
+    options = {"binary": shutil.which("firefox-esr"), "args": ["-headless"], "prefs": prefs}
+    return [*tool("geckodriver"), f"--port={port}", "--websocket-port=0"], {"moz:firefoxOptions": options}
+
+
+def _webkit(port, nowhere):
+    return [*tool("xvfb-run"), "--auto-servernum", *tool("WebKitWebDriver"), f"--port={port}"], {}
+
+
+DRIVERS = {"chromium": _chromium, "firefox": _firefox, "webkit": _webkit}
+
+
+@contextmanager
+def driving(name):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def answers():
+        assert process.poll() is None
+        with suppress(OSError):
+            return call(f"http://127.0.0.1:{port}/status")
+
+    with socket.socket() as nowhere:
+        nowhere.bind(("127.0.0.1", 0))
+        command, capabilities = DRIVERS[name](port, nowhere.getsockname()[1])
+        variables = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, env=variables, start_new_session=True, **quiet) as process:
+            try:
+                eventually(answers)
+                browser = Browser(name, f"http://127.0.0.1:{port}/session", capabilities)
+                yield browser
+                browser.command("", method="DELETE")
+            finally:
+                os.killpg(process.pid, signal.SIGTERM)
+
+
+class Browser:
+    def __init__(self, name, url, capabilities):
+        self.name, self._url = name, url
+        wanted = {"alwaysMatch": capabilities | {"pageLoadStrategy": "eager"}}
+        self._url += "/" + self.command("", {"capabilities": wanted})["sessionId"]
+        self._home = self.tab
+
+    def command(self, path, body=None, method=None):
+        answer = call(self._url + path, body, {"Content-Type": "application/json"}, method)
+        assert answer.status == 200, answer.body
+        return answer.json["value"]
+
+    def run(self, script, *arguments):
+        """The body of a function, which may `await`."""
+        body = f"return (async function () {{ {script} }})(...arguments)"
+        return self.command("/execute/sync", {"script": body, "args": arguments})
+
+    def go(self, url):
+        self.command("/url", {"url": url})
+
+    def back(self):
+        # WebKit's driver waits for a load, which a page from the back/forward cache does not have.
+        self.run("setTimeout(() => history.back())")
+
+    def click(self, selector):
+        (element,) = self.command("/element", {"using": "css selector", "value": selector}).values()
+        self.command(f"/element/{element}/click", {})
+
+    @property
+    def tab(self):
+        return self.command("/window")
+
+    @property
+    def tabs(self):
+        return [tab for tab in self.command("/window/handles") if tab != self._home]
+
+    def switch(self, tab):
+        self.command("/window", {"handle": tab})
+
+    def new_tab(self):
+        # WebKit's driver never brings a tab to the front.
+        kind = "window" if self.name == "webkit" else "tab"
+        self.switch(tab := self.command("/window/new", {"type": kind})["handle"])
+        return tab
+
+    def close_tabs(self):
+        for tab in self.tabs:
+            self.switch(tab)
+            self.command("/window", method="DELETE")
+        self.switch(self._home)
