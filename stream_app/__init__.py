@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from stream_app.agent import Agent, build_agent, decide, guess_metadata
     from stream_app.audit.evaluation import evaluate
     from stream_app.errors import StreamAppError
-    from stream_app.model.latent import latent_weights, rank_for
-    from stream_app.model.moments import Moments
+    from stream_app.model.inference.latent import latent_weights, rank_for
+    from stream_app.model.sums.moments import Moments
     from stream_app.runners.pipeline import Pipeline
     from stream_app.stages.ids import hash_id
 
@@ -29,7 +29,7 @@ __all__ = [
 # Loaded on first use, so that `--help` and the client pay only for what they need.
 _HOMES = {
     "Agent": "agent",
-    "Moments": "model.moments",
+    "Moments": "model.sums.moments",
     "Pipeline": "runners.pipeline",
     "StreamAppError": "errors",
     "build_agent": "agent",
@@ -37,8 +37,8 @@ _HOMES = {
     "evaluate": "audit.evaluation",
     "guess_metadata": "agent",
     "hash_id": "stages.ids",
-    "latent_weights": "model.latent",
-    "rank_for": "model.latent",
+    "latent_weights": "model.inference.latent",
+    "rank_for": "model.inference.latent",
 }
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from stream_app.migration.pool import upgraded_pool
 from stream_app.stages.messages import Events, Message, Rows, StageName, Windows
 from stream_app.stages.storage import wire
 from stream_app.stages.storage.checkpoints import Restored
@@ -38,6 +39,8 @@ def _head(stage: StageName, head: dict[str, Any]) -> dict[str, Any]:
 
 def _part(name: str, data: bytes) -> bytes:
     match name.split("."):
+        case ["pool" | "aside", _]:
+            return upgraded_pool(data)
         case ["windows", _]:
             return wire.encode(message(wire.decode(data, Windows)))
         case [label, _] if label in _STORES:

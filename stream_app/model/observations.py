@@ -30,11 +30,8 @@ class Observations:
     """Also shared. Each is a sorted tuple of line ids."""
     propensities: NDArray[np.floating[Any]] | None = None
     """Like `lines`: the chance that each had of being drawn. NaN where none was logged, and 0 where it was junk."""
-    twin: NDArray[np.signedinteger[Any]] | None = None
-    """Like `lines`, into `twin_ids`: a second draw that was not shown. A page that has none has only padding."""
-    twin_ids: Sequence[str] | None = None
     activity: NDArray[np.uint32] | None = None
-    """Bit i is set if there was a sign of life at an age in step i of `early.step_edges`."""
+    """Bit i is set if there was a sign of life at an age in step i of `step_edges`."""
     signed_up: NDArray[np.bool_] | None = None
     """Whether the visitor was first linked inside the window."""
     watch: NDArray[np.float64] | None = None

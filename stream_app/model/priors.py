@@ -1,9 +1,10 @@
-"""Everything that the adaptive model assumes before it has seen data.
+"""Every number that the model assumes before it has seen data. Limits on its size stand where they apply.
 
 Effects are in units of the reward's scale, which is half the mean distance of a reward from the mean. For rare
 conversions that is their rate, so an effect of 0.18 is a line that converts 18% more than the others.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,10 +21,30 @@ class Mixture:
 
     sizes: tuple[float, ...]
     chances: tuple[float, ...]
+    """Or their odds."""
+
+    @classmethod
+    def by_log_odds(cls, log_odds: dict[float, float]) -> "Mixture":
+        """Of each size, against the likeliest."""
+        return cls(tuple(log_odds), tuple(np.exp(list(log_odds.values())).tolist()))
 
     @property
     def variances(self) -> Floats:
         return np.square(self.sizes)
+
+    @property
+    def shares(self) -> Floats:
+        shares: Floats = np.divide(self.chances, sum(self.chances))
+        return shares
+
+    def beside(self, size: float, log_odds: float) -> "Mixture":
+        """With one more size, which comes first."""
+        return Mixture((size, *self.sizes), (math.exp(log_odds), *self.chances))
+
+
+_FIRST_SIGN = Mixture.by_log_odds({0.02: -3.5, 0.05: -1.6, 0.09: -0.5, 0.15: 0, 0.25: -0.1, 0.45: -0.5, 0.9: -1.4})
+_LATER_EFFECTS = Mixture.by_log_odds({0.16: -0.8, 0.45: 0, 1.25: -0.8, 3.6: -3})
+_UNSEEN_EFFECTS = Mixture.by_log_odds({0.1: -0.3, 0.22: 0, 0.45: -1.2})
 
 
 @dataclass(frozen=True)
@@ -48,11 +69,20 @@ class Priors:
     least_part: float = 0.03
     """Conversion and amount are fitted apart only if each has this share of the reward's variance."""
 
-    # Which pages are compared (likelihood.py).
-    run_observations: int = 40
+    # The age of evidence (calendar.py, strata.py).
+    full_day: int = 15
+    """A day with fewer observations ages the days before it only in part, so stray dates count for little."""
+    stray_gap_days: int = 30
+    stray_share: float = 0.01
+    """Days beyond such a gap are misdated if they have under this share of the observations."""
+    longest_gap: float = 3
+    """In half-lives: the most that one gap in the traffic ages the evidence."""
+
+    # Which pages are compared (matching.py, likelihood.py).
+    matched_pages: int = 40
     """A quiet day runs on until it has about this many, since estimating each mean costs one of them."""
     busy_day: int = 1_000
-    """A day with this many is divided into parts of three hours, since rates and traffic both move with the hour."""
+    """A day with this many is divided into eighths, since rates and traffic both move with the hour."""
     epoch_observations: int = 300
     epochs_per_doubling: float = 2.5
     """A change is looked for at this many points, each time that the age of the evidence doubles."""
@@ -80,7 +110,7 @@ class Priors:
     """Below this a difference is not worth its place in the snapshot: in up to `few_groups` groups, and in more."""
     few_groups: int = 8
 
-    # Outliers (rewards.py).
+    # Outliers (outliers.py).
     leap: float = 30
     """A reward this many times the largest ordinary one needs company to be believed."""
     leap_of_two_days: float = 1_000
@@ -89,6 +119,45 @@ class Priors:
     """Fewer believed ones than this drown the ordinary rewards in the estimate, and are too rare for early signs."""
     ordinary_share: float = 0.9
     """At least this share of the rewards that are not zero are ordinary."""
+
+    # Early signs (ladder.py, steering.py). Their effects are relative to each sign's own size.
+    first_sign: Mixture = _FIRST_SIGN
+    """How far lines move the first sign. It is about the rewards' prior, with a longer tail for bait."""
+    idle_sign: tuple[float, float] = (0.01, -1.0)
+    """Or they leave it alone, which says nothing of how much they move what follows: its size and log odds."""
+    later_effects: Mixture = _LATER_EFFECTS
+    """How far effects move on the way up the whole ladder, against their size on the first sign: mostly less."""
+    least_first_size: float = 0.08
+    """Lines that hardly differ in the first sign may still differ by this much later."""
+    unseen_effects: Mixture = _UNSEEN_EFFECTS
+    """How far lines move the reward in ways that no sign shows, as in its amount."""
+    unseen_chance: float = 0.1
+    most_unseen_chance: float = 0.97
+    """That they do so even if they move the first sign, and at most if they do not."""
+    turns: tuple[tuple[float, float], ...] = ((0, 0), (-0.3, -1), (-0.8, -2), (-1.5, -2.5), (0.4, -1))
+    """The share of their first gain that lines add or lose over the ladder, with its log odds. Bait loses over all."""
+    momentum: float = 0.3
+    """A rung expects this part of the turn that the last one took, since visitors drift off gradually."""
+    reward_so_far: float = 0.15
+    """How far effects on a running window's reward may lie from those on its final one."""
+    least_noise: float = 0.02
+    """A column that only repeats the one before is still taken to have this share of noise."""
+    least_say: float = 0.05
+    """A line's say in its slot's level is its pages plus this part of the mean, so an unshown line has some."""
+
+    # What is said of early signs (bait.py, early.py).
+    clear_sign: float = 2.5
+    """In standard deviations. A finding is put in words only when it is this clear."""
+    kept_gain: float = 0.4
+    """Signs foretell where over this share of a line's gain in them shows in the reward. Bait keeps less."""
+    trust_bounds: tuple[float, float, float] = (0.2, -0.1, 0.6)
+    """That share is clearly above the first for `foretells`, or below the next for `misleads` or `unrelated`."""
+    least_due: float = 0.05
+    """A gain in first signs is taken to promise at least this part of it, or any line would keep its promise."""
+    bait_proof: float = 5
+    """The likelihood ratio that proves bait. It is below a verdict's, as the choice of lines guards too."""
+    nearly_all: float = 0.9
+    """Activity that this share of visitors has at once tells no line from another."""
 
     # Verdicts (sequential.py, verdicts.py).
     proof: float = 20

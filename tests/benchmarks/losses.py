@@ -10,9 +10,9 @@ from statistics import median
 from unittest.mock import patch
 
 import numpy as np
+from stream_app.model.losses import Twins, withhold_verdicts
 
 from stream_app.model import records
-from stream_app.model.losses import Twins, withhold_verdicts
 from tests.lossy import Site, losses, messy
 
 DAYS, FIRST_SEED = 40, 20_000

@@ -20,6 +20,7 @@ class Pages(NamedTuple):
     context: np.ndarray
     fade: np.ndarray
     epoch: np.ndarray
+    """Or, for the signs, how far the window has run."""
 
 
 def normalised(logs):
@@ -33,14 +34,14 @@ def log_evidence(xx, xr, covariance):
     return (xr @ np.linalg.solve(spread, covariance @ xr) - np.linalg.slogdet(spread)[1]) / 2
 
 
-def run_indicators(pages):
-    """A column for each run: a day and context, which goes on into the next days until it has enough pages."""
+def set_indicators(pages):
+    """A column for each matched set: a day and context, which goes on into the next days until it has enough pages."""
     columns = {}
     for epoch, context in set(zip(pages.epoch, pages.context, strict=True)):
         here, before = (pages.epoch == epoch) & (pages.context == context), 0
         for day in sorted(set(pages.day[here])):
-            rows, run = here & (pages.day == day), (epoch, context, before // PRIORS.run_observations)
-            columns[run], before = columns.get(run, False) | rows, before + rows.sum()
+            rows, own = here & (pages.day == day), (epoch, context, before // PRIORS.matched_pages)
+            columns[own], before = columns.get(own, False) | rows, before + rows.sum()
     return np.array(list(columns.values()), float).T
 
 
@@ -51,34 +52,49 @@ def scale_of(reward, weights):
     return sum(by_sign) / weights.sum() / 2
 
 
+def centred(pages, *columns):
+    """The columns less their means in each matched set; the sets; and the matrix that gives those means."""
+    sets = set_indicators(pages)
+    projection = np.linalg.solve(sets.T @ (pages.fade[:, None] * sets), sets.T * pages.fade)
+    return *(each - sets @ (projection @ each) for each in columns), sets, projection
+
+
+def among_those_who_saw(x, weights):
+    """Each line less its share of the lines on the page, where all are in one slot."""
+    return x - np.outer(x.sum(axis=1), weights / weights.sum())
+
+
 def likelihood(pages):
-    """The scale; xx by epoch and context; and for each part of the reward its xr likewise, its noise and its size."""
-    runs, fade = run_indicators(pages), pages.fade
-    projection = np.linalg.solve(runs.T @ (fade[:, None] * runs), runs.T * fade)
-    x, reward = (each - runs @ (projection @ each) for each in (pages.x, pages.reward))
-    variance = fade @ reward**2 / (fade @ (1 - np.einsum("ij,ji->i", runs, projection)))
+    """The scale; xx and its diagonal by epoch and context; and for each part of the reward its xr, noise and size."""
+    (x, reward, sets, projection), fade = centred(pages, pages.x, pages.reward), pages.fade
+    shown = projection @ pages.x
+    own_x = pages.x - pages.x.sum(axis=1, keepdims=True) * (sets @ (shown / shown.sum(axis=1, keepdims=True)))
+    variance = fade @ reward**2 / (fade @ (1 - np.einsum("ij,ji->i", sets, projection)))
     scale = scale_of(pages.reward, fade)
     precision = scale**2 / variance
 
     converted = (pages.reward != 0) * (fade @ pages.reward) / (fade @ (pages.reward != 0))
-    converted -= runs @ (projection @ converted)
+    converted -= sets @ (projection @ converted)
     noise = (fade @ converted**2) / (fade @ reward**2)
     parts = [(reward, 1, 1)]
     if PRIORS.least_part < noise < 1 - PRIORS.least_part:
         parts = [(converted, noise, 1), (reward - converted, 1 - noise, PRIORS.amount_size)]
 
-    information = runs @ (projection @ (x**2 @ (1 / (fade @ x**2 + 1))))
+    information = sets @ (projection @ (x**2 @ (1 / (fade @ x**2 + 1))))
     shape = pages.epoch.max() + 1, pages.context.max() + 1
     tables = {at: (pages.epoch == at[0]) & (pages.context == at[1]) for at in np.ndindex(shape)}
     usual = sum(fade[rows].sum() * scale_of(pages.reward[rows], fade[rows]) for rows in tables.values()) / fade.sum()
     xx, xr = np.zeros((*shape, x.shape[1], x.shape[1])), np.zeros((len(parts), *shape, x.shape[1]))
+    diagonal = np.zeros(xr.shape[1:])
     for at, rows in tables.items():
         own = scale_of(pages.reward[rows], (fade * information)[rows]) / usual
         level = np.average([own, 1], weights=[fade[rows].sum(), PRIORS.level_conversions / precision])
-        xx[at] = level * precision * x[rows].T @ (fade[rows, None] * x[rows])
+        seen = among_those_who_saw(x[rows], fade[rows] @ pages.x[rows])
+        xx[at] = level * precision * seen.T @ (fade[rows, None] * seen)
+        diagonal[at] = level * precision * fade[rows] @ x[rows] ** 2
         for number, (part, _, _) in enumerate(parts):
-            xr[number][at] = precision / scale * x[rows].T @ (fade * part)[rows]
-    return scale, xx, [(xr[number], noise, size) for number, (_, noise, size) in enumerate(parts)]
+            xr[number][at] = precision / scale * own_x[rows].T @ (fade * part)[rows]
+    return scale, xx, diagonal, [(xr[number], noise, size) for number, (_, noise, size) in enumerate(parts)]
 
 
 def log_support(residuals, precisions, weights, ridges, variance):
@@ -91,14 +107,14 @@ def log_support(residuals, precisions, weights, ridges, variance):
     return total
 
 
-def drift(xx, xr, fade):
+def drift(xx, precisions, xr, fade):
     """Each epoch's memory, and each line's variance from moves. `fade` is by epoch."""
     epochs, _, dim = xr.shape
     ridge, moves, memory = PRIORS.usual_precision, PRIORS.moves.variances, np.ones(epochs)
     usual = np.linalg.solve(xx.sum(axis=(0, 1)) + ridge * np.eye(dim), xr.sum(axis=(0, 1)))
     ridges = np.array([min(ridge, (PRIORS.farthest_move / each) ** 2) for each in usual])
     lasting = np.linalg.solve(xx.sum(axis=(0, 1)) + np.diag(ridges), xr.sum(axis=(0, 1)))
-    residuals, precisions = xr - xx @ lasting, np.einsum("ecii->eci", xx)
+    residuals = xr - xx @ lasting
     by_context = residuals.sum(axis=0) / (precisions.sum(axis=0) + ridge)
     by_context -= residuals.sum(axis=(0, 1)) / (precisions.sum(axis=(0, 1)) + ridge)
     residuals, precisions = (residuals - precisions * by_context).sum(axis=1), precisions.sum(axis=1)
@@ -182,9 +198,9 @@ def shrunk(xx, xr, variance, chance):
 
 def posterior(pages):
     """The weights' mean and covariance, in the reward's units."""
-    scale, xx, parts = likelihood(pages)
+    scale, xx, diagonal, parts = likelihood(pages)
     fade = np.array([np.average(each := pages.fade[pages.epoch == epoch], weights=each) for epoch in range(len(xx))])
-    memory, moved = drift(xx, sum(xr for xr, _, _ in parts), fade)
+    memory, moved = drift(xx, diagonal, sum(xr for xr, _, _ in parts), fade)
     mean, covariance = 0, np.diag(moved)
     for xr, noise, size in parts:
         remembered, unfaded = (

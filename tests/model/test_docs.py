@@ -11,7 +11,7 @@ import pytest
 
 from stream_app.settings.load import load_settings
 from tests.manual import DOCS, page_path, page_text
-from tests.model.traffic import DEVICES, date_of, learned, settings, snapshot_of, varied
+from tests.model.traffic import DEVICES, date_of, learned, record_of, settings, snapshot_of, varied
 
 SCHEMA = json.loads((DOCS / "schemas/weights.schema.json").read_text())
 
@@ -22,7 +22,7 @@ def test_a_page_shows_what_its_examples_print(page):
     assert attempted and not failed
 
 
-@pytest.mark.parametrize("module", ["model.moments", "model.latent", "model.measures", "client.sampler"])
+@pytest.mark.parametrize("module", ["model.sums.moments", "model.inference.latent", "model.publishing.measures", "client.sampler"])
 def test_a_docstring_shows_what_its_examples_print(module):
     failed, attempted = doctest.testmod(import_module(f"stream_app.{module}"))
     assert attempted and not failed
@@ -44,7 +44,7 @@ def test_records_fit_the_schema(model):
     record = json.loads(json.dumps(snapshot_of(pool), allow_nan=False))
     jsonschema.validate(record, SCHEMA)
     assert record["lift"]["status"] == "measured" and (model == "plain" or record["segments"])
-    history = record | pool.history_record() | {"kind": "history"}
+    history = record | record_of(pool, "history") | {"kind": "history"}
     jsonschema.validate(history, json.loads((DOCS / "schemas/history.schema.json").read_text()))
 
 

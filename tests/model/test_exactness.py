@@ -6,8 +6,8 @@ import pytest
 
 from stream_app import Agent, Moments, latent_weights, limits, rank_for
 from stream_app.errors import StateError
-from stream_app.model.calendar import EXCLUDABLE_DAYS
 from stream_app.model.pool import PoolModel
+from stream_app.model.sums.calendar import EXCLUDABLE_DAYS
 from tests.model.traffic import (
     DEVICES,
     START,
@@ -18,6 +18,7 @@ from tests.model.traffic import (
     learned,
     observed,
     pages_of,
+    record_of,
     rewarded,
     settings,
     taken,
@@ -28,7 +29,7 @@ MODELS = [{"model": "adaptive"}, {"model": "plain", "bleed": 1}]
 
 
 def records(model):
-    return [model.weights_record(), model.agent_record()]
+    return [model.weights_record(), record_of(model, "agent")]
 
 
 @pytest.mark.parametrize("table", MODELS)
@@ -95,7 +96,7 @@ def test_plain_is_one_table_and_the_latent_solve():
 def test_the_agent_and_shown_count_every_line_shown():
     batch = varied(np.random.default_rng(6), 20_000, 400)
     model = learned(batch, context=DEVICES)
-    agent, has_line = Agent.from_snapshot(model.agent_record()), (batch.lines == 3).any(axis=1)
+    agent, has_line = Agent.from_snapshot(record_of(model, "agent")), (batch.lines == 3).any(axis=1)
     assert column(model.weights_record(), "shown").tolist() == np.bincount(batch.lines[batch.lines >= 0]).tolist()
     assert agent.rows == (batch.lines >= 0).sum()
     assert list(agent.variates) == ["line", "device", "outcome"]
@@ -199,7 +200,7 @@ def test_both_records_fit_at_every_limit(lines, values):
     batch = observed(page, reward, 3 * rng.random(400_000), context=at, names=names, contexts=contexts)
     model = learned(batch, context=context, lines=text, slots={long_names(1, "s")[0]: {"lines": names}})
     weights, agent = records(model)
-    assert weights["segments"]
+    assert weights["policy"]["contexts"]
     assert agent["rows"] == 400_000
     assert max(len(orjson.dumps(weights)), len(orjson.dumps(agent))) < limits.OUTPUT_BYTES - 1_000
 

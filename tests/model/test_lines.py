@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from stream_app import limits
-from stream_app.model.pool import POOL_FULL, UNDECLARED_LINE, PoolModel
-from stream_app.model.roster import PROBATION_SHOWN, STALE_DAYS
-from tests.model.traffic import assert_same, column, conversions, ids, learned, observed, pages_of, settings
+from stream_app.model.pool import PoolModel
+from stream_app.model.sums.roster import PROBATION_SHOWN, STALE_DAYS
+from stream_app.model.sums.store import POOL_FULL, UNDECLARED_LINE
+from tests.model.traffic import assert_same, column, conversions, ids, learned, observed, pages_of, record_of, settings
 
 # With 250 combinations, a pool has room for 80 lines.
 SMALL = {"context": {"a": ids(25), "b": ids(10)}}
@@ -73,7 +74,7 @@ def test_junk_does_not_lock_a_real_line_out_or_lend_it_its_rewards(model):
     lines = lines_of(steady)
     assert (len(lines), lines["real"]["shown"]) == (80, 30)
     assert lines["real"]["weight"] < lines["l000"]["weight"] < lines["l001"]["weight"]
-    assert steady.agent_record()["rows"] == sum(line["shown"] for line in lines.values())
+    assert record_of(steady, "agent")["rows"] == sum(line["shown"] for line in lines.values())
     assert_same(steady.weights_record(), restored.weights_record())
 
 

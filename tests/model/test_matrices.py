@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from stream_app.model.matrices import inverse, plus_diagonal, solved_with_variances, triangle_times
+from stream_app.model.inference.matrices import inverse, plus_diagonal, solved_with_variances, triangle_times
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (129, 129), (2, 201, 201)])

@@ -9,7 +9,18 @@ import pytest
 from stream_app.client import Sampler
 from stream_app.model.pool import PoolModel
 from stream_app.times import DAY
-from tests.model.traffic import DEVICES, START, column, date_of, ids, observed, pages_of, settings, snapshot_of
+from tests.model.traffic import (
+    DEVICES,
+    START,
+    column,
+    date_of,
+    ids,
+    observed,
+    pages_of,
+    record_of,
+    settings,
+    snapshot_of,
+)
 
 REWARDS = [
     [0],
@@ -58,6 +69,6 @@ def test_an_odd_pool_gives_usable_records(seed):
         assert (
             abs(column(record)).max(initial=0) <= 4 * np.ptp(values) + 1e-15 * max(values) or record["model"] == "plain"
         )
-        json.dumps(model.history_record(), allow_nan=False)
-        assert model.agent_record()["rows"] <= column(record, "shown").sum() + 6 * record["settling"]
+        json.dumps(record_of(model, "history"), allow_nan=False)
+        assert record_of(model, "agent")["rows"] <= column(record, "shown").sum() + 6 * record["settling"]
         assert len(Sampler(record).draw("v1", {"device": "mobile"}).lines) >= bool(record["lines"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from stream_app.migration.pool import upgraded_pool
 from stream_app.model.pool import PoolModel
 from stream_app.times import DAY
 from tests.model.traffic import (
@@ -18,6 +19,7 @@ from tests.model.traffic import (
     learned,
     observed,
     pages_of,
+    record_of,
     settings,
     taken,
     varied,
@@ -32,7 +34,7 @@ def results(model):
     weights["observations"] += weights.pop("settling", 0)
     for line in weights["lines"]:
         del line["shown"]
-    return [weights, model.agent_record()]
+    return [weights, record_of(model, "agent")]
 
 
 @pytest.mark.parametrize("table", MODELS)
@@ -96,7 +98,7 @@ def test_a_new_control_leaves_the_open_windows_out_of_the_lift():
 def test_a_pool_that_the_first_release_saved_opens_whole_and_goes_on(name):
     folder = Path(__file__).parent / "saved_by_0.1.0"
     saved = json.loads((folder / f"{name}.json").read_text())
-    model = PoolModel.restore(settings(**saved["settings"]), (folder / f"{name}.bin").read_bytes())
+    model = PoolModel.restore(settings(**saved["settings"]), upgraded_pool((folder / f"{name}.bin").read_bytes()))
 
     def same_keys(now, then):
         if isinstance(then, dict):
@@ -105,8 +107,14 @@ def test_a_pool_that_the_first_release_saved_opens_whole_and_goes_on(name):
 
     # Contexts are now judged with each line's own prior.
     saved["weights"].pop("segments", None)
+    if name == "adaptive":
+        # These pages differ in length, which then had a weight. The figures are compared with a new pool's below.
+        for then, now in zip(saved["weights"]["lines"], model.weights_record()["lines"], strict=True):
+            assert then["interval"][0] < now["weight"] < then["interval"][1]
+            for key in ("weight", "interval", "p_best", "score", "spread"):
+                del then[key]
     assert_same(same_keys(model.weights_record(), saved["weights"]), saved["weights"])
-    assert model.agent_record() == saved["agent"]
+    assert record_of(model, "agent") == saved["agent"]
     first, later = varied(np.random.default_rng(0), 3_000, 150, 6), varied(np.random.default_rng(1), 900, 170, 6)
     later = replace(later, signed_up=later.reward > 0)
     model.learn(later)

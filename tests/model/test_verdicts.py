@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from stream_app.model.decisions.sequential import Looks, log_ratio
 from stream_app.model.priors import PRIORS
-from stream_app.model.sequential import Looks, log_ratio
 from tests.benchmarks.verdicts import CASES, FIGURES, Case, run
 from tests.model.traffic import DEVICES, column, conversions, ids, learned, observed, pages_of, rewarded, settings
 

@@ -20,6 +20,7 @@ from tests.model.traffic import (
     ids,
     learned,
     observed,
+    record_of,
     rewarded,
     settings,
     taken,
@@ -124,7 +125,7 @@ def test_bad_metrics_are_refused(watch, message):
 def test_the_history_has_each_lines_exact_sums_by_day(days):
     batch = watching(np.random.default_rng(3), 20_000, days)
     batch.reward[0] = 1e6
-    history = learned(batch, watch=WATCH).history_record()
+    history = record_of(learned(batch, watch=WATCH), "history")
     firsts = np.array(history["dates"], "datetime64[D]").astype(int)
     stretch = firsts.searchsorted(batch.time // DAY, "right") - 1
     assert sum(history["days"]) == days and set(history["days"][-96:]) == {1}
@@ -138,7 +139,7 @@ def test_the_history_has_each_lines_exact_sums_by_day(days):
 def test_past_weights_are_about_what_the_pool_said_at_the_time():
     batch = conversions(np.random.default_rng(4), [0.1, 0.12, 0.16], 30_000, 30)
     model = learned(batch)
-    lines = model.history_record()["lines"]
+    lines = record_of(model, "history")["lines"]
     assert [line["weight"][-1] for line in lines] == column(model.weights_record()).tolist()
     for day in (3, 15):
         then = learned(taken(batch, batch.time < START + (day + 1) * DAY)).weights_record()
@@ -152,6 +153,6 @@ def test_the_records_fit_with_every_line_and_metric():
     batch = observed(rng.integers(1_000, size=40_000), rng.random(40_000), 40 * rng.random(40_000), names=names)
     batch = replace(batch, watch=rng.random((40_000, 8)), signed_up=batch.reward < 0.5)
     model = learned(batch, watch=watch, model="plain", lines={name: {"text": "x" * 300} for name in names})
-    weights, history = model.weights_record(), model.history_record()
+    weights, history = model.weights_record(), record_of(model, "history")
     assert max(len(orjson.dumps(weights)), len(orjson.dumps(history))) < limits.OUTPUT_BYTES - 1_000
     assert sum(sum(line["windows"]) for line in history["lines"]) == 40_000

@@ -15,7 +15,18 @@ from stream_app.times import DAY, format_time
 START = 20_454 * DAY  # 2026-01-01
 DEVICES = {"device": ["mobile", "desktop"]}
 CONTEXTS = [{"device": "mobile"}, {"device": "desktop"}, {}]
-_COLUMNS = ("time", "reward", "holdout", "lines", "context", "eligible", "activity", "signed_up", "watch")
+_COLUMNS = (
+    "time",
+    "reward",
+    "holdout",
+    "lines",
+    "context",
+    "eligible",
+    "activity",
+    "signed_up",
+    "watch",
+    "propensities",
+)
 
 
 def settings(**table):
@@ -79,6 +90,10 @@ def learned(*batches, **table):
 def snapshot_of(model, version=1):
     head = {"kind": "weights", "schema": 1, "pool": "landing", "version": version, "time": format_time(START)}
     return head | model.weights_record()
+
+
+def record_of(model, kind):
+    return next(model.records([kind]))
 
 
 def column(record, key="weight"):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from stream_app.arrays import distinct
-from stream_app.model.early.sums import stages_of
 from stream_app.model.observations import Observations
+from stream_app.model.sums.steps import ages_of_windows
 from stream_app.stages.ids import hash_name
 from stream_app.stages.storage.table import Column, Table
 
@@ -19,7 +19,7 @@ def digests_of(rows: Table, window_ms: Column, now_ms: int) -> Column:
     hashes = np.empty(len(rows), np.uint64)
     for window in distinct(window_ms).tolist():
         own = window_ms == window
-        hashes[own] = stages_of(now_ms - rows["time"][own], window)
+        hashes[own] = ages_of_windows(now_ms - rows["time"][own], window)
     for column in Observations.__annotations__:
         if column in rows.columns:
             hashes = _mixed(_mixed(hashes) + _words(rows, column))

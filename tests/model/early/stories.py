@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from stream_app.model.early import step_edges
 from stream_app.model.pool import PoolModel
+from stream_app.model.sums.steps import step_edges
 from stream_app.times import DAY
 from tests.model.traffic import START, ids, observed, settings, taken
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from stream_app.client import Sampler
-from stream_app.model.early import step_edges
 from stream_app.model.pool import PoolModel
+from stream_app.model.sums.steps import step_edges
 from stream_app.times import DAY
 from tests.model.traffic import DEVICES, START, column, date_of, ids, observed, pages_of, settings, snapshot_of, taken
 

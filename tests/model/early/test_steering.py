@@ -29,7 +29,7 @@ def rng():
 
 
 def shares(model, **options):
-    return list(Sampler(snapshot_of(model)).probabilities(visitors=400, **options).values())
+    return list(Sampler(snapshot_of(model)).probabilities(**options).values())
 
 
 def test_the_first_day_moves_traffic_and_nothing_that_is_about_the_reward(rng):

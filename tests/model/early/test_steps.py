@@ -3,7 +3,8 @@ import doctest
 import numpy as np
 import pytest
 
-from stream_app.model.early import step_edges, steps
+from stream_app.model.sums import steps
+from stream_app.model.sums.steps import step_edges
 from stream_app.times import DAY, HOUR, SECOND
 
 

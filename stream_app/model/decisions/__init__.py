@@ -1,0 +1,1 @@
+"""What is proved, and the traffic that proofs need. Start at `verdicts`."""

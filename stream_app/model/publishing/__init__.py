@@ -1,0 +1,1 @@
+"""A pool's records, which docs/reference/snapshots.md describes. Start at `reading`."""
