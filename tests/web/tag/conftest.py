@@ -13,7 +13,7 @@ STYLED = {
     },
     "holdout": 0,
 }
-BROWSERS = [pytest.param(name, marks=[pytest.mark.frameworks] * (name != "chromium")) for name in DRIVERS]
+BROWSERS = [pytest.param(name, marks=[pytest.mark.browsers] * (name != "chromium")) for name in DRIVERS]
 
 
 @pytest.fixture(scope="module")

@@ -57,12 +57,7 @@ class Site:
         self.until(f"location.pathname === document.querySelector('#{link}')?.pathname")
 
     def until(self, condition):
-        def holds():
-            # The page may be on its way out.
-            with suppress(AssertionError):
-                return self.browser.run(f"return {condition}")
-
-        return eventually(holds, condition, 8)
+        return self.browser.until(condition)
 
     def settled(self):
         """Waits until the tag is done with all that is now in view."""
@@ -80,7 +75,7 @@ class Site:
 
     def events(self, at_least=0):
         """Each once, since one that was on its way as a page closed is sent again."""
-        eventually(lambda: len({each["id"] for each in self.service.events}) >= at_least, f"{at_least} events", 8)
+        eventually(lambda: len({each["id"] for each in self.service.events}) >= at_least, f"{at_least} events", 20)
         self.settled()
         assert self.browser.run("return errors") == []
         return sorted({each["id"]: each for each in self.service.events}.values(), key=lambda each: each["time"])

@@ -6,6 +6,11 @@ from tests.waiting import eventually
 from tests.web.tag.site import BUTTON, HEADLINE
 
 OWN = ["Own headline"]
+NOTING_COOKIES = """<script>
+written = [];
+const { get, set } = Object.getOwnPropertyDescriptor(Document.prototype, "cookie");
+Object.defineProperty(document, "cookie", { get, set: (to) => written.push(to) && set.call(document, to) });
+</script>"""
 
 
 def test_a_slot_on_a_later_page_is_logged_with_the_odds_of_the_first_draw(site, service):
@@ -152,7 +157,7 @@ def test_after_a_first_view_that_timed_out_the_sites_own_copy_stays_and_no_line_
     site.events(1)
     site.options["timeout"] = "60000"
     site.release()
-    site.browser.command("/refresh", {})
+    site.browser.leave("location.reload()")
     assert site.headlines() == OWN
     site.follow("pricing")
     assert site.story() == ["link"] and site.text("button") == "Own button"
@@ -263,11 +268,7 @@ def test_a_service_on_the_sites_own_address_sets_the_cookies_by_header_and_no_sc
     eventually(lambda: len(ours) == 2 and ours == {each.partition(";")[0] for each in site.set_by_header})
     assert all(("Domain=" in each) == (host == "copy") for each in site.set_by_header)
 
-    site.pages[
-        "/"
-    ] += """<script>written = []; { const real = Object.getOwnPropertyDescriptor(Document.prototype, "cookie");
-    Object.defineProperty(document, "cookie", { get: real.get, set(to) { written.push(to); real.set.call(this, to) } }) }
-    </script>"""
+    site.pages["/"] += NOTING_COOKIES
     site.open()
     site.browser.run("streamApp('consent', true)")
     eventually(lambda: len(site.set_by_header) >= 4)

@@ -24,7 +24,8 @@ def _chromium(port, nowhere):
 def _firefox(port, nowhere):
     # What is not for this machine goes to a port at which nothing listens.
     prefs = {"network.proxy.type": 1, "network.proxy.failover_direct": False, "network.dns.disablePrefetch": True}
-    prefs["browser.sessionhistory.max_total_viewers"] = 4
+    # The driver listens for `unload`, which would keep every page out of the back/forward cache.
+    prefs["docshell.shistory.bfcache.allow_unload_listeners"] = True
     for scheme in ("http", "ssl"):
         prefs |= {f"network.proxy.{scheme}": "127.0.0.1", f"network.proxy.{scheme}_port": nowhere}
     tool("firefox-esr")
@@ -67,7 +68,7 @@ def driving(name):
 class Browser:
     def __init__(self, name, url, capabilities):
         self.name, self._url = name, url
-        wanted = {"alwaysMatch": capabilities | {"pageLoadStrategy": "eager"}}
+        wanted = {"alwaysMatch": capabilities | {"pageLoadStrategy": "none"}}
         self._url += "/" + self.command("", {"capabilities": wanted})["sessionId"]
         self._home = self.tab
 
@@ -82,10 +83,22 @@ class Browser:
         return self.command("/execute/sync", {"script": body, "args": arguments})
 
     def go(self, url):
-        self.command("/url", {"url": url})
+        self.leave("location = arguments[0]", url)
+
+    def leave(self, script, *arguments):
+        """Waits until the next document is parsed. The drivers' own ways wait for requests that a test holds back."""
+        self.run(f"window.isLeft = true; setTimeout(() => {{ {script} }})", *arguments)
+        self.until("!window.isLeft && document.readyState !== 'loading'")
+
+    def until(self, condition):
+        def holds():
+            # The page may be on its way out.
+            with suppress(AssertionError):
+                return self.run(f"return {condition}")
+
+        return eventually(holds, condition, 20)
 
     def back(self):
-        # WebKit's driver waits for a load, which a page from the back/forward cache does not have.
         self.run("setTimeout(() => history.back())")
 
     def click(self, selector):
