@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from aiohttp import web
 
-from stream_app.snapshots import SCHEMA, Weights
+from stream_app.snapshots import WEIGHTS_SCHEMA, Weights
 from stream_app.stages.fates import FATES
 from stream_app.times import SECOND
 from stream_app.web.overview import Overview, read_record
@@ -53,7 +53,7 @@ def _by_pool(figure: Callable[[Weights], float | None]) -> Callable[[Overview], 
     def samples(overview: Overview) -> Iterator[tuple[str, float]]:
         for pool in islice(overview.rules.pools, LABELLED_POOLS):
             if (found := overview.board.snapshot(pool)) and (
-                value := figure(read_record(found, Weights, "weights", SCHEMA))
+                value := figure(read_record(found, Weights, "weights", WEIGHTS_SCHEMA))
             ) is not None:
                 yield pool, value
 
