@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from stream_app.snapshots import SCHEMA, History, Holdout, Lift, Line, Slot, Traffic, Weights
+from stream_app.snapshots import SCHEMA, WEIGHTS_SCHEMA, History, Holdout, Lift, Line, Slot, Traffic, Weights
 from stream_app.web.dashboard import Addresses, Query, plots
 from stream_app.web.dashboard.row_order import Placed, RowOrder, key_of
 from stream_app.web.overview import OpenWindows, Overview, read_record
@@ -86,7 +86,7 @@ class ListedPool:
     def __init__(self, overview: Overview, name: str) -> None:
         self.name, self.settings, self.windows = name, overview.rules.pool(name), overview.surveyed.of(name)
         found = overview.board.snapshot(name)
-        self.weights = read_record(found, Weights, "weights", SCHEMA) if found else _unpublished(name)
+        self.weights = read_record(found, Weights, "weights", WEIGHTS_SCHEMA) if found else _unpublished(name)
         # The settings are known here a moment before the pool's record shows them.
         self.weights.archived, self.weights.window_ms = self.settings.archived, int(self.settings.window)
 
@@ -137,25 +137,16 @@ class PoolView:
         yield Card(f"{who.capitalize()}s counted", f"{weights.observations + weights.settling:,}", note)
 
     def first_steps(self) -> list[Step]:
-        """Links and outcomes belong to no pool until they meet a window."""
-        arrivals, windows = self._overview.arrivals, self.windows
-        outcomes, links = self._overview.ever.count(kind="outcome", fate="read"), arrivals.of(arrivals.LINKS).total
-        steps = [Step(False, "Waiting for the first impression", "The snippet logs it when it shows the copy.")]
-        if windows.open:
-            steps = [Step(True, f"{counted(windows.open, who_counts(self.weights))} saw the copy")]
-        if links:
-            steps.append(Step(True, f"{counted(links, 'event')} linked a visitor to a user"))
-        else:
-            hint = "Log one at sign-up and log-in. Outcomes that name only a user need it."
-            steps.append(Step(False, "Waiting for the first link", hint))
-        if windows.with_outcome:
-            steps.append(Step(True, f"{windows.with_outcome:,} had an outcome"))
-        elif outcomes:
-            steps.append(Step(True, f"{counted(outcomes, 'outcome')} came", "None counts in this pool yet."))
-        else:
-            hint = "Log one when someone uses the product, as shown below."
-            steps.append(Step(False, "Waiting for the first outcome", hint))
-        return steps
+        """Only this pool's windows count: another pool's events prove nothing about its set-up."""
+        windows, who = self.windows, who_counts(self.weights)
+        seen = Step(False, "Waiting for the first impression", "The snippet logs it when the copy is seen.")
+        link = Step(False, "Waiting for the first link", "Outcomes that name only a user need one.")
+        outcome = Step(False, "Waiting for the first outcome", "It counts if it comes from someone who saw the copy.")
+        return [
+            Step(True, f"{counted(windows.open, who)} saw the copy") if windows.open else seen,
+            Step(True, f"{windows.signed_up:,} signed up") if windows.signed_up else link,
+            Step(True, f"{windows.with_outcome:,} had an outcome") if windows.with_outcome else outcome,
+        ]
 
     @property
     def snippet(self) -> str:

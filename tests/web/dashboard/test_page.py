@@ -55,7 +55,10 @@ def test_a_new_pool_gives_its_snippet_and_confirms_each_first_event(browser):
         expect(page.locator("#snippet")).to_contain_text(f'url: "{url}", pool: "landing"')
         expect(page.locator("#health")).to_contain_text("Post events to /events")
         link, outcome = {"type": "link", "visitor": "v0", "user": "u"}, {"type": "outcome", "user": "u"}
-        steps = ((impressions(4), "4 visitors saw"), ([link], "1 event linked"), ([outcome], "1 had an outcome"))
+        steps = ((impressions(4), "4 visitors saw"), ([link], "1 signed up"), ([outcome], "1 had an outcome"))
+        elsewhere = [{"type": "impression", "pool": "other", "lines": ["x"], "visitor": "w"}]
+        scene.feed([*elsewhere, link | {"visitor": "w", "user": "w1"}, outcome | {"user": "w1"}], then_wait=1)
+        page.reload()
         for done, (events, words) in enumerate(steps):
             expect(page.locator(".steps .done")).to_have_count(done)
             scene.feed(events, then_wait=DAY // 3)
