@@ -10,11 +10,16 @@ _SCENARIOS = "tests/kafka/"
 _BROKER = pytest.StashKey()
 
 
+def _is_whole(config):
+    return config.args_source == pytest.Config.ArgsSource.TESTPATHS and not (
+        config.option.keyword or config.option.usepdb
+    )
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config):
     option = config.option
-    is_whole = config.args_source == pytest.Config.ArgsSource.TESTPATHS and not (option.keyword or option.usepdb)
-    if is_whole and option.numprocesses is None and not hasattr(config, "workerinput"):
+    if _is_whole(config) and option.numprocesses is None and not hasattr(config, "workerinput"):
         # More than there are cores, since many tests wait on other processes.
         option.numprocesses = min(os.cpu_count() + 2, 8)
     option.loadscopereorder = False
@@ -43,7 +48,8 @@ def pytest_xdist_setupnodes(config):
     config.add_cleanup((stack := ExitStack()).close)
     # Without one, each test that needs it says why.
     with suppress(NoBroker):
-        config.stash[_BROKER] = stack.enter_context(Broker()).description()
+        if _is_whole(config):
+            config.stash[_BROKER] = stack.enter_context(Broker()).description()
 
 
 def pytest_configure_node(node):

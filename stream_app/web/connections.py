@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections import OrderedDict
 from typing import Any, cast
 
@@ -62,7 +63,7 @@ class _Connection(web.RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
-        self._deadline = asyncio.get_running_loop().call_later(FIRST_REQUEST_SECONDS, self.abort)
+        self._set_alarm(FIRST_REQUEST_SECONDS)
         self._open[self] = None
         super().connection_made(transport)
 
@@ -74,8 +75,21 @@ class _Connection(web.RequestHandler):
         self._answering = answering
         if self in self._open:
             self._open.move_to_end(self)
-            self._deadline.cancel()
-            self._deadline = asyncio.get_running_loop().call_later(seconds, self.abort)
+            self._deadline = time.monotonic() + seconds
+            # A new timer for each request is costly, so one that rings early is set again.
+            if self._deadline < self._alarm_time:
+                self._alarm.cancel()
+                self._set_alarm(seconds)
+
+    def _set_alarm(self, seconds: float) -> None:
+        self._deadline = self._alarm_time = time.monotonic() + seconds
+        self._alarm = asyncio.get_running_loop().call_later(seconds, self._ring)
+
+    def _ring(self) -> None:
+        if self._deadline > self._alarm_time:
+            self._set_alarm(self._deadline - time.monotonic())
+        else:
+            self.abort()
 
     def abort(self) -> None:
         self._forget()
@@ -83,4 +97,4 @@ class _Connection(web.RequestHandler):
 
     def _forget(self) -> None:
         self._open.pop(self, None)
-        self._deadline.cancel()
+        self._alarm.cancel()

@@ -12,7 +12,7 @@ from stream_app.settings.events import FormatName
 from stream_app.times import parse_time, steady_ms
 from stream_app.web.access import Access
 from stream_app.web.callers import Right
-from stream_app.web.reception import WITH_DELETIONS, Post, Receipt, Room, SentAt, check_size
+from stream_app.web.reception import Post, Receipt, Room, SentAt, check_size, may_hold_deletions
 from stream_app.web.replies import RETRY, Refusal, json_reply
 
 Receive = Callable[[Post], Awaitable[Receipt]]
@@ -29,11 +29,12 @@ def routes(receive: Receive, access: Access) -> list[web.RouteDef]:
     async def post(request: web.Request) -> web.Response:
         format = _format_of(request)
         sent_at = _sent_at(request) if format == "native" else None
-        may_erase = format in WITH_DELETIONS and access.may_erase(request)
-        eraser = access.author(request, Right.ERASE) if may_erase else None
         try:
             with room.for_request() as hold:
-                return json_reply(await receive(Post(await _chunks(request, hold), format, sent_at, eraser)))
+                chunks = await _chunks(request, hold)
+                may_erase = may_hold_deletions(chunks, format) and access.may_erase(request)
+                eraser = access.author(request, Right.ERASE) if may_erase else None
+                return json_reply(await receive(Post(chunks, format, sent_at, eraser)))
         except InputError:
             raise
         except StreamAppError as error:

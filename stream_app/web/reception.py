@@ -6,6 +6,7 @@ import io
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
@@ -25,7 +26,7 @@ from stream_app.web.service import Store
 
 Receipt = dict[str, Any]
 
-WITH_DELETIONS = ("segment", "rudderstack")
+_WITH_DELETIONS = ("segment", "rudderstack")
 _GZIP = b"\x1f\x8b"
 _SMALL_BYTES = 32 << 10
 # Small requests have room of their own, so that bulk loads cannot shut a site's visitors out.
@@ -86,7 +87,8 @@ class Reception:
             records = await self._records(post, hold)
             hold(_BYTES_PER_RECORD * len(records))
             if post.sent_at and (error_ms := self._clock_error(post.sent_at)):
-                records = await asyncio.to_thread(_redated, records, error_ms)
+                redate = partial(_redated, records, error_ms)
+                records = redate() if sum(map(len, records)) <= _SMALL_BYTES else await asyncio.to_thread(redate)
             rejections = await self._accept(post, records)
         listed = [
             {"index": index, "reason": verdict.reason, "detail": verdict.detail[:_DETAIL_CHARACTERS]}
@@ -116,7 +118,7 @@ class Reception:
 
     async def _accept(self, post: Post, records: list[bytes]) -> Rejections:
         """Intake rejects the deletion requests that are not carried out here, so whoever runs the service sees them."""
-        deletions = deletions_in(records) if post.format in WITH_DELETIONS else {}
+        deletions = deletions_in(records) if post.format in _WITH_DELETIONS else {}
         if deletions and post.eraser:
             visitors = [each for people in deletions.values() for each in people.visitors]
             users = [each for people in deletions.values() for each in people.users]
@@ -131,6 +133,11 @@ class Reception:
         if deletions and len(deletions) == len(records):
             raise Refusal(403, "nobody was erased: send deletion requests with http.erase_key in a header")
         return rejections
+
+
+def may_hold_deletions(chunks: list[bytes], format: FormatName) -> bool:
+    """False for nearly every small post, which is then spared the question of who sent it."""
+    return format in _WITH_DELETIONS and (len(chunks) != 1 or chunks[0].startswith(_GZIP) or b"delete" in chunks[0])
 
 
 def _redated(records: list[bytes], error_ms: int) -> list[bytes]:

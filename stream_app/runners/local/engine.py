@@ -35,8 +35,7 @@ from stream_app.web.service import Health
 
 T = TypeVar("T")
 
-_IDLE_TURN_SECONDS, _BUSY_TURN_SECONDS = 1.0, 0.1
-_GATHERING_SECONDS = 0.01
+_IDLE_TURN_SECONDS, _BUSY_TURN_SECONDS = 1.0, 0.3
 _GIVING_WAY = 10 * SECOND
 _WATERMARK_EVERY = (SECOND, 3 * SECOND)
 _CHECKPOINT_LOG_BYTES = 32 << 20
@@ -248,22 +247,8 @@ class Engine:
                     answer.set_exception(result)
                 else:
                     answer.set_result(result)
-            senders = len(self._posts)
             del self._posts[: len(posts)]
             self._logged.set()
-            await self._gather(senders)
-
-    async def _gather(self, senders: int) -> None:
-        """A commit costs as much as hundreds of events, so the next waits a little for as many posts as were in hand.
-
-        Senders who wait for each answer are soon all back, so this does not slow them.
-        """
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GATHERING_SECONDS):
-                while len(self._posts) < senders and not self._stopping:
-                    self._posted.clear()
-                    await self._posted.wait()
-        self._posted.set()
 
     async def _commit(self, posts: list[Posted]) -> Sequence[Rejections | Exception]:
         try:

@@ -6,7 +6,7 @@ long parse, sort or encoding.
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 
 from stream_app.audit.person import Held
@@ -14,6 +14,7 @@ from stream_app.changes.history import History
 from stream_app.changes.proposal import Change, Outcome
 from stream_app.changes.trail import Act
 from stream_app.runners.local.engine import STUCK, STUCK_AFTER
+from stream_app.runners.local.gathering import Gathering
 from stream_app.runners.local.link import Link
 from stream_app.runners.local.trials import decode_trials
 from stream_app.settings.http import HttpSettings
@@ -30,6 +31,8 @@ from stream_app.web.reception import Post, Receipt
 from stream_app.web.server import http_server
 from stream_app.web.service import Health
 
+_GATHERED_BYTES = 8 << 10
+
 
 class Front:
     """The `Service` of `serve`. The engine calls `note`, `adopt`, `show`, `listen` and `close`."""
@@ -39,7 +42,7 @@ class Front:
     def __init__(self, engine: Link) -> None:
         self._engine, self._server = engine, AsyncExitStack()
         self.board, self.history, self.rules = Board(), History(), Rules({})
-        self._samplers = Samplers(self)
+        self._samplers, self._gathering = Samplers(self), Gathering()
         self._health, self._last_heard = Health(), steady_ms()
 
     def health(self) -> Health:
@@ -48,7 +51,8 @@ class Front:
         return replace(self._health, now=now_ms())
 
     async def receive(self, post: Post) -> Receipt:
-        receipt: Receipt = await self._engine.call("receive", post)
+        async with self._gathering if sum(map(len, post.chunks)) <= _GATHERED_BYTES else nullcontext():
+            receipt: Receipt = await self._engine.call("receive", post)
         return receipt
 
     async def propose(self, change: Change) -> Outcome:
