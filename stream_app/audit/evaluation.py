@@ -223,14 +223,18 @@ def _blocks(group: Column, time: Column) -> Column:
 
 def _require_support(log: _Log, line: str, rows: Column, factors: Column, block: Column) -> None:
     """Where a line could be drawn for everyone, its weights add up to about their number."""
-    is_held = log.holdout[rows]
-    lacking = np.zeros(len(rows))
-    for part in (log.group[rows], block[rows]):
+    is_held, group = log.holdout[rows], log.group[rows]
+
+    def shortfall(part: Column) -> Column:
         count, total = np.bincount(part, ~is_held), np.bincount(part, factors * ~is_held)
         is_short = count - total > _BEYOND_CHANCE * np.sqrt(count * factors.max(initial=1))
         is_short &= np.bincount(part, factors * is_held) == 0
-        lacking = np.maximum(lacking, (is_short * (1 - total / np.maximum(count, 1)))[part])
-    group = log.group[rows]
+        shares: Column = (is_short * (1 - total / np.maximum(count, 1)))[part]
+        return shares
+
+    # Blocks tell when it was missing, and whole groups show a smaller gap.
+    lacking, overall = shortfall(block[rows]), shortfall(group)
+    lacking = lacking if 2 * lacking.sum() > overall.sum() else overall
     lacking[((np.bincount(group, factors) == 0) & (np.bincount(group) > _MISSING_SHARE * len(block)))[group]] = 1
     if lacking.sum() > _MISSING_SHARE * len(block):
         first, last = (format_time(int(edge(log.time[rows[lacking > 0]])))[:10] for edge in (np.min, np.max))

@@ -19,6 +19,7 @@ from pathlib import Path
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
+from tests.audit.totals import assert_adds_up
 from tests.kafka import judge
 from tests.kafka.broker import unique
 from tests.waiting import eventually
@@ -280,6 +281,9 @@ class Rig:
         events, junk = self.traffic.events, self.traffic.junk
         self.learns(expected := judge.observations_of(events))
         judge.check_published([value for *_, value in self.records_now("observations")], expected)
+        exported = self.command("export", "--trials", "-o", self.folder / "trials.parquet")
+        assert exported.returncode == 0, exported.stderr
+        assert_adds_up(self.folder / "trials.parquet", self.latest("snapshots").values())
         windows = sum(map(len, expected.values()))
         repeats = sum(event["type"] == "impression" for event in events) - windows
 
