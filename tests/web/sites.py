@@ -92,6 +92,8 @@ class Watched:
 
     def favour(self, *lines):
         record = json.loads(self.service.board.snapshot("landing"))
+        # A sampler works out the policy from the scores, if the record has none.
+        record.pop("policy", None)
         record = favouring(record, *lines) | {"version": record["version"] + 10**6}
         self._post(Report("snapshots", "landing/weights", json.dumps(record).encode()))
 
