@@ -14,7 +14,7 @@ WATCHED_METRICS = 8
 TEXT_BYTES_PER_POOL = 300_000
 # A window of a million such values, squared and summed over 2^64 observations, is still finite.
 VALUE = 1e15
-# A login that more devices than this use in one window, for as many outcomes, is shared by many people.
+# A user id that gains more devices than this in 30 days is shared by a crowd.
 DEVICES_PER_PERSON = 100
 ACCOUNTS_PER_USER = 50
 # One person's outcomes, times the windows that each lies in.

@@ -10,7 +10,7 @@ from stream_app.migration.pool import upgraded_pool
 from stream_app.stages.messages import Events, Message, Rows, StageName, Windows
 from stream_app.stages.storage import wire
 from stream_app.stages.storage.checkpoints import Restored
-from stream_app.stages.storage.table import Table
+from stream_app.stages.storage.table import ABSENT, Column, Table
 
 M = TypeVar("M", bound=Message)
 
@@ -56,8 +56,16 @@ def _rows(kind: str, rows: Table) -> Table:
         case "impressions" if "arrival" not in rows.columns:
             # They were lent, and their time is near enough for the rest of that round.
             return _rows(kind, rows.having(arrival=rows["time"]))
+        case "windows" if "active" not in rows.columns:
+            counted = rows["delay"] != ABSENT if "delay" in rows.columns else rows["reward"] != 0
+            rows = rows.having(delay=rows.columns.get("delay", counted.astype(np.int8) - 1), linked=counted)
+            counts: dict[str, Column] = {
+                "impressions": np.ones(len(rows), np.int32),
+                "repetitive": np.zeros(len(rows), np.uint16),
+            }
+            return _rows(kind, rows.having(active=counted, addressed=counted, **counts))
         case "impressions" | "windows":
-            return rows.without("twin").having(propensities=np.zeros((len(rows), 0), np.float32))
+            return rows.without("twin", "devices").having(propensities=np.zeros((len(rows), 0), np.float32))
         case "stored outcomes":
             return rows.having(after_step=np.zeros(len(rows), np.int64))
         case "remembered":

@@ -52,6 +52,8 @@ class EventSettings(Section, frozen=True):
     """By event name, in place of `value`. A minus before the path makes a refund, and each minus negates."""
     user_agent: FieldPath = "user_agent"
     json: JsonFields = JsonFields()
+    discover: bool = True
+    """Whether pools that are not declared are learned from."""
     link_ttl: Duration = Duration(90 * DAY)
     ignore_users: tuple[str | int, ...] = ()
     keep_ids: bool = False

@@ -76,7 +76,7 @@ class Arrivals(msgspec.Struct):
     """The five above, and each entry of the books that is rejected or late."""
     names: dict[str, dict[str, Seen]] = {}
     """The commonest names of "outcome" events, of a vendor's "other" events, of native events' unknown "type", and
-    of the pools of "rejected" impressions, each after its reason and a bar."""
+    of the pools of "rejected" impressions, each after its reason and a bar. Outcomes may also be "nameless"."""
 
     def of(self, key: str) -> Series:
         return self.series.get(key) or Series()

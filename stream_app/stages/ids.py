@@ -92,11 +92,20 @@ def one_person(visitor: object, user: object) -> tuple[list[int], list[int]]:
     return ([], hashes) if visitor is None else (hashes, [])
 
 
+def hashes_of(ids: Sequence[Any]) -> Column:
+    """As `hash_ids`, where an id may also be written as its hash, the way that `hashed_id` does."""
+    hashes = hash_ids(ids)
+    for at, each in enumerate(ids):
+        if isinstance(each, str) and each.startswith("hash:"):
+            hashes[at] = int(hashed_id(each).partition(":")[2], 16)
+    return hashes
+
+
 def to_forget(visitors: Sequence[object] = (), users: Sequence[object] = ()) -> Forget:
     """Refuses a junk id, which no event was ever stored under."""
     if not (visitors or users):
         raise InputError("name at least one user or visitor to erase")
-    hashes = hash_ids([*visitors, *users])
+    hashes = hashes_of([*visitors, *users])
     if not hashes.all():
         raise InputError(f"{[*visitors, *users][hashes.argmin()]!r} is nobody's id")
     return Forget(distinct(hashes[: len(visitors)]).tolist(), distinct(hashes[len(visitors) :]).tolist())

@@ -88,6 +88,7 @@ class Outlook(msgspec.Struct):
     pools: int = 0
     discovered_pools: int = 0
     on_probation: int = 0
+    crowd_seen: int = 0
     alarm: int = NEVER
     """The first time at which a round would find something changed."""
     bulk_alarm: int = NEVER
@@ -99,7 +100,7 @@ class Outlook(msgspec.Struct):
 
     @property
     def pending(self) -> Pending:
-        return Pending(self.impressions, self.outcomes, self.links)
+        return Pending(self.impressions, self.outcomes, self.links, self.crowd_seen)
 
     def note_alarms(self, clock: int, *times: Column) -> None:
         self.alarm = min(int(each.min(initial=self.alarm, where=each > clock)) for each in times)
@@ -107,6 +108,7 @@ class Outlook(msgspec.Struct):
     def add(self, other: "Outlook") -> None:
         for name in ("impressions", "outcomes", "links", "pools", "discovered_pools", "on_probation"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.crowd_seen = max(self.crowd_seen, other.crowd_seen)
         self.alarm, self.bulk_alarm = min(self.alarm, other.alarm), min(self.bulk_alarm, other.bulk_alarm)
 
 
@@ -123,7 +125,17 @@ class Rows(msgspec.Struct, tag=True, frozen=True):
     closed before their visitor was known as its own are `inherited` from below."""
 
     level: int
-    kind: Literal["impressions", "outcomes", "lent outcomes", "parents", "members", "remembered", "inherited"]
+    kind: Literal[
+        "impressions",
+        "outcomes",
+        "lent outcomes",
+        "withdrawn",
+        "parents",
+        "members",
+        "crowds",
+        "remembered",
+        "inherited",
+    ]
     rows: Table
     step: int = 0
     """The serial of the step that sent it."""

@@ -49,6 +49,13 @@ WINDOWS = _EARNED.plus(
     # A bit for each step of the window in which there was a sign of life.
     activity=np.uint32,
     signed_up=bool,
+    # A bit for each metric that is a pile of many small outcomes, as a retry loop makes, and no large deal.
+    repetitive=np.uint16,
+    # For its pool's `Funnel`.
+    impressions=np.int32,
+    linked=bool,
+    active=bool,
+    addressed=bool,
     # The bucket of the delay to the first outcome that counted, if any did.
     delay=np.int8,
     due=np.int64,

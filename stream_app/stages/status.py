@@ -67,6 +67,8 @@ class Pending(msgspec.Struct, frozen=True):
     impressions: int = 0
     outcomes: int = 0
     links: int = 0
+    crowd_seen: int = 0
+    """When an event last had a user id that a crowd shares."""
 
 
 class PoolSurvey(msgspec.Struct, gc=False):

@@ -13,7 +13,17 @@ from stream_app.changes.proposal import Entry as SettingsChange
 from stream_app.settings.rules import Rules
 from stream_app.stages.arrivals import Arrivals
 from stream_app.stages.fates import FATES
-from stream_app.stages.status import DELAY_BUCKETS_MS, SCHEMA, AccountRecord, Delays, Entry, PoolSurvey, SurveyPage
+from stream_app.stages.status import (
+    DELAY_BUCKETS_MS,
+    SCHEMA,
+    AccountRecord,
+    Delays,
+    Entry,
+    Funnel,
+    OnProbation,
+    PoolSurvey,
+    SurveyPage,
+)
 from stream_app.times import DAY
 from stream_app.web.board import Board
 from stream_app.web.replies import Refusal
@@ -88,9 +98,16 @@ class Surveyed:
         for pools in self._shards.values():
             for name, windows in pools.items():
                 self.pools[name].add(windows)
+        self.funnels = {name: funnel for page in firsts.values() for name, funnel in page.funnels.items()}
         self.total = OpenWindows()
         for windows in self.pools.values():
             self.total.add(windows)
+        waiting = sorted((page.on_probation for page in firsts.values()), key=lambda each: -each.windows)
+        sums = (sum(getattr(each, name) for each in waiting) for name in ("windows", "pools", "lines"))
+        busiest = [name for each in waiting for name in each.busiest_pools][:3]
+        self.on_probation = OnProbation(next(sums), next(sums), next(sums), busiest)
+        self.total.open += self.on_probation.windows
+        self.crowd_seen = max((page.pending.crowd_seen for page in firsts.values()), default=0)
         self.first_outcome_delays = [
             sum(page.first_outcome_delays[bucket] for page in firsts.values())
             for bucket in range(len(DELAY_BUCKETS_MS) + 1)
@@ -130,6 +147,9 @@ class Overview:
     @property
     def arrivals(self) -> Arrivals:
         return self.account.arrivals
+
+    def funnel(self, pool: str) -> Funnel:
+        return self.surveyed.funnels.get(pool, Funnel())
 
     def expects_holdout(self, pool: str) -> bool:
         """History may be of a test that had none, so a report expects one only where the settings ask for it."""

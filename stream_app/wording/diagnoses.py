@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
-from stream_app.wording.formatting import counted, listed, percent, quoted
+from stream_app import limits
+from stream_app.wording.formatting import counted, listed, percent, quoted, span
 
 EXAMPLES = {
     "impression": '{"type":"impression","time":"2026-03-04T10:00:00Z","pool":"landing","visitor":"v1","lines":["h2"]}',
@@ -22,8 +23,12 @@ _REMEDIES = {
     "no valid time": "Give each event a `time`, in ISO 8601 or as epoch seconds or milliseconds.",
     "dated over a day ahead": "Check the sender's clock, and the unit of its `time`.",
     "no type": "Give each event a `type`. If these are a vendor's events, name their `format`.",
-    "a line that its pool": "Log each line's id, not its text, and add any new line to its pool.",
+    "a pool that is not": "Have the page log the name of a declared pool, or declare this one.",
+    "a line such as": "The page logs a line's id before it has one. Log the impression once the page is drawn.",
+    "a line that its pool": "Have the page log each line's id as it is declared, or add the line to its pool.",
 }
+
+_BOTH_CURES = "Mend the name that is sent, or write it in `{}` exactly as it is sent. Until then, it does not count."
 
 
 class Diagnosis(NamedTuple):
@@ -38,6 +43,12 @@ class Diagnosis(NamedTuple):
     """An event or a setting as it should be."""
     level: Literal["warning", "notice", "past"] = "warning"
     """A notice may have an innocent cause, or is not sure yet. Neither it nor what is past calls anyone."""
+    pool: str = ""
+    """Empty if it concerns the whole service."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.pool}: {self.title}" if self.pool else self.title
 
     def __str__(self) -> str:
         return f"{self.detail} {self.advice}" + (f" For example: {self.example}" if self.example else "")
@@ -52,7 +63,9 @@ def misspelling_of(wanted: str, seen: Iterable[str]) -> str | None:
             continue
         shared = sum(block.size for block in SequenceMatcher(None, plain, other).get_matching_blocks())
         # Short or numbered names, such as "tab1" and "tab2", differ by one letter on purpose.
-        may_slip = len(plain) > 4 and re.sub(r"\d", "", plain) != re.sub(r"\d", "", other)
+        may_slip = (len(plain) > 4 or sorted(plain) == sorted(other)) and re.sub(r"\d", "", plain) != re.sub(
+            r"\d", "", other
+        )
         if other == plain or (may_slip and shared >= max(len(plain), len(other)) - 1):
             return name
     return None
@@ -71,18 +84,22 @@ def rejected_records(reason: str, count: int, kind: str = "impression") -> Diagn
 
 def mistyped_pool(seen: str, declared: str, impressions: int) -> Diagnosis:
     return Diagnosis(
-        "mistyped_pool",
+        "no_impressions",
         "A pool's name looks mistyped",
         f"{quoted(seen)} is not declared and has {counted(impressions, 'impression')}, while {quoted(declared)} is "
-        "declared and gets none.",
-        "Mend the `pool` that the page logs. Until then, none of the declared pool's settings apply.",
+        "declared and gets hardly any.",
+        "Mend the `pool` that the page logs, or declare the pool under that name. Until then, no setting applies.",
         f'"pool": "{declared}"',
     )
 
 
 def no_impressions(wanted: Sequence[str], seen: Mapping[str, int], setting: str = "events.impression") -> Diagnosis:
     """`seen` counts the other events by name. Native events have no `setting`, and are known by their type."""
-    advice = f"Set `{setting}` to the name that the page sends." if setting else "Give it the `type` impression."
+    advice = (
+        f"Mend its name, or set `{setting}` to the name that the page sends."
+        if setting
+        else "Give it the `type` impression."
+    )
     return Diagnosis(
         "no_impressions",
         "No event is an impression",
@@ -109,9 +126,71 @@ def wrong_outcome_names(setting: str, wanted: Sequence[str], seen: Mapping[str, 
         "outcome_names",
         "No event has the outcome's name",
         _not_among(wanted, seen, "is named") if wanted else f"No event is set as an outcome.{_commonest(seen)}",
-        f"Write the names in `{setting}` exactly as the events have them. Until then, they earn no reward.",
+        _BOTH_CURES.format(setting),
         f'outcomes = ["{meant}"]' if meant else "",
     )
+
+
+def misspelt_outcome(setting: str, wanted: str, typo: str, count: int) -> Diagnosis:
+    title, example = "An outcome's name looks misspelt", f'outcomes = ["{typo}"]'
+    return Diagnosis("outcome_names", title, _in_place_of(wanted, typo, count), _BOTH_CURES.format(setting), example)
+
+
+def misspelt_impression(setting: str, wanted: str, typo: str, count: int) -> Diagnosis:
+    advice = _BOTH_CURES.format(setting) if setting else "Mend the `type` that the page sends."
+    return Diagnosis(
+        "no_impressions", "The impressions' name looks misspelt", _in_place_of(wanted, typo, count), advice
+    )
+
+
+def idle_pool(silence_ms: int | None) -> Diagnosis:
+    detail = f"It has had no new visitor for {span(silence_ms)}" if silence_ms else "It has no visitors"
+    advice = "Check that its page logs an impression with this `pool`. If the test is over, archive it."
+    return Diagnosis(
+        "impressions_stopped",
+        "No impressions are coming",
+        f"{detail}, while other events come.",
+        advice,
+        level="notice",
+    )
+
+
+def goal_stopped(wanted: Sequence[str], silence_ms: int) -> Diagnosis:
+    names = listed(list(map(quoted, wanted)), joint="or")
+    detail = f"No {names} has come for {span(silence_ms)}, while other outcomes have."
+    advice = "Check what sends it. If it has been renamed, mend the sender or the pool's `outcomes`."
+    return Diagnosis("outcomes_stopped", "Its outcome may have stopped", detail, advice, level="notice")
+
+
+def no_outcomes(windows: int, outcomes: int) -> Diagnosis:
+    detail = f"{windows:,} visitors have come, and {_only(outcomes, 'outcome')}."
+    advice = "Send an event whenever someone uses the product."
+    return Diagnosis("outcomes_stopped", "Outcomes are not coming", detail, advice, EXAMPLES["outcome"])
+
+
+def outcomes_unmatched(windows: int, matched: int, are_linked: bool) -> Diagnosis:
+    if are_linked:
+        advice = "They do sign in, so compare the `user` of a link with that of an outcome."
+    else:
+        advice = "An outcome needs the impression's `visitor`, or a `user` that a link ties to that `visitor`."
+    few = f"only {matched}" if matched else "none"
+    detail = f"Outcomes are coming, but of its last {windows:,} visitors, {few} had one."
+    advice += " Check too that its own outcome is sent at all. `stream-app check` shows the ids."
+    return Diagnosis("outcomes_unmatched", "No outcome reaches its visitors", detail, advice)
+
+
+def outcomes_of_another_pool(visitors: int) -> Diagnosis:
+    detail = f"{visitors:,} of its visitors have had outcomes, but those name another pool."
+    advice = "Mend the `pool` of the outcomes, or leave it out so that they count in every pool."
+    return Diagnosis("outcomes_unmatched", "Its outcomes name another pool", detail, advice)
+
+
+def outcomes_not_counted(visitors: int, wanted: Sequence[str] | None, after_ms: int) -> Diagnosis:
+    named = [f"is named {listed(list(map(quoted, wanted)), joint='or')}"] if wanted else []
+    tests = " and ".join([*named, *[f"comes {span(after_ms)} or more after the page"] * bool(after_ms)])
+    detail = f"{visitors:,} of its visitors have had outcomes, but hardly one {tests or 'is part of the goal'}."
+    advice = "Check that the goal's event has the visitor's or user's id. Or mend the pool's `outcomes` or `after`."
+    return Diagnosis("outcome_names", "Its visitors' outcomes do not count", detail, advice)
 
 
 def nameless_outcomes(outcomes: int, wanted: Sequence[str]) -> Diagnosis:
@@ -126,21 +205,20 @@ def nameless_outcomes(outcomes: int, wanted: Sequence[str]) -> Diagnosis:
 
 
 def no_links(outcomes: int, links: int) -> Diagnosis:
-    """Of outcomes that have a user and no visitor."""
-    linking = f"only {counted(links, 'event')} linked" if links else "no event has linked"
+    """Of outcomes that have a user and no visitor, and of the visitors who were linked to one."""
     return Diagnosis(
-        "no_links",
+        "outcomes_unmatched",
         "Links are missing",
-        f"{counted(outcomes, 'outcome')} named only a user, and {linking} a visitor to a user.",
-        "Such an outcome cannot find the page that its user saw. Send a link, or your vendor's identify call, "
-        "whenever someone signs up or logs in.",
+        f"{counted(outcomes, 'outcome')} named only a user, and {_only(links, 'visitor')} was linked to a user.",
+        "Such an outcome cannot find the page that its user saw. Whenever someone signs up or logs in, send a link, "
+        "or your vendor's identify call, with the impression's `visitor`.",
         EXAMPLES["link"],
     )
 
 
 def one_visitor(impressions: int, windows: int) -> Diagnosis:
     return Diagnosis(
-        "one_visitor",
+        "repeats",
         "Every impression may have the same visitor",
         f"{impressions:,} impressions have opened only {counted(windows, 'window')}, and a visitor counts once.",
         "If that is just you reloading the page, nothing is wrong. Otherwise give each browser its own `visitor`, "
@@ -149,15 +227,46 @@ def one_visitor(impressions: int, windows: int) -> Diagnosis:
     )
 
 
+def on_probation(windows: int, pools: int, lines: int, examples: Sequence[str]) -> Diagnosis:
+    what = f"{pools:,} pools, such as" if pools > len(examples) else f"{counted(lines, 'line')} of"
+    return Diagnosis(
+        "probation",
+        "Many names that are not declared are coming",
+        f"{what} {listed(list(map(quoted, examples)))}{',' * (pools > len(examples))} have too few visitors each "
+        f"({windows:,} in all), so they are neither learned from nor served.",
+        "See what the page logs as `pool` and `lines`. To refuse such names, declare yours and turn discovery off.",
+        "events.discover = false",
+        "notice",
+    )
+
+
+def shared_user() -> Diagnosis:
+    return Diagnosis(
+        "repeats",
+        "One user id is shared by a crowd",
+        f"Events name a user who has signed in on over {limits.DEVICES_PER_PERSON} devices within a month.",
+        "That id is ignored, and each visitor counts alone. Leave `user` out for those who are signed out.",
+        level="notice",
+    )
+
+
 def mostly_returning(returning: int, impressions: int) -> Diagnosis:
     return Diagnosis(
-        "returning",
+        "repeats",
         "Nearly everyone is returning",
         f"{percent(returning / impressions)} of {impressions:,} impressions were of people who had had their trial.",
         "A person counts once, until `revisit` has passed. If each visit is a new chance to win them, shorten it.",
         'revisit = "0s"',
         "notice",
     )
+
+
+def _only(count: int, noun: str) -> str:
+    return f"only {counted(count, noun)}" if count else f"not one {noun}"
+
+
+def _in_place_of(wanted: str, typo: str, count: int) -> str:
+    return f"{quoted(wanted)} is expected, but {quoted(typo)} has come {counted(count, 'time')}."
 
 
 def _letters(name: str) -> str:

@@ -95,7 +95,7 @@ tests:
       - { series: 'stream_app_warning{job="stream-app", instance="a", warning="outcomes_unmatched"}', values: 1x70 }
       - { series: 'stream_app_warning{job="stream-app", instance="a", warning="outcomes_late"}', values: 1x70 }
       - { series: 'stream_app_warning{job="stream-app", instance="a", warning="holdout_share"}', values: 1x70 }
-      - { series: 'stream_app_warning{job="stream-app", instance="a", warning="no_links"}', values: 1x70 }
+      - { series: 'stream_app_warning{job="stream-app", instance="a", warning="outcome_names"}', values: 1x70 }
     promql_expr_test:
       - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m

@@ -127,7 +127,11 @@ class Oracle:
             linked = {(first, user) for first, _, user in self._spans("user", outcome["visitor"])}
             is_news, outcome["linked"] = linked != outcome.get("linked"), linked
             user, _, since = self._owner("user", outcome["visitor"], outcome["time"])
-            if is_news and since <= outcome["time"]:
+            owner = [("user", user)] * (since <= outcome["time"])
+            if is_news and {("user", each) for _, each in linked} & outcome["holders"] - {*owner}:
+                outcome["holders"] = {each for each in outcome["holders"] if each[0] == "visitor" or each in owner}
+                outcome["holders"] |= {("account", outcome["account"])} if "account" in outcome else set()
+            if is_news and owner:
                 outcome["holders"].add(("user", user))
                 outcome.pop(("joined", user), None)
         users = sorted(who for level, who in outcome["holders"] if level == "user")

@@ -11,7 +11,7 @@ from stream_app.client import Sampler
 from stream_app.events.native import OTHER
 from stream_app.times import DAY, HOUR, MINUTE
 from stream_app.web.service import Refused
-from stream_app.web.warnings import CHECKS, diagnose, warnings_of
+from stream_app.web.warnings import WARNINGS, diagnose, warnings_of
 from stream_app.web.warnings.impressions import is_share_off
 from tests.manual import page_text
 from tests.web.scenes import LANDING, Scene, impressions
@@ -82,10 +82,11 @@ def test_a_service_without_events_raises_nothing():
 def test_a_mistyped_pool_is_named_until_the_page_is_mended():
     scene = visits(site(), 1, changed("impression", pool="landng"))
     assert found(scene) == {
-        "mistyped_pool": "“landng” is not declared and has 7 impressions, while “landing” is declared and gets none."
+        "no_impressions": "“landng” is not declared and has 7 impressions, while “landing” is declared and gets "
+        "hardly any."
     }
     assert found(visits(scene, 1)) == {}
-    assert list(found(visits(scene, 2, changed("impression", pool="Landing")))) == ["mistyped_pool"]
+    assert list(found(visits(scene, 2, changed("impression", pool="Landing")))) == ["no_impressions"]
 
 
 @pytest.mark.parametrize("other", [{"pool": "pricing"}, {"pool": "landing2"}, {"pool": "lending", "lines": ["x"]}])
@@ -95,9 +96,9 @@ def test_another_page_beside_a_pool_that_has_not_started_is_no_typo(other):
 
 def test_missing_links_are_named_within_the_hour_and_one_link_does_not_hide_them():
     scene = visits(site(), 6, without("link"))
-    assert (only(scene).name, only(scene).level) == ("no_links", "notice")
+    assert (only(scene).name, only(scene).level) == ("outcomes_unmatched", "notice")
     scene.feed([{"type": "link", "visitor": "me", "user": "me2"}, {"type": "outcome", "user": "me2"}])
-    assert "only 1 event linked" in found(visits(scene, 2, without("link"), each=800))["no_links"]
+    assert "not one visitor was linked" in found(visits(scene, 2, without("link"), each=2_000))["outcomes_unmatched"]
     assert levels(visits(scene, 2)) == {}
 
 
@@ -115,7 +116,7 @@ def test_links_that_stop_while_outcomes_go_on():
 
 def test_a_wrong_name_in_outcomes_is_not_blamed_on_links():
     scene = visits(site({"outcomes": ["Report Saved"]}), 2)
-    assert only(scene).detail.startswith("No event is named “Report Saved”, but “report_saved” has come")
+    assert only(scene).detail.startswith("“Report Saved” is expected, but “report_saved” has come")
     assert list(found(visits(scene, 3, each=300, step=DAY))) == ["outcome_names"]
 
 
@@ -133,16 +134,16 @@ def test_one_id_for_every_visitor_is_named_within_the_hour_and_is_not_taken_for_
     scene = visits(site({"window": "1h", "grace": "0s"}), 1, same)
     assert levels(scene) == {}
     assert only(visits(scene, 4, same)).detail.startswith("35 impressions have opened only 1 window,")
-    assert levels(visits(scene, 4, same, each=100, step=HOUR)) == {"one_visitor": "notice"}
-    assert "one_visitor" not in levels(visits(scene, 1))
+    assert levels(visits(scene, 4, same, each=100, step=HOUR)) == {"repeats": "notice"}
+    assert "same visitor" not in only(visits(scene, 1)).title
 
 
 def test_an_outcome_that_is_rare_is_only_a_notice_until_windows_have_ended_without_it():
     scene = visits(site({"outcomes": ["upgraded"], "window": "3d"}), 6)
     assert levels(scene) == {"outcome_names": "notice"}
     assert "The commonest are “report_saved”" in only(scene).detail
-    assert found(visits(scene, 2, each=300, step=DAY)) == {}
-    assert list(found(visits(scene, 3, each=300, step=DAY))) == ["outcome_names"]
+    assert found(visits(scene, 2, each=1_000, step=DAY)) == {}
+    assert list(found(visits(scene, 3, each=1_000, step=DAY))) == ["outcome_names"]
 
 
 @pytest.mark.parametrize(
@@ -228,8 +229,9 @@ def test_one_day_of_loaded_history_does_not_set_the_usual_rate():
 def test_outcomes_that_never_came_are_missed_once_they_have_had_time():
     scene = Scene().days(1, outcome=lambda _: None)
     assert found(scene) == {}
-    assert found(scene.days(1, outcome=lambda _: None)) == {
-        "outcomes_stopped": "2,000 impressions have come, and not one outcome."
+    assert levels(scene.days(1, outcome=lambda _: None)) == {"outcomes_stopped": "notice"}
+    assert found(scene.days(7, outcome=lambda _: None)) == {
+        "outcomes_stopped": "9,000 visitors have come, and not one outcome."
     }
 
 
@@ -246,9 +248,9 @@ def test_outcomes_of_other_users_than_the_links_name():
 
 
 def test_a_retention_pool_is_not_blamed_before_outcomes_can_count():
-    scene = Scene({"pools": {"landing": LANDING | {"after": "5d"}}}).days(5, 200)
-    assert found(scene) == {}
-    assert list(found(scene.days(2, 200))) == ["outcomes_unmatched"]
+    scene = Scene({"pools": {"landing": LANDING | {"after": "5d"}}}).days(5, 1_000)
+    assert levels(scene) == {}
+    assert "5 days or more after the page" in found(scene.days(6, 1_000))["outcome_names"]
 
 
 def test_outcomes_that_come_after_their_windows_closed():
@@ -270,12 +272,12 @@ def test_a_page_that_the_same_people_see_every_day_names_revisit(revisit, expect
     scene = site({"window": "1h", "grace": "1h", "revisit": revisit})
     for _ in range(12):
         scene.feed(impressions(50), then_wait=DAY)
-    assert levels(scene).get("returning") == expected
+    assert levels(scene).get("repeats") == expected
 
 
 def test_a_holdout_that_is_not_logged():
     assert found(Scene().days(1, holdout=0)) == {
-        "holdout_share": "In landing, 0% of 1,000 open windows are held out, and the settings say 10%."
+        "holdout_share": "0% of 1,000 open windows are held out, and the settings say 10%."
     }
 
 
@@ -329,10 +331,12 @@ def test_a_line_whose_impressions_are_lost_is_named():
     pages = [sampler.draw(at) for at in range(1_000)]
     scene.feed([page.impression(scene.now) for at, page in enumerate(pages) if at % 3 == 0 or "h2" not in page.lines])
     scene.wait(MINUTE)
-    assert re.match(
-        r"In landing, the line h2 was logged about \d\d% .* on 2026-03-01", found(scene)["lost_impressions"]
-    )
+    assert re.match(r"The line h2 was logged about \d\d% .* on 2026-03-01", found(scene)["lost_impressions"])
 
 
 def test_the_manual_lists_every_diagnosis():
-    assert re.findall(r"^\| [^|]+ \| `([a-z_]+)` \|", page_text("operating.md"), re.M) == list(CHECKS)
+    assert re.findall(r"^\| [^|]+ \| `([a-z_]+)` \|", page_text("operating.md"), re.M) == [
+        *WARNINGS,
+        "probation",
+        "repeats",
+    ]

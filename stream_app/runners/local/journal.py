@@ -102,7 +102,7 @@ class Journal:
         """One commit for them all, since both intake and the disk cost far more by the call than by the record."""
         trusted = clock.trusted()
         try:
-            rejections = self._read(posts, clock.now())
+            rejections = self._read(posts, clock.now(), trusted if clock.is_doubted else None)
             rows = [
                 (cast(StageName, stage), msgspec.structs.replace(cast(Events, envelope.message), time=trusted))
                 for stage, _, envelope in self._intake.flush()
@@ -119,11 +119,11 @@ class Journal:
             raise
         return answers
 
-    def _read(self, posts: Sequence[Posted], now: int) -> Rejections:
+    def _read(self, posts: Sequence[Posted], now: int, or_since: int | None) -> Rejections:
         rejections: Rejections = []
         first = self.offset
         for events in self._decoded(posts):
-            batch = Batch(SOURCE, np.arange(self.offset, self.offset + len(events)), now)
+            batch = Batch(SOURCE, np.arange(self.offset, self.offset + len(events)), now, or_since=or_since)
             rejections += [(self.offset - first + at, verdict) for at, verdict in self._intake.accept(events, batch)]
             self.offset += len(events)
         return rejections

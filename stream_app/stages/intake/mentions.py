@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import orjson
 
-from stream_app.stages.ids import hash_ids
+from stream_app.stages.ids import hashes_of
 from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import Column
 
@@ -24,7 +24,7 @@ def mentions(record: bytes, hashes: Column) -> bool:
     pieces = {piece for spelling in spellings for shape in _SHAPES for piece in shape.findall(spelling)}
     if _BINARY.search(record):
         pieces.update(_counted_strings(record))
-    return bool(among(hash_ids(list(pieces)), hashes).any())
+    return bool(among(hashes_of(list(pieces)), hashes).any())
 
 
 def _counted_strings(record: bytes) -> Iterator[str]:

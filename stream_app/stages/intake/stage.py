@@ -26,9 +26,11 @@ from stream_app.stages.intake.validation import Checked, Validator
 from stream_app.stages.messages import BOOKKEEPER, Delivery, Envelope, EventKind, Events, StageName, shard_count, spread
 from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import ABSENT, NAME, Column, Layout, Table, concat
+from stream_app.times import DAY
 
 SLICE_EVENTS = 4096
 """Enough events to spread the fixed cost of a batch, and few enough to take only milliseconds."""
+_REJECTIONS_NAMED = 1_000
 
 Rejections = list[tuple[int, Verdict]]
 """By index in the batch, rising."""
@@ -47,6 +49,8 @@ class Batch:
     timestamps: Column | None = None
     """When each record reached the source, if that is known."""
     implied_type: str | None = None
+    or_since: int | None = None
+    """If the clock is in doubt, the earliest that the moment of reading may be. No event is then too far ahead."""
 
 
 class Intake:
@@ -110,7 +114,7 @@ class Intake:
                 by_row = zip(rows.tolist(), fields.verdict.as_list(), strict=True)
                 rejections += [(row, verdict) for row, verdict in by_row if verdict.fate == "rejected"]
                 continue
-            checked = self._validator.check(fields, batch.now)
+            checked = self._validator.check(fields, batch.now if batch.or_since is None else None)
             codes, of_kind = _remarked_entries(checked)
             entry_codes[rows] = codes.astype(np.intp) + len(entries)
             entries += of_kind
@@ -185,13 +189,25 @@ def _remarked_entries(checked: Checked) -> tuple[Column, list[str]]:
 
 def _names_of(checked: Checked) -> tuple[Column, list[str]]:
     if checked.kind == "outcome":
-        codes = np.where(checked.passed, checked.rows["name"].astype(np.intp), ABSENT)
-        return codes, [f"outcome|{name}" for name in checked.rows.names["name"]]
+        codes = np.where(checked.passed, checked.rows["name"].astype(np.intp) + 1, ABSENT)
+        return codes, ["nameless|", *(f"outcome|{name}" for name in checked.rows.names["name"])]
+    if checked.kind == "impression" and checked.rejections:
+        return _rejected_pools(checked)
     if not isinstance(checked.fields, Others):
         return np.full(len(checked.fields), ABSENT), []
     codes, seen = checked.fields.name.factorised()
     labels = [f"type|{each[0]}" if type(each) is tuple else f"other|{each}" if each else "" for each in seen]
     return codes, [printable(label[: limits.NAME_BYTES]) for label in labels]
+
+
+def _rejected_pools(checked: Checked) -> tuple[Column, list[str]]:
+    pool, pools = checked.rows["pool"], checked.rows.names["pool"]
+    codes, labels = np.full(len(pool), ABSENT), dict[str, int]()
+    for row, verdict in checked.rejections[:_REJECTIONS_NAMED]:
+        if pool[row] != ABSENT:
+            label = f"rejected|{verdict.reason}|{printable(pools[pool[row]][: limits.NAME_BYTES])}"
+            codes[row] = labels.setdefault(label, len(labels))
+    return codes, list(labels)
 
 
 def _links(kept: list[Checked], mask: str, other: str) -> Table:
@@ -237,6 +253,9 @@ def _unreadable(record: bytes | None) -> Verdict | None:
 def _placed(rows: Table, batch: Batch, indexes: Column) -> Table:
     if batch.now is None:
         arrival = rows["time"]
+    elif batch.or_since is not None:
+        # Fresh events tell the time better than the clock does. History needs its `grace` whichever is right.
+        arrival = np.where(rows["time"] > batch.or_since - DAY, rows["time"].clip(max=batch.now), batch.now)
     elif batch.timestamps is None:
         arrival = np.full(len(rows), batch.now)
     else:

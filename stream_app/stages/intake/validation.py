@@ -21,6 +21,8 @@ from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import ABSENT, Column, Names, Table
 from stream_app.times import DAY, format_time, parse_time
 
+# What a program writes for a value that it lacks. "none" is not among them, since it may be a slot left empty.
+_JUNK_NAMES = frozenset(("undefined", "null", "NaN", "None", "nil", "[object Object]"))
 _name_fault = lru_cache(maxsize=1 << 15)(name_fault)
 _ELIGIBLE_BYTES = limits.LINES_PER_POOL * (limits.NAME_BYTES + 3)
 
@@ -134,6 +136,7 @@ class Validator:
         checked.reject(sizes > limits.LINES_PER_PAGE, f"over {limits.LINES_PER_PAGE} lines on a page")
         lines, names, propensities = fields.lines.columns()
         _add_names(checked, "lines", (lines, names))
+        self._check_discovered(checked)
         if self._declares_lines:
             self._check_declared(checked)
         eligible, labels = eligible_column(fields.eligible)
@@ -143,6 +146,18 @@ class Validator:
         context = fields.context.column(len(fields), self._contexts)
         checked.rows = checked.rows.naming("context", *context).naming("eligible", eligible, labels)
         checked.rows = checked.rows.having(holdout=fields.holdout.column, propensities=propensities)
+
+    def _check_discovered(self, checked: Checked) -> None:
+        rows, rules = checked.rows, self._rules
+        pools, lines = rows.names["pool"], rows.names["lines"]
+        unwanted = _JUNK_NAMES.intersection(pools) if rules.events.discover else set(pools)
+        if unwanted := unwanted.difference(rules.pools, self._closed_pools):
+            is_unwanted = np.array([*(name in unwanted for name in pools), False])[rows["pool"]]
+            checked.reject(is_unwanted, "a pool that is not declared", lambda row: repr(pools[rows["pool"][row]]))
+        if junk := _JUNK_NAMES.intersection(lines):
+            has_junk = np.array([*(name in junk for name in lines), False])[rows["lines"]].any(axis=1)
+            discovers = np.array([*(not rules.pool(name).declared_lines for name in pools), False])[rows["pool"]]
+            checked.reject(has_junk & discovers, "a line such as undefined")
 
     def _check_declared(self, checked: Checked) -> None:
         rows = checked.rows

@@ -45,7 +45,7 @@ def as_arrived(shown: Shown, incomplete_days: Mapping[int, int], gap: Gap | None
 
 
 def with_members(shown: Shown, members: Table) -> Shown:
-    """Given a user's links to visitors, or an account's to users: bars those that were not new, and counts devices."""
+    """Given a user's links to visitors, or an account's to users: bars those that were not new."""
     if not len(members):
         return shown
     rows = shown.rows
@@ -53,9 +53,6 @@ def with_members(shown: Shown, members: Table) -> Shown:
     if (new_only := for_new & shown.belongs(shown.level)).any():
         known = seen_between(members, shown.key, shown.time - link_ttl(shown.level, shown.rules) + 1, shown.time) > 0
         shown = _bar(shown, new_only & known, Barred.NOT_NEW)
-    if shown.level == USER:
-        devices = seen_between(members, shown.key, shown.time, shown.end - 1)
-        shown = shown.having(devices=devices.astype(rows["devices"].dtype))
     return shown
 
 

@@ -108,6 +108,7 @@ class BatchJoin:
         if not trials.any():
             return
         tried, closing = shown.take(trials), due[trials]
+        tried = tried.having(impressions=np.bincount(shown.group)[shown.group[trials]].astype(np.int32))
         windows = measure(tried, closing, self._outcomes, clock, self._tallying)
         yield Windows(windows.take(~closing), closed=False)
         if closing.any():

@@ -40,7 +40,7 @@ class Erased:
         """As of the last round. It changes nothing, so a runner may ask at any time."""
         return np.union1d(self._ids[VISITOR].keys(), self._ids[USER].keys())
 
-    def implied(self, links: Links, ttl_ms: int) -> Forget:
+    def implied(self, links: Links, ttl_ms: int, crowds: Column) -> Forget:
         """The rest of each person: the visitors that belong to an erased user, and the user of a named visitor."""
         self._named.tidy()
         named, users = self._named.keys(), self.at(USER)
@@ -52,6 +52,7 @@ class Erased:
         touched = [each.where(lambda rows: among(rows["key"], named) | among(rows["other"], users)) for each in stores]
         keys = distinct(np.concatenate([found.rows["key"] for found in touched]))
         rows = concat([store.find(keys).rows for store in stores])
+        rows = rows.take(~among(rows["other"], crowds))
         rows = rows.take(owners(rows, rows["key"], rows["first"], ttl_ms).owner == rows["other"])
         visitors = np.setdiff1d(rows["key"][among(rows["other"], users)], self.at(VISITOR))
         self._ids[VISITOR].add(Table({"key": visitors}))

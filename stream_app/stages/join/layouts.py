@@ -46,8 +46,6 @@ LENT_IMPRESSIONS = IMPRESSIONS.plus(
     # From when that one's outcomes count. An impression belongs to it only if this is before the window's end.
     user_since=np.int64,
     account_since=np.int64,
-    # How many of the user's visitors were seen during the window.
-    devices=np.int32,
 )
 
 OUTCOMES = Layout(
@@ -73,6 +71,9 @@ STORED_OUTCOMES = OUTCOMES.plus(after_step=np.int64)
 
 LENT_OUTCOMES = OUTCOMES.plus(owner=np.uint64, level=np.int8)
 """Outcomes that travel with lent impressions. They count only for windows of the `owner` that they came from."""
+
+WITHDRAWN = Layout(key=np.uint64, origin=np.uint64)
+"""Copies of outcomes that were given to the wrong user or account."""
 
 LINKS = Layout(key=np.uint64, other=np.uint64, first=np.int64, last=np.int64, arrival=np.int64)
 """A pair of ids, with the span from when it was first seen to when it was last seen."""

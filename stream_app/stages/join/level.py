@@ -1,39 +1,43 @@
 """One level of the join in one shard: what it stores, and what it does with that in a round."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
 from stream_app import limits
-from stream_app.arrays import distinct
+from stream_app.arrays import distinct, run_starts
 from stream_app.settings.rules import Rules
 from stream_app.stages.fates import WHOLE, OutcomeFate, Tallying, entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.join import layouts, memory
 from stream_app.stages.join.audience import counts_accounts, link_ttl
 from stream_app.stages.join.batch import BatchJoin, Held, count_repeats, in_order
+from stream_app.stages.join.crowds import Crowds
 from stream_app.stages.join.erasure import Erased
 from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.links import LOOKBACK, Links, lapsed, owners
 from stream_app.stages.join.trials import repeats_of_closed
 from stream_app.stages.messages import Forget, Outlook, Rows, Step, Windows
-from stream_app.stages.storage.runs import NEVER, among, slices, spans
+from stream_app.stages.storage.runs import NEVER, among, paired, slices, spans
 from stream_app.stages.storage.store import Found, KeyRange, Store, key_ranges
 from stream_app.stages.storage.table import Column, Table
 from stream_app.times import DAY, HOUR
 
 # When this share of the impressions is due, a round pays for itself.
 _BULK_SHARE = 0.25
+# Only the first users of a device can ever have been taken for its owner.
+_FORMER_OWNERS = 50
 _ERASED = entry("impression", "excluded", "erased")
 
 
 class Level:
-    def __init__(self, level: int, erased: Erased) -> None:
-        self.level, self._erased, name = level, erased, LEVELS[level]
+    def __init__(self, level: int, erased: Erased, crowds: Crowds) -> None:
+        self.level, self._erased, self._crowds, name = level, erased, crowds, LEVELS[level]
         shown = layouts.IMPRESSIONS if level == VISITOR else layouts.LENT_IMPRESSIONS
         self._impressions = Store(f"{name}-impressions", shown, key=name)
         self._outcomes = Store(f"{name}-outcomes", layouts.STORED_OUTCOMES)
         self._lent_outcomes = Store(f"{name}-lent-outcomes", layouts.LENT_OUTCOMES)
+        self._withdrawn = Store(f"{name}-withdrawn", layouts.WITHDRAWN)
         self._remembered = Store(f"{name}-remembered", memory.layout_at(level))
         self._parents, self._members = Links(f"{name}-parents"), Links(f"{name}-members")
         # What the next level has yet to hear of.
@@ -41,7 +45,7 @@ class Level:
         self.stores = [
             *(self._impressions, self._outcomes, self._lent_outcomes, self._remembered),
             *(self._parents.arrived, self._parents.merged, self._members.arrived, self._members.merged),
-            self._newly_remembering,
+            *(self._newly_remembering, self._withdrawn),
         ]
         self.last_step = 0
         """The serial of the last step that it ran."""
@@ -53,6 +57,10 @@ class Level:
                 self._impressions.add(rows)
             case "lent outcomes":
                 self._lent_outcomes.add(rows)
+            case "withdrawn":
+                self._withdrawn.add(rows)
+            case "crowds":
+                self._crowds.arrived.add(rows)
             case "parents":
                 self._parents.arrived.add(rows)
             case "members":
@@ -68,6 +76,9 @@ class Level:
                 if self.level == VISITOR:
                     self._drop_repeats_of(rows, generation, tallying)
 
+    def find_crowds(self, step: Step) -> Table:
+        return self._crowds.find(self._members, self._erased.at(USER), step.has_new_erasures, step.clock)
+
     def run(
         self, step: Step, generation: Generation, tallying: Tallying, outlook: Outlook
     ) -> Iterator[Rows | Windows | Forget]:
@@ -75,7 +86,9 @@ class Level:
         self._tidy()
         self._members.merge(step.clock, link_ttl(self.level, rules))
         relinked = self._parents.merge(step.clock, link_ttl(self.level + 1, rules))
-        yield from self._erase(step, rules, tallying)
+        unlinked = yield from self._purge(step, rules, tallying)
+        relinked = np.union1d(relinked, unlinked) if len(unlinked) else relinked
+        yield from self._withdraw(rules, tallying)
         if self.level == VISITOR or (self.level == USER and rules.counts_accounts):
             yield from self._pass_on_remembered(relinked, generation)
 
@@ -91,7 +104,7 @@ class Level:
                     self._remembered.add(message.rows)
         if step.clock // DAY > step.last_clock // DAY:
             self._remembered.drop_where(lambda rows: memory.forgettable(rows, step.clock, generation))
-        for store in (self._lent_outcomes, self._newly_remembering):
+        for store in (self._lent_outcomes, self._newly_remembering, self._withdrawn):
             store.clear()
         if self.level != VISITOR:
             self._impressions.clear()
@@ -105,21 +118,42 @@ class Level:
         for store in self.stores:
             store.tidy()
 
-    def _erase(self, step: Step, rules: Rules, tallying: Tallying) -> Iterator[Forget]:
-        implied = self._erased.implied(self._parents, link_ttl(USER, rules)) if self.level == VISITOR else Forget()
+    def _purge(self, step: Step, rules: Rules, tallying: Tallying) -> Generator[Forget, None, Column]:
+        """Removes erased people, and the ids that crowds share. Returns the keys that have lost a link."""
+        has_new_crowds, crowds = self._crowds.take_in(), self._crowds.ids()
+        implied = Forget()
+        if self.level == VISITOR:
+            implied = self._erased.implied(self._parents, link_ttl(USER, rules), crowds)
         yield from implied.pieces()
-        own, above, below = (self._erased.at((self.level + way) % len(LEVELS)) for way in (0, 1, -1))
+        gone = [self._erased.at(VISITOR), np.union1d(self._erased.at(USER), crowds), self._erased.at(ACCOUNT)]
+        own, above, below = (gone[(self.level + way) % len(LEVELS)] for way in (0, 1, -1))
         if not (len(own) or len(above) or len(below)):
-            return
-        everywhere = step.has_new_erasures or bool(implied)
-        for links, other in ((self._parents, above), (self._members, below)):
-            for store in (links.arrived, links.merged):
-                store.purge({"key": own, "other": other}, everywhere)
-        self._remembered.purge({"key": own}, everywhere)
+            return own
+        everywhere = step.has_new_erasures or has_new_crowds or bool(implied)
+        for store in (self._members.arrived, self._members.merged):
+            store.purge({"key": own, "other": below}, everywhere)
+        self._parents.arrived.purge({"key": own, "other": above}, everywhere)
+        unlinked = self._parents.merged.purge({"key": own, "other": above}, everywhere)
+        for store in (self._remembered, self._withdrawn):
+            store.purge({"key": own}, everywhere)
         outcomes = self._outcomes.purge({"key": own}, everywhere)
-        tallying.shares(outcomes, outcomes["share"], OutcomeFate.ERASED)
+        is_erased = among(outcomes["key"], self._erased.at(self.level))
+        tallying.shares(outcomes, outcomes["share"], np.where(is_erased, OutcomeFate.ERASED, OutcomeFate.UNMATCHED))
         if self.level == VISITOR:
             tallying.counts[_ERASED] += len(self._impressions.purge({"visitor": own}, everywhere))
+        return distinct(unlinked["key"][among(unlinked["other"], crowds)])
+
+    def _withdraw(self, rules: Rules, tallying: Tallying) -> Iterator[Rows]:
+        """Drops the copies of earlier rounds that the level below has taken back, and takes back its own of them."""
+        for keys in slices(self._withdrawn.keys()):
+            found, withdrawn = self._outcomes.find(keys), self._withdrawn.find(keys).rows
+            held, taken_back = (paired(rows["key"], rows["origin"]) for rows in (found.rows, withdrawn))
+            is_gone = among(held, distinct(taken_back)) & (found.rows["after_step"] != self.last_step)
+            tallying.shares(rows := found.rows.take(is_gone), rows["share"])
+            found.drop(is_gone)
+            if self.level == USER and rules.counts_accounts:
+                rows = _accounts_of(rows, self._parents.merged.find(keys).rows, link_ttl(ACCOUNT, rules))
+                yield Rows(ACCOUNT, "withdrawn", layouts.WITHDRAWN.of(rows).sorted())
 
     def _run_range(
         self,
@@ -134,6 +168,8 @@ class Level:
         impressions, outcomes = self._impressions.between(keys), self._outcomes.between(keys)
         parents, members = self._parents.merged.between(keys), self._members.merged.between(keys)
         if len(parents.rows) and (self.level == VISITOR or generation.rules.counts_accounts):
+            if self.level == VISITOR and len(relinked):
+                yield _misdirected(outcomes.rows, parents.rows, relinked, link_ttl(USER, generation.rules))
             yield self._pass_on_outcomes(outcomes.rows, parents.rows, relinked, step, generation.rules, tallying)
         shown_to = distinct(impressions.rows[LEVELS[self.level]])
         needed = np.zeros(len(outcomes.rows), bool)
@@ -209,12 +245,31 @@ class Level:
         return Rows(self.level + 1, "outcomes", copies)
 
 
+def _naming_no_user(outcomes: Table) -> Table:
+    # The shares of one that named a user were split with that level too.
+    return outcomes.take(outcomes["share"] * (1 + outcomes["has_account"]) == WHOLE)
+
+
 def _users_of(outcomes: Table, links: Table, ttl_ms: int) -> Table:
     """Those that name only a device, with its user as their key."""
-    # The shares of one that named a user were split with that level too.
-    rows = outcomes.take(outcomes["share"] * (1 + outcomes["has_account"]) == WHOLE)
+    rows = _naming_no_user(outcomes)
     user, _, since = owners(links, rows["key"], rows["time"], ttl_ms)
     return rows.having(key=user).take(since <= rows["time"])
+
+
+def _misdirected(outcomes: Table, links: Table, relinked: Column, ttl_ms: int) -> Rows:
+    """A link that comes late can show that a device was someone else's. Its other users must give their copies up."""
+    links = links.take(among(links["key"], relinked))
+    links = links.take(np.lexsort((links["other"], links["first"], links["key"])))
+    shared = distinct(links["key"][~run_starts(links["key"])])
+    outcomes = _naming_no_user(outcomes.take(among(outcomes["key"], shared)))
+    user, _, since = owners(links, outcomes["key"], outcomes["time"], ttl_ms)
+    start, stop = (links["key"].searchsorted(outcomes["key"], side) for side in ("left", "right"))
+    outcome, link = spans(start, np.minimum(stop, start + _FORMER_OWNERS))
+    rows = Table({"key": links["other"][link], "origin": outcomes["origin"][outcome]})
+    return Rows(
+        USER, "withdrawn", rows.take((rows["key"] != user[outcome]) | (since > outcomes["time"])[outcome]).sorted()
+    )
 
 
 def _accounts_of(outcomes: Table, links: Table, ttl_ms: int) -> Table:

@@ -15,7 +15,7 @@ from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
 
 
 class Pairs(NamedTuple):
-    """Each window with each outcome that lies in it, by window and then by time."""
+    """Each window with each outcome that lies in it, by window."""
 
     window: Column
     outcome: Column
@@ -69,7 +69,7 @@ class Outcomes:
         batch = np.bincount(window, stop - start).cumsum()[window] // limits.OUTCOME_PAIRS
         for first, last in pairwise([*run_starts(batch).nonzero()[0].tolist(), len(batch)]):
             run, outcome = spans(start[first:last], stop[first:last])
-            yield self._of_their_pool(windows, window[first:last][run], outcome)
+            yield Pairs(window[first:last][run], outcome)
 
     def _runs(self, shown: Shown, end: Column) -> tuple[Column, Column, Column]:
         """The runs of outcomes that lie in each impression's window, by impression: (impression, start, stop)."""
@@ -97,7 +97,9 @@ class Outcomes:
         self.crowded |= covered(kept, stop, len(self.rows))
         return kept
 
-    def _of_their_pool(self, windows: Shown, window: Column, outcome: Column) -> Pairs:
+    def of_their_pool(self, windows: Shown, pairs: Pairs) -> Pairs:
+        """Those whose outcome names no other pool, by window and then by time."""
+        window, outcome = pairs
         if named := self.rows.names["pool"]:
             as_window_pool = np.append(codes_in(named, windows.rows.names["pool"], ABSENT - 1), ABSENT)
             pool = as_window_pool[self.rows["pool"][outcome]]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app import limits
 from stream_app.arrays import run_starts
 from stream_app.model.early import step_edges
 from stream_app.settings.pool import PoolSettings, Reward, Watch
@@ -23,6 +22,7 @@ from stream_app.stages.storage.table import ABSENT, Column, Table
 from stream_app.times import DAY
 
 _ROUNDING = 1e-13
+_MANY_OUTCOMES = 20
 
 
 class Counted(NamedTuple):
@@ -69,7 +69,6 @@ REWARDS: dict[Reward, Callable[[Counted], Column]] = {
     "active_days": _active_days,
 }
 """Each gives a number for every window that has a counted outcome."""
-_ADDITIVE = ("sum", "count")
 
 
 def measure(windows: Shown, closing: Column, outcomes: Outcomes, clock: int, tallying: Tallying) -> Table:
@@ -78,11 +77,16 @@ def measure(windows: Shown, closing: Column, outcomes: Outcomes, clock: int, tal
     metrics = np.zeros((1 + max(len(pool.watch) for pool in pools.settings), len(windows)))
     activity, delay = np.zeros(len(windows), np.uint32), np.full(len(windows), ABSENT, np.int8)
     is_sign = ~(_are_refunds(outcomes.rows, windows.rules) | outcomes.rows["only_watched"])
+    repetitive = np.zeros(len(windows), np.uint16)
+    active, addressed = np.zeros((2, len(windows)), bool)
     for pairs in outcomes.pairs(windows, clock):
+        active[pairs.window] = True
+        pairs = outcomes.of_their_pool(windows, pairs)
+        addressed[pairs.window] = True
         age = outcomes.rows["time"][pairs.outcome] - windows.time[pairs.window]
         np.bitwise_or.at(activity, pairs.window, _step_bits(windows, pairs.window, age) * is_sign[pairs.outcome])
         for number, earned in enumerate(metrics):
-            counts, duplicate = _Metric(windows, number).add_up(pairs, age, outcomes.rows, earned)
+            counts, duplicate = _Metric(windows, number).add_up(pairs, age, outcomes.rows, earned, repetitive)
             settled = closing[pairs.window]
             tallying.fates(outcomes.rows, pairs.outcome[settled & duplicate], OutcomeFate.DUPLICATE)
             tallying.fates(outcomes.rows, pairs.outcome[settled & counts], OutcomeFate.USED)
@@ -101,7 +105,9 @@ def measure(windows: Shown, closing: Column, outcomes: Outcomes, clock: int, tal
         # Someone whose link came with the impression was signed in already.
         signed_up[linking] = age[linking] > 0
     earnings = {"reward": metrics[0], "watch": metrics[1:].T, "activity": activity, "signed_up": signed_up}
-    measured = WINDOWS.of(rows.having(**earnings, delay=delay))
+    linked = windows.belongs(USER) if windows.level > VISITOR else np.zeros(len(windows), bool)
+    steps = {"linked": linked, "active": active, "addressed": addressed, "delay": delay}
+    measured = WINDOWS.of(rows.having(**earnings, **steps, repetitive=repetitive))
     if not windows.rules.events.keep_ids:
         return measured
     ids = {name: rows[name] * windows.belongs(level) for level, name in enumerate(LEVELS[: windows.level + 1])}
@@ -123,8 +129,10 @@ class _Metric:
 
         return self._pools.derived((self._number, name), read, pool)
 
-    def add_up(self, pairs: Pairs, age: Column, outcomes: Table, earned: Column) -> tuple[Column, Column]:
-        """Fills in `earned`, and returns masks of the pairs that count and of those that are duplicates."""
+    def add_up(
+        self, pairs: Pairs, age: Column, outcomes: Table, earned: Column, repetitive: Column
+    ) -> tuple[Column, Column]:
+        """Fills in `earned` and `repetitive`. Returns masks of the pairs that count, and of the duplicates."""
         pool, name = self._windows.rows["pool"][pairs.window], outcomes["name"][pairs.outcome]
         names, events = outcomes.names["name"], self._windows.rules.events
         index, metrics = self._pools.index[pool], list(map(self._of, self._pools.settings))
@@ -142,8 +150,11 @@ class _Metric:
             counted = Counted(outcomes["time"][outcome], outcomes["value"][outcome], is_refund[counts], starts)
             window, kinds = window[starts], self.setting("reward", "", pool[counts][starts])
             for kind in {metric.reward for metric in metrics if metric}:
-                rewards = REWARDS[kind](counted) / (self._sharers(window, counted) if kind in _ADDITIVE else 1)
-                earned[window[kinds == kind]] = rewards[kinds == kind]
+                earned[window[kinds == kind]] = REWARDS[kind](counted)[kinds == kind]
+            if len(outcome) > _MANY_OUTCOMES:
+                largest = np.where(kinds == "sum", np.maximum.reduceat(np.abs(counted.value), starts), 1)
+                is_pile = np.isin(kinds, ("sum", "count")) & (np.abs(earned[window]) > _MANY_OUTCOMES * largest)
+                repetitive[window[is_pile]] |= np.uint16(1 << self._number)
         return counts, duplicate
 
     def _of(self, pool: PoolSettings) -> PoolSettings | Watch | None:
@@ -157,13 +168,6 @@ class _Metric:
             if metric:
                 row[:] = [name in metric.outcomes for name in (*names, None)] if metric.outcomes else True
         return listed
-
-    def _sharers(self, window: Column, counted: Counted) -> Column | int:
-        """A login that many devices use is many people, so its window earns the mean of what they do."""
-        if self._windows.level == VISITOR:
-            return 1
-        sharers = np.minimum(self._windows.rows["devices"][window], np.diff(counted.starts, append=len(counted.time)))
-        return np.where(sharers > limits.DEVICES_PER_PERSON, sharers, 1)
 
 
 def _are_refunds(outcomes: Table, rules: Rules) -> Column:

@@ -1,13 +1,16 @@
 """The two stages that hold the join's levels: `join` is sharded by visitor, and `identity` by user and by account."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import ClassVar
 
 import msgspec
 import numpy as np
 
+from stream_app import limits
 from stream_app.stages.fates import Tallying
 from stream_app.stages.join import layouts
+from stream_app.stages.join.crowds import Crowds
 from stream_app.stages.join.erasure import Erased
 from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.level import Level
@@ -36,6 +39,7 @@ class Head(msgspec.Struct):
     stepping: Stepping
     last_steps: list[int]
     """By level."""
+    crowd_seen: int = 0
 
 
 class _Levels(SteppedStage):
@@ -44,12 +48,12 @@ class _Levels(SteppedStage):
     def __init__(self, shard: int, shards: int) -> None:
         super().__init__(shard, shards)
         self._clock = 0
-        self._erased = Erased()
-        self._levels = {level: Level(level, self._erased) for level in self._LEVELS}
+        self._erased, self._crowds = Erased(), Crowds()
+        self._levels = {level: Level(level, self._erased, self._crowds) for level in self._LEVELS}
         self._misplaced = Store("misplaced", layouts.OUTCOMES)
         """Outcomes that were put here and belong in the other stage. They go there as the next round begins."""
         of_levels = (store for level in self._levels.values() for store in level.stores)
-        self.stores = [self._misplaced, *self._erased.stores, *of_levels]
+        self.stores = [self._misplaced, *self._erased.stores, *self._crowds.stores, *of_levels]
 
     def receive(self, message: Message) -> Iterator[Output]:
         tallying = Tallying()
@@ -73,6 +77,10 @@ class _Levels(SteppedStage):
         tallying = Tallying()
         if step.name == "begin":
             yield from self._addressed(self._take_misplaced(), step)
+            if USER in self._levels and len(crowds := self._levels[USER].find_crowds(step)):
+                for piece, shard in product(crowds.pieces(limits.OUTPUT_BYTES), range(self.shards)):
+                    yield Output("join", shard, Rows(VISITOR, "crowds", piece, step.serial))
+            outlook.crowd_seen = self._crowds.last_seen
             return
         for message in self._levels[LEVELS.index(step.name)].run(step, self.generation, tallying, outlook):
             yield from self._addressed(message, step)
@@ -80,11 +88,13 @@ class _Levels(SteppedStage):
         yield from tallying.outputs()
 
     def save(self, parts: Parts) -> Head:
-        return Head(self._clock, self.stepping, [level.last_step for level in self._levels.values()])
+        return Head(
+            self._clock, self.stepping, [level.last_step for level in self._levels.values()], self._crowds.last_seen
+        )
 
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
         head = msgspec.convert(saved, Head)
-        self._clock, self.stepping = head.clock, head.stepping
+        self._clock, self.stepping, self._crowds.last_seen = head.clock, head.stepping, head.crowd_seen
         for level, serial in zip(self._levels.values(), head.last_steps, strict=False):
             level.last_step = serial
 

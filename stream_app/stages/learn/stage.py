@@ -235,6 +235,7 @@ class Learn(SteppedStage):
             self._survey.add(rows, settling=ends <= self._survey.clock)
             # A sender's clock may be ahead, and a history may go on past the time that it is read for.
             rows = rows.take(rows["time"] <= self._survey.clock)
+        self._survey.funnels.add(rows, self.rules, self._survey.clock, message.closed)
         self._head.survey_changes += 1
         self._admit(rows)
         for name, windows in _by_pool(rows, self.rules):
@@ -281,7 +282,7 @@ class Learn(SteppedStage):
         """Whether the new settings have no use for a pool's windows that were on probation."""
         was, now = before.rules.pool(name), self.rules.pool(name)
         is_reset = (was.measure, before.resets.get(name, 0)) != self._identity(name)
-        is_unwanted = name in self.generation.removed
+        is_unwanted = name in self.generation.removed or not (self.rules.events.discover or name in self.rules.pools)
         return is_reset or is_unwanted or bool(name in self._pools and now.declared_lines)
 
     def _with_probation(self, names: list[str]) -> list[_Pool]:

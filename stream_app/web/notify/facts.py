@@ -31,8 +31,8 @@ class Facts:
         """By subject. One that is left out stays as it was told."""
         facts = {}
         for warning in warnings_of(overview):
-            sentence = f"Warning: {warning.title}. {warning.detail} {warning.advice}"
-            facts[_WARNING + warning.name] = Fact(warning.title, _fit(sentence))
+            sentence = f"Warning: {warning.heading}. {warning.detail} {warning.advice}"
+            facts[f"{_WARNING}{warning.name}\t{warning.pool}".rstrip()] = Fact(warning.heading, _fit(sentence))
         records = {pool: record for pool in overview.board.pools() if (record := overview.board.snapshot(pool))}
         self._of_pools = {pool: self._of_pool(pool, record) for pool, record in records.items()}
         for _, of_pool in self._of_pools.values():

@@ -2,27 +2,20 @@
 
 import math
 
+from stream_app import limits
 from stream_app.settings.events import several
-from stream_app.snapshots import SCHEMA, Weights
-from stream_app.stages.arrivals import Arrivals
+from stream_app.snapshots import WEIGHTS_SCHEMA, Weights
+from stream_app.stages.arrivals import Arrivals, Seen
 from stream_app.stages.bookkeeper.silence import silence_of
+from stream_app.stages.status import TRIES_BY_HAND
 from stream_app.times import DAY
 from stream_app.web.overview import Overview, read_record
-from stream_app.web.warnings.common import (
-    A_FEW,
-    ENOUGH_FAULTS,
-    ENOUGH_WINDOWS,
-    NEARLY_ALL,
-    POOLS_COMPARED,
-    of_silence,
-    warning_if,
-)
+from stream_app.web.warnings.common import ENOUGH_FAULTS, has_displaced, misspelt, of_silence, warning_if
 from stream_app.wording import diagnoses
-from stream_app.wording.diagnoses import Diagnosis, misspelling_of
+from stream_app.wording.diagnoses import Diagnosis
 from stream_app.wording.formatting import counted, percent
 
-# Someone who tries their own page seldom loads it more often.
-_RELOADS = 30
+_ENOUGH_TRIALS, _NEARLY_ALL = 100, 0.9
 # Chance passes this with a probability under 2 exp(-16) (Chernoff), so even 10,000 pools raise no false warning.
 _SURPRISE = 16.0
 _HOLDOUT_TOLERANCE = 0.1
@@ -30,44 +23,28 @@ _VENDORS_TYPES = {"track", "identify", "page", "screen", "alias", "group"}
 
 
 def no_impressions(overview: Overview) -> Diagnosis | None:
-    arrivals = overview.arrivals
-    if any(entry.kind == "impression" for entry in overview.account.entries):
-        return None
-    if not (kinds := [kind for kind in ("type", "other") if arrivals.names.get(kind)]):
-        return None
+    """Impressions that come under another name, or none at all among other events."""
+    arrivals, tried = overview.arrivals, overview.ever.reasons(kind="impression").total()
+    right = Seen(tried, arrivals.of(Arrivals.IMPRESSIONS).last)
     # Whoever is setting this up wants to hear of their latest try.
-    kind = max(kinds, key=lambda kind: max(name.last for name in arrivals.names[kind].values()))
-    seen = arrivals.named(kind)
-    if kind == "type" and seen.keys() & _VENDORS_TYPES:
-        return diagnoses.wrong_format(min(seen.keys() & _VENDORS_TYPES))
-    wanted = several("impression" if kind == "type" else overview.rules.events.impression)
-    setting = "" if kind == "type" else "events.impression"
-    is_slip = any(misspelling_of(name, seen) for name in wanted)
-    return warning_if(
-        is_slip or overview.health.clock - arrivals.since > DAY, diagnoses.no_impressions(wanted, seen, setting)
-    )
-
-
-def mistyped_pool(overview: Overview) -> Diagnosis | None:
-    rules, surveyed = overview.rules, overview.surveyed
-
-    def latest_impression(name: str) -> int:
-        return surveyed.of(name).last_due - rules.pool(name).window - rules.pool(name).grace
-
-    undeclared = sorted(surveyed.pools.keys() - rules.pools.keys(), key=lambda name: (-surveyed.pools[name].open, name))
-    live = [name for name, pool in rules.pools.items() if not pool.archived]
-    idle = sorted(live, key=latest_impression)[:POOLS_COMPARED] if undeclared else []
-    for declared in idle:
-        if not (seen := misspelling_of(declared, undeclared[:POOLS_COMPARED])):
-            continue
-        lines, windows = rules.pools[declared].declared_lines, surveyed.pools[seen]
-        first_impression = windows.first_due - rules.defaults.window - rules.defaults.grace
-        took_its_place = not surveyed.of(declared).open or (
-            windows.open >= ENOUGH_FAULTS and latest_impression(declared) <= first_impression
-        )
-        # A pool with lines of its own is another page, whatever its name.
-        if took_its_place and (not lines or surveyed.lines(seen).keys() & lines):
-            return diagnoses.mistyped_pool(seen, declared, windows.open)
+    kinds = [kind for kind in ("type", "other") if arrivals.names.get(kind)]
+    kinds.sort(key=lambda kind: -max(name.last for name in arrivals.names[kind].values()))
+    for kind in kinds:
+        seen = arrivals.names[kind]
+        wanted = several("impression" if kind == "type" else overview.rules.events.impression)
+        setting = "" if kind == "type" else "events.impression"
+        if kind == "type" and "track" in seen and has_displaced(seen["track"], right):
+            return diagnoses.wrong_format("track")
+        for name in wanted:
+            if found := misspelt(name, right, seen):
+                return warning_if(
+                    found[1], diagnoses.misspelt_impression(setting, name, found[0], seen[found[0]].count)
+                )
+        if not tried:
+            if kind == "type" and seen.keys() & _VENDORS_TYPES:
+                return diagnoses.wrong_format(min(seen.keys() & _VENDORS_TYPES))
+            none = diagnoses.no_impressions(wanted, arrivals.named(kind), setting)
+            return warning_if(overview.health.clock - arrivals.since > DAY, none)
     return None
 
 
@@ -80,22 +57,27 @@ def impressions_stopped(overview: Overview) -> Diagnosis | None:
     return silence and of_silence("impressions_stopped", "Impressions", silence, advice)
 
 
-def one_visitor(overview: Overview) -> Diagnosis | None:
-    ever = overview.ever
-    windows = overview.surveyed.total.open + ever.count(kind="impression", fate="used")
-    impressions = ever.count(kind="impression", fate="read") - ever.count(kind="impression", fate="excluded")
-    if not 0 < windows <= A_FEW or impressions < _RELOADS * windows:
+def probation(overview: Overview) -> Diagnosis | None:
+    waiting = overview.surveyed.on_probation
+    if max(waiting.pools, waiting.lines) <= limits.POOLS_WITHOUT_PROBATION:
         return None
-    return diagnoses.one_visitor(impressions, windows)
+    return diagnoses.on_probation(waiting.windows, waiting.pools, waiting.lines, waiting.busiest_pools)
 
 
-def returning(overview: Overview) -> Diagnosis | None:
+def shared_user(overview: Overview) -> Diagnosis | None:
+    seen = overview.surveyed.crowd_seen
+    return diagnoses.shared_user() if seen and seen > overview.health.clock - DAY else None
+
+
+def repeats(overview: Overview) -> Diagnosis | None:
     recent = overview.lately(7)
     returning = recent.count(kind="impression", reason="returning")
-    impressions = returning + recent.count(kind="impression", fate="used")
-    if impressions < ENOUGH_WINDOWS / 5 or returning < NEARLY_ALL * impressions or one_visitor(overview):
+    trials = recent.count(kind="impression", fate="used")
+    if returning + trials < _ENOUGH_TRIALS or returning < _NEARLY_ALL * (returning + trials):
         return None
-    return diagnoses.mostly_returning(returning, impressions)
+    if (windows := overview.surveyed.total.open + overview.ever.count(kind="impression", fate="used")) <= TRIES_BY_HAND:
+        return diagnoses.one_visitor(overview.ever.count(kind="impression", fate="read"), windows)
+    return diagnoses.mostly_returning(returning, returning + trials)
 
 
 def holdout_share(overview: Overview) -> Diagnosis | None:
@@ -114,9 +96,10 @@ def holdout_share(overview: Overview) -> Diagnosis | None:
     return Diagnosis(
         "holdout_share",
         "The holdout's share is off",
-        f"In {name}, {percent(pools[name].holdout / pools[name].open)} of {pools[name].open:,} open windows are "
+        f"{percent(pools[name].holdout / pools[name].open)} of {pools[name].open:,} open windows are "
         f"held out, and the settings say {percent(settings(name).holdout)}.{others}",
         "Lift may mislead. Check that every page logs `holdout`, or set it to 0 if pages are not drawn here.",
+        pool=name,
     )
 
 
@@ -136,7 +119,7 @@ def lost_impressions(overview: Overview) -> Diagnosis | None:
         # Few pools have a loss, and the others need not be parsed.
         if b'"lost_impressions"' in (record := overview.board.snapshot(name) or b"")
         and not (overview.rules.pool(name).archived or overview.rules.pool(name).ship)
-        for verdict in read_record(record, Weights, "weights", SCHEMA).verdicts
+        for verdict in read_record(record, Weights, "weights", WEIGHTS_SCHEMA).verdicts
         for loss in verdict.losses
     ]
     if not found:
@@ -147,10 +130,11 @@ def lost_impressions(overview: Overview) -> Diagnosis | None:
     return Diagnosis(
         "lost_impressions",
         "Some of a line's impressions are missing",
-        f"In {name}, the line {loss.line} was logged about {percent(loss.share)} less often than it was drawn, {days}. "
+        f"The line {loss.line} was logged about {percent(loss.share)} less often than it was drawn, {days}. "
         f"That can make it seem better than it is, so its slot gets no verdict.{others}",
         "See whether its page is slower, fails, or is hidden by an ad blocker before the impression is logged. "
         "Once that is mended, `exclude` those days or reset the pool. Or retire the line.",
+        pool=name,
     )
 
 

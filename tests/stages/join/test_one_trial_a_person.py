@@ -2,7 +2,6 @@
 
 import pytest
 
-from stream_app import limits
 from stream_app.times import DAY, HOUR, MINUTE
 from tests.stages.job import Job, impression, link, member, outcome
 
@@ -107,17 +106,6 @@ def test_a_link_lasts_as_long_as_its_window(run):
 def test_a_loyal_user_with_a_new_cookie_each_day_earns_in_full(run):
     events = [each for day in range(60) for each in (impression(day * DAY, day), link(day * DAY + 1, day))]
     assert run([*events, *(outcome(day * DAY + 2, user="u1") for day in range(60))]).rewards() == [14]
-
-
-def test_many_devices_do_not_dilute_a_payment():
-    events = [each for n in range(3000) for each in (impression(2 * n, n), link(2 * n + 1, n))]
-    assert Job([*events, outcome(DAY, user="u1", value=500)]).rewards() == [500]
-
-
-def test_a_login_that_a_crowd_shares_earns_what_one_of_them_does():
-    crowd = range(limits.DEVICES_PER_PERSON + 1)
-    events = [each for n in crowd for each in (impression(2 * n, n), link(2 * n + 1, n), outcome(DAY + n, user="u1"))]
-    assert Job(events).rewards() == [1]
 
 
 def test_a_nightly_export_of_the_last_month_is_learned_from_once():

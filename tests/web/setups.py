@@ -1,0 +1,148 @@
+"""Sites that are set up rightly or wrongly, as traffic through the real stages."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.events.native import OTHER
+from stream_app.times import DAY, HOUR, MINUTE
+from stream_app.web.warnings import diagnose
+from tests.web.scenes import Scene
+
+HERO = {"window": "4d", "reward": "any", "outcomes": ["report_saved"], "holdout": 0, "lines": {"h1": {}, "h2": {}}}
+NEIGHBOURS = {
+    name: {"window": "4d", "outcomes": [goal], "holdout": 0, "lines": {f"{name}-a": {}, f"{name}-b": {}}}
+    for name, goal in (("pricing", "plan_chosen"), ("docs", "key_created"))
+}
+
+
+def visit(pool, settings, person, time, signs_up, converts_after, by_visitor=False):
+    visitor, user, lines = f"{pool}-v{person}", f"{pool}-u{person}", list(settings["lines"])
+    yield {"type": "impression", "pool": pool, "visitor": visitor, "lines": [lines[person % 2]], "time": time}
+    if signs_up and not by_visitor:
+        yield {"type": "link", "visitor": visitor, "user": user, "time": time + MINUTE}
+    if converts_after is not None:
+        who = {"visitor": visitor} if by_visitor else {"user": user}
+        yield {"type": "outcome", "name": settings["outcomes"][0], "time": time + converts_after, **who}
+
+
+def changed(kind, **fields):
+    """A field may be a function of the event."""
+    return lambda event: event | {k: v(event) if callable(v) else v for k, v in fields.items() if event["type"] == kind}
+
+
+def without(kind):
+    return lambda event: None if event["type"] == kind else event
+
+
+class Fault(NamedTuple):
+    cause: str
+    """Words that the diagnosis must have."""
+    alter: Callable = lambda event: event
+    settings: dict = {}  # noqa: RUF012
+    good_days: int = 0
+    after_a_test: bool = False
+    """Someone first sends one visit as it should be."""
+    pool: str = "hero"
+    events: dict = {}  # noqa: RUF012
+
+
+_VENDOR = {"outcomes": ["report_saved"]}
+_TYPO = "“report_saved” is expected, but “report_savd” has come"
+FAULTS = {
+    "goal misspelt in the settings": Fault("“reprot_saved” is expected", settings={"outcomes": ["reprot_saved"]}),
+    "goal misspelt by the sender": Fault(_TYPO, changed("outcome", name="report_savd")),
+    "goal misspelt after a test": Fault(_TYPO, changed("outcome", name="report_savd"), after_a_test=True),
+    "goal misspelt by a later release": Fault(_TYPO, changed("outcome", name="report_savd"), good_days=3),
+    "goal under another name": Fault("No event is named “report_saved”", changed("outcome", name="export_done")),
+    "guardrail misspelt": Fault(
+        "“tiket_opened” is expected",
+        changed("outcome", name=lambda e: "ticket_opened" if e["user"].endswith("0") else e["name"]),
+        {"watch": {"tickets": {"outcomes": ["tiket_opened"]}}},
+    ),
+    "outcomes without a name": Fault("no name", changed("outcome", name=None)),
+    "no outcomes": Fault("not one outcome|No event is named “report_saved”", without("outcome")),
+    "no outcomes after a test": Fault("only 1 outcome|only 1 had one", without("outcome"), after_a_test=True),
+    "no outcomes of any name": Fault("not one outcome|none had one", without("outcome"), {"outcomes": None}),
+    "outcomes stop": Fault("None has come|No “report_saved” has come", without("outcome"), good_days=4),
+    "no links": Fault("not one visitor was linked", without("link")),
+    "no links after a test": Fault("only 1 visitor was linked", without("link"), after_a_test=True),
+    "links of other visitors": Fault("not one visitor was linked", changed("link", visitor=lambda e: f"s{e['user']}")),
+    "outcomes of other users": Fault("compare the `user`", changed("outcome", user=lambda e: f"{e['user']}@x.test")),
+    "outcomes for a misspelt pool": Fault("name another pool", changed("outcome", pool="heroo")),
+    "outcomes before `after`": Fault("or more after the page", settings={"after": "3d"}),
+    "pool with letters swapped": Fault("“heor” is not declared", changed("impression", pool="heor")),
+    "pool misspelt after a test": Fault(
+        "“Hero” is not declared", changed("impression", pool="Hero"), after_a_test=True
+    ),
+    "pool misspelt by a later release": Fault("“heor” is not", changed("impression", pool="heor"), good_days=3),
+    "pool under a longer name": Fault("“landing-page” is", changed("impression", pool="landing-page"), pool="landing"),
+    "address as the pool": Fault("too few visitors", changed("impression", pool=lambda e: f"/?ref={e['visitor']}")),
+    "text in place of a line's id": Fault("does not declare", changed("impression", lines=["Ship on Friday"])),
+    "no visitor": Fault("junk id", changed("impression", visitor="undefined")),
+    "one visitor for all": Fault("opened only 1 window", changed("impression", visitor="VISITOR_ID")),
+    "everyone is guest": Fault("over 100 devices", changed("impression", user="guest")),
+    "holdout not logged": Fault("held out", settings={"holdout": 0.1}),
+    "page logs nothing": Fault("no impression|It has no visitors|No event", without("impression")),
+    "vendor's impression misspelt after a test": Fault(
+        "“Copy shown” has come", changed("impression", type=OTHER, name="Copy shown"), after_a_test=True, events=_VENDOR
+    ),
+    "vendor's outcome misspelt after a test": Fault(
+        _TYPO, changed("outcome", type=OTHER, name="report_savd"), after_a_test=True, events=_VENDOR
+    ),
+}
+
+
+def broken(fault, beside_healthy, days=9, visitors=600):
+    """The diagnoses at the end. Each healthy pool has twice the visitors, and one of them needs no links."""
+    sent = {fault.pool: HERO} | (NEIGHBOURS if beside_healthy else {})
+    own = {key: value for key, value in (HERO | fault.settings).items() if value is not None}
+    scene = Scene({"pools": sent | {fault.pool: own}, "events": fault.events}, shards=1)
+    if fault.after_a_test:
+        scene.feed(visit(fault.pool, HERO, 10**9, scene.now, True, 2 * MINUTE), then_wait=HOUR)
+    for day in range(days):
+        events = []
+        for pool, settings in sent.items():
+            count = visitors * (1 if pool == fault.pool else 2)
+            alter = fault.alter if pool == fault.pool and day >= fault.good_days else lambda event: event
+            for at in range(day * count, (day + 1) * count):
+                story = visit(pool, settings, at, scene.now, at % 5 == 0, None if at % 15 else HOUR, pool == "docs")
+                events += filter(None, map(alter, story))
+        scene.feed(events, then_wait=DAY if day < days - 1 else 2 * HOUR)
+    return diagnose(scene.overview)
+
+
+def healthy_quarter(seed, visitors, rate, steps_a_day=1, days=91):
+    """The warnings that were ever raised. The window, the delays, the ids and the company vary with the seed.
+
+    A weekend has a third of the visitors, and nobody converts on one.
+    """
+    draw = np.random.default_rng(seed)
+    window, by_visitor, has_company = int(draw.choice([1, 7, 14, 30])), draw.random() < 0.3, draw.random() < 0.5
+    mean_delay, sign_ups = window * DAY * draw.choice([0.002, 0.1, 0.4]), min(1, rate * draw.choice([1, 3, 10]))
+    pools = {"hero": HERO | {"window": f"{window}d"}} | ({"pricing": NEIGHBOURS["pricing"]} if has_company else {})
+    scene, waiting, people, warned = Scene({"pools": pools}, shards=1), [], 0, {}
+    first_day, step = scene.wait(int(draw.integers(7)) * DAY).now, DAY // steps_a_day
+    while scene.now < first_day + days * DAY:
+        for pool, settings in pools.items():
+            daily, converting = (visitors, rate) if pool == "hero" else (200, 0.05)
+            count = draw.poisson(daily / steps_a_day / (3 if _is_weekend(scene.now) else 1))
+            for offset, luck, delay in draw.random((count, 3)).tolist():
+                people, time = people + 1, scene.now + int(offset * step)
+                # An exponential delay, within the pool's window.
+                delay = 2 * MINUTE + int(-mean_delay * np.log1p(delay * np.expm1(-window * DAY / mean_delay)))
+                after = (delay if pool == "hero" else HOUR) if luck < converting else None
+                while after is not None and window > 1 and _is_weekend(time + after):
+                    after += DAY
+                waiting += visit(pool, settings, people, time, luck < max(sign_ups, converting), after, by_visitor)
+        due = [event for event in waiting if event["time"] < scene.now + step]
+        waiting = [event for event in waiting if event["time"] >= scene.now + step]
+        for found in diagnose(scene.feed(due, then_wait=step).overview):
+            if found.level == "warning":
+                warned.setdefault(found.name, ((scene.now - first_day) / DAY, found.detail))
+    return warned
+
+
+def _is_weekend(time):
+    return (time // DAY + 3) % 7 >= 5

@@ -1,0 +1,26 @@
+"""Each pool's trouble is named, whatever the other pools do. The benchmark `diagnoses` runs more of these."""
+
+import re
+
+import pytest
+
+from tests.web.setups import FAULTS, Fault, broken, healthy_quarter
+
+
+@pytest.mark.parametrize("beside_healthy", [True, pytest.param(False, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_true_cause_is_named_and_no_other_pool_is_blamed(name, beside_healthy):
+    fault = FAULTS[name]
+    found = broken(fault, beside_healthy)
+    assert re.search(fault.cause, str(found[0]))
+    assert not [each for each in found[1:] if each.level == "warning"]
+    assert not {each.pool for each in found} & {"pricing", "docs"}
+
+
+def test_without_a_fault_nothing_is_said():
+    assert broken(Fault(""), beside_healthy=True) == []
+
+
+@pytest.mark.parametrize(("seed", "visitors"), [(1, 20), (2, 200)])
+def test_a_pool_that_seldom_converts_raises_no_warning(seed, visitors):
+    assert healthy_quarter(seed, visitors, 0.003, days=50) == {}
