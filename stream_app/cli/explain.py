@@ -102,6 +102,8 @@ def _of_files(
         for at in _naming(piece, ids, names):
             if len(told.left_out) < _MOST_LEFT_OUT and (left_out := _left_out(piece, at, replay.generation)):
                 told.left_out.append(left_out)
+    if len(told.left_out) >= _MOST_LEFT_OUT:
+        told.notes.append(f"Only the first {_MOST_LEFT_OUT} events that were left out are listed.")
     return told
 
 

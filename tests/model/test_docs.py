@@ -22,7 +22,9 @@ def test_a_page_shows_what_its_examples_print(page):
     assert attempted and not failed
 
 
-@pytest.mark.parametrize("module", ["model.sums.moments", "model.inference.latent", "model.publishing.measures", "client.sampler"])
+@pytest.mark.parametrize(
+    "module", ["model.sums.moments", "model.inference.latent", "model.publishing.measures", "client.sampler"]
+)
 def test_a_docstring_shows_what_its_examples_print(module):
     failed, attempted = doctest.testmod(import_module(f"stream_app.{module}"))
     assert attempted and not failed

@@ -93,7 +93,7 @@ class Intake:
             return f"rejected: {verdict}"
         (read,) = self._rows[BOOKKEEPER, "entries"]
         _, fate, reason = read.names["entry"][read["entry"][0]].partition("\t")[0].split("|")
-        return "" if fate == "read" else f"{fate}: {reason}"
+        return "" if fate in ("read", "used") else f"{fate}: {reason}"
 
     def gathering(self, implied_type: str | None) -> Gathering:
         """For a batch that comes a run at a time."""
