@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 from stream_app.errors import InputError
 from stream_app.events.native import Unusable
-from stream_app.events.spellings import read_context, read_flag, read_lines
+from stream_app.events.spellings import Numbers, read_context, read_flag, read_lines
 from stream_app.files.opening import list_files, open_file
 from stream_app.files.outputs import Format, guarded, unguarded
 from stream_app.files.rows import read_rows
@@ -206,8 +206,15 @@ def _names(cell: Any) -> list[Any]:
     return list(cell) if isinstance(cell, Iterable) else [str(cell)]
 
 
+def _number(cell: Any) -> float:
+    try:
+        return float(cell)
+    except ValueError:  # A spreadsheet may have saved it as 0,25.
+        return Numbers().read(cell)
+
+
 def _numbers(cell: Any) -> list[float | None]:
-    return [None if each in (None, "") else float(each) for each in _names(cell)]
+    return [None if each in (None, "") else _number(each) for each in _names(cell)]
 
 
 def _mapping(cell: Any) -> dict[str, Any]:
@@ -216,7 +223,7 @@ def _mapping(cell: Any) -> dict[str, Any]:
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "pool": lambda cell: unguarded(str(cell)),
-    "phase": int,
+    "phase": lambda cell: int(_number(cell)),
     "time": lambda cell: cell if isinstance(cell, str | int | float) else _iso(cell),
     "lines": _names,
     "slots": _names,
@@ -224,7 +231,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "holdout": read_flag,
     "context": _mapping,
     "eligible": _names,
-    "reward": float,
+    "reward": _number,
     "watch": _mapping,
 }
 

@@ -127,3 +127,9 @@ def test_it_answers_for_the_visitors_whom_a_line_could_reach_and_for_one_phase()
     estimate = evaluate(trials, lambda trial: [] if trial["context"]["device"] == "mobile" else ["b"], phase=1)
     # Rewards that have never varied say nothing of how much they may.
     assert (estimate.mean, estimate.trials, estimate.interval) == (0, 2_000, (-math.inf, math.inf))
+
+
+def test_a_file_that_a_spreadsheet_saved_with_decimal_commas_reads_the_same(tmp_path):
+    rows = ["time;lines;propensities;reward", "2026-03-04;b;0,25;1,5", "2026-03-04;b;0,5;3", "2026-03-04;a;0,75;9"]
+    (tmp_path / "t.csv").write_text("\r\n".join(rows))
+    assert evaluate(tmp_path / "t.csv", ["b"]).mean == pytest.approx((4 * 1.5 + 2 * 3) / 6)

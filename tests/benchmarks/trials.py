@@ -70,7 +70,18 @@ def peak_mib(process: psutil.Process):
     return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
 
 
+def from_files(count):
+    with tempfile.TemporaryDirectory() as home:
+        page = '{"type":"impression","time":%d,"pool":"landing","visitor":"v%d","lines":["h%d"],"propensities":[0.5]}\n'
+        with (events := Path(home, "events.jsonl")).open("w") as file:
+            file.writelines(page % (1_735_689_600_000 + at * DAYS * DAY // count, at, at % 2) for at in range(count))
+        (config := Path(home, "s.toml")).write_text("[events]\nkeep_ids = true")
+        cost = measured("export", "--trials", events, "--config", config, "-o", Path(home, "t.parquet"))
+        print(f"from a file of events, with ids: {cost}")
+
+
 def main(millions=10.0):
+    from_files(int(millions * 1e6))
     for with_ids in (False, True):
         with tempfile.TemporaryDirectory() as home:
             with Server(home, f"[events]\nkeep_ids = {str(with_ids).lower()}") as server:
