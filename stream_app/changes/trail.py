@@ -32,7 +32,7 @@ class Act(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def erasure(cls, people: Forget, by: Author) -> Self:
-        return cls(now_ms(), "erasure", f"Asked to erase {headcount(people)}", by)
+        return cls(now_ms(), "erasure", f"Asked to erase {headcount(len(people.users), len(people.visitors))}", by)
 
     @classmethod
     def export(cls, table: str, pool: str, by: Author) -> Self:
@@ -50,8 +50,8 @@ class Act(Struct, frozen=True, omit_defaults=True):
         self.by.log(log, self.action, self.what)
 
 
-def headcount(people: Forget) -> str:
-    counts = {"user": len(people.users), "visitor": len(people.visitors)}
+def headcount(users: int, visitors: int) -> str:
+    counts = {"user": users, "visitor": visitors}
     return " and ".join(f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if count)
 
 

@@ -17,6 +17,7 @@ import msgspec
 from click.core import ParameterSource
 
 from stream_app.audit.person import Held
+from stream_app.audit.reach import Reach, reach_of
 from stream_app.changes.history import History
 from stream_app.changes.proposal import AUTHOR_CHARACTERS, NOTE_CHARACTERS, Author, Change, Entry, Outcome
 from stream_app.changes.trail import Act
@@ -62,6 +63,8 @@ class Service:
     document: Callable[[], dict[str, Any]]
     entries: Callable[[], list[Entry]]
     forget: Forgetting
+    reach: Callable[[Sequence[str], Sequence[str]], Reach]
+    """Of `forget` with the same arguments."""
     source: Remote | Stored
 
 
@@ -144,11 +147,16 @@ def _over_http(remote: Remote, reading_key: str = "admin_key", erasing_key: str 
     def get(path: str, kind: Any) -> Any:
         return msgspec.json.decode(remote.request("GET", path, key=reading_key).body, type=kind)
 
+    def post_forget(**fields: object) -> bytes:
+        path, headers = f"/forget?author={quote(user_name())}", {"Content-Type": "application/json"}
+        return remote.request("POST", path, json.dumps(fields).encode(), key=erasing_key, headers=headers).body
+
     def forget(visitors: Sequence[str], users: Sequence[str]) -> bool:
-        body = json.dumps({"visitors": visitors, "users": users}).encode()
-        path = f"/forget?author={quote(user_name())}"
-        remote.request("POST", path, body, key=erasing_key, headers={"Content-Type": "application/json"})
+        post_forget(visitors=visitors, users=users)
         return False
+
+    def reach(visitors: Sequence[str], users: Sequence[str]) -> Reach:
+        return msgspec.json.decode(post_forget(visitors=visitors, users=users, dry_run=True), type=Reach)
 
     return Service(
         remote.url,
@@ -156,6 +164,7 @@ def _over_http(remote: Remote, reading_key: str = "admin_key", erasing_key: str 
         lambda: get("/settings", dict),
         lambda: get("/settings/history", _Changes).changes,
         forget,
+        reach,
         remote,
     )
 
@@ -224,4 +233,9 @@ def _on_kafka(settings: Settings, stack: ExitStack) -> Service:
 
 
 def _with_history(place: str, propose: Callable[[Change], Outcome], forget: Forgetting, stored: Stored) -> Service:
-    return Service(place, propose, lambda: stored.generation.declared, stored.history.entries, forget, stored)
+    def reach(visitors: Sequence[str], users: Sequence[str]) -> Reach:
+        people = to_forget(visitors, users)
+        held = stored.held(people.visitors, people.users, False)
+        return reach_of(people, held, stored.generation.rules.events.link_ttl)
+
+    return Service(place, propose, lambda: stored.generation.declared, stored.history.entries, forget, reach, stored)

@@ -11,7 +11,6 @@ from stream_app.cli.messages import say
 from stream_app.errors import InputError
 from stream_app.names import printable
 from stream_app.settings.load import load_settings
-from stream_app.stages.ids import to_forget
 
 
 @click.command()
@@ -24,14 +23,19 @@ def command(
 ) -> None:
     """Erase people, each with all the ids that are linked to them, and keep their later events out.
 
-    It cannot be undone. Without a terminal it does not ask first. It does not reach backups, source topics, or the
-    sums that their closed windows went into.
+    It cannot be undone, so it first says how many ids that is. Without a terminal it does not ask, but stops if they
+    may be a crowd. It does not reach backups, source topics, or the sums that their closed windows went into.
     """
     if not (users or visitors):
         raise InputError("name someone, with --user ID or --visitor ID")
-    whom = headcount(to_forget(visitors, users))
     with reaching(load_settings(config), url, data) as service:
         place = printable(service.place)
+        reach = service.reach(visitors, users)
+        whom = headcount(reach.users, reach.visitors)
+        if reach.may_be_a_crowd:
+            say(f"This reaches {whom}. So many devices with one user id may be different people.")
+            if not (yes or sys.stdin.isatty()):
+                raise InputError("nobody was erased; if they are all one person, pass --yes")
         if not yes and sys.stdin.isatty():
             click.confirm(f"Erase {whom} from {place}, for good?", abort=True, err=True)
         is_done = service.forget(visitors, users)

@@ -40,7 +40,7 @@ def test_a_leap_that_lasts_is_believed_and_rejects_no_event_meanwhile():
 
 def test_a_clock_that_is_a_year_ahead_for_days_closes_nothing_early_and_nothing_late():
     for machine in (Machine(START, 3 * DAY), Machine(START - 365 * DAY, 3 * DAY)):
-        true_time, leap = machine.clock.watermark, 365 * DAY - (START - machine.clock.ticked)
+        true_time, leap = machine.clock.watermark, 365 * DAY - (START - machine.clock.watermark)
         assert machine.tick(leap=leap) == true_time
         assert machine.tick(2 * DAY) == true_time + 2 * DAY and "--trust-clock" in machine.clock.holding
         assert machine.tick(SECOND, leap=-365 * DAY) == machine.wall and not machine.clock.holding

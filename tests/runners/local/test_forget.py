@@ -63,7 +63,7 @@ def test_a_running_service_clears_its_folder_and_keeps_the_person_out(tmp_path):
         fill(server.url)
         eventually(lambda: server.observations() == 302)
         assert traces(data, ANN) == (ANN[:2], ANN)
-        assert "will erase 1 visitor" in run_expecting("forget", "--visitor", ANN[2], "--data", data).stderr
+        assert "will erase 1 user and 2 visitors" in run_expecting("forget", "--visitor", ANN[2], "--data", data).stderr
         eventually(lambda: "cleared of erased ids" in server.log)
         assert traces(data, ANN) == ([], [])
         assert traces(data, BOB) == (BOB[:2], BOB)
@@ -173,3 +173,17 @@ def test_the_ids_of_staff_that_the_first_release_stored_become_hashes(tmp_path, 
         assert len(server.get("/settings/history")["changes"]) == 1
         server.post([{"type": "outcome", "time": "2026-03-04", "user": STAFF}])
         eventually(lambda: "staff" in str(server.get("/account")["entries"]))
+
+
+def test_forget_says_whom_it_reaches_and_stops_for_what_may_be_a_crowd(tmp_path):
+    def links(user, devices, time="2026-03-04"):
+        return [{"type": "link", "time": time, "visitor": device, "user": user} for device in devices]
+
+    events = links("ann", ["a1", "a2"]) + links("bob", ["b1"]) + links("ann", ["b1"], "2026-03-05")
+    with serving_folder(tmp_path, {"events": {"link_ttl": "999d"}}) as (url, service):
+        call(f"{url}/events", events + links("guest", map(str, range(60))))
+        eventually(lambda: service.board.account() and service.board.account()["read"] == 64)
+        stopped = run_expecting("forget", "--visitor", "7", "--url", url, status=1).stderr
+        assert "reaches 1 user and 60 visitors" in stopped and service.engine._journal.last_erasure == 0
+    for named, visitors in ((["--user", hashed_id("ann")], 2), (["--visitor", "7", "-y"], 60)):
+        assert f"Erased 1 user and {visitors} visitors" in run_expecting("forget", *named, "--data", tmp_path).stderr
