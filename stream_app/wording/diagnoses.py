@@ -82,6 +82,15 @@ def rejected_records(reason: str, count: int, kind: str = "impression") -> Diagn
     )
 
 
+def junk_propensities(impressions: int) -> Diagnosis:
+    return Diagnosis(
+        "rejections",
+        "Propensities cannot be used",
+        f"{counted(impressions, 'impression')} had propensities that are not one number up to 1 for each line.",
+        "Log `propensities` just as the sampler gives them, in the order of `lines`.",
+    )
+
+
 def mistyped_pool(seen: str, declared: str, impressions: int) -> Diagnosis:
     return Diagnosis(
         "no_impressions",

@@ -77,7 +77,7 @@ def test_it_says_why_a_vendors_events_do_not_match(tmp_path, format, settings, p
     ("events", "settings", "problem"),
     [
         ([], "", "no event has the type 'outcome'"),
-        ([use(user="u")], "", "no event has linked a visitor to a user"),
+        ([use(user="u")], "", "not one visitor was linked to a user"),
         ([use(visitor="cookie-1")], "", "visitors like 'v', but outcomes have visitors like 'cookie-1'"),
         ([use(user="v")], "", "'v' is a visitor on impressions and a user on outcomes"),
         ([use(user="u"), link("other", "u")], "", "links have visitors like 'other'"),

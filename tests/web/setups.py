@@ -83,6 +83,8 @@ FAULTS = {
     "no visitor": Fault("junk id", changed("impression", visitor="undefined")),
     "one visitor for all": Fault("opened only 1 window", changed("impression", visitor="VISITOR_ID")),
     "everyone is guest": Fault("over 100 devices", changed("impression", user="guest")),
+    "propensities as percentages": Fault("not one number up to 1", changed("impression", propensities=[50])),
+    "a line that is undefined": Fault("such as undefined", changed("impression", lines=["undefined"]), {"lines": None}),
     "holdout not logged": Fault("held out", settings={"holdout": 0.1}),
     "page logs nothing": Fault("no impression|It has no visitors|No event", without("impression")),
     "vendor's impression misspelt after a test": Fault(

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from stream_app.stages.arrivals import HOURS_KEPT, Arrivals, Series
+from stream_app.stages.fates import JUNK_PROPENSITIES
 from stream_app.times import DAY, HOUR, MINUTE
 from stream_app.web.overview import Overview
-from stream_app.web.warnings.common import ENOUGH_FAULTS, warning_if
+from stream_app.web.warnings.common import ENOUGH_FAULTS, RECENT_DAYS, warning_if
 from stream_app.wording import diagnoses
 from stream_app.wording.diagnoses import Diagnosis
 from stream_app.wording.formatting import ago, counted, quoted, sentence, span
@@ -84,7 +85,13 @@ def rejections(overview: Overview) -> Diagnosis | None:
             detail = f"{counted(count, 'record')} could not be used ({reason}), but that stopped {when}."
             diagnosis = diagnosis._replace(level="past", detail=detail)
         found.append((not is_over, count, diagnosis))
-    return max(found)[2] if found else None
+    return max(found)[2] if found else _junk_propensities(overview)
+
+
+def _junk_propensities(overview: Overview) -> Diagnosis | None:
+    read = overview.lately(RECENT_DAYS).reasons(kind="impression", fate="read")
+    junk = read[JUNK_PROPENSITIES.rpartition("|")[2]]
+    return diagnoses.junk_propensities(junk) if junk >= max(ENOUGH_FAULTS, read.total() / 100) else None
 
 
 def late_events(overview: Overview) -> Diagnosis | None:
