@@ -23,6 +23,8 @@ class Site:
     """What h1 adds to the rate on a phone, and h2 on a desktop."""
     lead: float = 0
     """What h2 adds to it everywhere."""
+    cached_ms: int = 0
+    """A CDN keeps each page for this long."""
     is_messy: bool = False
     """Samplers lag, some visitors may not see h1, slots log themselves, and those who stay come back."""
     pool: dict = field(default_factory=lambda: {"lines": {"h1": {}, "h2": {}}})
@@ -37,7 +39,8 @@ class Site:
                 time, device = START + day * DAY + rng.randrange(DAY - 9), rng.choice(["mobile", "desktop"])
                 eligible = ["h2", "h3", "p1", "p2", "p3"] if self.is_messy and rng.random() < 0.3 else None
                 sampler = rng.choice(samplers[-5:]) if self.is_messy else samplers[-1]
-                page = sampler.draw(visitor, {"device": device}, eligible, keep=token, time=time)
+                drawn_for = f"{seed}-{time // self.cached_ms}" if self.cached_ms else visitor
+                page = sampler.draw(drawn_for, {"device": device}, eligible, keep=token, time=time)
                 suits = ("h1" if device == "mobile" else "h2") in page.lines
                 if rng.random() < self.rate + self.gain * suits + self.lead * ("h2" in page.lines):
                     events.append({"type": "outcome", "time": time + 5, "visitor": visitor})
@@ -47,17 +50,22 @@ class Site:
                     continue
                 if self.is_messy:
                     seen = list(page.slots.values())[: rng.randint(1, 2)]
-                    events += [page.impression(time) | {"lines": lines} for lines in seen]
+                    events += [part_of(page, lines, time) for lines in seen]
                 else:
-                    events.append(page.impression(time))
+                    events.append(page.impression(time) | {"visitor": visitor})
             self.pipeline.feed(events)
             self.pipeline.advance(START + (day + 1) * DAY)
             samplers.append(Sampler(self.pipeline.snapshot("landing")))
             yield samplers[-1].snapshot
 
 
+def part_of(page, lines, time):
+    odds = dict(zip(page.lines, page.propensities, strict=True))
+    return page.impression(time) | {"lines": lines, "propensities": [odds[line] for line in lines]}
+
+
 def messy(**more):
-    pool = {"slots": SLOTS, "context": {"device": ["mobile", "desktop"]}, "window": "2d", "revisit": "0s"}
+    pool = {"slots": SLOTS, "context": {"device": ["mobile", "desktop"]}, "window": "2d"}
     return Site(**{"rate": 0.2, "gain": 0.4, "is_messy": True, "pool": pool} | more)
 
 

@@ -30,6 +30,8 @@ class Observations:
     """Also shared. Each is a sorted tuple of line ids."""
     propensities: NDArray[np.floating[Any]] | None = None
     """Like `lines`: the chance that each had of being drawn. NaN where none was logged, and 0 where it was junk."""
+    has_returned: NDArray[np.bool_] | None = None
+    """The visitor has had a window before. They draw much the same page again, and good pages bring more back."""
     activity: NDArray[np.uint32] | None = None
     """Bit i is set if there was a sign of life at an age in step i of `step_edges`."""
     signed_up: NDArray[np.bool_] | None = None

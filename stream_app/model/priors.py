@@ -159,34 +159,84 @@ class Priors:
     nearly_all: float = 0.9
     """Activity that this share of visitors has at once tells no line from another."""
 
-    # Verdicts (sequential.py, verdicts.py).
+    # Proofs (proof.py, contests.py).
     proof: float = 20
-    """The likelihood ratio that proves a difference. By chance alone it is reached in at most 1 of this many tests."""
+    """The likelihood ratio that proves a winner. By chance alone it is reached in at most 1 of this many tests."""
+    other_claims: float = 3
+    """A lift or a harm needs this many times as much, so that false claims of all kinds together stay under 5%."""
     same_day_proof: float = 2
-    """The latest day is not over, so its look needs this many times as much. A verdict then outlasts that day."""
+    """A day that is not over needs this many times as much. A verdict then outlasts that day."""
     hold: float = 0.84
-    """In standard deviations, for a chance of 0.8. A proved lead stands while it is this much in the test's own
-    evidence, and the rival has no such lead in the model, which heeds recent days more."""
+    """In standard deviations, for a chance of 0.8. A proved lead stands while the test's own evidence has this much."""
+    clear_lead: float = 2.5
+    """In standard deviations. Equal groups seldom get this far apart, even if one looks often."""
+    confirming_lead: float = 2.3
+    """Likewise, what must be left of a proved lead when it is looked at in a second way."""
+    imbalance_sd: float = 3.5
+    """Weights that differ by this many standard deviations are not from the same visitors."""
+    bounces: float = 0.2
+    """Pages that go unlogged are taken to have earned nothing only where this share of all pages do."""
     forgotten: float = 0.1
     """A proof may start afresh after the epochs that a change has left less than this share of their weight."""
+    flat: float = 0.01
+    """Least squares pulls lines toward zero this much as hard as the usual prior, which only keeps it well posed."""
+
+    # Verdicts (verdicts.py, lift.py).
+    tried_windows: int = 20
+    """A line with fewer has next to no evidence, and is left out."""
     leaning: float = 0.8
+    """The chance at which a leader is worth mentioning."""
+    likely: float = 0.95
+    """Lines are not called equal while one of them is this likely to be the best."""
+    undoubted: float = 0.6
+    """A proved winner is named only while the model, which heeds recent days and new lines, gives it this chance."""
+    contexts_differ: float = 0.5
+    """Contexts get contests of their own once they are more likely to differ than not."""
     dissent: float = 0.75
     """No winner is named for all while some context has this chance of doing better with another line."""
-    tried_windows: int = 20
     alike: float = 0.05
     """Lines are equal once every interval lies within this part of the mean reward, or of twice the scale."""
+    ample_pages: int = 100
+    worthless_pages: int = 5
+    """Lines were never compared if their pages should make a comparison worth the first, and it is under the second."""
+    matched_holdout: int = 5
+    """The lift's days are matched until the holdout has about this many windows in them."""
+    lift_windows: int = 30
+    lift_conversions: int = 8
+    """The lift's normal interval needs this many windows, and conversions or the like, in the smaller group."""
+
+    # Faults in logging (losses.py).
+    tolerated_loss: float = 0.02
+    """A line may lose this much unnoticed. Who turns out to be staff or a returning user depends a little on copy."""
+    losses: tuple[float, ...] = (0.06, 0.12, 0.2, 0.35, 0.7)
+    """The losses that are tested for. One between two of them is found nearly as soon."""
+    false_alarms_a_year: float = 0.01
+    mixed_weights: float = 1.5
+    """A day's pages came from unlike samplers if they are worth this many times fewer than their number."""
+    due_pages: int = 10
+    """Fewer pages than this tell nothing of how they were logged."""
+    swing: float = 3.5
+    """In standard deviations: a count that independent draws give about once in a thousand."""
+    monopoly: float = 0.2
+    """Rivals that get under this share of their pages are being kept off by a cache. A loss is seldom so large."""
 
     # Least shares (floors.py).
     proof_share: float = 0.2
-    """The most of a slot's places that goes to rivals so that a verdict comes."""
+    """The most of a slot's places that a pool that earns gives to rivals, so that a verdict comes."""
     proof_chances: tuple[float, float] = (0.3, 0.7)
     """They get none of it and all of it at these chances that the leaders are the best."""
+    better_chances: tuple[float, float] = (0.7, 0.9)
+    """Likewise the control, at these chances that the leaders are better than it."""
     proof_margin: float = 4
     """They get it until the proof has been this many times what it needs, so that it outlasts days being merged."""
     proof_days: float = 20
     """It aims to gather what is missing within this long, or sooner in a young pool."""
     reach_days: float = 150
     """Less is spent on a verdict that would take longer than this."""
+    settling_days: float = 365
+    """Likewise on a guardrail. A harm matters for longer than a gain is worth waiting for."""
+    patience: float = 10
+    """A rival with a reward that was cut gets traffic until it has had this many times the pages, in case more come."""
     comeback_share: float = 0.04
     """What a slot's rivals get together, so that one that improves is noticed."""
     comeback_days: float = 90

@@ -119,7 +119,11 @@ def test_a_pool_that_the_first_release_saved_opens_whole_and_goes_on(name):
     later = replace(later, signed_up=later.reward > 0)
     model.learn(later)
     model = PoolModel.restore(settings(**saved["settings"]), model.save())
-    assert_same(results(model), results(learned(first, later, **saved["settings"])))
+    migrated, anew = results(model), results(learned(first, later, **saved["settings"]))
+    # That release kept no squares by line, so they are estimated.
+    proofs = [each[0]["verdicts"][0].pop("proof", None) for each in (migrated, anew)]
+    assert_same(*proofs, tolerance=0.02)
+    assert_same(migrated, anew)
 
 
 @pytest.mark.parametrize("table", [{}, {"learn_early": False}, {"model": "plain"}])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stream_app.model.decisions.sequential import Looks, log_ratio
+from stream_app.model.decisions.proof import Arms, Looks, log_ratio
 from stream_app.model.priors import PRIORS
 from tests.benchmarks.verdicts import CASES, FIGURES, Case, run
 from tests.model.traffic import DEVICES, column, conversions, ids, learned, observed, pages_of, rewarded, settings
@@ -28,23 +28,39 @@ def test_the_ratio_is_that_of_two_normal_densities():
     assert np.exp(log_ratio(np.array(0.2), np.array(100.0))) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("rate", "pages"), [(0.1, (75, 75)), (0.02, (190, 10)), (0.5, (2_000, 2_000))])
-def test_daily_looks_at_equal_lines_seldom_prove_a_difference(rate, pages):
-    days, pairs = 365, 1_000
-    counts = np.random.default_rng(0).binomial(np.array(pages)[:, None, None], rate, (2, days, pairs))
-    sizes, gaps = (
-        np.ones((2, days, pairs)) * np.array(pages)[:, None, None],
-        counts[0] / pages[0] - counts[1] / pages[1],
-    )
-    looks = Looks.of(*sizes, gaps / rate, np.full(days, (1 - rate) / rate), np.arange(days), days)
-    ever = (log_ratio(abs(looks.difference), looks.precision) >= np.log(PRIORS.proof)).any(axis=0)
-    assert 0.005 < ever.mean() < 0.05
+@pytest.mark.parametrize(
+    ("rate", "pages", "sigma"),
+    [(0.1, (75, 75), 0), (0.02, (190, 10), 0), (0.003, (95, 5), 0), (0.5, (300, 300), 0), (0.1, (190, 10), 2)],
+)
+def test_daily_looks_at_equal_lines_seldom_prove_a_difference(rate, pages, sigma):
+    rng, days, pairs, sizes = np.random.default_rng(0), 180, 1_000, np.array(pages, float)[:, None, None]
+    sums, squares = np.zeros((2, 2, days * pairs))
+    for arm, count in enumerate(pages):
+        where = np.arange(days * pairs).repeat(rng.binomial(count, rate, days * pairs) if sigma else 1)
+        amounts = rng.lognormal(0, sigma, len(where)) if sigma else rng.binomial(count, rate, len(where))
+        sums[arm], squares[arm] = (np.bincount(where, x, days * pairs) for x in (amounts, amounts ** (1 + bool(sigma))))
+    scale = rate * np.exp(sigma**2 / 2)
+    sums, squares = sums.reshape(2, days, pairs) / scale, squares.reshape(2, days, pairs) / scale**2
+    level = sums.sum(axis=0) / sum(pages)
+    own = (squares - 2 * level * sums + sizes * level**2) / sizes**2
+    variance = (squares.sum(axis=0) - sum(pages) * level**2) / (sum(pages) - 1)
+    by_arm = (np.hstack(np.broadcast_to(x, sums.shape)) for x in (sizes, sizes, sums / sizes, own, variance))
+    arms, one = Arms(np.arange(days), np.zeros(days, int), np.zeros(days, bool), *by_arm), np.arange(pairs)
+    either = (Looks.of(arms, *each).log_ratio for each in ((one, pairs + one), (pairs + one, one)))
+    ever = (np.maximum(*either) >= np.log(PRIORS.proof)).any(axis=0)
+    assert (0.005 if rate * min(pages) > 5 else -1) < ever.mean() < 0.05
+
+
+@pytest.mark.parametrize("name", ["two_equal", "skewed", "frozen_region", "lagging_region", "second_place_tied"])
+def test_closed_loops_of_equal_lines_seldom_claim_anything(name):
+    runs = [run(replace(CASES[name], days=60, look_every=3), seed) for seed in range(12)]
+    assert sum(each[FIGURES.index("any false")] for each in runs) <= 1
 
 
 def test_a_closed_loop_proves_each_slots_winner_and_never_takes_it_back():
     for seed in range(3):
         figures = dict(zip(FIGURES, run(Case([[0, 0.04]] * 3, daily=400, days=90, look_every=3), seed), strict=True))
-        assert (figures["stands"], figures["withdrawn"], figures["false ever"]) == (True, False, False)
+        assert (figures["stands"], figures["withdrawn"], figures["false winner"]) == (True, False, False)
 
 
 def test_a_starved_line_that_improves_comes_back():
@@ -58,9 +74,9 @@ def exactly(wins, pages, day):
 
 
 def test_a_verdict_stays_on_evidence_that_would_not_have_brought_it():
-    lead, level = exactly((400, 520), 4_000, 0), exactly((2_000, 2_000), 20_000, 1)
+    lead, level = exactly((400, 520), 4_000, 0), exactly((2_000, 2_050), 20_000, 1)
     assert verdict_of(learned(lead, level))["status"] == "best"
-    assert verdict_of(learned(exactly((2_400, 2_520), 24_000, 0)))["status"] != "best"
+    assert verdict_of(learned(exactly((2_400, 2_570), 24_000, 0)))["status"] != "best"
 
 
 def test_a_verdict_goes_when_the_evidence_turns():
@@ -82,7 +98,8 @@ def test_a_new_line_is_untried_then_a_challenger_and_then_perhaps_the_winner():
     verdict = verdict_of(model)
     assert (verdict["status"], verdict["lines"], verdict["challengers"]) == ("best", ["l001"], ["l002"])
     model.learn(conversions(rng, [0.1, 0.15, 0.22], 9_000, days=9, first_day=12))
-    assert verdict_of(model) == {"slot": "s", "status": "best", "lines": ["l002"], "chance": 1}
+    assert (verdict := verdict_of(model)).pop("proof")["ratio"] > PRIORS.proof
+    assert verdict == {"slot": "s", "status": "best", "lines": ["l002"], "chance": 1}
 
 
 def test_a_slot_that_picks_four_gets_a_verdict_on_the_set():

@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 import pytest
-from scipy.special import ndtr
 
 from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
@@ -115,24 +114,23 @@ def assert_same(one, other, tolerance=1e-9, path="record"):
         assert one == other, path
 
 
-def sampled_values(rng, record, count, group=None):
-    """What the sampler ranks lines by, for many visitors outside the holdout. `group` is each one's first variate."""
-    score, spread, least = (
-        np.tile([line.get(key, 0.0) for line in record["lines"]], (count, 1))
-        for key in ("score", "spread", "least_share")
-    )
-    for each in record["segments"]["groups"] if record["segments"] and group is not None else ():
-        at = np.ix_(group == each["values"][0], record["segments"]["lines"])
-        score[at], spread[at] = each["score"], each["spread"]
-    noise = rng.standard_normal(score.shape)
-    values = np.where(ndtr(-noise) < least, 1e6 + noise, score + spread * noise)
-    return np.where(rng.random((count, 1)) < record["uniform_share"], noise, values)
+def drawn(rng, record, count, values=None):
+    """Pages as a sampler draws them, which of them are held out, and their propensities.
 
-
-def drawn(rng, record, count):
-    """Pages as the sampler would draw them from slots of one size, and which are the holdout's control page."""
-    values, held = sampled_values(rng, record, count), rng.random(count) < record["holdout"]["share"]
-    values[held] = np.isin(column(record, "id"), record["holdout"]["control"])
-    values = values.reshape(count, len(record["slots"]), -1)
-    top = (-values).argsort(axis=2)[:, :, : record["slots"][0]["pick"]]
-    return (top + values.shape[2] * np.arange(values.shape[1])[:, None]).reshape(count, -1), held
+    Each slot is a systematic sample in a random order. `values` has each visitor's first variate.
+    """
+    policy, holdout, names = record["policy"], record["holdout"], column(record, "id")
+    shares = np.tile(policy["shares"], (count, 1))
+    for each in policy.get("contexts", ()) if values is not None else ():
+        shares[values == each["values"][0]] = each["shares"]
+    held, pages = rng.random(count) < holdout["share"], []
+    for slot in record["slots"]:
+        lines = np.flatnonzero((column(record, "slot") == slot["name"]) & ~column(record, "retired"))
+        on_page = np.isin(names[lines], holdout["control"]) if holdout["control"] else slot["pick"] / len(lines)
+        shares[np.ix_(held, lines)] = on_page
+        order = lines[rng.random((count, len(lines))).argsort(axis=1)]
+        ends = np.take_along_axis(shares, order, axis=1).cumsum(axis=1)
+        points = rng.uniform(0, 1 - 1e-9, (count, 1)) + np.arange(slot["pick"])
+        pages.append(np.take_along_axis(order, (ends[:, None] <= points[:, :, None]).sum(axis=2), axis=1))
+    pages = np.hstack(pages)
+    return pages, held, np.take_along_axis(shares, pages, axis=1)

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from stream_app.arrays import Flags, ratio
-from stream_app.model.decisions.sequential import log_ratio
+from stream_app.model.decisions.proof import log_ratio
 from stream_app.model.inference.ladder import Rung
 from stream_app.model.inference.lineup import Lineup, Normal
 from stream_app.model.inference.matrices import applied, plus_diagonal

@@ -1,121 +1,137 @@
-"""The least shares of traffic that rivals need: for a verdict to come, and for a line that improves to be noticed.
+"""The least shares that lines need, for a claim to be proved or an improvement noticed; and how long that takes.
 
-Sampling for reward alone starves a rival long before it is proved worse. What is given here is paid for in reward.
+Sampling for reward alone starves a rival long before it is proved worse. What is given here is paid for in reward, so a
+pool that aims to earn spends only on claims that are within reach.
 """
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.arrays import Floats, ratio
-from stream_app.model.decisions.contests import Contest
+from stream_app.arrays import Floats, Ints, ratio
+from stream_app.model.decisions.contests import Comparison, Contest
+from stream_app.model.decisions.guardrails import Check
+from stream_app.model.decisions.week import WEEK
 from stream_app.model.inference.lineup import Effects
 from stream_app.model.priors import PRIORS
 
-_RECENT_PERIODS = 7
 _MOST_DAYS_LEFT = 730
-# A rival with a reward that was cut gets traffic until it has had this many times the pages, in case more come.
-_PATIENCE = 10
+_NORMAL = NormalDist()
 
 
-class Needs(NamedTuple):
-    """By line."""
+class Plan(NamedTuple):
+    """What one contest's traffic is spent on."""
 
-    for_proof: Floats
-    for_comeback: Floats
-    days_left: int | None
+    contest: Contest
+    window_days: float
+    to_decide: bool
+    """Whether the pool aims at the soonest verdict, and not at earnings."""
+    steered: Effects | None
+    """What early signs make of the lines, in units of the scale. It tells better what is within reach."""
 
+    def least_shares(self, checks: list[Check]) -> Floats:
+        """By line."""
+        contest, shares = self.contest, np.zeros(self.contest.scope.shown.shape[1])
+        comparison, traffic = contest.comparison, self._daily().sum() / contest.pick
+        effort = np.interp(contest.chance, PRIORS.proof_chances, (0, 1))
+        shares[comparison.behind] = np.maximum(self._for_proof(comparison, effort, traffic), _for_outliers(comparison))
+        if control := contest.leaders_against_control:
+            effort = np.interp(contest.chance_of(control.ahead, control.behind), PRIORS.better_chances, (0, 1))
+            shares[control.behind] = np.maximum(shares[control.behind], self._for_proof(control, effort, traffic))
+        for _, line, against, missing in checks if contest.chance >= PRIORS.proof_chances[0] or contest.better else ():
+            days = missing / max(traffic, 1) / PRIORS.proof_share
+            wanted = PRIORS.proof_share * min(1, PRIORS.settling_days / max(days, 1)) ** 3 * (missing > 0)
+            shares[[line, against]] = np.maximum(shares[[line, against]], wanted)
+        shares[contest.rest] *= min(1, PRIORS.proof_share * contest.pick / max(shares[contest.rest].sum(), 1e-9))
+        # A comparison needs both sides, and early signs may be steering traffic away from the leaders.
+        shares[contest.leaders] = shares.max()
+        shares[contest.rest] = np.maximum(shares[contest.rest], self._for_comeback())
+        return np.maximum(shares, self._for_decision(checks)) if self.to_decide else shares
 
-def needs_of(contest: Contest, window_days: float, steered: Effects | None) -> Needs:
-    """`steered` is what early signs make of the lines, in units of the scale. It tells better what is within reach."""
-    trial, comparison, rest = contest.trial, contest.comparison, contest.comparison.behind
-    looks, days = comparison.looks, trial.found.strata.days[trial.periods]
-    daily, pick = _daily_pages(contest), len(contest.leaders)
-    traffic = max((daily[contest.rest].sum() + daily[contest.leaders].sum()) / pick, 1)
+    def days_to_prove(self, comparison: Comparison) -> int | None:
+        """If the lead is as it seems, and the rivals get the traffic that they may. None if that is years."""
+        gap, sd = (each.ravel() for each in comparison.scope.belief.gaps(comparison.ahead, comparison.behind))
+        # The median of the lead, given that there is one.
+        above = [_NORMAL.inv_cdf(min((1 + _NORMAL.cdf(-z)) / 2, 1 - 1e-9)) for z in (gap / sd).tolist()]
+        missing = _missing_pages(comparison, gap + sd * above, comparison.needed)
+        return self.days_to_gather(missing, comparison.behind)
 
-    gap, sd = (each.ravel() for each in trial.belief.gaps(contest.leaders, rest))
-    pages_a_precision = np.where(looks.precision[-1] > 0, ratio(looks.pages[-1], looks.precision[-1]), np.inf)
+    def days_to_gather(self, missing: Floats, lines: Ints) -> int | None:
+        """So many pages' worth of comparing each of these lines with the leaders, and at least a week of windows."""
+        if not np.isfinite(missing).all():
+            return None
+        daily, pick = self._daily(), self.contest.pick
+        traffic = max(daily.sum() / pick, 1)
+        budget = pick * (1 - 1 / (1 + len(lines) ** 0.5) if self.to_decide else PRIORS.proof_share)
+        shares = np.maximum(daily[lines] / traffic, np.minimum(budget * ratio(missing, missing.sum()), 0.5))
+        ahead = max(1 - shares.sum() / pick, 1 / len(self.contest.lines))
+        days = self.contest.scope.found.strata.days
+        left = max(ratio(missing, traffic * ratio(shares * ahead, shares + ahead)).max(), WEEK - 1 - days[-1] + days[0])
+        return max(1, round(float(left))) if left <= _MOST_DAYS_LEFT else None
 
-    def missing_pages(gap: Floats, needed: float) -> Floats:
-        lacking = ~comparison.settled & ~looks.is_proved(needed)
-        by_pair = np.where(lacking, looks.missing_precision(gap, needed) * pages_a_precision, 0)
-        pages: Floats = comparison.by_rival(by_pair).max(axis=0)
-        return pages
-
-    aim = max(2 * window_days, min(PRIORS.proof_days, (days[-1] - days[0]) / 2), 1)
-
-    def proof_shares(gap: Floats, sd: Floats) -> tuple[Floats, Floats]:
-        """By rival: its share if all are proved worse together, and the most that it has a use for."""
+    def _for_proof(self, comparison: Comparison, effort: float, traffic: float) -> Floats:
+        """For each line behind. A verdict waits for all of them, so the closest, who cost least to show, come first."""
+        belief, ahead, behind = comparison.scope.belief, comparison.ahead, comparison.behind
+        gap, sd = belief.gaps(ahead, behind)
+        if self.steered and comparison.scope.group is None:
+            mean, variance = self.steered
+            gap, sd = mean[ahead, None] - mean[behind], np.sqrt(variance[ahead, None] + variance[behind])
         # A rival that was unlucky must not be given up on, so the lead is taken to be somewhat more than it seems.
-        missing = missing_pages(gap.clip(0) + sd / 2, comparison.needed * PRIORS.proof_margin) / traffic
-        if not np.isfinite(takes := missing.sum() / (PRIORS.proof_share * pick)):
-            return np.zeros(len(rest)), np.zeros(len(rest))
-        effort = min(1, PRIORS.reach_days / max(takes, 1)) ** 3 * np.interp(
-            contest.chance, PRIORS.proof_chances, (0, 1)
+        hoped = (gap.clip(0) + sd / 2).ravel()
+        missing = _missing_pages(comparison, hoped, comparison.needed * PRIORS.proof_margin) / max(traffic, 1)
+        if not np.isfinite(takes := missing.sum() / (PRIORS.proof_share * len(ahead))):
+            return np.zeros(len(behind))
+        days = comparison.scope.found.strata.days
+        aim = max(2 * self.window_days, min(PRIORS.proof_days, (days[-1] - days[0]) / 2), 1)
+        budget = effort * min(1, PRIORS.reach_days / max(takes, 1)) ** 3 * missing.sum() / max(aim, takes)
+        # Rounding must not choose between lines that have the same evidence.
+        order, shares = gap.min(axis=0).round(9).argsort(kind="stable"), np.empty(len(behind))
+        shares[order] = np.diff(
+            (missing / aim).clip(max=PRIORS.proof_share)[order].cumsum().clip(max=budget), prepend=0
         )
-        return effort * missing / max(aim, takes), (missing / aim).clip(max=PRIORS.proof_share)
+        return shares
 
-    # `days_left` is part of the verdict, so it rests on the rewards alone.
-    lead, (by_rewards, most) = gap, proof_shares(gap, sd)
-    together, company = by_rewards, PRIORS.proof_share * _awaits_company(contest)
-    if steered and trial.group is None:
-        lead = np.subtract.outer(steered.mean[contest.leaders], steered.mean[rest]).ravel()
-        doubt = np.sqrt(np.add.outer(steered.variance[contest.leaders], steered.variance[rest])).ravel()
-        together, most = proof_shares(lead, doubt)
-    in_turn = _closest_first(together.sum(), most, comparison.by_rival(lead).min(axis=0))
+    def _for_comeback(self) -> Floats:
+        scope = self.contest.scope
+        days, shown = scope.found.strata.days, scope.shown[:, self.contest.rest]
+        age = ratio((days[-1] - days) @ shown, shown.sum(axis=0))
+        shares: Floats = PRIORS.comeback_share / len(age) * (age / PRIORS.comeback_days).clip(max=1) ** 2
+        return shares
 
-    shown = trial.shown[:, contest.rest]
-    age = ratio((days[-1] - days) @ shown, shown.sum(axis=0))
-    for_proof, for_comeback = np.zeros((2, trial.shown.shape[1]))
-    for_proof[rest] = np.maximum(in_turn, company)
-    for_comeback[contest.rest] = PRIORS.comeback_share / len(age) * (age / PRIORS.comeback_days).clip(max=1) ** 2
+    def _for_decision(self, checks: list[Check]) -> Floats:
+        """The leader against m unbeaten rivals is measured best with √m times the share of each (Dunnett, 1955)."""
+        contest, shares = self.contest, np.zeros(self.contest.scope.shown.shape[1])
+        shares[contest.rest] = 1
+        shares[contest.comparison.behind[contest.comparison.beaten_on(2) < len(contest.scope.shown)]] = 0
+        shares[[each.against for each in checks if each.missing and np.isfinite(each.missing)]] = 1
+        if rivals := shares.sum():
+            shares[contest.leaders] = max(1, (rivals / contest.pick) ** 0.5)
+        return np.minimum(contest.pick * ratio(shares, shares.sum()), 1)
 
-    wanted = np.maximum(by_rewards, company).clip(max=PRIORS.proof_share)
-    behind, ahead = np.maximum(daily[rest], wanted * traffic), daily[contest.leaders].min()
-    worth = ratio(behind * ahead, behind + ahead).clip(1e-9)
-    left = float((missing_pages(gap, comparison.needed) / worth).max())
-    is_known = 0 < left <= _MOST_DAYS_LEFT and len(rest) == len(contest.rest)
-    return Needs(for_proof, for_comeback, max(1, round(left)) if is_known else None)
-
-
-def least_shares(contests: list[Contest], needs: list[Needs]) -> Floats:
-    """By line, for one slot that has a contest in each of some groups of contexts."""
-    for_proof = np.max([each.for_proof for each in needs], axis=0)
-    for_proof *= min(1, PRIORS.proof_share * len(contests[0].leaders) / max(for_proof.sum(), 1e-9))
-    shares: Floats = np.maximum(for_proof, np.max([each.for_comeback for each in needs], axis=0))
-    # A comparison needs both sides, and early signs may be steering traffic away from the leaders.
-    leaders = np.concatenate([each.leaders for each in contests])
-    shares[leaders] = np.maximum(shares[leaders], for_proof.max())
-    return shares
+    def _daily(self) -> Floats:
+        """Each rival's pages a day, lately. The latest day is left out if it can be, since it is not over."""
+        scope, daily = self.contest.scope, np.zeros(self.contest.scope.shown.shape[1])
+        days, shown = scope.found.strata.days[-WEEK - 1 :], scope.shown[-WEEK - 1 :, self.contest.lines]
+        # A gap between days counts for a week at most, so a stray date does not pass for a lull.
+        daily[self.contest.lines] = (
+            shown[:-1].sum(axis=0) / np.diff(days).clip(max=WEEK).sum() if len(days) > 1 else shown[0]
+        )
+        return daily
 
 
-def _closest_first(budget: float, most: Floats, lead: Floats) -> Floats:
-    """A verdict waits for all rivals, in whatever order. The closest cost the least to show, and may overturn it."""
-    # Rounding must not choose between lines that have the same evidence.
-    order = lead.round(9).argsort(kind="stable")
-    shares = np.empty_like(most)
-    shares[order] = np.diff(most[order].cumsum().clip(max=budget), prepend=0)
-    return shares
+def _missing_pages(comparison: Comparison, gap: Floats, needed: float) -> Floats:
+    """For each line behind, in pages' worth."""
+    missing = comparison.by_rival(comparison.looks.missing_precision(gap, needed)).max(axis=0)
+    pages: Floats = missing / comparison.scope.found.likelihood.precision
+    return pages
 
 
-def _daily_pages(contest: Contest) -> Floats:
-    """By line, lately. The latest day is left out if it can be, since it is not over."""
-    trial = contest.trial
-    days = trial.found.strata.days[trial.periods][-_RECENT_PERIODS - 1 :]
-    if len(days) == 1:
-        shown: Floats = trial.shown[0]
-        return shown
-    # A gap between days counts for a week at most, so a stray date does not pass for a lull.
-    daily: Floats = trial.shown[-len(days) : -1].sum(axis=0) / np.diff(days).clip(max=7).sum()
-    return daily
-
-
-def _awaits_company(contest: Contest) -> Floats:
-    """1 for the rivals that would be ahead if outliers counted in full, until they have had their chance of more."""
-    comparison = contest.comparison
+def _for_outliers(comparison: Comparison) -> Floats:
+    """A rival that would be ahead if its outlier counted in full gets its chance of another."""
     looks, uncut = comparison.looks, comparison.uncut
-    cut_at = np.diff((uncut.difference - looks.difference) * looks.pages, axis=0, prepend=0).argmin(axis=0)
-    pages_then = np.take_along_axis(looks.pages, cut_at[None], axis=0)[0]
-    waiting = comparison.reversed_by_outliers & (looks.pages[-1] < _PATIENCE * pages_then)
-    flags: Floats = comparison.by_rival(waiting).max(axis=0).astype(float)
-    return flags
+    cut_at = np.diff(uncut.score - looks.score, axis=0, prepend=0).argmin(axis=0)
+    worth_then = np.take_along_axis(looks.worth, cut_at[None], axis=0)[0]
+    waiting = comparison.reversed_by_outliers & (looks.worth[-1] < PRIORS.patience * worth_then)
+    shares: Floats = PRIORS.proof_share * comparison.by_rival(waiting).max(axis=0)
+    return shares

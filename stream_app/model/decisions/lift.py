@@ -1,34 +1,28 @@
-"""How much better the sampled pages did than the holdout's, compared within periods."""
+"""How much better the sampled pages did than the holdout's, compared on the same days."""
 
 from typing import Literal
 
 import numpy as np
 
 from stream_app.arrays import Flags, Floats, starts_of, sum_by
-from stream_app.model.decisions.sequential import Looks
+from stream_app.model.decisions.proof import Arms, Looks
 from stream_app.model.inference.evidence import Evidence
 from stream_app.model.priors import PRIORS, Z_90
 from stream_app.snapshots import Lift
 
-# Periods run on until the holdout has about this many observations in them.
-_RUN_HOLDOUT = 5
-_FEWEST_OBSERVATIONS = 30
-# The normal interval needs this many conversions, or the like, to be expected in the smaller group.
-_FEWEST_CONVERSIONS = 8
-
 
 def measure_lift(evidence: Evidence, days: Flags, baseline: Literal["control", "uniform"]) -> Lift:
-    """Nothing fades: it is the gain on these `days`, as the mean of each period's difference, by its pages."""
+    """Nothing fades: it is the gain on these `days`, as the mean of each matched set's difference, by its pages."""
     held = evidence.strata.held_by_day @ days
     others = evidence.strata.pages_by_day @ days - held
     lift = Lift(
         baseline=baseline, status="too_early", observations=int(others), holdout_observations=int(held), verdict=None
     )
-    if min(others, held) < _FEWEST_OBSERVATIONS:
+    if min(others, held) < PRIORS.lift_windows:
         return lift
-    pages, sums, squares = _runs(_by_day(evidence, days))
+    pages, sums, squares = _matched(_by_day(evidence, days))
     fewest = pages.sum(axis=0).min()
-    if fewest < _FEWEST_OBSERVATIONS or fewest * _telling_share(evidence) < _FEWEST_CONVERSIONS:
+    if fewest < PRIORS.lift_windows or fewest * _telling_share(evidence) < PRIORS.lift_conversions:
         return lift
 
     share = pages.sum(axis=1) / pages.sum()
@@ -46,10 +40,12 @@ def measure_lift(evidence: Evidence, days: Flags, baseline: Literal["control", "
 
     sign, scale = np.sign(difference), evidence.scale(np.ones(len(evidence.sums)))
     if scale > 0 and sign == np.sign(_uncut(evidence, days, difference)):
-        means, sizes = sign * sums / pages / scale, pages.T[:, :, None]
-        gaps = means[:, :1] - means[:, 1:]
-        looks = Looks.of(sizes[0], sizes[1], gaps, pooled / scale / scale, np.arange(len(pages)), len(pages))
-        if looks.is_proved(PRIORS.proof)[0]:
+        # The holdout is drawn at random too, with the same odds for all of a set's visitors.
+        level, sets = (sums.sum(axis=1) / pages.sum(axis=1))[:, None], np.arange(len(pages))
+        own = (squares - 2 * level * sums + pages * level**2) / (pages * scale) ** 2
+        noise = np.column_stack([pooled, pooled]) / scale / scale
+        arms = Arms(sets, 0 * sets, sets < 0, pages, pages, sign * sums / pages / scale, own, noise)
+        if Looks.of(arms, np.array([0]), np.array([1])).reaches(PRIORS.proof * PRIORS.other_claims, False).any():
             lift.verdict = "gain" if sign > 0 else "loss"
     return lift
 
@@ -63,12 +59,12 @@ def _by_day(evidence: Evidence, days: Flags) -> Floats:
     return np.array([sum_by(cell, each[counted], 2 * len(days)).reshape(-1, 2) for each in columns], float)
 
 
-def _runs(by_day: Floats) -> Floats:
-    """The same by run of days that has both groups."""
+def _matched(by_day: Floats) -> Floats:
+    """The same by matched set of days that has both groups."""
     # A period with one group alone, such as the history from before there was a holdout, says nothing of the gap.
-    by_day = by_day[:, (by_day[0].min(axis=1) > 0) | (by_day[0].sum(axis=1) < _run_length(by_day[0]))]
+    by_day = by_day[:, (by_day[0].min(axis=1) > 0) | (by_day[0].sum(axis=1) < _set_size(by_day[0]))]
     before = by_day[0].sum(axis=1).cumsum() - by_day[0].sum(axis=1)
-    runs = np.add.reduceat(by_day, starts_of((before // _run_length(by_day[0])).astype(np.intp)), axis=1)
+    runs = np.add.reduceat(by_day, starts_of((before // _set_size(by_day[0])).astype(np.intp)), axis=1)
     return runs[:, runs[0].min(axis=1) > 0]
 
 
@@ -76,7 +72,7 @@ def _uncut(evidence: Evidence, days: Flags, difference: float) -> float:
     """The difference with outliers at their full size."""
     if not evidence.outliers:
         return difference
-    pages, sums, _ = _runs(_by_day(evidence.uncut(), days))
+    pages, sums, _ = _matched(_by_day(evidence.uncut(), days))
     return float(pages.sum(axis=1) @ (sums / pages) @ [1, -1])
 
 
@@ -86,9 +82,9 @@ def _telling_share(evidence: Evidence) -> float:
     return float(1 - signs.max() / signs.sum() or evidence.squares.any())
 
 
-def _run_length(pages: Floats) -> float:
-    """How many observations a period needs for the smaller group to expect `_RUN_HOLDOUT` of them."""
-    return float(_RUN_HOLDOUT * max(pages.sum(), 1) / max(pages.sum(axis=0).min(), 1))
+def _set_size(pages: Floats) -> float:
+    """How many observations a set needs for the smaller group to expect enough of them."""
+    return float(PRIORS.matched_holdout * max(pages.sum(), 1) / max(pages.sum(axis=0).min(), 1))
 
 
 def relative(mean: float, baseline: float, covariance: Floats) -> tuple[float | None, list[float] | None]:

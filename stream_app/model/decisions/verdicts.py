@@ -1,165 +1,284 @@
-"""What can be said of each slot. docs/how-it-works/methods.md gives the rules in words."""
+"""What can be said of each set of rivals. The first of the `RULES` that applies gives the status."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
-from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.arrays import Floats, Ints, sum_by
-from stream_app.model.decisions.contests import Contest, Trial, contest
-from stream_app.model.decisions.floors import least_shares, needs_of
-from stream_app.model.inference.estimate import Estimate
+from stream_app.arrays import Floats, Ints
+from stream_app.model.decisions.contests import Claim, Comparison, Contest, Scope, contest
+from stream_app.model.decisions.floors import Plan
+from stream_app.model.decisions.guardrails import Check, Watched, check, worst
+from stream_app.model.decisions.losses import Faults, Logging
+from stream_app.model.decisions.proof import PRIOR_VARIANCE
 from stream_app.model.inference.lineup import Effects, Lineup, contrast_variance
 from stream_app.model.priors import PRIORS, Z_90
-from stream_app.snapshots import LineEarly, Verdict, Winners
+from stream_app.snapshots import Line, Proof, Reason, Status, Verdict, Winners
 
 _MOST_GROUPS = 16
-# Contexts get contests of their own once they are more likely to differ than not.
-_CONTEXTS_DIFFER = 0.5
-# Lines were never compared if the comparison is worth under so many pages, where theirs should make it worth so many.
-_WORTHLESS, _AMPLE = 5, 100
+
+# docs/guides/reading-results.md has the same table in words.
+RULES: list[tuple[Status, Reason | None, Callable[["Case"], object]]] = [
+    ("too_early", "no_rival", lambda case: 0 < len(case.rivals) <= case.pick),
+    ("too_early", "cached", lambda case: case.faults.is_cached),
+    ("too_early", "lost_impressions", lambda case: case.faults.losses),
+    ("too_early", "propensities", lambda case: case.faults.is_impossible),
+    ("too_early", "plain", lambda case: case.pool.is_plain),
+    ("too_early", "uncompared", lambda case: case.were_never_compared),
+    ("by_context", None, lambda case: len({tuple(each.leaders) for each in case.local_winners}) > 1),
+    ("leaning", "context", lambda case: case.is_split and case.claim),
+    ("too_early", "context", lambda case: case.is_split),
+    ("best", None, lambda case: case.best and not case.best.objection),
+    ("better", None, lambda case: case.better and not case.better[1].objection),
+    ("leaning", "uncompared", lambda case: case.objection == "uncompared"),
+    ("leaning", "week", lambda case: case.objection == "week"),
+    ("leaning", "outliers", lambda case: case.objection == "outliers"),
+    ("leaning", "maybe_lost", lambda case: case.objection == "maybe_lost"),
+    ("leaning", "fading", lambda case: case.objection == "fading"),
+    ("leaning", "doubted", lambda case: case.objection == "doubted"),
+    ("equal", None, lambda case: case.chance < PRIORS.likely and case.are_alike),
+    ("leaning", None, lambda case: case.chance >= PRIORS.leaning),
+    ("leaning", "early", lambda case: case.early_leaders is not None),
+    ("too_early", None, lambda case: True),
+]
 
 
-class Guardrail(NamedTuple):
-    trial: Trial
-    higher_is_better: bool
+@dataclass
+class Pool:
+    """What all of a pool's verdicts rest on."""
+
+    lineup: Lineup
+    lines: Sequence[Line]
+    """With their weights, and what early signs say of them."""
+    slot_names: Sequence[str | None]
+    rivals: Sequence[tuple[int, Ints]]
+    """Each set of them, with its slot."""
+    logging: Logging
+    whole: Scope | None
+    """None until rewards have varied, and in the plain model."""
+    guardrails: Sequence[Watched]
+    steered: Effects | None
+    window_days: float
+    is_plain: bool
+    to_decide: bool
+
+    @cached_property
+    def groups(self) -> list[Scope]:
+        return self.whole.groups(_MOST_GROUPS) if self.whole else []
+
+    @cached_property
+    def needed(self) -> float:
+        """The contests share the chance of a false verdict, so each needs more proof where there are several."""
+        return PRIORS.proof * max(1, sum(len(own) > self.lineup.picks[slot] for slot, own in self.rivals))
 
 
-class Judgement(NamedTuple):
-    verdicts: list[Verdict]
-    least_share: Floats
+class Case:
+    """What is known of one set of rivals."""
 
+    pool: Pool
+    rivals: Ints
+    pick: int
+    chance: float
 
-def judge(
-    found: Estimate,
-    slots: list[str | None],
-    guardrails: Mapping[str, Guardrail],
-    window_days: float,
-    steered: Effects | None,
-) -> Judgement:
-    """The slots share the chance of a false verdict, so each needs more proof where there are several."""
-    lineup, whole = found.lineup, Trial(found)
-    needed = PRIORS.proof * max(1, sum(len(lineup.rivals(at)) > pick for at, pick in enumerate(lineup.picks)))
-    groups = _group_trials(found, whole)
-    verdicts, least_share = [], np.zeros(len(lineup.ids))
-    for at, (name, pick) in enumerate(zip(slots, lineup.picks, strict=True)):
-        lines = lineup.rivals(at)
-        tried = whole.tried(lines)
-        verdict = Verdict(slot=name, status="too_early", lines=lineup.names(tried))
-        verdict.untried = lineup.names(lines[~whole.is_tried[lines]])
-        verdicts.append(verdict)
-        if not (overall := contest(whole, lines, pick, needed)):
-            verdict.reason = "no_rival" if len(lines) <= pick else None
-            continue
-        local = [each for trial in groups if (each := contest(trial, lines, pick, needed * len(groups)))]
-        is_split = any(_dissents(each, overall.leaders) for each in local)
-        _decide(verdict, overall, local, is_split, tried)
+    def __init__(self, pool: Pool, slot: int, rivals: Ints) -> None:
+        self.pool, self.slot, self.rivals, self.pick = pool, slot, rivals, pool.lineup.picks[slot]
+        self.overall = contest(pool.whole, rivals, self.pick, pool.needed) if pool.whole else None
+        self.chance = self.overall.chance if self.overall else 0.0
+        self.status, self.reason = next((status, reason) for status, reason, applies in RULES if applies(self))
 
-        contests = local if is_split or verdict.groups else [overall]
-        needs = [needs_of(each, window_days, steered) for each in contests]
-        least_share = np.maximum(least_share, least_shares(contests, needs))
-        if verdict.status in ("too_early", "leaning") and verdict.reason is None:
-            verdict.days_left = needs[0].days_left
-        if verdict.status in ("best", "by_context"):
-            winners = overall.leaders if verdict.status == "best" else np.unique([x.leaders for x in local if x.proved])
-            pins = lines[lineup.pinned[lines]]
-            if len(np.union1d(pins, overall.leaders)) > pick or len(pins) == pick:
-                verdict.kept_off = lineup.names(np.setdiff1d(winners, pins))
-        verdict.harms = [
-            name for name, each in guardrails.items() if _harms(each, overall.leaders, lines, needed * len(guardrails))
+    @cached_property
+    def faults(self) -> Faults:
+        return self.pool.logging.faults(self.rivals)
+
+    @property
+    def best(self) -> Claim | None:
+        return self.overall.best if self.overall else None
+
+    @property
+    def better(self) -> tuple[Ints, Claim] | None:
+        return self.overall.better if self.overall else None
+
+    @property
+    def claim(self) -> Claim | None:
+        """The strongest that is proved, whatever speaks against it."""
+        return self.best or (self.better[1] if self.better else None)
+
+    @property
+    def objection(self) -> Reason | None:
+        return self.claim.objection if self.claim else None
+
+    @cached_property
+    def local(self) -> list[Contest]:
+        """In each group of contexts."""
+        groups = self.pool.groups if self.overall else []
+        return [
+            own for each in groups if (own := contest(each, self.rivals, self.pick, self.pool.needed * len(groups)))
         ]
-    return Judgement(verdicts, least_share)
+
+    @cached_property
+    def local_winners(self) -> list[Contest]:
+        return [each for each in self.local if each.best and not each.best.objection]
+
+    @cached_property
+    def is_split(self) -> bool:
+        """Some group of contexts likely does better with other lines than the leaders."""
+        if not (self.overall and self.local and (division := self.overall.scope.found.division)):
+            return False
+        leaders, leads = self.overall.leaders, []
+        for each in self.local:
+            others = np.intersect1d(np.setdiff1d(leaders, each.leaders), each.scope.belief.lines)
+            gap, sd = each.scope.belief.gaps(np.setdiff1d(each.leaders, leaders), others)
+            leads.append((gap / sd).max(initial=-np.inf))
+        return division.chance * NormalDist().cdf(max(leads)) > PRIORS.dissent
+
+    @property
+    def were_never_compared(self) -> bool:
+        """They ran at different times, for different visitors, or always beside the same lines."""
+        if not self.overall or (comparison := self.overall.comparison).changed:
+            return False
+        shown = self.overall.scope.drawn
+        ahead, behind = shown[comparison.ahead].min(), shown[comparison.behind].max()
+        worth, ample = comparison.looks.worth[-1].max(), ahead * behind >= PRIORS.ample_pages * max(ahead + behind, 1)
+        return bool(ample and (worth < PRIORS.worthless_pages or comparison.tangled[1].all()))
+
+    @property
+    def are_alike(self) -> bool:
+        """Each lies surely near the mean of them all, over a whole week. No cut reward may hide a difference."""
+        if not self.overall:
+            return False
+        tried, found, comparison = self.overall.lines, self.overall.scope.found, self.overall.comparison
+        mean, covariance = found.belief.mean[tried], found.belief.covariance[tried[:, None], tried]
+        sd = np.sqrt(contrast_variance(covariance, np.full((len(tried), 1), 1 / len(tried)), 0 * tried))
+        near = PRIORS.alike * min(abs(found.evidence.moments(found.strata.fade[found.strata.day])[1]) / found.scale, 2)
+        is_near = (abs(mean - mean.mean()) + Z_90 * sd).max() < near
+        return bool(is_near and abs(comparison.uncut.difference[-1]).max() < 2 * near and comparison.has_week)
+
+    @cached_property
+    def early_leaders(self) -> Ints | None:
+        """Those that the signs set well apart from the next line."""
+        early = {at: own for at in self.rivals.tolist() if (own := self.pool.lines[at].early)}
+        if len(ranked := sorted(early, key=lambda at: -early[at].weight)) <= self.pick:
+            return None
+        last, first = early[ranked[self.pick - 1]], early[ranked[self.pick]]
+        sd = sum(each.interval[1] - each.interval[0] for each in (last, first)) / (2 * Z_90)
+        return np.sort(ranked[: self.pick]) if last.weight - first.weight > PRIORS.hold * sd else None
+
+    # From here on, what follows from the status.
+
+    @cached_property
+    def named(self) -> Ints:
+        """The winners, or else the leaders so far."""
+        if self.reason in ("cached", "lost_impressions"):
+            return self.rivals[:0]
+        if self.reason == "early" and self.early_leaders is not None:
+            return self.early_leaders
+        if self.overall:
+            return self.better[0] if self.better and self.status == "better" else self.overall.leaders
+        lines = self.pool.lines
+        tried = sorted((at for at in self.rivals.tolist() if lines[at].tried), key=lambda at: -lines[at].weight)
+        is_ranked = self.pool.whole or any(lines[at].weight for at in tried)
+        return np.sort(np.array(tried[: self.pick] if is_ranked else [], np.intp))
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        """Of each line that would be served, on each guardrail: in all contexts, and in those that it wins."""
+        if not (self.overall and self.pool.guardrails):
+            return []
+        pool, tried, found = self.pool, self.overall.lines, self.overall.scope.found
+        served: list[tuple[Ints, Ints | None]] = [(self.named, None)]
+        if self.status == "by_context":
+            served = [(each.leaders, found.likelihood.contexts[each.scope.contexts]) for each in self.local]
+        control, checks = pool.lineup.control, []
+        needed = pool.needed * len(pool.guardrails) * max(1, sum(len(lines) for lines, _ in served))
+        for lines, contexts in served:
+            others = np.setdiff1d(tried[control[tried]] if control[tried].any() else tried, lines)
+            for line in lines[~control[lines]].tolist() if len(others) else ():
+                checks += [check(each, pool.lineup.ids, line, others, needed, contexts) for each in pool.guardrails]
+        return checks
+
+    def least_shares(self) -> Floats:
+        """By line."""
+        shares = np.zeros(len(self.pool.lines))
+        if self.overall:
+            contests = self.local if self.is_split or self.status == "by_context" else [self.overall]
+            shares = np.max([self._plan(each).least_shares(self.checks) for each in contests], axis=0)
+        elif self.pool.to_decide and len(self.rivals) > self.pick:
+            shares[self.rivals] = self.pick / len(self.rivals)
+        return shares
+
+    def verdict(self) -> Verdict:
+        pool, rivals, names, overall = self.pool, self.rivals, self.pool.lineup.names, self.overall
+        verdict = Verdict(
+            slot=pool.slot_names[self.slot], status=self.status, reason=self.reason, lines=names(self.named)
+        )
+        verdict.untried = [pool.lines[at].id for at in rivals.tolist() if not pool.lines[at].tried]
+        verdict.among = names(rivals) if sum(slot == self.slot for slot, _ in pool.rivals) > 1 else []
+        verdict.losses = self.faults.losses if self.reason == "lost_impressions" else []
+        if not (overall and len(self.named) and np.isin(self.named, overall.lines).all()):
+            return verdict
+        verdict.chance = overall.chance_of(self.named, np.setdiff1d(overall.lines, self.named))
+        for each in pool.guardrails:
+            if own := [check for check in self.checks if check.guardrail.metric == each.name]:
+                verdict.guardrails.append(worst(own))
+        verdict.harms = [each.metric for each in verdict.guardrails if each.status == "harmed"]
+        verdict.unsettled = [each.metric for each in verdict.guardrails if each.status == "unsettled"]
+        claim = self.better[1] if self.better and self.status == "better" else self.claim
+        verdict.proof = _proof_of(claim.comparison if claim else overall.comparison)
+        if self.status == "by_context":
+            found = overall.scope.found
+            verdict.groups = [
+                Winners(found.context_of(x.scope.group or 0), names(x.leaders)) for x in self.local_winners
+            ]
+        elif self.status == "best" and self.best:
+            verdict.challengers = names(self.best.comparison.behind[~self.best.beaten])
+        if self.status in ("best", "better", "by_context"):
+            verdict.kept_off = names(self._kept_off())
+        if not self.reason and claim and claim.comparison.fading[0].any():
+            verdict.reason = "fading"
+        verdict.days_left = self._days_left(overall)
+        return verdict
+
+    def _plan(self, own: Contest) -> Plan:
+        return Plan(own, self.pool.window_days, self.pool.to_decide and self.status != "equal", self.pool.steered)
+
+    def _days_left(self, overall: Contest) -> int | None:
+        plan = self._plan(overall)
+        if self.status in ("best", "better", "by_context") and (unsettled := [x for x in self.checks if x.missing]):
+            missing, lines = np.array([[each.missing, each.against] for each in unsettled]).T
+            return plan.days_to_gather(missing, lines.astype(np.intp))
+        if self.status in ("best", "by_context", "equal") or self.reason in ("uncompared", "propensities"):
+            return None
+        days, control = plan.days_to_prove(overall.comparison), overall.leaders_against_control
+        return plan.days_to_prove(control) if days is None and control and self.status != "better" else days
+
+    def _kept_off(self) -> Ints:
+        """The winners that pinned lines leave no place for."""
+        winners = np.unique([x.leaders for x in self.local_winners]) if self.status == "by_context" else self.named
+        pins = self.rivals[self.pool.lineup.pinned[self.rivals]]
+        is_full = len(np.union1d(pins, self.named)) > self.pick or len(pins) == self.pick
+        return np.setdiff1d(winners, pins) if is_full else winners[:0]
 
 
-def lean_on_early_signs(verdicts: list[Verdict], lineup: Lineup, early: Sequence[LineEarly]) -> None:
-    """A slot that is too early by its rewards leans if the signs set its leaders well apart from the next line."""
-    for at, (verdict, pick) in enumerate(zip(verdicts, lineup.picks, strict=True)):
-        lines = sorted(lineup.rivals(at).tolist(), key=lambda line: -early[line].weight)
-        if verdict.status == "too_early" and verdict.reason is None and len(lines) > pick:
-            last, first = early[lines[pick - 1]], early[lines[pick]]
-            sd = sum(each.interval[1] - each.interval[0] for each in (last, first)) / (2 * Z_90)
-            if last.weight - first.weight > PRIORS.hold * sd:
-                leaders = lineup.names(np.array(lines[:pick]))
-                if leaders != verdict.lines:
-                    verdict.lines, verdict.chance, verdict.days_left = leaders, None, None
-                verdict.status, verdict.reason = "leaning", "early"
+def judge(pool: Pool) -> tuple[list[Verdict], Floats]:
+    """A verdict for each set of rivals, and each line's least share."""
+    cases = [Case(pool, *each) for each in pool.rivals]
+    return [each.verdict() for each in cases], np.max([each.least_shares() for each in cases], axis=0)
 
 
-def _decide(verdict: Verdict, overall: Contest, local: list[Contest], is_split: bool, tried: Ints) -> None:
-    found, rest = overall.trial.found, overall.rest
-    names = found.lineup.names
-    verdict.lines, verdict.chance = names(overall.leaders), overall.chance
-
-    proved = [each for each in local if each.proved and not each.rests_on_cuts]
-    if len({tuple(each.leaders) for each in proved}) > 1:
-        verdict.status = "by_context"
-        verdict.groups = [Winners(found.context_of(each.trial.group or 0), names(each.leaders)) for each in proved]
-    elif overall.proved and (overall.rests_on_cuts or is_split):
-        verdict.status, verdict.reason = "leaning", "outliers" if overall.rests_on_cuts else "context"
-    elif overall.proved:
-        verdict.status, verdict.challengers = "best", names(np.setdiff1d(rest, overall.beaten))
-    elif is_split:
-        verdict.reason = "context"
-    elif _are_uncompared(overall):
-        verdict.reason = "uncompared"
-    elif _are_alike(found, overall, tried):
-        verdict.status = "equal"
-    elif overall.chance >= PRIORS.leaning:
-        verdict.status = "leaning"
-
-
-def _group_trials(found: Estimate, whole: Trial) -> list[Trial]:
-    """Of the busiest groups."""
-    if not (division := found.division) or division.chance < _CONTEXTS_DIFFER:
-        return []
-    pages = sum_by(found.group_of_rows(division), found.strata.pages)
-    return [Trial(found, group, whole) for group in sorted((-pages).argsort(kind="stable")[:_MOST_GROUPS].tolist())]
-
-
-def _dissents(local: Contest, leaders: Ints) -> bool:
-    """Whether this group likely does better with other lines than these."""
-    belief = local.trial.belief
-    own, others = (
-        np.setdiff1d(local.leaders, leaders),
-        np.intersect1d(np.setdiff1d(leaders, local.leaders), belief.lines),
+def _proof_of(comparison: Comparison) -> Proof | None:
+    """Of the pair that is furthest from a proof."""
+    looks, found = comparison.looks, comparison.scope.found
+    at = int(looks.log_ratio.max(axis=0).round(9).argmin())
+    if not (precision := float(looks.precision[-1, at])):
+        return None
+    return Proof(
+        line=found.lineup.ids[comparison.one[at]],
+        against=found.lineup.ids[comparison.other[at]],
+        difference=found.scale * float(looks.difference[-1, at]),
+        standard_error=found.scale * precision**-0.5,
+        prior_sd=found.scale * PRIOR_VARIANCE**0.5,
+        ratio=float(np.exp(min(looks.log_ratio[-1, at], 100))),
+        needed=comparison.needed,
     )
-    gap, sd = belief.gaps(own, others)
-    differ = division.chance if (division := local.trial.found.division) else 0
-    return differ * NormalDist().cdf((gap / sd).max(initial=-np.inf)) > PRIORS.dissent
-
-
-def _are_uncompared(overall: Contest) -> bool:
-    """They ran at different times, for different visitors, or always beside the same lines. Waiting will not help."""
-    comparison, shown = overall.comparison, overall.trial.shown.sum(axis=0)
-    ahead, behind = shown[comparison.ahead].min(), shown[comparison.behind].max()
-    is_ample = ahead * behind / (ahead + behind) >= _AMPLE
-    return bool(is_ample and not overall.trial.changed and comparison.looks.precision[-1].max() < _WORTHLESS)
-
-
-def _are_alike(found: Estimate, overall: Contest, tried: Ints) -> bool:
-    """Each lies surely near the mean of them all. No cut reward may hide a difference."""
-    even, belief = np.full(len(tried), 1 / len(tried)), found.belief
-    mean, covariance = belief.mean[tried], belief.covariance[tried[:, None], tried]
-    sd = np.sqrt(contrast_variance(covariance, even[:, None], np.zeros_like(tried)))
-    near = PRIORS.alike * min(abs(found.evidence.moments(found.strata.fade[found.strata.day])[1]) / found.scale, 2)
-    uncut = overall.comparison.uncut.difference[-1]
-    return bool((abs(mean - mean.mean()) + Z_90 * sd).max() < near and abs(uncut).max() < 2 * near)
-
-
-def _harms(guardrail: Guardrail, leaders: Ints, lines: Ints, needed: float) -> bool:
-    """Whether a leader is surely worse than a line of the control page, or with none than half of its rivals."""
-    trial, control = guardrail.trial, guardrail.trial.found.lineup.control
-    others = trial.tried(np.setdiff1d(lines[control[lines]] if control.any() else lines, leaders))
-    for leader in trial.tried(leaders[~control[leaders]])[:, None] if len(others) else ():
-        worse = []
-        for other in others[:, None]:
-            ahead, behind = (other, leader) if guardrail.higher_is_better else (leader, other)
-            gap, sd = trial.belief.gaps(ahead, behind)
-            holds = gap.item() > -PRIORS.hold * sd.item()
-            worse.append(
-                holds and trial.compare(ahead, behind, needed * len(leaders)).proved_at[0] < len(trial.periods)
-            )
-        if any(worse) if control.any() else 2 * sum(worse) >= len(worse):
-            return True
-    return False

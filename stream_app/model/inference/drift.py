@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.arrays import Floats, ratio
+from stream_app.arrays import Floats, Ints, ratio
 from stream_app.model.inference.bayes_factors import chances, log_support
 from stream_app.model.inference.likelihood import Likelihood
-from stream_app.model.inference.matrices import plus_diagonal
+from stream_app.model.inference.matrices import applied, diagonal_of, plus_diagonal
 from stream_app.model.priors import PRIORS
 
 _MOVES, _RIDGE = PRIORS.moves.variances, PRIORS.usual_precision
@@ -20,7 +20,7 @@ class Drift(NamedTuple):
     """For each line, of how far it may have moved since its evidence was gathered."""
 
 
-def drift_of(likelihood: Likelihood) -> Drift:
+def drift_of(likelihood: Likelihood, slot: Ints) -> Drift:
     """A Bayesian test for a change point: each boundary between epochs, and each size of move, against no change.
 
     A boundary's prior odds are `change_odds` times twice the rise in fading across it, which is 1/2 over a half-life.
@@ -37,13 +37,14 @@ def drift_of(likelihood: Likelihood) -> Drift:
     ridge = 1 / variance
     lasting = np.linalg.solve(plus_diagonal(xx, ridge), xr) if variance.max() > 1 / _RIDGE else usual
     residuals, precisions = _without_contexts(likelihood.residuals(lasting), likelihood.diagonal)
+    echoes = _echoes(likelihood.xx.sum(axis=1), slot)
     log_prior = np.log(2 * PRIORS.change_odds * np.diff(likelihood.fade).clip(1e-12)[:, None] * PRIORS.moves.chances)
 
     # Each pass looks for one change, by boundary and size. Once that is sure, the next looks for a later one.
     start, chance = 0, np.zeros_like(log_prior)
     for _ in range(PRIORS.most_changes):
         kept = precisions * memory[:, None]
-        sides = _either_side(residuals * memory[:, None])[start:], _either_side(kept)[start:]
+        sides = _either_side(residuals * memory[:, None] / echoes)[start:], _either_side(kept / echoes)[start:]
         found = np.zeros_like(chance)
         found[start:] = chances(log_prior[start:] + log_support(*sides, lasting, ridge, _MOVES))
         memory, chance = memory * _memory(kept, found), np.maximum(chance, found)
@@ -62,6 +63,20 @@ def _without_contexts(residuals: Floats, precisions: Floats) -> tuple[Floats, Fl
     own = residuals.sum(axis=0) / (precisions.sum(axis=0) + _RIDGE)
     own -= residuals.sum(axis=(0, 1)) / (precisions.sum(axis=(0, 1)) + _RIDGE)
     return (residuals - precisions * own).sum(axis=1), precisions.sum(axis=1)
+
+
+def _echoes(xx: Floats, slot: Ints) -> Floats:
+    """By epoch and line, how many lines tell its story: itself, and those of other slots by their squared correlation.
+
+    Once traffic has left the control's lines they appear only together, and the holdout's luck must count once.
+    """
+    if (slot == slot[0]).all():
+        return np.ones(xx.shape[:2])
+    inverses = ratio(np.ones(xx.shape[:2]), diagonal_of(xx))
+    shared = applied(xx**2 * (slot[:, None] != slot), inverses) * inverses
+    # What a line gains its rivals lose, so each slot shows a story twice.
+    echoes: Floats = 1 + shared / 2
+    return echoes
 
 
 def _either_side(values: Floats) -> Floats:

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from stream_app.arrays import Flags, Floats, Ints
+from stream_app.arrays import Floats, Ints
 from stream_app.model.inference.contexts import Division, division_of
 from stream_app.model.inference.drift import drift_of
 from stream_app.model.inference.evidence import Evidence
@@ -121,24 +121,18 @@ class Estimate:
         division, variates = self.division, self.strata.table.variates
         return context_named(variates, division.variates, division.values[group]) if division else {}
 
-    def chances(self, tried: Flags) -> tuple[Floats, Floats]:
-        """That each line is the best of its slot, and that it is among the best `pick`."""
-        best, picked = np.zeros((2, len(self.weight)))
-        for slot, pick in enumerate(self.lineup.picks):
-            if len(lines := self.lineup.rivals(slot)):
-                draws = self.belief.draws(lines, _DRAWS if tried[lines].any() else _FEW_DRAWS)
-                best[lines] = _share_reaching(draws, draws.max(axis=0))
-                if pick > 1:
-                    cut = max(len(lines) - pick, 0)
-                    picked[lines] = _share_reaching(draws, np.partition(draws, cut, axis=0)[cut])
-        return best, picked
+    def chances(self, rivals: Ints, pick: int) -> tuple[Floats, Floats]:
+        """That each of these lines is the best of them, and that it is among the best `pick`."""
+        draws = self.belief.draws(rivals, _DRAWS if self.strata.is_tried[rivals].any() else _FEW_DRAWS)
+        best, cut = _share_reaching(draws, draws.max(axis=0)), max(len(rivals) - pick, 0)
+        return best, _share_reaching(draws, np.partition(draws, cut, axis=0)[cut]) if pick > 1 else best
 
 
 def estimate(evidence: Evidence, lineup: Lineup) -> Estimate | None:
     """None until rewards have varied among pages that can be compared."""
     if not (likelihood := likelihood_of(evidence)):
         return None
-    memory, moved = drift_of(likelihood)
+    memory, moved = drift_of(likelihood, lineup.slot)
     posterior, ridges = fit(likelihood, memory)
     belief = Belief(np.arange(len(moved)), posterior.mean, plus_diagonal(posterior.covariance, moved))
     return Estimate(evidence, lineup, likelihood, memory, posterior, ridges, belief)

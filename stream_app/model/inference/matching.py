@@ -23,10 +23,11 @@ _ROUNDING = 1e-9
 
 
 class MatchedSets:
-    def __init__(self, strata: Strata, groups: Ints, weights: Floats) -> None:
-        """No set crosses a group, and they are in the order of the groups. Both arguments are by row."""
+    def __init__(self, strata: Strata, groups: Ints, weights: Floats, eligible: Ints | None = None) -> None:
+        """No set crosses a group, and they are in the order of the groups. The arguments are by row."""
+        eligible = strata.eligible if eligible is None else eligible
         self.strata, self._groups, self._weights = strata, groups, weights
-        kind = ((groups << ELIGIBLE.bits | strata.eligible) << AGE.bits | strata.age) << HOURS.bits | strata.hours
+        kind = ((groups << ELIGIBLE.bits | eligible) << AGE.bits | strata.age) << HOURS.bits | strata.hours
         order = np.lexsort((strata.day, kind))
         kind, pages = kind[order], strata.pages[order]
         # A set runs on into the next day until enough pages of its kind have gone before.

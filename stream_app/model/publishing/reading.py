@@ -4,7 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_app.arrays import Floats
+from stream_app.arrays import Floats, Ints
+from stream_app.model.decisions.contests import Scope
+from stream_app.model.decisions.guardrails import Watched
+from stream_app.model.decisions.rivals import EligibleLines
+from stream_app.model.decisions.week import progress_of
 from stream_app.model.inference.estimate import Estimate, estimate
 from stream_app.model.inference.evidence import Evidence
 from stream_app.model.inference.lineup import Lineup
@@ -115,6 +119,34 @@ class Reading:
     @cached_property
     def scores(self) -> Scores:
         return scores_of(self.goal.estimate, self.signs, self.lineup, self.store.variates)
+
+    @cached_property
+    def windows(self) -> list[Strata]:
+        """The ended ones, and any that are running."""
+        return [self.strata, self.running] if self.running else [self.strata]
+
+    @cached_property
+    def eligible(self) -> EligibleLines:
+        return EligibleLines(self.state.eligible_sets, self.lineup, self.windows)
+
+    @cached_property
+    def rivals(self) -> list[tuple[int, Ints]]:
+        """Each set of lines that compete, with its slot."""
+        return [(slot, own) for slot in range(len(self.lineup.picks)) for own in self.eligible.rivals(slot)]
+
+    @cached_property
+    def guardrails(self) -> list[Watched]:
+        return [
+            Watched(name, self.scope_of(self.metrics[name]), 1 if each.better == "higher" else -1, each.tolerance)
+            for name, each in self.settings.watch.items()
+            if each.better
+        ]
+
+    def scope_of(self, measured: Measured) -> Scope | None:
+        """None until it has varied, and some line has been tried."""
+        if not ((found := measured.estimate) and found.strata.is_tried.any()):
+            return None
+        return Scope(found, self.eligible, progress_of(self.state, self.settings.window, self.strata, self.running))
 
     def _measured(self, metric: str, cap: float | None) -> Measured:
         whole, compared = self._strata_of(metric, self._ended)

@@ -7,13 +7,12 @@ import numpy as np
 
 from stream_app import limits
 from stream_app.arrays import Floats
-from stream_app.model.decisions.contests import Trial
 from stream_app.model.decisions.lift import measure_lift
-from stream_app.model.decisions.verdicts import Guardrail, judge, lean_on_early_signs
+from stream_app.model.decisions.losses import Logging
+from stream_app.model.decisions.verdicts import Pool, judge
 from stream_app.model.inference import plain
 from stream_app.model.inference.estimate import Estimate
 from stream_app.model.inference.latent import rank_for
-from stream_app.model.inference.lineup import Effects
 from stream_app.model.publishing.early import describe_signs
 from stream_app.model.publishing.gains import Gains
 from stream_app.model.publishing.measures import measure_of, measure_of_sign_up
@@ -25,7 +24,7 @@ from stream_app.model.sums.moments import Moments
 from stream_app.model.sums.store import measures_of
 from stream_app.model.sums.table import REWARD
 from stream_app.policy.steering import policy_of
-from stream_app.snapshots import WEIGHTS_SCHEMA, Effect, Holdout, Lift, Line, Metric, Slot, Traffic, Verdict, Weights
+from stream_app.snapshots import WEIGHTS_SCHEMA, Effect, Holdout, Lift, Line, Metric, Slot, Traffic, Weights
 from stream_app.times import DAY
 
 
@@ -35,6 +34,7 @@ def weights_record(reading: Reading) -> Record:
         _add_plain(record, reading, moments)
     else:
         _add_adaptive(record, reading)
+    _add_verdicts(record, reading)
     _add_metrics(record, reading)
     record.policy = policy_of(record)
     for _ in _without_details(record):
@@ -129,54 +129,53 @@ def _add_plain(record: Weights, reading: Reading, moments: Moments) -> None:
     record.rank, weights = plain.solve(moments, reading.indexes)
     record.effective_observations, record.mean_reward, record.sd_reward = moments.weight, moments.mean_r, moments.sd_r
     _set(record.lines, weight=weights, share=moments.rate[reading.indexes])
-    record.verdicts = _no_verdicts(record, reading)
-    for verdict in record.verdicts:
-        verdict.reason = verdict.reason or "plain"
 
 
 def _add_adaptive(record: Weights, reading: Reading) -> None:
     whole, scores, lineup, lines = reading.goal.whole, reading.scores, reading.lineup, record.lines
     record.effective_observations, record.mean_reward, variance = whole.moments(reading.strata.fade[reading.strata.day])
     record.sd_reward, record.outliers, record.segments = variance**0.5, whole.outliers, scores.segments
-    _set(lines, score=scores.score, spread=scores.spread)
+    _set(lines, score=scores.score, spread=scores.spread, p_best=lineup.live * lineup.average.sum(axis=1))
     if found := reading.goal.estimate:
-        _add_estimate(record, reading, found, scores.steered)
+        record.rank = rank_for(float(found.memory @ found.likelihood.pages) + 1e-6, len(lines))
+        _set(lines, weight=found.weight, interval=found.interval)
+        # A line that is in several sets of rivals keeps its chances in the first.
+        for slot, rivals in reversed(reading.rivals):
+            if len(rivals):
+                best, picked = found.chances(rivals, pick := lineup.picks[slot])
+                _set([lines[at] for at in rivals.tolist()], p_best=best, **{"p_picked": picked} if pick > 1 else {})
     else:
-        even = lineup.live / (lineup.same_slot & lineup.live[:, None]).sum(axis=0).clip(1)[lineup.slot]
-        _set(lines, p_best=even, interval=np.full(len(lines), None))
-        record.verdicts = _no_verdicts(record, reading)
+        _set(lines, interval=np.full(len(lines), None))
     if reading.signs and scores.by_signs:
         running = int(reading.running.pages.sum()) if reading.running else 0
         record.early, by_line = describe_signs(reading.signs, scores.by_signs, lineup, record.window_ms, running)
         for line, early in zip(lines, by_line, strict=True):
             line.early = early
-        lean_on_early_signs(record.verdicts, lineup, by_line)
 
 
-def _add_estimate(record: Weights, reading: Reading, found: Estimate, steered: Effects | None) -> None:
-    lineup, lines = reading.lineup, record.lines
-    record.rank = rank_for(float(found.memory @ found.likelihood.pages) + 1e-6, len(lines))
-    p_best, p_picked = found.chances(reading.goal.compared.strata.is_tried)
-    _set(lines, weight=found.weight, interval=found.interval, p_best=p_best)
-    _set(lines, p_picked=np.where(np.append(lineup.picks, 0)[lineup.slot] > 1, p_picked, np.array(None)))
-    is_any_tried = reading.goal.compared.strata.is_tried.any()
-    if is_any_tried:
-        _add_verdicts(record, reading, found, steered)
-    else:
-        record.verdicts = _no_verdicts(record, reading)
-        _set(lines, least_share=np.zeros(len(lines)))
-    if is_any_tried or found.division:
-        _add_gains(record, reading, found)
-
-
-def _add_verdicts(record: Weights, reading: Reading, found: Estimate, steered: Effects | None) -> None:
-    guardrails = {
-        name: Guardrail(Trial(watched), metric.better == "higher")
-        for name, metric in reading.settings.watch.items()
-        if metric.better and (watched := reading.metrics[name].estimate)
-    }
-    record.verdicts, least_share = judge(found, reading.slot_names, guardrails, reading.settings.window / DAY, steered)
+def _add_verdicts(record: Weights, reading: Reading) -> None:
+    settings, is_plain = reading.settings, record.model == "plain"
+    pool = Pool(
+        lineup=reading.lineup,
+        lines=record.lines,
+        slot_names=reading.slot_names,
+        rivals=reading.rivals,
+        logging=Logging(reading.windows, reading.lineup, reading.eligible, reading.state.changes_ms),
+        whole=reading.scope_of(reading.goal),
+        guardrails=reading.guardrails,
+        steered=None if is_plain else reading.scores.steered,
+        window_days=settings.window / DAY,
+        is_plain=is_plain,
+        to_decide=settings.aim == "decide",
+    )
+    record.verdicts, least_share = judge(pool)
     _set(record.lines, least_share=least_share.round(4))
+    if (found := reading.goal.estimate) and (found.strata.is_tried.any() or found.division):
+        _add_gains(record, reading, found)
+    if any(each.reason in ("lost_impressions", "cached") for each in record.verdicts):
+        record.best_page = None
+    if any(each.reason in ("lost_impressions", "cached", "maybe_lost") for each in record.verdicts):
+        record.lift.verdict = None
 
 
 def _add_gains(record: Weights, reading: Reading, found: Estimate) -> None:
@@ -185,24 +184,12 @@ def _add_gains(record: Weights, reading: Reading, found: Estimate) -> None:
     for line, mean, interval in zip(lines, *(each.tolist() for each in gains.of_lines()), strict=True):
         if line.tried:
             line.mean, line.mean_interval = mean, interval
-    if leaders := {name for verdict in record.verdicts for name in verdict.lines}:
+    leaders = {name for verdict in record.verdicts for name in verdict.lines if lines[lineup.ids.index(name)].tried}
+    # Where some lines never compete, no one page is for all visitors.
+    if leaders and not any(verdict.among for verdict in record.verdicts):
         record.best_page = gains.of_page(np.flatnonzero([name in leaders for name in lineup.ids]))
     if division := found.division:
         record.by_context = gains.by_context(division)
-
-
-def _no_verdicts(record: Weights, reading: Reading) -> list[Verdict]:
-    """Where nothing can be proved. The leaders are the tried lines that have the highest weights, if any has one."""
-    verdicts = []
-    for at, slot in enumerate(record.slots):
-        lines = [record.lines[line] for line in reading.lineup.rivals(at).tolist()]
-        tried = sorted((line for line in lines if line.tried), key=lambda line: -line.weight)
-        leaders = [line.id for line in tried[: slot.pick]] if any(line.weight for line in tried) else []
-        verdict = Verdict(slot=slot.name, status="too_early", lines=leaders)
-        verdict.untried = [line.id for line in lines if not line.tried]
-        verdict.reason = "no_rival" if 0 < len(lines) <= slot.pick else None
-        verdicts.append(verdict)
-    return verdicts
 
 
 def _add_metrics(record: Weights, reading: Reading) -> None:

@@ -28,6 +28,7 @@ class _Set(msgspec.Struct, array_like=True, gc=False):
     pages: float = 0.0
     """Closed windows, faded until `day`."""
     day: int = 0
+    lines: tuple[str, ...] = ()
 
     def pages_at(self, day: int) -> float:
         return float(self.pages * 0.5 ** ((day - self.day) / _HALF_LIFE_DAYS))
@@ -52,12 +53,14 @@ class EligibleSets(msgspec.Struct):
         dropped = [digest for (had, digest), brings in zip(weakest, waiting, strict=False) if had <= brings]
         return [self.by_digest.pop(digest).code for digest in dropped]
 
-    def admit(self, arriving: Mapping[int, int], room: int) -> None:
+    def admit(self, arriving: Mapping[int, int], room: int, lines: Mapping[int, Sequence[str]]) -> None:
         """The newcomers with the most pages go first."""
         if len(self.by_digest) < room and (newcomers := arriving.keys() - self.by_digest.keys()):
             free = sorted(set(range(1, UNCOMPARED)) - {each.code for each in self.by_digest.values()})
             busiest = sorted(newcomers, key=lambda digest: (-arriving[digest], digest))[: room - len(self.by_digest)]
             self.by_digest.update(zip(busiest, map(_Set, free), strict=False))
+        for digest in arriving.keys() & self.by_digest.keys():
+            self.by_digest[digest].lines = tuple(lines[digest])
 
     def count(self, arriving: Mapping[int, int], day: int) -> None:
         for digest in arriving.keys() & self.by_digest.keys():

@@ -40,7 +40,7 @@ _WAITING_RUNNING_PAGES = 1_000
 # Past this many, the two oldest become one, with the newer's variates and the metrics that both have.
 _MOST_TABLES = 32
 _FEW_CODES = 200
-_FORMER_CONTROLS = 16
+_FORMER_CONTROLS, _CHANGES_KEPT = 16, 64
 _REFUSED = -2
 _FIRST_DAY = date(1970, 1, 1)
 
@@ -60,6 +60,8 @@ class State(msgspec.Struct):
     first_ms: int | None = None
     last_ms: int = 0
     """The earliest and the latest impression so far."""
+    changes_ms: list[int] = []
+    """About when the lines that can be drawn have changed."""
     open_windows: int = 0
     open_lines: int = 0
     """On all of their pages together."""
@@ -93,6 +95,7 @@ class Store:
         self._closed: list[Rows] = []
         self._settling: list[Rows] = []
         self._running: list[Rows] = []
+        self.settings = settings
         self.configure(settings)
 
     @property
@@ -101,6 +104,8 @@ class Store:
 
     def configure(self, settings: PoolSettings) -> None:
         self.fold()
+        if _drawn(settings) != _drawn(self.settings) and (now := max(self.state.now_ms, self.state.last_ms)):
+            self.state.changes_ms = [*self.state.changes_ms, now][-_CHANGES_KEPT:]
         self.settings, self.variates, self._declared = settings, settings.variates, len(settings.declared_lines)
         self._metrics = [REWARD, *measures_of(settings).values()]
         self._learns_early = settings.learn_early and settings.model != "plain"
@@ -253,7 +258,7 @@ class Store:
             self.fold()
             for tables in self._all_tables():
                 tables[:] = [each.without_sets(dropped) for each in tables]
-        sets.admit(arriving, room)
+        sets.admit(arriving, room, {digest: batch.eligible_sets[at] for at, digest in digests.items()})
         if closed:
             sets.count(arriving, roster.days)
         codes = np.zeros(len(batch.eligible_sets) + 1, np.int16)
@@ -267,10 +272,12 @@ class Store:
             return draws, np.ones(draws.shape, np.float32)
         # No policy gives a line less than its part of the uniform pages. Half of that allows for an older policy.
         least = UNIFORM_SHARE / 2 / (self._declared or limits.LINES_PER_POOL)
-        is_random = (logged >= least) & (logged < 1)
-        draws += is_random * np.where(batch.holdout, Draw.HELD_OUT, Draw.RANDOM).astype(np.int8)[:, None]
-        draws[logged >= 1], draws[logged < least] = Draw.CERTAIN, Draw.IMPOSSIBLE
-        return draws, np.where(is_random, logged, 1)
+        is_possible, is_certain = logged >= least, logged >= 1
+        # `APART` follows `RANDOM`, as `CONTROL` follows `CERTAIN`.
+        is_apart = batch.holdout if batch.has_returned is None else batch.holdout | batch.has_returned
+        draws += is_possible * (np.int8(Draw.RANDOM) + is_apart)[:, None]
+        draws += is_certain * np.int8(Draw.CERTAIN - Draw.RANDOM) + (logged < least) * np.int8(Draw.IMPOSSIBLE)
+        return draws, np.where(is_possible & ~is_certain, logged, 1)
 
     def _values(self, batch: Observations) -> Floats:
         values = np.empty((len(batch.time), len(self._metrics)))
@@ -356,6 +363,11 @@ class Store:
         # With no round yet, the present is known only from the windows that have closed.
         calendar = self._closed_calendar()
         return (int(calendar.days[~calendar.strays()][-1]) + 1) * DAY + settings.window + settings.grace
+
+
+def _drawn(settings: PoolSettings) -> object:
+    flags = {name: (line.retired, line.pinned) for name, line in settings.lines.items()}
+    return settings.slots, settings.pick, settings.ship, flags
 
 
 def _control(settings: PoolSettings) -> list[str] | None:

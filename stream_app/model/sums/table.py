@@ -24,11 +24,13 @@ class Draw(IntEnum):
 
     UNLOGGED = 0
     RANDOM = 1
-    HELD_OUT = 2
-    """At random, among the holdout's uniform pages."""
+    APART = 2
+    """At random, but among the holdout's uniform pages, or for a visitor whose luck had been drawn on before."""
     CERTAIN = 3
-    """It was pinned, shipped or the control's, so no rival had a chance."""
-    IMPOSSIBLE = 4
+    """It was pinned or shipped, so no rival had a chance."""
+    CONTROL = 4
+    """Likewise, on the holdout's control page."""
+    IMPOSSIBLE = 5
 
 
 class Sums(NamedTuple):

@@ -1,0 +1,168 @@
+"""Finds lines that are logged less often than they are drawn, and pages that are drawn once for many visitors.
+
+A line's sum of w = 1 / propensity is about N, the visitors who could have had it. With g its usual w, the likelihood
+ratio of a loss of the share l of its pages is that of a binomial count:
+
+    log ratio = (Σw / g) log(1 - l) - N log(1 - l / g)
+
+It is added over every run of days, and Ville's inequality lets one look as often as one likes.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.arrays import Flags, Floats, Ints, ranked, ratio, starts_of, sum_by
+from stream_app.model.decisions.rivals import EligibleLines
+from stream_app.model.decisions.week import WEEK
+from stream_app.model.inference.lineup import Lineup
+from stream_app.model.inference.strata import Strata
+from stream_app.model.priors import PRIORS
+from stream_app.model.sums.calendar import dates_of
+from stream_app.model.sums.eligibility import UNCOMPARED
+from stream_app.model.sums.table import Draw
+from stream_app.model.sums.tally import HOLDOUT, HOURS
+from stream_app.snapshots import Loss
+from stream_app.times import DAY
+
+_LOSSES = np.array([PRIORS.tolerated_loss, *PRIORS.losses])
+_MOST_NAMED = 8
+
+
+class Draws(NamedTuple):
+    """The lines that were drawn at random, by time and line."""
+
+    days: Ints
+    """By time alone."""
+    pages: Floats
+    weights: Floats
+    squares: Floats
+    visitors: Floats
+
+    def by_day(self) -> "Draws":
+        starts = starts_of(self.days)
+        return Draws(self.days[starts], *(np.add.reduceat(each, starts) for each in self[1:]))
+
+    def of(self, lines: Ints) -> "Draws":
+        return Draws(self.days, *(each[:, lines] for each in self[1:]))
+
+
+class Faults(NamedTuple):
+    """Of one set of rivals."""
+
+    losses: list[Loss]
+    is_cached: bool
+    is_impossible: bool
+    """Most of their propensities are."""
+
+
+class Logging:
+    """Of ended and running windows together, so that a fault is often known before the first results are."""
+
+    def __init__(self, windows: Sequence[Strata], lineup: Lineup, sets: EligibleLines, changes_ms: list[int]) -> None:
+        self._lineup, self._draws = lineup, None
+        cells = [sum_by(x.cell_draw * x.dim + x.cell_line, x.cell_pages, len(Draw) * x.dim) for x in windows]
+        self._by_draw = np.sum(cells, axis=0).reshape(len(Draw), -1)
+        if self._by_draw[Draw.RANDOM].sum() >= PRIORS.due_pages:
+            self._draws = _draws_of(windows, lineup, sets, changes_ms)
+
+    def faults(self, lines: Ints) -> Faults:
+        by_draw = self._by_draw[:, lines].sum(axis=1)
+        is_impossible = bool(by_draw[Draw.IMPOSSIBLE] > max(by_draw[: Draw.CERTAIN].sum(), PRIORS.due_pages))
+        if not self._draws or not self._draws.pages[:, lines].any():
+            return Faults([], False, is_impossible)
+        by_hours = self._draws.of(lines)
+        by_day = by_hours.by_day()
+        losses = _losses(by_day, self._lineup.names(lines), int(self._lineup.live.sum()))
+        shown = int(by_day.pages.any(axis=0).sum())
+        is_cached = _swings(by_hours, by_day) or _has_monopoly(by_day) or 2 <= len(losses) == shown - 1
+        # What all lines lose alike favours none of them.
+        return Faults([] if is_cached or len(losses) == shown else losses[:_MOST_NAMED], is_cached, is_impossible)
+
+
+def _draws_of(windows: Sequence[Strata], lineup: Lineup, sets: EligibleLines, changes_ms: list[int]) -> Draws:
+    """By eighth of a day."""
+    eighths = [each.days[each.day] << HOURS.bits | HOURS.of(each.table.windows.strata) for each in windows]
+    times = ranked(np.concatenate(eighths))[0]
+    codes, code = ranked(np.concatenate([each.eligible for each in windows]))
+    slots, size = len(lineup.picks) + 1, len(times) * len(codes)
+    sums, of_slots, pages = np.zeros((3, len(times), len(lineup.ids))), np.zeros(size * slots), np.zeros(size)
+    for strata, own, its_codes in zip(windows, eighths, np.split(code, [len(eighths[0])]), strict=False):
+        time, is_random = times.searchsorted(own), strata.cell_draw == Draw.RANDOM
+        is_compared, groups, held = strata.eligible != UNCOMPARED, time * len(codes) + its_codes, strata.table.windows
+        sums += [strata.by_line(x * is_random, time, len(times), is_compared) for x in strata.table.lines.values]
+        # A line that is sure to be shown still tells that its slot was seen, where there are other places to draw for.
+        slot, picks = strata.slot[strata.cell_line], np.append(lineup.picks, 1)[strata.slot[strata.cell_line]]
+        counts = is_random | ((strata.cell_draw == Draw.CERTAIN) & (picks > 1))
+        of_slots += sum_by(groups[strata.cell_row] * slots + slot, strata.cell_pages * counts / picks, size * slots)
+        pages += sum_by(groups[held.rows], held.values[0] * (1 - HOLDOUT.of(held.keys)), size)
+    seen = np.minimum(of_slots.reshape(size, slots), pages[:, None]).reshape(len(times), len(codes), slots)
+    has = sets.has[codes] & (codes != UNCOMPARED)[:, None]
+    visitors = np.zeros(sums.shape[1:])
+    for at in range(slots - 1):
+        visitors[:, lineup.slot == at] = seen[:, :, at] @ has[:, lineup.slot == at]
+
+    # A line could not be drawn before it joined, and samplers take a while to hear of a change.
+    first = (sums[0] > 0).argmax(axis=0)
+    has_joined = (np.arange(len(times))[:, None] > first) | (
+        first == first.min(where=sums[0].any(axis=0), initial=size)
+    )
+    changes = np.array(changes_ms, np.int64) // (DAY >> HOURS.bits)
+    counted = has_joined & ~np.isin(times, np.append(changes, changes + 1))[:, None]
+    return Draws(times >> HOURS.bits, *(each * counted for each in (*sums, visitors)))
+
+
+def log_ratios(draws: Draws, chance: Floats) -> Floats:
+    """By day, line and size of loss, against the loss that is tolerated. `chance` is 1 / g."""
+    logs = (draws.weights * chance)[..., None] * np.log1p(-_LOSSES)
+    logs -= draws.visitors[..., None] * np.log1p(-_LOSSES * chance[..., None])
+    ratios: Floats = logs[..., 1:] - logs[..., :1]
+    return ratios
+
+
+def _losses(draws: Draws, names: list[str], live: int) -> list[Loss]:
+    """The lines that surely lost pages in some run of days, and have not surely stopped. The worst come first."""
+    # Where samplers differ, a day may by chance lack the few pages that weigh most. So the week's weights count too.
+    usual, age = ratio(draws.squares, draws.weights), np.subtract.outer(draws.days, draws.days)
+    this_week = (age >= 0) & (age < WEEK)
+    is_mixed = this_week @ (usual * draws.pages > PRIORS.mixed_weights * draws.weights)
+    of_week = ratio(this_week @ draws.squares, this_week @ draws.weights) * is_mixed
+    chance = ratio(1.0 * (draws.pages > 0), np.maximum(usual, of_week))
+    by_day, mending = log_ratios(draws, chance), -log_ratios(draws, ratio(draws.weights, draws.squares))
+    total = by_day.cumsum(axis=0)
+    before = total - by_day
+    # Half of the chance of a false alarm goes to a loss from the start, and half to one that begins on another day.
+    proof = total - np.minimum(np.minimum.accumulate(before) + np.log(365), 0)
+    needed, found = np.log(2 * len(PRIORS.losses) * live / PRIORS.false_alarms_a_year), []
+    for line in (proof.max(axis=(0, 2)) > needed).nonzero()[0].tolist():
+        runs = total[:, line] - np.minimum.accumulate(before[:, line])
+        last, size = np.unravel_index(runs.argmax(), runs.shape)
+        if mending[last + 1 :, line, size].sum() < needed:
+            days = slice(before[: last + 1, line, size].argmin(), last + 1)
+            own = chance[days, line]
+            shown, due = float(own @ draws.weights[days, line]), float(own @ draws.visitors[days, line])
+            visitors = float((own > 0) @ draws.visitors[days, line])
+            # The odds of its pages against the others', as they were logged and as they were drawn.
+            kept = shown / max(visitors - shown, 1) / (due / (visitors - due))
+            found.append(Loss(names[line], round(max(1 - kept, 0), 3), *dates_of(draws.days[[days.start, last]])))
+    return sorted(found, key=lambda loss: -loss.share)
+
+
+def _swings(draws: Draws, by_day: Draws) -> bool:
+    """Some line has had far too many pages at some times of the last week, and far too few at others."""
+    usual = ratio(by_day.squares, by_day.weights)[by_day.days.searchsorted(draws.days)]
+    usual = np.maximum(usual, ratio(draws.squares, draws.weights))
+    variance = draws.visitors * np.maximum(usual - 1, 0)
+    # Counts of under a page or so are too skewed to be judged by their variance.
+    is_telling = (variance >= usual**2) & (draws.days > draws.days[-1] - WEEK)[:, None]
+    excess = ratio(draws.weights - draws.visitors, np.sqrt(variance)) * is_telling
+    return bool((np.minimum((excess > PRIORS.swing).sum(axis=0), (excess < -PRIORS.swing).sum(axis=0)) >= 2).any())
+
+
+def _has_monopoly(draws: Draws) -> bool:
+    """On most of the latest days that can tell, one line has left its rivals hardly any of the pages that were due."""
+    due = draws.visitors * (1 - ratio(draws.weights, draws.squares)) * (draws.pages > 0)
+    has_all: Flags = (draws.visitors - draws.pages < PRIORS.monopoly * due) & (due >= PRIORS.due_pages)
+    telling = np.flatnonzero(due.max(axis=1) >= PRIORS.due_pages)[-WEEK:]
+    return bool(2 * has_all[telling].any(axis=1).sum() > len(telling))
