@@ -145,6 +145,7 @@ export function start(options: StartOptions, handover?: Handover): Client {
     },
 
     shown(page) {
+      if (page) view.slots[page.pool] = Object.keys(page.slots);
       if (page?.preview) announce(page.warning ?? page.lines.join(", "));
       if (!page || page.preview) return () => {};
       if (!options.visitor && page.visitor !== view.visitor) {

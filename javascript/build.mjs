@@ -11,7 +11,8 @@ function bundle(source, options) {
 
 const banner = { js: "// The stream-app client. Made from javascript/ by npm run build." };
 const asModule = { format: "esm", target: "es2022", banner };
-const tag = bundle("javascript/tag.ts", { format: "iife", target: "es2021" });
+// It is pasted into templates, some of which give template literals a meaning of their own.
+const tag = bundle("javascript/tag.ts", { format: "iife", target: "es2021", supported: { "template-literal": false } });
 const pasted = (path) =>
   readFileSync(path, "utf8").replace(/(?<=window\.streamApp = \(\) => \{\};\n *)\S.*\n/, () => tag);
 

@@ -41,9 +41,9 @@ interface View {
   held: Message[];
   /** In place of the tab's storage. */
   memory: Record<string, string>;
-  /** The keys of the events that this document has taken on to send. */
+  /** The keys of the events that this document is still trying to send. */
   sending: Record<string, boolean>;
-  /** Each tag's pool, with its slots once they are known. */
+  /** The document's pools, each with its slots once they are known. */
   slots: Record<string, string[] | null>;
 }
 
@@ -132,6 +132,7 @@ export function journeyOf(options: StartOptions) {
       }
       await sleep(pause);
     }
+    view.sending[key] = false;
   }
 
   /** Brings what is stored and held into line with the latest answer, which may be another tab's. */

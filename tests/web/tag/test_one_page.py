@@ -15,6 +15,8 @@ from tests.web.sites import EYES, PERSON, TEXTS, hosting, patient, replaced, wat
 BODY = '<h1 data-copy-slot="headline">Own <b>copy</b></h1><button data-copy-slot="button">Own button</button>'
 ODD = {"</script>é": {"lines": {"only": {"text": "Odd"}}}, "textless": {"slots": {"headline": {"lines": ["t1"]}}}}
 ODD["rival"] = {"slots": {"headline": {"lines": ["r1"]}}, "lines": {"r1": {"text": "Rival"}}}
+ODD["proofs"] = {"slots": {"proof": {"lines": ["p1", "p2", "p3", "p4"], "pick": 2}, "note": {"lines": ["n1"]}}}
+ODD["proofs"] |= {"lines": {line: {"text": line} for line in ("p1", "p2", "p3", "p4", "n1")}, "holdout": 0}
 RELEASED_TAG = """<script>
   const options = { url: "%s", pool: "landing", key: "%s" };
   const veil = new CSSStyleSheet();
@@ -207,6 +209,19 @@ def test_only_what_was_really_shown_is_logged(tab):
     assert tab.seen() == ["One"] and tab.logged() == []
     tab.page.evaluate("front = true; document.dispatchEvent(new Event('visibilitychange'))")
     assert len(eventually(tab.logged)) == 1
+
+
+@pytest.mark.parametrize("options", ["", "track: (_, properties) => tracked.push(properties), "])
+def test_a_slot_that_picks_two_is_logged_whole_and_with_only_its_own_propensities(tab, options):
+    far_below = '<div style="height: 300vh"></div><p data-copy-slot="proof"></p><p data-copy-slot="note"></p>'
+    tab.open("<script>tracked = []</script>", tab.tag("proofs", options), '<h1 data-copy-slot="proof"></h1>', far_below)
+    tab.seen()
+    (first,) = tab.logged() + tab.page.evaluate("tracked.splice(0)")
+    assert first["lines"] == tab.page.locator("[data-copy-slot=proof]").all_inner_texts()
+    assert first["propensities"] == pytest.approx([0.5, 0.5], abs=0.01)
+    tab.page.evaluate("scrollTo(0, 1e6)")
+    (second,) = tab.logged() + tab.page.evaluate("tracked")
+    assert (second["lines"], second["propensities"]) == (["n1"], [1])
 
 
 def test_two_pools_share_a_page_and_a_visitor_with_storage_blocked(tab):
