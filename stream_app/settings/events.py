@@ -42,6 +42,7 @@ class EventSettings(Section, frozen=True):
     outcomes: Pattern | tuple[Pattern, ...] = ()
     pool: FieldPath = "pool"
     lines: FieldPath | Annotated[tuple[FieldPath, ...], Meta(min_length=1)] = "lines"
+    propensities: FieldPath | Annotated[tuple[FieldPath, ...], Meta(min_length=1)] = "propensities"
     holdout: FieldPath = "holdout"
     eligible: FieldPath = "eligible"
     account: FieldPath | None = None

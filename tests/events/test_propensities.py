@@ -2,9 +2,10 @@
 
 import pytest
 
+from stream_app import Pipeline
 from stream_app.model.pool import PoolModel
 from stream_app.times import DAY
-from tests.stages.job import Job, impression
+from tests.stages.job import T0, Job, impression
 
 JUNK = ("impression", "read", "junk propensities")
 RIGHT = [
@@ -65,3 +66,12 @@ def test_the_model_gets_them_in_the_shape_of_the_lines_while_windows_are_open(mo
         str(windows.propensities[windows.time.argsort()].tolist())
         == "[[0.5, nan, nan], [nan, nan, nan], [0.0, 0.0, 0.0]]"
     )
+
+
+def test_each_slot_may_have_a_property_of_its_own():
+    observed, paths = [], {"lines": ["headline", "button"], "propensities": ["headline_odds", "button_odds"]}
+    pipeline = Pipeline({"events": paths}, on_observation=observed.append)
+    page = {"pool": "p", "headline": "a", "button": "x", "headline_odds": 0.5, "button_odds": "0.25"}
+    pipeline.feed([{"event": "Copy Shown", "time": T0, "visitor": "v", **page}], format="json")
+    pipeline.advance(T0 + 20 * DAY)
+    assert [(row["lines"], row["propensities"]) for row in observed] == [(["a", "x"], [0.5, 0.25])]
