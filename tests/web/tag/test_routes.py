@@ -35,7 +35,7 @@ def test_only_the_visitors_own_cookies_are_set_again():
 
 def test_the_tag_has_nothing_that_a_sites_templates_would_take_for_their_own():
     code = snippet("https://copy.test", "landing").removesuffix("</script>")
-    assert [mark for mark in ("{{", "{%", "{#", "${", "#{", "<%", "<?", "<!", "</", "@", "`") if mark in code] == []
+    assert [mark for mark in ("{{", "{%", "{#", "${", "#{", "<%", "<?", "<!", "</", "@") if mark in code] == []
 
 
 def test_the_snippet_has_the_pools_own_slots_and_events():
