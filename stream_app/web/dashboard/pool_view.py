@@ -138,14 +138,14 @@ class PoolView:
 
     def first_steps(self) -> list[Step]:
         """Only this pool's windows count: another pool's events prove nothing about its set-up."""
-        windows, who = self.windows, who_counts(self.weights)
+        funnel, who = self._overview.funnel(self.name), who_counts(self.weights)
         seen = Step(False, "Waiting for the first impression", "The snippet logs it when the copy is seen.")
         link = Step(False, "Waiting for the first link", "Outcomes that name only a user need one.")
         outcome = Step(False, "Waiting for the first outcome", "It counts if it comes from someone who saw the copy.")
         return [
-            Step(True, f"{counted(windows.open, who)} saw the copy") if windows.open else seen,
-            Step(True, f"{windows.signed_up:,} signed up") if windows.signed_up else link,
-            Step(True, f"{windows.with_outcome:,} had an outcome") if windows.with_outcome else outcome,
+            Step(True, f"{counted(funnel.windows, who)} saw the copy") if funnel.windows else seen,
+            Step(True, f"{funnel.linked:,} signed up or logged in") if funnel.linked else link,
+            Step(True, f"{funnel.counted:,} had an outcome") if funnel.counted else outcome,
         ]
 
     @property
