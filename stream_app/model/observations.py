@@ -36,5 +36,7 @@ class Observations:
     """Bit i is set if there was a sign of life at an age in step i of `step_edges`."""
     signed_up: NDArray[np.bool_] | None = None
     """Whether the visitor was first linked inside the window."""
+    repetitive: NDArray[np.uint16] | None = None
+    """Bit 0 is set if the reward is a pile of many small outcomes, and the later bits say so of `watch`."""
     watch: NDArray[np.float64] | None = None
     """A column for each metric of the settings' `watch`, in their order. NaN where a window did not measure it."""

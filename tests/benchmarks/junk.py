@@ -25,7 +25,9 @@ def measure(server, seconds, junk=()):
     memory used."""
     steps, sent, delays, memory = 2 * seconds, [], [], 0
     before = server.get("/pools/landing")["observations"]
-    for step in count():
+    step = -1
+    while len(delays) < steps:
+        step += 1
         if step < steps:
             server.post([impression("landing", "ab"[step % 2], 14 * DAY)])
             sent.append(time.monotonic())
@@ -35,9 +37,8 @@ def measure(server, seconds, junk=()):
         published = server.get("/pools/landing")["observations"] - before
         delays += [time.monotonic() - each for each in sent[len(delays) : published]]
         memory = max(memory, sum(each.memory_info().rss for each in server.processes()))
-        if len(delays) == steps:
-            return delays, memory / 1e6
         time.sleep(0.5)
+    return delays, memory / 1e6
 
 
 def main():

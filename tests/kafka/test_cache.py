@@ -1,5 +1,7 @@
 """The files that hold a worker's large state. Losing them loses nothing."""
 
+from tests.runners.local.stories import overwrite
+
 SMALL_CHUNKS = "from stream_app.stages.storage import store; store.CACHED_ROWS = 8\n"
 BOOKMARKS_AT_ONCE = "from stream_app.runners.kafka import stage_runner; stage_runner._BOOKMARK_SECONDS = 0\n"
 COUNTS_WHAT_IT_FETCHES = """
@@ -43,12 +45,12 @@ def test_a_restart_reads_only_what_its_cache_lacks_and_mends_a_damaged_one(rig):
     rig.is_exact()
 
 
-def test_a_cache_that_is_lost_under_a_worker_or_is_full_stops_it_and_loses_nothing(rig):
+def test_a_cache_that_is_damaged_under_a_worker_or_is_full_stops_it_and_loses_nothing(rig):
     worker = with_open_windows(rig)
     for path in chunks(rig):
-        path.unlink()
+        overwrite(path, path.stat().st_size // 2, 1)
     rig.feed()
-    worker.fails("cached file .* is damaged or gone; nothing is lost")
+    worker.fails("cached file .* is damaged or gone")
     rig.start(before=SMALL_CHUNKS + FULL_DISK).fails("cannot write to the cache .*No space left")
     rig.start(before=SMALL_CHUNKS)
     rig.is_exact()

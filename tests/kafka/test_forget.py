@@ -33,7 +33,7 @@ def test_a_person_leaves_every_topic_and_their_late_events_do_too(rig):
     def is_gone():
         return not raw_in(data := held(rig), ANN) and not hashed_in(data, ANN)
 
-    assert "will erase 1 visitor" in rig.command("forget", "--visitor", ANN[2]).stderr
+    assert "will erase 1 user and 2 visitors" in rig.command("forget", "--visitor", ANN[2]).stderr
     rig.until(is_gone, "the person to be gone")
     assert (raw_in(data := held(rig), BOB), hashed_in(data, BOB)) == (BOB[:2], BOB)
     assert len(rig.records_now("rejected")) == 2

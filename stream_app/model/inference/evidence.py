@@ -8,7 +8,7 @@ from stream_app.arrays import Floats, Ints, distinct, group, ratio, sum_by
 from stream_app.model.inference.outliers import ceiling, leaps
 from stream_app.model.inference.strata import Strata
 from stream_app.model.sums.pages import upper_triangle
-from stream_app.model.sums.rows import Origins
+from stream_app.model.sums.rows import REPETITIVE, Origins
 from stream_app.model.sums.table import Sums
 from stream_app.model.sums.tally import CLASS, HOLDOUT, Tally
 
@@ -49,7 +49,8 @@ class Evidence:
         means = self._origins + sum_by(kind, self.total_columns[-1]) / counts
 
         def periods_with(size: float) -> int:
-            return len(distinct(self.strata.day[self.total_row[(abs(means) >= size)[kind]]]))
+            is_deal = (abs(means) >= size) & (self._classes < REPETITIVE)
+            return len(distinct(self.strata.day[self.total_row[is_deal[kind]]]))
 
         most = ceiling(means, counts, periods_with) if cut_outliers else np.inf
         is_ordinary, means = abs(means) <= most, np.maximum(np.minimum(means, most), -most)

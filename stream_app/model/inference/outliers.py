@@ -13,7 +13,8 @@ def ceiling(means: Floats, counts: Floats, days_with: Callable[[float], int]) ->
 
     A tail that thins out step by step is honest, however long. Rewards beyond a leap need company to be believed, and
     more for a larger leap: on 2 days up to 1,000 times and on 20 at 100,000, or else 10 at 100 times and 100 at 10,000.
-    `days_with` says how many days had a reward of at least some size.
+    `days_with` says how many days had a large deal of at least some size. A pile of small outcomes is none: a retry
+    loop makes one every day.
     """
     for ordinary, size, count in leaps(means, counts):
         leap = size / ordinary

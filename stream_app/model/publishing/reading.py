@@ -63,8 +63,9 @@ class Reading:
     def lineup(self) -> Lineup:
         settings, ids = self.settings, list(self.entries)
         lines, declared, control_page = map(settings.line, ids), set(settings.declared_lines), settings.control or ()
+        served = declared or {*ids} - (self.state.roster.on_probation() - settings.slot_of.keys())
         flags = [
-            (not line.retired and (not declared or name in declared), line.pinned, name in control_page)
+            (not line.retired and name in served, line.pinned, name in control_page)
             for name, line in zip(ids, lines, strict=True)
         ]
         live, pinned, control = np.array(flags, bool).reshape(-1, 3).T

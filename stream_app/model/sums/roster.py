@@ -5,11 +5,12 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
+from stream_app import limits
 from stream_app.model.sums.tally import LINE
 from stream_app.settings.pool import WORDS_BYTES, PoolSettings, json_bytes
 
 # A discovered line can be displaced until it has been shown this often, or once it has missed this many days.
-PROBATION_SHOWN, STALE_DAYS = 20, 30
+PROBATION_SHOWN, STALE_DAYS = limits.PROBATION_WINDOWS, 30
 _DAYS_REMEMBERED = 400
 
 
@@ -39,6 +40,8 @@ class Roster(msgspec.Struct):
     recent_days: list[int] = []
     provisional: list[str] = []
     """Lines that were discovered in this round's open windows."""
+    open: dict[str, int] = {}
+    """How many of this round's open windows each discovered line has."""
 
     @property
     def spare(self) -> int:
@@ -61,6 +64,15 @@ class Roster(msgspec.Struct):
             if name in self.entries and not self.entries[name].shown and name not in declared:
                 self.free.append(self.entries.pop(name).index)
         self.provisional = []
+
+    def note_open(self, shown: Mapping[str, int]) -> None:
+        self.open |= {name: self.open.get(name, 0) + times for name, times in shown.items() if name in self.entries}
+
+    def on_probation(self) -> set[str]:
+        """Lines that too few visitors have borne out to be served. In a young pool, less is asked."""
+        windows = {name: entry.shown + self.open.get(name, 0) for name, entry in self.entries.items()}
+        needed = min(PROBATION_SHOWN, max(windows.values(), default=0) / PROBATION_SHOWN)
+        return {name for name, count in windows.items() if count < needed}
 
     def note_days(self, days: Iterable[int]) -> None:
         if unseen := sorted(set(days).difference(self.recent_days), reverse=True):

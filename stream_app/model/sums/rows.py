@@ -18,6 +18,8 @@ Origins = dict[int, float]
 """For each class of one metric's values, the first value that it had."""
 
 _LARGEST_SIZE = 1_023
+REPETITIVE = 2 * (_LARGEST_SIZE + 1)
+"""The bit of a class whose values are piles of many small outcomes."""
 
 
 class Rows(NamedTuple):
@@ -35,6 +37,8 @@ class Rows(NamedTuple):
     """1 unless the line was drawn at random."""
     values: Floats
     """A column for the reward, for sign-up, and for each watched metric. NaN where a window did not measure it."""
+    repetitive: Flags
+    """Like `values`: whether each is a pile of many small outcomes."""
     activity: Ints
     """A bit for each step that had a sign of life, or -1 where signs are not learned from."""
 
@@ -69,9 +73,9 @@ class Columns(NamedTuple):
     """A row for each, and last the distances of the values from their origins."""
 
     @classmethod
-    def of(cls, windows: Ints, columns: Floats, origins: Origins) -> "Columns":
+    def of(cls, windows: Ints, columns: Floats, repetitive: Flags, origins: Origins) -> "Columns":
         """`columns` end in the values themselves. A class that is new to the `origins` is added to them."""
-        classes = class_of(columns[-1])
+        classes = class_of(columns[-1]) + REPETITIVE * (repetitive & (columns[-1] != 0))
         present, at = group(classes, 1 << CLASS.bits)
         for new in set(present.tolist()) - origins.keys():
             origins[new] = float(columns[-1, (classes == new).argmax()])

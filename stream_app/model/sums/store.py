@@ -144,6 +144,7 @@ class Store:
         state.now_ms, state.open_windows, state.open_lines, state.settling_windows = now_ms, 0, 0, 0
         state.settling, state.running, self._settling, self._running = [], [], [], []
         state.eligible_sets.drop_unused()
+        state.roster.open = {}
         if state.roster.provisional:
             state.roster.drop_provisional(self.settings.slot_of)
 
@@ -155,6 +156,7 @@ class Store:
             newcomers = self._newcomers({batch.line_ids[code]: times for code, times in shown.items()})
             room = min(self.settings.line_capacity - len(roster.entries), roster.spare)
             roster.add_provisional(newcomers[: max(0, room)])
+            roster.note_open({batch.line_ids[code]: times for code, times in shown.items()})
         rows, _ = self._coded(batch, shown, closed=False)
         has_ended = rows.age == ENDED
         state.open_windows += len(rows.time)
@@ -232,6 +234,7 @@ class Store:
             indexes.take(batch.lines),
             *self._draws(batch),
             self._values(batch),
+            self._repetitive(batch),
             np.array(batch.activity, np.int64) if has_signs else np.full(windows, -1),
         )
         if _REFUSED not in own:
@@ -279,6 +282,14 @@ class Store:
         draws += is_certain * np.int8(Draw.CERTAIN - Draw.RANDOM) + (logged < least) * np.int8(Draw.IMPOSSIBLE)
         return draws, np.where(is_possible & ~is_certain, logged, 1)
 
+    def _repetitive(self, batch: Observations) -> Flags:
+        flags = np.zeros((len(batch.time), len(self._metrics)), bool)
+        if batch.repetitive is not None and batch.repetitive.any():
+            # Sign-up comes between the reward and the watched metrics.
+            columns = [0, *range(2, len(self._metrics))]
+            flags[:, columns] = batch.repetitive[:, None] >> np.arange(len(columns)) & 1
+        return flags
+
     def _values(self, batch: Observations) -> Floats:
         values = np.empty((len(batch.time), len(self._metrics)))
         values[:, 0], values[:, 1] = batch.reward, np.nan if batch.signed_up is None else batch.signed_up
@@ -313,13 +324,14 @@ class Store:
         """The signs' columns are: whether the visitor signed up, the active steps of each span, and the reward."""
         name = REWARD if metric == SIGNS else metric
         values, origins = rows.values[:, self._metrics.index(name)], self.state.origins.setdefault(name, {0: 0.0})
+        repetitive = rows.repetitive[:, self._metrics.index(name)]
         if metric != SIGNS:
             some = values.nonzero()[0]
-            return Columns.of(some, values[None, some], origins)
+            return Columns.of(some, values[None, some], repetitive[some], origins)
         signed_up = rows.values[:, 1] > 0
         some = (signed_up | (rows.activity != 0) | (values != 0)).nonzero()[0]
         steps = active_steps(rows.activity[some], self.settings.window)
-        return Columns.of(some, np.vstack([signed_up[some], steps, values[some]]), origins)
+        return Columns.of(some, np.vstack([signed_up[some], steps, values[some]]), repetitive[some], origins)
 
     def _place_of(self, tables: list[Table], metrics: list[str]) -> int:
         for at, table in enumerate(tables):
