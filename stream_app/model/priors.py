@@ -211,8 +211,10 @@ class Priors:
     losses: tuple[float, ...] = (0.06, 0.12, 0.2, 0.35, 0.7)
     """The losses that are tested for. One between two of them is found nearly as soon."""
     false_alarms_a_year: float = 0.01
-    mixed_weights: float = 1.5
-    """A day's pages came from unlike samplers if they are worth this many times fewer than their number."""
+    mixed_odds: float = 0.5
+    """A line's pages came from unlike samplers if their weights' variance is this share of their squared mean."""
+    days_of_loss: float = 2.5
+    """Where the odds move, it takes more than this many days to find a loss."""
     due_pages: int = 10
     """Fewer pages than this tell nothing of how they were logged."""
     swing: float = 3.5
@@ -235,6 +237,8 @@ class Priors:
     """Less is spent on a verdict that would take longer than this."""
     settling_days: float = 365
     """Likewise on a guardrail. A harm matters for longer than a gain is worth waiting for."""
+    first_week_share: float = 0.1
+    """A line keeps this part of an even share in its first week, so that it is compared on every day of one."""
     patience: float = 10
     """A rival with a reward that was cut gets traffic until it has had this many times the pages, in case more come."""
     comeback_share: float = 0.04

@@ -42,7 +42,7 @@ def test_a_line_that_loses_its_bounces_is_named_and_does_not_win():
 
 
 def test_a_lead_that_a_likely_loss_would_explain_is_not_yet_a_win():
-    days = Site(lost=0.4, rate=0.3, pool={"lines": {"h1": {}, "h2": {}}, "window": "1d"}).run(0, 14)
+    days = Site(lost=0.2, rate=0.5, pool={"lines": {"h1": {}, "h2": {}}, "window": "1d"}).run(1, 25)
     seen = {(verdict["status"], verdict.get("reason")) for record in days for verdict in record["verdicts"]}
     assert ("leaning", "maybe_lost") in seen
     assert ("best", None) not in seen

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.arrays import Flags, Floats, Ints, ratio, sum_by
-from stream_app.model.decisions.proof import Arms, Looks, arms_of
+from stream_app.model.decisions.proof import PRIOR_VARIANCE, Arms, Looks, arms_of
 from stream_app.model.decisions.rivals import EligibleLines
 from stream_app.model.decisions.week import WEEK, Progress
 from stream_app.model.inference.estimate import Belief, Estimate
@@ -154,6 +154,18 @@ class Comparison:
         fades &= (days[-1] - days[middle] >= WEEK) & (worth > 0).all(axis=0)
         return fades, fades & (late < PRIORS.hold * np.sqrt(variance[1]))
 
+    @property
+    def rests_on_some_weekdays(self) -> Flags:
+        """By pair, whether the lead is gone once each day of the week counts by its traffic, however that was shared."""
+        looks, strata = self.looks, self.scope.found.strata
+        weekday = np.equal.outer(np.arange(WEEK), strata.days[looks.days] % WEEK)
+        worth, score, noise = (weekday @ np.diff(x, axis=0, prepend=0) for x in (looks.worth, looks.score, looks.noise))
+        traffic = weekday @ strata.pages_by_day[looks.days]
+        variance = 1 / (ratio(worth**2, noise) + 1 / PRIOR_VARIANCE)
+        lead = traffic @ (variance * ratio(score * worth, noise))
+        flags: Flags = lead < PRIORS.hold * np.sqrt(traffic**2 @ variance)
+        return flags
+
     @cached_property
     def tangled(self) -> tuple[Flags, Flags]:
         """By pair: whether the other lines of their pages could be the cause of the lead, and whether of any lead.
@@ -208,7 +220,7 @@ def claim_of(comparison: Comparison, chance: float) -> Claim | None:
 
     objections: dict[Reason, bool] = {
         "uncompared": for_any_beaten(comparison.tangled[0]),
-        "week": not is_proved(1),
+        "week": not is_proved(1) or for_any_beaten(comparison.rests_on_some_weekdays),
         "outliers": for_any_beaten(comparison.reversed_by_outliers),
         "maybe_lost": not is_proved(2),
         "fading": for_any_beaten(comparison.fading[1]),

@@ -39,6 +39,11 @@ class Plan(NamedTuple):
         if control := contest.leaders_against_control:
             effort = np.interp(contest.chance_of(control.ahead, control.behind), PRIORS.better_chances, (0, 1))
             shares[control.behind] = np.maximum(shares[control.behind], self._for_proof(control, effort, traffic))
+        # A proof that something speaks against needs more pages, however much it has.
+        for claim in (contest.best, contest.better and contest.better[1]):
+            if claim and claim.objection in ("week", "maybe_lost", "fading", "uncompared"):
+                doubted = claim.comparison.behind[claim.beaten]
+                shares[doubted] = np.maximum(shares[doubted], PRIORS.proof_share * contest.pick / len(doubted))
         for _, line, against, missing in checks if contest.chance >= PRIORS.proof_chances[0] or contest.better else ():
             days = missing / max(traffic, 1) / PRIORS.proof_share
             wanted = PRIORS.proof_share * min(1, PRIORS.settling_days / max(days, 1)) ** 3 * (missing > 0)

@@ -27,7 +27,7 @@ from stream_app.snapshots import Loss
 from stream_app.times import DAY
 
 _LOSSES = np.array([PRIORS.tolerated_loss, *PRIORS.losses])
-_MOST_NAMED = 8
+_MOST_NAMED, _ROUNDING = 8, 1e-6
 
 
 class Draws(NamedTuple):
@@ -123,18 +123,14 @@ def log_ratios(draws: Draws, chance: Floats) -> Floats:
 
 def _losses(draws: Draws, names: list[str], live: int) -> list[Loss]:
     """The lines that surely lost pages in some run of days, and have not surely stopped. The worst come first."""
-    # Where samplers differ, a day may by chance lack the few pages that weigh most. So the week's weights count too.
-    usual, age = ratio(draws.squares, draws.weights), np.subtract.outer(draws.days, draws.days)
-    this_week = (age >= 0) & (age < WEEK)
-    is_mixed = this_week @ (usual * draws.pages > PRIORS.mixed_weights * draws.weights)
-    of_week = ratio(this_week @ draws.squares, this_week @ draws.weights) * is_mixed
-    chance = ratio(1.0 * (draws.pages > 0), np.maximum(usual, of_week))
-    by_day, mending = log_ratios(draws, chance), -log_ratios(draws, ratio(draws.weights, draws.squares))
+    needed, found = np.log(2 * len(PRIORS.losses) * live / PRIORS.false_alarms_a_year), []
+    chance, most = _believed(draws, needed)
+    by_day = np.minimum(log_ratios(draws, chance), most[:, None, None])
+    mending = -log_ratios(draws, ratio(draws.weights, draws.squares))
     total = by_day.cumsum(axis=0)
     before = total - by_day
     # Half of the chance of a false alarm goes to a loss from the start, and half to one that begins on another day.
     proof = total - np.minimum(np.minimum.accumulate(before) + np.log(365), 0)
-    needed, found = np.log(2 * len(PRIORS.losses) * live / PRIORS.false_alarms_a_year), []
     for line in (proof.max(axis=(0, 2)) > needed).nonzero()[0].tolist():
         runs = total[:, line] - np.minimum.accumulate(before[:, line])
         last, size = np.unravel_index(runs.argmax(), runs.shape)
@@ -147,6 +143,23 @@ def _losses(draws: Draws, names: list[str], live: int) -> list[Loss]:
             kept = shown / max(visitors - shown, 1) / (due / (visitors - due))
             found.append(Loss(names[line], round(max(1 - kept, 0), 3), *dates_of(draws.days[[days.start, last]])))
     return sorted(found, key=lambda loss: -loss.share)
+
+
+def _believed(draws: Draws, needed: float) -> tuple[Floats, Floats]:
+    """Each line's 1 / g by day, or 0 if the day tells nothing of it; and the most evidence that each day can give.
+
+    Where the odds differed within a day, a line may by chance lack the few pages that weigh most, and then nothing
+    in its own weights shows it. A loss lasts, so it can be left to several days to tell.
+    """
+    usual, age = ratio(draws.squares, draws.weights), np.subtract.outer(draws.days, draws.days)
+    # The squared coefficient of variation of the weights.
+    spread = np.maximum(ratio(usual * draws.pages, draws.weights) - 1, 0)
+    this_week = (age >= 0) & (age < WEEK)
+    of_week = ratio(this_week @ draws.squares, this_week @ draws.weights) * (this_week @ (spread > PRIORS.mixed_odds))
+    # What the commonest line's odds gain the others' lose, so theirs vary more, unless pages are missing that would.
+    of_commonest = np.take_along_axis(spread, draws.pages.argmax(axis=1)[:, None], axis=1)
+    chance = ratio((draws.pages > 0) * (spread >= of_commonest / 2 - _ROUNDING) * 1.0, np.maximum(usual, of_week))
+    return chance, np.where(spread.max(axis=1) > _ROUNDING, needed / PRIORS.days_of_loss, np.inf)
 
 
 def _swings(draws: Draws, by_day: Draws) -> bool:

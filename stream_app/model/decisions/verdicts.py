@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from stream_app.arrays import Floats, Ints
+from stream_app.arrays import Flags, Floats, Ints
 from stream_app.model.decisions.contests import Claim, Comparison, Contest, Scope, contest
 from stream_app.model.decisions.floors import Plan
 from stream_app.model.decisions.guardrails import Check, Watched, check, worst
@@ -60,6 +60,8 @@ class Pool:
     """None until rewards have varied, and in the plain model."""
     guardrails: Sequence[Watched]
     steered: Effects | None
+    is_new: Flags
+    """By line, whether it is in its first week."""
     window_days: float
     is_plain: bool
     to_decide: bool
@@ -206,6 +208,9 @@ class Case:
             shares = np.max([self._plan(each).least_shares(self.checks) for each in contests], axis=0)
         elif self.pool.to_decide and len(self.rivals) > self.pick:
             shares[self.rivals] = self.pick / len(self.rivals)
+        if len(self.rivals) > self.pick and not self.pool.is_plain:
+            new = self.rivals[self.pool.is_new[self.rivals]]
+            shares[new] = np.maximum(shares[new], PRIORS.first_week_share * self.pick / len(self.rivals))
         return shares
 
     def verdict(self) -> Verdict:

@@ -1,5 +1,6 @@
 """Weekends bring other visitors than weekdays do, so no winner is named from part of a week."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,3 +42,11 @@ def progress_of(state: State, window_ms: int, ended: Strata, running: Strata | N
         is_covered = sum_by(ended.days % WEEK, ended.day_counts, WEEK) > 0
         lacking = running.day_counts @ ~is_covered[running.days % WEEK] / pages
     return Progress((state.now_ms - window_ms) // DAY, lacking > PRIORS.stray_share)
+
+
+def in_first_week(windows: Sequence[Strata], now_ms: int) -> Flags:
+    """By line, whether it has been shown only in the last week."""
+    shown = np.sum([each.shown.sum(axis=0) for each in windows], axis=0)
+    earlier = np.sum([(each.days <= now_ms // DAY - WEEK) @ each.shown for each in windows], axis=0)
+    flags: Flags = (shown > 0) & (earlier == 0) & (now_ms > 0)
+    return flags

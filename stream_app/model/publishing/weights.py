@@ -10,6 +10,7 @@ from stream_app.arrays import Floats
 from stream_app.model.decisions.lift import measure_lift
 from stream_app.model.decisions.losses import Logging
 from stream_app.model.decisions.verdicts import Pool, judge
+from stream_app.model.decisions.week import in_first_week
 from stream_app.model.inference import plain
 from stream_app.model.inference.estimate import Estimate
 from stream_app.model.inference.latent import rank_for
@@ -164,6 +165,7 @@ def _add_verdicts(record: Weights, reading: Reading) -> None:
         whole=reading.scope_of(reading.goal),
         guardrails=reading.guardrails,
         steered=None if is_plain else reading.scores.steered,
+        is_new=in_first_week(reading.windows, reading.state.now_ms),
         window_days=settings.window / DAY,
         is_plain=is_plain,
         to_decide=settings.aim == "decide",
