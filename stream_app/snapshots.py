@@ -9,7 +9,7 @@ from datetime import date
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from stream_app.errors import InputError
 
@@ -21,6 +21,7 @@ Count = Annotated[int, Meta(ge=0)]
 Chance = Annotated[float, Meta(ge=0, le=1)]
 Interval = Annotated[list[float], Meta(min_length=2, max_length=2, description="The bounds of a 90% interval.")]
 Places = Annotated[list[Count], Meta(description="Places in the record's `lines`, from 0.")]
+Period = Annotated[list[str | None], Meta(min_length=2, max_length=2)]
 Status = Literal["too_early", "leaning", "better", "best", "equal", "by_context"]
 Reason = Literal[
     "no_rival",
@@ -340,7 +341,11 @@ class Weights(Envelope, kw_only=True):
     audience: Literal["all", "new"] = "all"
     aim: Literal["earn", "decide"] = "earn"
     archived: bool = False
-    salt: Annotated[Count, about("Samplers mix it into their hashes unless it is 0. A reset changes it.")] = 0
+    phase: Annotated[Count, about("Counted from 1. All the figures are of this phase alone.")] = 1
+    periods: Annotated[list[Period], about("From and until when it was in force. Null is an open end.")] = field(
+        default_factory=lambda: [[None, None]]
+    )
+    salt: Annotated[Count, about("Samplers mix it into their hashes unless it is 0. Each phase has its own.")] = 0
     ship: Annotated[list[str] | None, about("The page that everyone gets, if one was shipped.")] = None
     uniform_share: Annotated[Chance, about("No line gets less than this times an even share.")] = UNIFORM_SHARE
     lines: list[Line]

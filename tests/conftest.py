@@ -32,7 +32,7 @@ def second_release(tmp_path_factory):
 
 def _released(tree, commit):
     try:
-        command = ["git", "archive", "--output", tree / "tree.tar", commit, "stream_app", "tests/stages"]
+        command = ["git", "archive", "--output", tree / "tree.tar", commit, "stream_app", "tests"]
         subprocess.run(command, cwd=Path(__file__).parents[1], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs git, and a clone with its history")

@@ -21,6 +21,7 @@ from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.stage import Identity, Join
 from stream_app.stages.messages import Fates, Outlook, Step, StepName, Windows
 from stream_app.stages.observations import IDS, observation_rows
+from stream_app.stages.phases import PoolKey, is_in_force
 from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import ABSENT, Table
 from stream_app.times import LONGEST_DURATION, format_duration, format_time, parse_time
@@ -93,8 +94,8 @@ def explain(held: Held, generation: Generation, as_of: int, kept: Iterable[dict[
     closed: dict[tuple[str, int], dict[str, Any] | None] = {(row["pool"], row["time"]): None for row in remembered}
     closed |= {(trial["pool"], parse_time(trial["time"])): trial for trial in kept}
     stories = []
-    for pool in sorted({row["pool"] for row in shown} | {pool for pool, _ in closed}):
-        telling = _Telling(_Rerun(held, generation, pool, as_of), generation.rules.pool(pool), as_of)
+    for pool in sorted(filter(is_in_force, {row["pool"] for row in shown} | {pool for pool, _ in closed})):
+        telling = _Telling(_Rerun(held, generation, pool, as_of), generation, as_of)
         windows = telling.windows({time: trial for (its, time), trial in closed.items() if its == pool})
         events = [*telling.impressions([row for row in shown if row["pool"] == pool]), *telling.outcomes(outcomes)]
         stories.append(Story(pool, windows, sorted(events, key=lambda told: told.time)))
@@ -153,17 +154,20 @@ class _Rerun:
 class _Telling:
     """One pool's story. Ask for its `windows` first."""
 
-    def __init__(self, rerun: _Rerun, settings: PoolSettings, as_of: int) -> None:
-        self._rerun, self._settings, self._as_of = rerun, settings, as_of
+    def __init__(self, rerun: _Rerun, generation: Generation, as_of: int) -> None:
+        self._rerun, self._generation, self._as_of = rerun, generation, as_of
         self._trials = {parse_time(trial["time"]): trial for trial in rerun.trials}
         self._starts: list[int] = []
+        self._phases: dict[int, int] = {}
+        """By its start, the phase of each trial whose record is at hand."""
 
     def windows(self, closed: Mapping[int, dict[str, Any] | None]) -> list[Window]:
         self._starts, found = sorted({*closed, *self._trials}), []
         for start, trial in [*closed.items(), *((parse_time(each["time"]), each) for each in self._rerun.trials)]:
-            end = start + self._settings.window
+            self._phases |= {start: trial["phase"]} if trial else {}
+            end = start + (settings := self._settings(start)).window
             window = Window(format_time(start), format_time(end), "closed", trial)
-            if start not in closed and self._as_of < end + self._settings.grace:
+            if start not in closed and self._as_of < end + settings.grace:
                 window.state = "open" if self._as_of < end else "settling"
             found.append(window)
         return sorted(found, key=lambda window: window.time)
@@ -178,7 +182,7 @@ class _Telling:
 
     def _of_impression(self, row: dict[str, Any], unexplained: list[tuple[Any, set[str]]]) -> tuple[bool, str]:
         """`unexplained` has each trial with those of its lines that no impression has yet been found to give it."""
-        time, settings = row["time"], self._settings
+        time = row["time"]
         if time > self._as_of:
             return False, "it is dated in the future"
         for trial, lines in unexplained:
@@ -187,10 +191,10 @@ class _Telling:
                 if is_first and start == time and (trial["visitor"] or trial["user"]) == row["who"]:
                     lines -= set(given)
                     return True, "it is the trial" + ", in the holdout" * trial["holdout"]
-                if not is_first and start <= time < start + settings.window:
+                if not is_first and start <= time < start + self._settings(start).window:
                     lines -= set(given)
                     return True, f"it adds {listed(given)} to the trial, in a slot that they had not yet seen"
-        latest = self._latest_start(time)
+        settings = self._settings(latest := self._latest_start(time))
         if latest is not None and time < latest + settings.window:
             return False, f"it repeats the trial of {format_time(latest)}, whose window was running"
         if latest is not None and time < latest + settings.window + settings.revisit:
@@ -204,8 +208,8 @@ class _Telling:
         return False, "it arrived after a later window of theirs had closed"
 
     def _of_outcome(self, row: dict[str, Any]) -> tuple[bool, str]:
-        time, settings, fate = row["time"], self._settings, self._rerun.fates.get(row["origin"])
-        start = self._latest_start(time)
+        time, fate = row["time"], self._rerun.fates.get(row["origin"])
+        settings = self._settings(start := self._latest_start(time))
         if time > self._as_of:
             return False, "it is dated in the future"
         if row["pool"] not in (None, self._rerun.pool):
@@ -231,6 +235,12 @@ class _Telling:
         if row["arrival"] > start + settings.window + settings.grace:
             return False, f"it arrived at {format_time(row['arrival'])}, after the window had closed"
         return True, "it arrived in time for a window that has since closed"
+
+    def _settings(self, start: int | None) -> PoolSettings:
+        """Those of the phase of the trial that starts then."""
+        generation, pool = self._generation, self._rerun.pool
+        salts = (each.salt for each in generation.timeline(pool).phases if each.number == self._phases.get(start or 0))
+        return generation.rules.pool(generation.name_of(PoolKey(pool, next(salts, None))))
 
     def _latest_start(self, time: int) -> int | None:
         return max((start for start in self._starts if start <= time), default=None)

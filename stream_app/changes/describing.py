@@ -22,11 +22,13 @@ def describe(before: Generation, after: Generation) -> Description:
     old, new = before.declared, after.declared
     changes = [
         f"{'.'.join(key)} {_transition(key, was, now)}"
-        for table in ("events", "sources", "defaults")
+        for table in ("events", "sources", "defaults", "overall")
         for key, was, now in _differences((table,), old.get(table), new.get(table))
     ]
+    if ("overall" in old) != ("overall" in new):
+        changes.append("Starts the overall holdout" if "overall" in new else "Ends the overall holdout")
     old_pools, new_pools, pools = old.get("pools", {}), new.get("pools", {}), []
-    for name in dict.fromkeys((*new_pools, *old_pools, *before.removed, *after.removed, *before.resets, *after.resets)):
+    for name in dict.fromkeys((*new_pools, *old_pools, *before.removed, *after.removed, *before.salts, *after.salts)):
         if said := list(_of_pool(name, before, after, old_pools.get(name), new_pools.get(name))):
             changes += said
             pools.append(name)
@@ -48,10 +50,10 @@ def shown(key: Key, value: Any) -> str:
 def _of_pool(
     name: str, before: Generation, after: Generation, old: Document | None, new: Document | None
 ) -> Iterator[str]:
-    reset, earlier = after.resets.get(name, 0), before.resets.get(name, 0)
+    salt, earlier = after.salts.get(name, 0), before.salts.get(name, 0)
     if name in after.removed:
         yield from [] if name in before.removed else [f"Removes the pool {name}"]
-    elif name in before.removed and reset != after.number:
+    elif name in before.removed and salt != after.number:
         yield f"Brings back the pool {name}"
     elif new is None and old is not None:
         yield f"No longer declares the pool {name}"
@@ -59,8 +61,9 @@ def _of_pool(
         if old is None and new is not None:
             yield f"Declares the pool {name}" if name in after.discovered else f"Creates the pool {name}"
         yield from (f"{name}: {edit}" for edit in _edits(old or {}, new or {}))
-        if reset != earlier and name not in before.removed:
-            yield f"{name}: {'starts afresh' if reset > earlier else 'gets back what it had learned'}"
+        if salt != earlier and name not in before.removed and (phase := after.timeline(name).phase(salt)):
+            way = "starts afresh, in" if salt == after.number else "goes back to"
+            yield f"{name}: {way} phase {phase.number}"
 
 
 def _edits(old: Document, new: Document) -> Iterator[str]:

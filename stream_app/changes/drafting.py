@@ -7,15 +7,17 @@ from typing import Any, Self
 
 from stream_app.changes.describing import shown
 from stream_app.changes.holdings import Holdings
-from stream_app.changes.proposal import File, Patch, Problem, Refused, Remove, Reset
+from stream_app.changes.proposal import File, Next, Patch, Problem, Refused, Remove, Reset
 from stream_app.errors import SettingsError, nearest
 from stream_app.events.formats import require_outcomes
+from stream_app.events.mapping import matcher
 from stream_app.names import composed
 from stream_app.settings.load import canonical
 from stream_app.settings.merging import Conflict, Document, Key, differing_keys, merge, patched, without_copies
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import KEYS, Rules
 from stream_app.stages.generations import Generation
+from stream_app.stages.phases import Timeline
 
 _KEYS_NAMED = 5
 
@@ -29,12 +31,15 @@ class Draft:
     applied_file: Document
     start_file: Document
     start_path: str
-    resets: dict[str, int]
+    salts: dict[str, int]
+    """A pool whose salt changes is in another phase."""
     via: str = "edit"
     undoes: int = 0
     removing: set[str] = field(default_factory=set)
     restoring: dict[str, PoolSettings] = field(default_factory=dict)
-    """Pools that go back to evidence that was set aside, each with the settings that it had."""
+    """Pools that go back to an earlier phase, or come back from removal, each with the settings that it had."""
+    returning: dict[str, Timeline] = field(default_factory=dict)
+    """For a pool whose change of phase is undone, its timeline before that."""
     asked_for: set[str] = field(default_factory=set)
     """Pools whose loss is the very point of the change."""
     notices: list[str] = field(default_factory=list)
@@ -42,7 +47,7 @@ class Draft:
     @classmethod
     def of(cls, latest: Generation, holdings: Holdings) -> Self:
         files = latest.applied_file, latest.start_file, latest.start_path
-        return cls(latest, holdings, latest.in_force.document, *files, dict(latest.resets))
+        return cls(latest, holdings, latest.in_force.document, *files, dict(latest.salts))
 
     def patch(self, action: Patch) -> None:
         patch = _rules_only(action.patch)
@@ -54,16 +59,34 @@ class Draft:
             self.removing = self.asked_for = {name for name, table in pools.items() if table is None} & self._pools
 
     def remove(self, action: Remove) -> None:
-        self.patch(Patch({"pools": {self._known(action.pool): None}}))
+        """A name with `*` that no pool has is a pattern, which matches only pools that are not declared."""
+        name = composed(action.pool)
+        discovered = self._pools - self.latest.in_force.pools.keys() if "*" in name and name not in self._pools else ()
+        matched = list(filter(matcher([name]), sorted(discovered)))
+        self.patch(Patch({"pools": dict.fromkeys(matched or [self._known(name)])}))
         self.via = "removal"
 
     def reset(self, action: Reset) -> None:
         file = patched({}, _rules_only(action.file or {}))
         pool = self._known(action.pool, *checked(file).pools)
-        self.via, self.resets[pool] = "reset", self.latest.number + 1
-        self.asked_for.add(pool)
+        self._test_again(pool, "reset")
         if file:
             self._take_measure(pool, file)
+
+    def next(self, action: Next) -> None:
+        pool, rules = self._known(action.pool), self.latest.in_force
+        if not (shipped := rules.pool(pool).ship):
+            raise Refused("invalid", [Problem(("pools", pool, "ship"), "no page is shipped yet, so ship one first")])
+        losers = [line for line in rules.pool(pool).declared_lines if line not in shipped]
+        retiring = {line: {"retired": True, "pinned": None} for line in losers}
+        # A pool's own `lines` hide any that it had from `[defaults]`, so those are copied first.
+        lines = [{"lines": each} for each in (rules.table(pool).get("lines", {}), retiring) if losers]
+        self._test_again(pool, "next")
+        for patch in (*lines, {"control": list(shipped)}, canonical(action.patch)):
+            self.document = patched(self.document, {"pools": {pool: patch}})
+
+    def start_phase(self, pool: str) -> None:
+        self.salts[pool] = self.latest.number + 1
 
     def file(self, action: File, edited_live: Iterable[Generation]) -> None:
         """`edited_live` are the generations since the last file."""
@@ -80,6 +103,8 @@ class Draft:
         earlier = [each.declared for each in edited_live] if action.at_start else []
         edits = without_copies(bases, file, earlier, self.document)
         document, conflicts = merge(bases, edits, self.document)
+        # A new phase stops shipping, and the file may still name the last phase's page when it is given the next.
+        conflicts = [each for each in conflicts if (each.key[-1], each.current) != ("ship", None)]
         if conflicts and not action.overwrite:
             remedy = "Make the file agree, or let it win with `stream-app apply FILE --overwrite`"
             raise Refused("conflict", [_clash(each, "the file has") for each in conflicts], remedy)
@@ -106,14 +131,15 @@ class Draft:
         problems = [_clash(each, "undoing would set") for each in conflicts]
         self.document = {key: table for key, table in document.items() if table or key in earlier.document}
         self.applied_file = merge([after.applied_file], before.applied_file, self.applied_file).document
-        for pool in sorted({*before.resets, *after.resets, *before.removed, *after.removed}):
-            reset, is_removed = before.resets.get(pool), pool in before.removed
-            if (reset, is_removed) == (undone := (after.resets.get(pool), pool in after.removed)):
+        for pool in sorted({*before.salts, *after.salts, *before.removed, *after.removed}):
+            salt, is_removed = before.salts.get(pool), pool in before.removed
+            if (salt, is_removed) == (undone := (after.salts.get(pool), pool in after.removed)):
                 continue
-            if undone != (self.resets.get(pool), pool in self.latest.removed):
-                problems.append(Problem(("pools", pool), "it was reset, removed or brought back since"))
-            self.resets.pop(pool, None)
-            self.resets |= {pool: reset} if reset else {}
+            if undone != (self.salts.get(pool), pool in self.latest.removed):
+                problems.append(Problem(("pools", pool), "it was removed, brought back or in another phase since"))
+            self.salts.pop(pool, None)
+            self.salts |= {pool: salt} if salt else {}
+            self.returning[pool] = before.timeline(pool)
             self.asked_for.add(pool)
             if is_removed:
                 self.removing.add(pool)
@@ -126,6 +152,14 @@ class Draft:
     @property
     def _pools(self) -> set[str]:
         return {*self.holdings.pools, *self.latest.in_force.pools} - {*self.latest.removed}
+
+    def _test_again(self, pool: str, via: str) -> None:
+        """A pool that went on showing its shipped page, or stayed in the archive, would learn nothing."""
+        self.via = via
+        self.start_phase(pool)
+        self.asked_for.add(pool)
+        if pool in self.latest.in_force.pools:
+            self.document = patched(self.document, {"pools": {pool: {"ship": None, "archived": None}}})
 
     def _known(self, pool: str, *others: str) -> str:
         known = {*self._pools, *others} - {*self.latest.removed}

@@ -6,16 +6,16 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from stream_app.changes.drafting import Draft
-from stream_app.changes.holdings import Held
+from stream_app.changes.holdings import Held, Holdings
 from stream_app.changes.proposal import Problem, Refused
 from stream_app.events.mapping import matcher, outcome_patterns
-from stream_app.model.roster import digest
+from stream_app.model.sums.roster import digest
 from stream_app.settings.events import EventSettings, several
 from stream_app.settings.merging import Key
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import Rules
 
-_UNDO = "`undo` brings them back for 30 days"
+_UNDO = "you can undo that for 30 days"
 
 
 class Loss(NamedTuple):
@@ -24,35 +24,37 @@ class Loss(NamedTuple):
 
 
 def find_losses(draft: Draft, rules: Rules, now: int) -> list[Loss]:
-    """Also resets the pools whose observations the new rules would give another meaning."""
+    """Also starts a phase in each pool whose evidence the new rules would give another meaning."""
     before, holdings = draft.latest.in_force, draft.holdings
-    losses = list(_of_input(draft, before, rules))
+    losses = [*_of_input(draft, before, rules), *_of_overall(before, rules, holdings)]
     refusals: list[Problem] = []
     is_unsure = holdings.is_stale(now) or (holdings.is_partial and draft.via == "start")
     for pool in sorted({*holdings.pools, *before.pools, *draft.restoring, *draft.asked_for}):
         old, new, key = before.pool(pool), rules.pool(pool), ("pools", pool)
-        is_reset = draft.resets.get(pool) != draft.latest.resets.get(pool)
+        is_afresh = draft.salts.get(pool) != draft.latest.salts.get(pool)
         if pool in draft.removing:
             if held := holdings[pool]:
-                losses.append(Loss(Problem(key, f"removing it sets aside its {_counted(held)}; {_UNDO}"), pool))
+                losses.append(Loss(Problem(key, f"removing it sets aside its {_visitors(held)}; {_UNDO}"), pool))
         elif pool in draft.restoring:
             refusals += _against_restoring(pool, draft.restoring[pool], new)
-            if pool not in draft.latest.removed and old.unlike(new) and holdings[pool].observations:
-                cause = f"this sets aside the {_observations(holdings[pool])} that it has learned from since"
-                losses.append(Loss(Problem(key, cause), pool))
-        elif pool not in draft.latest.removed and (old != new or is_reset):
+            if pool not in draft.latest.removed and (held := holdings[pool]):
+                losses.append(Loss(Problem(key, f"this leaves out the {_visitors(held)} who came since"), pool))
+        elif pool not in draft.latest.removed and (old != new or is_afresh):
             held = holdings[pool]
-            if loss := _of_measure(old, new, held, is_reset, is_unsure):
-                losses.append(Loss(Problem((*key, *old.unlike(new)[:1]), loss), pool))
-                if held.observations:
-                    draft.resets[pool], is_reset = draft.latest.number + 1, True
-            if not is_reset and len(lines := {*held.learned_lines, *new.slot_of}) > new.line_capacity:
+            keys = _unlike(old, new, held.held_out > 0 or (is_unsure and old.holdout > 0))
+            if keys and (held or is_unsure):
+                draft.start_phase(pool)
+                is_afresh = True
+            if is_afresh and (held or keys) and draft.via != "next":
+                losses.append(Loss(Problem((*key, *keys[:1]), _of_new_phase(keys, held)), pool))
+            if not is_afresh and len(lines := {*held.learned_lines, *new.slot_of}) > new.line_capacity:
                 cause = f"it has {len(lines):,} lines and room for {new.line_capacity:,}: the rest are lost for good"
                 losses.append(Loss(Problem(key, cause)))
-            used = held.open_lines | (set() if is_reset else held.learned_lines)
-            used |= {name for name, line in old.lines.items() if is_unsure and not line.retired}
-            refusals += _of_texts(pool, old, new, held, used, draft.via == "undo")
-    if keys := is_unsure and before.defaults.unlike(rules.defaults):
+            if not is_afresh:
+                used = held.open_lines | held.learned_lines
+                used |= {name for name, line in old.lines.items() if is_unsure and not line.retired}
+                refusals += _of_texts(pool, old, new, held, used, draft.via == "undo")
+    if is_unsure and (keys := before.defaults.unlike(rules.defaults)):
         cause = f"changing {_keys(keys)} would close the newest windows under other settings"
         losses.append(Loss(Problem(("defaults", keys[0]), cause)))
     if refusals:
@@ -60,15 +62,25 @@ def find_losses(draft: Draft, rules: Rules, now: int) -> list[Loss]:
     return losses
 
 
-def _of_measure(old: PoolSettings, new: PoolSettings, held: Held, is_reset: bool, may_be_open: bool) -> str | None:
-    keys = old.unlike(new)
-    effects = []
-    if held.observations and (keys or is_reset):
-        effects.append(f"starts it afresh, without its {_observations(held)} ({_UNDO})")
-    if keys and (held.open_windows or may_be_open):
-        windows = f"its {_open_windows(held)}" if held.open_windows else "any window that it has just opened"
-        effects.append(f"closes {windows} under the new settings")
-    return f"{f'changing {_keys(keys)}' if keys else 'a reset'} {', and '.join(effects)}" if effects else None
+def _unlike(old: PoolSettings, new: PoolSettings, has_holdout: bool) -> list[str]:
+    """The keys by which one's evidence is not the other's. The control is part of it once someone was held out."""
+    has_new_control = has_holdout and set(old.control or ()) != set(new.control or ())
+    return old.unlike(new) + ["control"] * has_new_control
+
+
+def _of_new_phase(keys: list[str], held: Held) -> str:
+    whose = f"Its {_visitors(held)} so far stay" if held else "Any visitors so far stay"
+    cause = f"changing {_keys(keys)}" if keys else "this"
+    return f"{cause} starts it afresh, in a new phase. {whose} in the results of the old one, and {_UNDO}"
+
+
+def _of_overall(before: Rules, rules: Rules, holdings: Holdings) -> Iterator[Loss]:
+    if not (old := before.overall) or not (holdings.has_open_windows or any(map(holdings.__getitem__, holdings.pools))):
+        return
+    if not (new := rules.overall):
+        yield Loss(Problem(("overall",), f"without it the overall holdout and its result end; {_UNDO}"))
+    elif keys := old.unlike(new) + ["holdout"] * (old.holdout != new.holdout):
+        yield Loss(Problem(("overall", keys[0]), f"changing {_keys(keys)} starts the overall result afresh; {_UNDO}"))
 
 
 def _of_texts(
@@ -87,7 +99,7 @@ def _of_texts(
 
 
 def _against_restoring(pool: str, then: PoolSettings, new: PoolSettings) -> Iterator[Problem]:
-    if keys := then.unlike(new):
+    if keys := _unlike(then, new, has_holdout=then.holdout > 0):
         yield Problem(("pools", pool), f"{_keys(keys)} changed since, so its old evidence would not fit")
     for name, line in new.lines.items():
         if then.line(name).text not in (None, line.text) and line.text is not None and not line.keep_evidence:
@@ -132,13 +144,6 @@ def _keys(keys: list[str]) -> str:
     return ", ".join(f"`{key}`" for key in keys)
 
 
-def _observations(held: Held) -> str:
-    return f"{held.observations:,} observation{'s' * (held.observations != 1)}"
-
-
-def _open_windows(held: Held) -> str:
-    return f"{held.open_windows:,} open window{'s' * (held.open_windows != 1)}"
-
-
-def _counted(held: Held) -> str:
-    return f"{_observations(held)} and {_open_windows(held)}"
+def _visitors(held: Held) -> str:
+    count = held.observations + held.open_windows
+    return f"{count:,} visitor{'s' * (count != 1)}"

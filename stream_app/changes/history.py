@@ -17,6 +17,7 @@ from stream_app.changes.proposal import (
     Change,
     Entry,
     File,
+    Next,
     Outcome,
     Patch,
     Problem,
@@ -25,6 +26,7 @@ from stream_app.changes.proposal import (
     Reset,
     Undo,
 )
+from stream_app.changes.timelines import with_phases
 from stream_app.settings.load import Settings, canonical
 from stream_app.settings.merging import patch_between, patched
 from stream_app.settings.rules import Rules
@@ -151,6 +153,8 @@ class History:
                 draft.file(action, takewhile(_is_live_edit, reversed(self.generations)))
             case Reset() as action:
                 draft.reset(action)
+            case Next() as action:
+                draft.next(action)
             case Remove() as action:
                 draft.remove(action)
             case Undo(version):
@@ -183,11 +187,11 @@ def _remedy(losses: list[Loss]) -> str:
 def _why_final(before: Generation, after: Generation, now: int) -> str:
     if before is _NOTHING:
         return "there are no earlier settings to go back to"
-    if (before.resets, before.removed.keys()) == (after.resets, after.removed.keys()):
+    if (before.salts, before.removed.keys()) == (after.salts, after.removed.keys()):
         return ""
     if not after.via:
         return "the release that made it kept nothing aside"
-    return "what it set aside is kept for only 30 days" if now > after.time + UNDO_WITHIN else ""
+    return "a new phase or a removal is final after 30 days" if now > after.time + UNDO_WITHIN else ""
 
 
 def _files(generation: Generation) -> object:
@@ -198,7 +202,7 @@ def _next_generation(draft: Draft, rules: Rules, change: Change, time: int) -> G
     latest, number, before = draft.latest, draft.latest.number + 1, draft.latest.in_force
     created = rules.pools.keys() - before.pools.keys()
     # A new pool of an old name may mean something else by its lines.
-    resets = draft.resets | dict.fromkeys(sorted(created & latest.removed.keys() - draft.restoring.keys()), number)
+    salts = draft.salts | dict.fromkeys(sorted(created & latest.removed.keys() - draft.restoring.keys()), number)
     removed = {pool: at for pool, at in latest.removed.items() if pool not in {*created, *draft.restoring}}
     removed |= dict.fromkeys(sorted(draft.removing), time)
     running_out = {pool: latest.rules.table(pool) for pool, at in removed.items() if time <= at + UNDO_WITHIN}
@@ -206,7 +210,7 @@ def _next_generation(draft: Draft, rules: Rules, change: Change, time: int) -> G
         number,
         time,
         packed(patched(rules.document, {"pools": running_out}) if running_out else rules.document),
-        resets=resets,
+        salts=salts,
         former_lines=_former_lines(draft, rules),
         removed=removed,
         gap=latest.gap,
@@ -216,15 +220,16 @@ def _next_generation(draft: Draft, rules: Rules, change: Change, time: int) -> G
         note=change.note,
         author=change.author,
         credential=change.credential,
+        idempotency_key=change.idempotency_key,
         undoes=draft.undoes,
     )
     files = [patch_between(generation.declared, file) for file in (draft.applied_file, draft.start_file)]
-    return msgspec.structs.replace(generation, files=packed(files))
+    return with_phases(msgspec.structs.replace(generation, files=packed(files)), draft)
 
 
 def _former_lines(draft: Draft, rules: Rules) -> dict[str, list[str]]:
     latest, former = draft.latest, {}
-    for pool in sorted({*draft.holdings.pools, *latest.rules.pools, *latest.former_lines}):
+    for pool in sorted({*draft.holdings.pools, *latest.in_force.pools, *latest.removed, *latest.former_lines}):
         had, declared = latest.rules.pool(pool).declared_lines, rules.pool(pool).declared_lines
         lines = {*had, *latest.former_lines.get(pool, ())}
         if declared and not had:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import orjson
 
-from stream_app.model.roster import digest
+from stream_app.model.sums.roster import digest
 from stream_app.stages.generations import Generation
 from stream_app.times import MINUTE
 
@@ -16,10 +16,11 @@ _FRESH_FOR = MINUTE
 
 @dataclass
 class Held:
-    """Of one pool."""
+    """Of one pool's phase in force."""
 
     observations: int = 0
     open_windows: int = 0
+    held_out: int = 0
     lines: set[str] = field(default_factory=set)
     learned_lines: set[str] = field(default_factory=set)
     open_lines: set[str] = field(default_factory=set)
@@ -81,16 +82,19 @@ class Holdings:
 
     @property
     def has_open_windows(self) -> bool:
-        return self.is_partial or any(each["open"] for shards in self._open.values() for each in shards)
+        """In any phase."""
+        return bool(self._pending) or any(each["open"] for shards in self._open.values() for each in shards)
 
     def __getitem__(self, pool: str) -> Held:
         if pool not in self._held:
             held = self._held[pool] = Held()
             for windows in self._open.get(pool, ()):
                 held.open_windows += windows["open"]
+                held.held_out += windows["holdout"]
                 held.open_lines.update(windows["lines"])
             record = self._weights(pool) or {"observations": 0, "lines": []}
             held.observations = record["observations"]
+            held.held_out += record.get("lift", {}).get("holdout_observations", 0)
             held.learned_lines = {line["id"] for line in record["lines"] if line["shown"]}
             held.lines = held.open_lines | {line["id"] for line in record["lines"]}
             for line in record["lines"]:

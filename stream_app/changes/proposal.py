@@ -61,6 +61,14 @@ class Reset(_Action, frozen=True):
     """The pool takes the measure that this file would give it."""
 
 
+class Next(_Action, frozen=True):
+    """Starts a phase whose control is the shipped page, and retires the other lines."""
+
+    pool: str
+    patch: dict[str, Any] = {}
+    """To the pool's own table, made in the same step: its challengers, as a rule."""
+
+
 class Remove(_Action, frozen=True):
     pool: str
 
@@ -71,13 +79,15 @@ class Undo(_Action, frozen=True):
 
 
 class Change(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    action: Patch | File | Reset | Remove | Undo
+    action: Patch | File | Reset | Next | Remove | Undo
     note: Annotated[str, Meta(max_length=NOTE_CHARACTERS)] = ""
     author: Annotated[str, Meta(max_length=AUTHOR_CHARACTERS)] = ""
     dry_run: bool = False
     confirmed: bool = False
     """Its author knows what it loses. A loss that the action itself asks for needs no confirming."""
     if_version: int | None = None
+    idempotency_key: Annotated[str, Meta(max_length=64)] = ""
+    """Kept in the history, so that a sender can tell that it has made this change already."""
     credential: str = ""
     """Whatever a caller sends here, the routes put in what they found."""
 
@@ -109,7 +119,7 @@ class Entry(Struct, frozen=True):
     version: int
     time: int
     via: str
-    """One of "start", "file", "edit", "reset", "removal" and "undo"."""
+    """One of "start", "file", "edit", "reset", "next", "removal" and "undo"."""
     note: str
     author: str
     changes: list[str]

@@ -1,5 +1,6 @@
 """`stream-app replay`"""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -8,20 +9,23 @@ from pathlib import Path
 from typing import IO, Any, NoReturn
 
 import click
+import msgspec
 import orjson
 
 from stream_app.checking.unanswered import Unanswered
 from stream_app.cli.messages import say
 from stream_app.cli.options import config_option, json_option
 from stream_app.cli.reading import BadRecords, as_of_option, file_options, progress
+from stream_app.cli.results import print_results
 from stream_app.cli.terminal_report import print_account, print_pool
 from stream_app.errors import InputError
 from stream_app.events.formats import require_outcomes
 from stream_app.files.events import EventFiles, FileOptions, Slice
 from stream_app.files.outputs import STANDARD_OUTPUT, output_at, refuse_overwriting
 from stream_app.names import printable
+from stream_app.results import PhaseResult, Results
 from stream_app.runners.embedded import Embedded
-from stream_app.runners.replay import Replay
+from stream_app.runners.replay import Replay, for_history
 from stream_app.settings.load import load_settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.intake.stage import Rejections
@@ -48,6 +52,11 @@ _output = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 @click.option("--observations", type=_output, help="Write each closed window here, as JSON lines.")
 @click.option("--rejected", type=_output, help="Write each rejected record here, with its place and reason.")
 @click.option("--report", type=_output, help="Write the dashboard here, as one HTML file.")
+@click.option(
+    "--phases",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Go through the phases in this output of `results --json`, and print the results of all.",
+)
 def command(
     paths: tuple[str, ...],
     config: Path | None,
@@ -56,19 +65,23 @@ def command(
     observations: Path | None,
     rejected: Path | None,
     report: Path | None,
+    phases: Path | None,
     **options: Any,
 ) -> None:
     """Learn from files of events, taken as complete and in any order.
 
     FILE is JSON lines, a JSON array, CSV, TSV or Parquet, a gzip or a zip of those, a folder, or - for standard input.
     """
-    replaying = Replaying(paths, config, [observations, rejected, report], as_of, **options)
+    replaying = Replaying(paths, config, [observations, rejected, report], as_of, phases, **options)
     with output_at(report) as page:
         with _lines_to(observations) as observe, _lines_to(rejected) as reject:
             stages = replaying.run(observe and partial(_write_observations, write=observe), reject)
         snapshots = _write_report(stages, replaying.rules, replaying.as_of or 0, page) if page else stages.snapshots()
     if as_json or STANDARD_OUTPUT not in (observations, rejected, report):
-        _print_snapshots(snapshots, as_json)
+        if phases:
+            print_results(stages.results(), as_json)
+        else:
+            _print_snapshots(snapshots, as_json)
     replaying.sum_up()
 
 
@@ -76,16 +89,25 @@ class Replaying:
     """A replay of files, as `replay` and `export` make it, with what they say of it."""
 
     def __init__(
-        self, paths: tuple[str, ...], config: Path | None, outputs: list[Path | None], as_of: str | None, **options: Any
+        self,
+        paths: tuple[str, ...],
+        config: Path | None,
+        outputs: list[Path | None],
+        as_of: str | None,
+        phases: Path | None = None,
+        **options: Any,
     ) -> None:
         tune_process()
         self.rules, self.as_of = load_settings(config).rules, _moment(as_of)
-        self.files = EventFiles(paths, self.rules, FileOptions(**options), say)
-        require_outcomes(self.files.formats, self.rules)
-        refuse_overwriting(outputs, [*self.files.paths, *filter(None, [config])])
+        self._phases = _phases_in(phases) if phases else []
+        # An ended phase's goal may name outcomes that no setting names now.
+        reading = for_history(self.rules, self._phases).rules if phases else self.rules
+        self.files = EventFiles(paths, reading, FileOptions(**options), say)
+        require_outcomes(self.files.formats, reading)
+        refuse_overwriting(outputs, [*self.files.paths, *filter(None, [config, phases])])
 
     def read(self, observe: Observe | None = None, reject: Write | None = None) -> Replay:
-        self._opening = _read(self.files, self.rules, replay := Replay(self.rules, observe), reject)
+        self._opening = _read(self.files, self.rules, replay := Replay(self.rules, observe, self._phases), reject)
         return replay
 
     def run(self, observe: Observe | None = None, reject: Write | None = None) -> Embedded:
@@ -108,6 +130,13 @@ class Replaying:
                 "No outcome reached an impression, so every reward is 0. `stream-app check` on the same files says why."
             )
         print_account(self._account)
+
+
+def _phases_in(path: Path) -> list[PhaseResult]:
+    try:
+        return msgspec.convert(json.loads(path.read_bytes()), Results).phases
+    except (ValueError, OSError) as error:
+        raise InputError(f"--phases: {path} is not what `stream-app results --json` prints ({error})") from None
 
 
 def _moment(text: str | None) -> int | None:

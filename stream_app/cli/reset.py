@@ -14,10 +14,10 @@ from stream_app.settings.load import load_settings
 @click.argument("pool")
 @change_options
 def command(pool: str, config: Path | None, url: str | None, data: Path, note: str, dry_run: bool, yes: bool) -> None:
-    """Start POOL afresh, and deal its visitors to pages anew. Its open windows stay open.
+    """Start POOL afresh, in a new phase, and deal its visitors to pages anew. It stops shipping.
 
-    What it had learned is kept aside for 30 days, for `stream-app undo`. If the --config file gives the pool another
-    reward, window or the like, it takes those at once. Without a terminal it does not ask first.
+    Its visitors so far stay with the old phase, which `stream-app undo` brings back for 30 days. If the --config file
+    gives the pool another reward, window or the like, it takes those at once. Without a terminal it does not ask first.
     """
     settings = load_settings(config)
     with reaching(settings, url, data) as service:

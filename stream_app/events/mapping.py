@@ -42,17 +42,19 @@ def listed_names(rules: Rules) -> list[str]:
 
 
 def only_watched(rules: Rules) -> frozenset[str]:
-    """Names that only `watch` lists. To watch a vendor's event must not add it to a goal that counts every outcome."""
+    """Names that only `watch` or `[overall]` lists, which must not join a goal that counts every outcome."""
     is_goal = matcher([*several(rules.events.outcomes), *_counted(rules)])
     return frozenset(name for name in _watched(rules) if not is_goal(name))
 
 
 def _counted(rules: Rules) -> list[str]:
-    return [*rules.events.values, *(name for pool in rules.every_pool for name in pool.outcomes or ())]
+    goals = (pool for pool in rules.every_pool if pool is not rules.overall)
+    return [*rules.events.values, *(name for pool in goals for name in pool.outcomes or ())]
 
 
 def _watched(rules: Rules) -> list[str]:
-    return [name for pool in rules.every_pool for metric in pool.watch.values() for name in metric.outcomes or ()]
+    metrics = [rules.overall, *(metric for pool in rules.every_pool for metric in pool.watch.values())]
+    return [name for metric in metrics if metric for name in metric.outcomes or ()]
 
 
 def event_name(name: object) -> str:
@@ -123,6 +125,7 @@ class EventMapping:
         pages = [events.pool, *several(events.lines), *several(events.propensities), events.holdout, events.eligible]
         self.paths = [
             *pages,
+            *(["overall"] if rules.overall else []),
             *self.contexts.values(),
             *self.value_paths,
             events.user_agent,
@@ -181,6 +184,8 @@ class EventMapping:
                         lines = _listed(map(get, lines_paths))
                     event.lines = lines
                     event.holdout = holdout = get(holdout_path)
+                    if holdout:
+                        event.overall = get("overall")
                     is_plain = is_plain and (holdout is None or type(holdout) is bool)
                     event.propensities = get(propensities_path)
                     if more_propensities_paths:

@@ -41,6 +41,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     eligible: Sequence[Id] | None = None
     propensities: Any = None
     """For each of `lines`, the chance that the draw had of showing it. Junk here is no reason to lose the event."""
+    overall: Any = None
+    """Of a held-out page: whether the holdout is the one that all pools share."""
     either_way: bool = msgspec.field(default=False, name="$either_way")
     """True for a link that does not say which of its ids is the user. It also links them the other way round."""
     user_visits: bool = msgspec.field(default=False, name="$user_visits")

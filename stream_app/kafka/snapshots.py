@@ -30,13 +30,13 @@ _read_head = msgspec.json.Decoder(_Head).decode
 async def latest_snapshots(kafka: KafkaSettings, kinds: Collection[str] = _KINDS) -> list[Snapshot]:
     """The highest version under each key, in the order of the keys."""
     async with Cluster(kafka) as cluster:
-        return await _newer(cluster, await _beginning(cluster), {}, kinds)
+        return await _newer(cluster, await snapshot_partitions(cluster), {}, kinds)
 
 
 async def follow_snapshots(kafka: KafkaSettings) -> AsyncIterator[Snapshot]:
     """The latest snapshots, and then each newer one, for ever. Raises `BrokerError` if the cluster is lost."""
     async with Cluster(kafka) as cluster:
-        positions = await _beginning(cluster)
+        positions = await snapshot_partitions(cluster)
         versions: dict[bytes, int] = {}
         while True:
             for snapshot in await _newer(cluster, positions, versions, _KINDS):
@@ -44,7 +44,7 @@ async def follow_snapshots(kafka: KafkaSettings) -> AsyncIterator[Snapshot]:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _beginning(cluster: Cluster) -> dict[Partition, int]:
+async def snapshot_partitions(cluster: Cluster) -> dict[Partition, int]:
     topic = cluster.kafka.topic("snapshots")
     if partitions := await cluster.partitions([topic]):
         return dict.fromkeys(partitions, 0)

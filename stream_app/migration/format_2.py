@@ -7,6 +7,8 @@ import msgspec
 import numpy as np
 
 from stream_app.migration.pool import upgraded_pool
+from stream_app.stages.generations import packed
+from stream_app.stages.learn.standing import KEPT_FOR, Standing
 from stream_app.stages.messages import Events, Message, Rows, StageName, Windows
 from stream_app.stages.storage import wire
 from stream_app.stages.storage.checkpoints import Restored
@@ -24,12 +26,33 @@ def message(old: M) -> M:
 
 
 def checkpoint(stage: StageName, old: Restored) -> Restored:
+    head, old_names = _set_aside_as_phases(old.head["stage"]) if stage == "learn" else (old.head["stage"], {})
+
     def part(name: str) -> bytes:
-        if (data := _part(name, stored := old.part(name))) is not stored:
+        if (data := _part(name, stored := old.part(old_names.get(name, name)))) is not stored:
             old.altered.add(name)
         return data
 
-    return replace(old, head=old.head | {"stage": _head(stage, old.head["stage"])}, part=part)
+    return replace(old, head=old.head | {"stage": _head(stage, head)}, part=part)
+
+
+def _set_aside_as_phases(head: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The model from before a reset or a removal is a phase that no timeline lists, until an undo brings it back.
+
+    Also gives the old name of each one's part.
+    """
+    pools, changes, old_names = list(head["pools"]), head["changes"], {}
+    taken = {(name, reset) for name, _, reset, *_ in pools}
+    # Of two with the same reset, the earlier had no windows when its goal was changed.
+    for label in reversed(head.get("set_aside", {}).get("labels", [])):
+        if (phase := (label["pool"], label["reset"])) not in taken:
+            taken.add(phase)
+            changes += 1
+            standing = Standing(label["pool"], label["measure"], label["reset"], changes, label["since"])
+            standing.table, standing.lapses = packed(label["table"]), label["since"] + KEPT_FOR
+            pools.append(msgspec.structs.astuple(standing))
+            old_names[standing.part] = f"aside.{label['revision']}"
+    return head | {"pools": pools, "changes": changes}, old_names
 
 
 def _head(stage: StageName, head: dict[str, Any]) -> dict[str, Any]:
@@ -69,13 +92,15 @@ def _rows(kind: str, rows: Table) -> Table:
         case "stored outcomes":
             return rows.having(after_step=np.zeros(len(rows), np.int64))
         case "remembered":
-            return rows.having(parts=np.zeros(len(rows), np.intp))
+            return _rows("inherited", rows).having(parts=np.zeros(len(rows), np.intp))
+        case "inherited":
+            return rows.without("reset").having(salt=rows["reset"])
     return rows
 
 
 _STORES = {
     f"{level}-{label}": kind
     for level in ("visitor", "user", "account")
-    for label, kind in (("impressions", "impressions"), ("outcomes", "stored outcomes"))
+    for label, kind in (("impressions", "impressions"), ("outcomes", "stored outcomes"), ("remembered", "inherited"))
 }
 """The stores whose rows have changed."""

@@ -8,10 +8,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from stream_app.audit.person import Held
+from stream_app.results import Results
 from stream_app.runners.cache import FileCache
+from stream_app.snapshots import read_weights
 from stream_app.stages.bookkeeper.stage import Bookkeeper
 from stream_app.stages.generations import Generation
 from stream_app.stages.join.stage import Join
+from stream_app.stages.learn.records import gathered
 from stream_app.stages.learn.stage import KINDS, Learn, SnapshotKind
 from stream_app.stages.messages import (
     Delivery,
@@ -98,6 +101,10 @@ class Embedded:
     def snapshots(self, kinds: Sequence[SnapshotKind] = KINDS) -> Iterator[dict[str, Any]]:
         """A shard at a time, and within it in the order of the pools' names."""
         return (record for learn in self._stages(Learn) for record in learn.snapshots(kinds))
+
+    def results(self) -> Results:
+        others = (record for learn in self._stages(Learn) for record in learn.result_records())
+        return gathered(map(read_weights, self.snapshots(["weights"])), others)
 
     def account(self) -> dict[str, Any]:
         record: dict[str, Any] = msgspec.to_builtins(self._stages(Bookkeeper)[0].record())

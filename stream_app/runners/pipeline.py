@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_app.changes.history import History
 from stream_app.changes.holdings import Holdings
-from stream_app.changes.proposal import Change, File
+from stream_app.changes.proposal import Change, File, Next
 from stream_app.errors import InputError, nearest
 from stream_app.events.mapping import Values
 from stream_app.events.native import Event, Id, each_event
@@ -115,7 +115,17 @@ class Pipeline:
 
         Raises `SettingsError`, and changes nothing, if they are invalid or would mix unlike evidence.
         """
-        return self._change(File(load_settings(config).rules.document))
+        return self._change(File(load_settings(config).rules.document, overwrite=True))
+
+    def next_phase(self, pool: str) -> list[str]:
+        """Starts a phase whose control is the shipped page, and retires the other lines. `apply` adds challengers."""
+        return self._change(Next(pool))
+
+    def results(self) -> dict[str, Any]:
+        """Every phase of every pool, and what they have brought together, as `stream-app results --json` gives it."""
+        with one_blas_thread():
+            results: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self.stages.results()))
+        return results
 
     def forget(self, *, users: Id | Iterable[Id] = (), visitors: Id | Iterable[Id] = ()) -> None:
         """Erases these people, with the ids that are linked to them, and keeps their later events out.
@@ -156,7 +166,7 @@ class Pipeline:
         self._check()
         return list(self._rejections)
 
-    def _change(self, action: File) -> list[str]:
+    def _change(self, action: File | Next) -> list[str]:
         self._flush()
         if self._clock is not None and self._holdings().needs_round(self._generation):
             self.advance(format_time(self._clock))
@@ -171,7 +181,8 @@ class Pipeline:
         return outcome.changes
 
     def _holdings(self) -> Holdings:
-        return Holdings(self.stages.pools(), self.stages.lines_seen, self.stages.surveys(), self.stages.account())
+        stages = self.stages
+        return Holdings(stages.pools(on_probation=False), stages.lines_seen, stages.surveys(), stages.account())
 
     def _renew_intake(self) -> None:
         events = self._generation.rules.events

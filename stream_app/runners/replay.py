@@ -1,31 +1,39 @@
 """The job on a history that is complete, in any order."""
 
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_app.events.native import Event
+from stream_app.results import PhaseResult
 from stream_app.runners.embedded import FLUSH_EVENTS, Embedded
+from stream_app.settings.merging import patched
 from stream_app.settings.rules import Rules
-from stream_app.stages.generations import first_generation
+from stream_app.stages.generations import Generation, first_generation, packed
 from stream_app.stages.history import Span
 from stream_app.stages.intake.stage import Batch, Intake, Rejections
 from stream_app.stages.messages import Watermark
+from stream_app.stages.phases import Phase, PoolKey, Timeline
 from stream_app.stages.storage.table import Table
-from stream_app.times import now_ms
+from stream_app.times import now_ms, parse_time
 
 # A history of a few million events is not worth writing to files.
 _IN_MEMORY = 128 << 20
+# Of a phase that was undone, and is not listed.
+_UNLISTED_SALT = 0xFFFF
 
 
 class Replay:
     """`add` every event, `finish`, then read the results from `stages`."""
 
-    def __init__(self, rules: Rules, on_observations: Callable[[Table], None] | None = None) -> None:
-        # Nothing is still on its way.
-        self.generation = first_generation(rules.overridden(grace="0s"), 0)
+    def __init__(
+        self, rules: Rules, on_observations: Callable[[Table], None] | None = None, phases: Sequence[PhaseResult] = ()
+    ) -> None:
+        self.generation = for_history(rules, phases)
         self._cache = TemporaryDirectory(prefix="stream-app-")
         self.stages = Embedded(on_observations=on_observations, cache=Path(self._cache.name), spared_bytes=_IN_MEMORY)
         self.stages.configure(self.generation)
@@ -52,3 +60,30 @@ class Replay:
         self.stages.advance(Watermark(as_of or 0, self.generation.number, pace="final"))
         self._cache.cleanup()
         return as_of
+
+
+def for_history(rules: Rules, phases: Sequence[PhaseResult] = ()) -> Generation:
+    """With no grace, since nothing is still on its way. `phases` are a service's, to be gone through again."""
+    generation = first_generation(rules.overridden(grace="0s", **({"archived": False} if phases else {})), 0)
+    salts, timelines, former_lines, ended = {}, {}, {}, {}
+    for pool, own in groupby(sorted(phases, key=lambda each: (each.pool, each.phase)), lambda each: each.pool):
+        listed = list(own)
+        former_lines[pool] = sorted({line.id for each in listed for line in each.lines})
+        if ends := _ends(listed):
+            timelines[pool] = Timeline([Phase(each.phase, each.salt, each.is_undone) for each in listed], ends)
+        for each in listed:
+            if each.settings is None:
+                salts[pool] = each.salt
+            else:
+                texts = {line.id: {"text": line.text} for line in each.lines if line.text}
+                ended[PoolKey(pool, each.salt).name] = patched(each.settings, {"grace": "0s", "lines": texts})
+    return replace(
+        generation, salts=salts, timelines=timelines, former_lines=former_lines, ended=packed(ended) if ended else b""
+    )
+
+
+def _ends(phases: Sequence[PhaseResult]) -> list[tuple[int, int]]:
+    """A phase ends in the millisecond after the change that ends it."""
+    periods = [(began, until, each.salt) for each in phases for began, until in each.periods]
+    ends = {parse_time(began) + 1: _UNLISTED_SALT for began, _, _ in periods if began}
+    return sorted((ends | {parse_time(until) + 1: salt for _, until, salt in periods if until}).items())

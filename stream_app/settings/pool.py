@@ -44,10 +44,12 @@ class Line(Section, frozen=True):
 
 
 class Watch(Section, frozen=True):
-    """A metric that is measured beside the goal, from the same windows."""
+    """A metric that is measured beside the goal, for the same trials."""
 
     outcomes: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     reward: Reward = "sum"
+    window: Duration | None = None
+    """By default, the goal's."""
     after: Duration = Duration(0)
     cap: float | None = None
     better: Literal["higher", "lower"] | None = None
@@ -190,7 +192,7 @@ class PoolSettings(Section, frozen=True):
                 raise ValueError(f"`watch`: the name {name[:40]!r} {fault}")
             if name == SIGN_UP:
                 raise ValueError(f"`watch.{name}`: every pool watches that already; call this metric something else")
-            if metric.after >= self.window:
+            if metric.after >= (self.window if metric.window is None else metric.window):
                 raise ValueError(f"`watch.{name}.after` must be less than `window`")
 
     def _check_context(self) -> None:

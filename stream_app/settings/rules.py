@@ -7,11 +7,12 @@ from stream_app import limits
 from stream_app.errors import SettingsError
 from stream_app.names import name_fault
 from stream_app.settings.events import DEFAULT_SOURCES, EventSettings, Source
+from stream_app.settings.overall import overall_table, read_overall
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.section import read_section
 from stream_app.times import DAY
 
-KEYS = ("events", "sources", "defaults", "pools")
+KEYS = ("events", "sources", "defaults", "pools", "overall")
 
 
 class Rules:
@@ -30,7 +31,12 @@ class Rules:
             if fault := name_fault(name):
                 raise SettingsError(f"pools: the name {name[:40]!r} {fault}")
         self.pools = {name: read_section(PoolSettings, self.table(name), f"pools.{name}") for name in pools}
-        self.every_pool = (self.defaults, *self.pools.values())
+        has_overall = "overall" in document
+        self.overall = read_overall(overall_table(table_at(document, "overall"), defaults)) if has_overall else None
+        self._reckon_with(self.defaults, *self.pools.values())
+
+    def _reckon_with(self, *pools: PoolSettings) -> None:
+        self.every_pool = (*pools, self.overall) if self.overall else pools
         self.wait_ms = max(DAY, *(pool.grace for pool in self.every_pool))
         """How long an outcome waits for a window or a link."""
         self.counts_accounts = any(pool.unit == "account" for pool in self.every_pool)
@@ -47,7 +53,8 @@ class Rules:
         """These rules, with these settings in every pool."""
         defaults = {**table_at(self.document, "defaults"), **settings}
         pools = {name: {**pool, **settings} for name, pool in table_at(self.document, "pools").items()}
-        return Rules({**self.document, "defaults": defaults, "pools": pools})
+        overall = {"overall": {**self.document["overall"], **settings}} if self.overall else {}
+        return Rules({**self.document, "defaults": defaults, "pools": pools, **overall})
 
 
 def table_at(document: Mapping[str, Any], key: str, within: str = "") -> Mapping[str, Any]:

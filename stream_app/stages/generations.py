@@ -9,10 +9,11 @@ import msgspec
 
 from stream_app.settings.merging import Document, patched
 from stream_app.settings.rules import Rules
+from stream_app.stages.phases import Phase, PoolKey, StageRules, Timeline
 from stream_app.times import DAY
 
 UNDO_WITHIN = 30 * DAY
-"""How long the evidence of a pool that was reset or removed is kept aside."""
+"""How long the start of a phase, or the removal of a pool, can be undone."""
 
 
 class Gap(msgspec.Struct, frozen=True):
@@ -33,8 +34,12 @@ class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     time: int
     document: bytes
     """The rules, packed. A pool that was lately removed is still among them, so that its windows run their course."""
-    resets: dict[str, int] = {}
-    """For each pool that was reset, the generation that last did so."""
+    salts: dict[str, int] = msgspec.field(default_factory=dict, name="resets")
+    """That of each pool's phase in force, unless it is 0."""
+    timelines: dict[str, Timeline] = {}
+    """Of the pools in which a phase has ended."""
+    ended: bytes = b""
+    """The tables of the phases that ended lately, packed, so that their windows run their course."""
     former_lines: dict[str, list[str]] = {}
     """Lines that a pool once had and no longer declares."""
     removed: dict[str, int] = {}
@@ -45,6 +50,7 @@ class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     note: str = ""
     author: str = ""
     credential: str = ""
+    idempotency_key: str = ""
     summary: bytes = b""
     """What it changed, in words, packed. To work that out again takes the whole of two generations."""
     undoes: int = 0
@@ -55,14 +61,16 @@ class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     start_path: str = ""
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> StageRules:
         """For the stages."""
-        return _rules(self.document, frozenset(self.removed))
+        return _rules(self.document, frozenset(self.removed), self.ended)
 
     @property
     def in_force(self) -> Rules:
-        """For people: without the removed pools."""
-        return _in_force(self.document, frozenset(self.removed)) if self.removed else self.rules
+        """For people: as they wrote them, and without the removed pools."""
+        if self.removed or self.ended or self.rules.has_derived:
+            return _in_force(self.document, frozenset(self.removed))
+        return self.rules
 
     @property
     def declared(self) -> Document:
@@ -84,6 +92,24 @@ class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
         """The pools that take no more impressions, each with the reason."""
         archived = {name: "its pool is archived" for name, pool in self.rules.pools.items() if pool.archived}
         return archived | dict.fromkeys(self.removed, "its pool was removed")
+
+    def timeline(self, pool: str) -> Timeline:
+        return self.timelines.get(pool) or Timeline([Phase(1, self.salts.get(pool, 0))])
+
+    def salt_of(self, key: PoolKey) -> int:
+        return self.salts.get(key.pool, 0) if key.salt is None else key.salt
+
+    def name_of(self, key: PoolKey) -> str:
+        """What the stages call it under these rules."""
+        return (key.at(None) if key.salt == self.salts.get(key.pool, 0) else key).name
+
+    def name_after(self, name: str, before: "Generation") -> str:
+        """What they now call the pool that had this name before."""
+        key = PoolKey.of(name)
+        return self.name_of(key.at(before.salt_of(key)))
+
+    def phase_of(self, key: PoolKey) -> Phase | None:
+        return self.timeline(key.pool).phase(self.salt_of(key))
 
     def _file(self, which: int) -> Document:
         document: Document = patched(self.declared, unpacked(self.files)[which] if self.files else {})
@@ -110,8 +136,8 @@ def _declared(data: bytes, removed: Collection[str]) -> Document:
 
 
 @lru_cache(maxsize=4)
-def _rules(data: bytes, removed: frozenset[str]) -> Rules:
-    return Rules(unpacked(data), without_defaults=removed)
+def _rules(data: bytes, removed: frozenset[str], ended: bytes) -> StageRules:
+    return StageRules(unpacked(data), removed, unpacked(ended) if ended else {})
 
 
 @lru_cache(maxsize=4)

@@ -11,8 +11,11 @@ from msgspec import Meta
 
 from stream_app import limits
 from stream_app.settings.rules import Rules
+from stream_app.stages.derived import are_derived, as_published
+from stream_app.stages.generations import Generation
 from stream_app.stages.ids import hash_in, hash_name, id_texts
 from stream_app.stages.messages import Envelope, Output, Step, Windows, spread
+from stream_app.stages.phases import PoolKey
 from stream_app.stages.pools import pools_of
 from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import (
@@ -102,13 +105,13 @@ class ObservationsRecord(msgspec.Struct, kw_only=True):
     account: list[str | None] | None = None
 
 
-def window_outputs(windows: Windows, step: Step, rules: Rules, shards: int) -> Iterator[Output]:
-    rows = _in_declared_contexts(windows.rows, rules)
+def window_outputs(windows: Windows, step: Step, generation: Generation, shards: int) -> Iterator[Output]:
+    rows = _in_declared_contexts(windows.rows, generation.rules)
     rows = rows.without("due") if windows.closed else rows
     for shard, piece in spread(rows.without(*IDS), pool_hashes(rows.names["pool"]).take(rows["pool"]), shards):
         yield Output("learn", shard, Windows(piece, windows.closed, step.serial))
-    if windows.closed:
-        published = TRIALS.plus(delay=np.int8).of(as_trials(rows, rules))
+    if windows.closed and len(rows := rows.take(~are_derived(rows))):
+        published = TRIALS.plus(delay=np.int8).of(as_published(as_trials(rows, generation.rules), generation))
         for piece in published.pieces(limits.OUTPUT_BYTES, _JSON_STRETCH):
             yield Output("observations", 0, Windows(piece, closed=True))
 
@@ -121,7 +124,8 @@ def propensities_of(rows: Table) -> Column:
 
 @lru_cache(maxsize=16)
 def pool_hashes(names: Names) -> Column:
-    return np.array([hash_name(name) for name in names], np.uint64)
+    """All of a pool's phases, and what is derived from them, are learned in one shard."""
+    return np.array([hash_name(PoolKey.of(name).pool) for name in names], np.uint64)
 
 
 @lru_cache(maxsize=4096)

@@ -7,6 +7,7 @@ import numpy as np
 
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import Rules
+from stream_app.stages.phases import DERIVED
 from stream_app.stages.storage.table import Column, Names, Table, compacted, taken
 
 
@@ -14,8 +15,8 @@ class Pools:
     """The pools of one table. Most share the defaults, so each setting is read once per distinct pool."""
 
     def __init__(self, rules: Rules, names: Names) -> None:
-        declared = [code for code, name in enumerate(names) if name in rules.pools]
-        self.settings = [rules.defaults, *(rules.pools[names[code]] for code in declared)]
+        declared = [code for code, name in enumerate(names) if name in rules.pools or DERIVED in name]
+        self.settings = [rules.defaults, *(rules.pool(names[code]) for code in declared)]
         self.index = np.zeros(len(names), np.intp)
         """For each pool's code, its place in `settings`."""
         self.index[declared] = np.arange(1, len(self.settings))

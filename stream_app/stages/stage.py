@@ -8,6 +8,7 @@ import msgspec
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import Generation, first_generation
 from stream_app.stages.messages import Message, Output, Report
+from stream_app.stages.phases import StageRules
 from stream_app.stages.storage.checkpoints import Parts
 from stream_app.stages.storage.store import Store
 
@@ -22,7 +23,7 @@ class Stage(ABC):
         """They are saved and restored beside whatever `save` gives."""
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> StageRules:
         return self.generation.rules
 
     def configure(self, generation: Generation) -> None:

@@ -6,6 +6,9 @@ from typing import Any
 import msgspec
 import orjson
 
+from stream_app.results import Results
+from stream_app.snapshots import read_weights
+from stream_app.stages.learn.records import RESULT_PREFIX, ResultRecord, gathered
 from stream_app.stages.learn.stage import KINDS, SnapshotKind
 from stream_app.stages.messages import Report
 
@@ -51,6 +54,14 @@ class Board:
 
     def survey_pages(self) -> list[bytes]:
         return [value for key, (_, value) in self._latest["status"].items() if key.startswith("survey/")]
+
+    def results(self) -> Results:
+        weights = (read_weights(self._latest["snapshots"][f"{pool}/weights"][1]) for pool in self.pools())
+        status = self._latest["status"].items()
+        others = (
+            msgspec.json.decode(each, type=ResultRecord) for key, (_, each) in status if key.startswith(RESULT_PREFIX)
+        )
+        return gathered(weights, others)
 
     def copy(self) -> "Board":
         """One that another thread may read while this one is posted to."""

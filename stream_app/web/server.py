@@ -25,6 +25,7 @@ from stream_app.web import (
     health,
     metrics,
     pools,
+    results,
     settings,
     snippet,
     trail,
@@ -132,6 +133,7 @@ def _application(
         Right.READ: [
             *pools.routes(service),
             *dashboard.routes(service, http, access),
+            *results.routes(service),
             *trail.routes(service),
             export.route(service, access),
             trials.export_route(service, access),

@@ -23,7 +23,7 @@ class Advice(NamedTuple):
     words: str
     """Backticks mark settings, and it quotes no copy."""
     offer: str = ""
-    """The editor's page on which to follow it, if any: "ship" or "pool"."""
+    """The editor's page on which to follow it, if any: "ship", "next" or "pool"."""
 
 
 def advice_on(weights: Weights, is_idle: bool | None = None) -> Advice:
@@ -39,7 +39,9 @@ def advice_on(weights: Weights, is_idle: bool | None = None) -> Advice:
     when = "" if days is None else _around(now, days)
     if weights.ship and harms and any(set(each.lines) & set(weights.ship) for each in verdicts if each.harms):
         return Advice(f"Go back to testing, unless the gain is worth the harm to {harms}.", "pool")
-    if weights.ship or weights.archived:
+    if weights.ship:
+        return Advice("This test is over. When you have new ideas, try them against the winner.", "next")
+    if weights.archived:
         return Advice("Nothing. This test is over.")
     if repair := next((_REPAIRS[each.reason] for each in verdicts if each.reason in _REPAIRS), None):
         return Advice(repair)

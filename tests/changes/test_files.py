@@ -70,7 +70,7 @@ def test_a_pool_that_is_deleted_from_the_file_is_removed_only_by_a_confirmed_app
     without = file() | {"pools": {}}
     site.start(without)
     assert site.settings == file()
-    assert "3 observations and 2 open windows" in str(refusal("unconfirmed", site.apply, without))
+    assert "its 5 visitors" in str(refusal("unconfirmed", site.apply, without))
     assert site.apply(without, confirmed=True).changes == ["Removes the pool landing"]
     site.start(without)
     assert site.settings == without
@@ -90,7 +90,7 @@ def test_open_windows_alone_keep_a_start_from_changing_the_measure(tmp_path):
     with Site(tmp_path, file(window="30d")) as site:
         site.start(file(window="20d"))
         site.show(2)
-        assert "its 2 open windows" in str(refusal("unconfirmed", site.start, file(window="1d")))
+        assert "Its 2 visitors" in str(refusal("unconfirmed", site.start, file(window="1d")))
 
 
 def test_one_apply_changes_the_default_window_of_every_junk_pool(site):

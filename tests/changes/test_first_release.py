@@ -22,12 +22,12 @@ GENERATIONS = [
 def test_its_generations_open_as_a_history_and_a_file_last_applied():
     history = History(wire.decode(b64decode(each), Generation) for each in GENERATIONS)
     assert [(entry.changes, entry.can_undo) for entry in history.entries()] == [
-        (["landing: starts afresh"], False),
+        (["landing: starts afresh, in phase 1"], False),
         (["Creates the pool landing", 'landing: window is set to "7d"'], False),
     ]
     assert history.at_start(load_settings()) is None
     edited = {"pools": {"landing": {"holdout": 0.1}}}
     generation = history.decide(history.at_start(load_settings(edited)), Holdings(), 3_000).generation
-    assert (generation.declared, generation.resets) == (edited, {"landing": 2})
+    assert (generation.declared, generation.salts) == (edited, {"landing": 2})
     with pytest.raises(Refused, match="kept nothing aside"):
         history.decide(Change(Undo()), Holdings(), 3_000)

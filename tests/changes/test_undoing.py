@@ -54,7 +54,7 @@ def test_a_mended_typo_can_be_undone(site):
     assert site.settings == file()
 
 
-def test_an_undone_reset_gives_back_all_and_what_closed_meanwhile(site):
+def test_an_undone_reset_goes_back_to_the_first_phase_and_its_windows(site):
     site.do(Reset("landing"))
     assert (site.observations(), site.weights()["salt"]) == (0, 2)
     site.edit(slots={"headline": {"lines": ["h1", "h2", "h3", "h4"]}})
@@ -62,11 +62,19 @@ def test_an_undone_reset_gives_back_all_and_what_closed_meanwhile(site):
     site.wait(29)
     site.checkpoint()
     site.start(file())
-    assert site.observations() == 6
+    assert site.observations() == 4
     undo = site.do(Undo(2)).version
-    assert (site.observations(), site.weights()["salt"]) == (9, 0)
+    assert (site.observations(), site.weights()["salt"]) == (5, 0)
     site.do(Undo(undo))
-    assert (site.observations(), site.weights()["salt"]) == (6, 2)
+    assert (site.observations(), site.weights()["salt"]) == (4, 2)
+    site.do(Undo(undo + 1))
+    site.do(Reset("landing"))
+    phases = site.state.stages.results().phases
+    assert [(each.phase, each.is_undone, each.windows) for each in phases] == [
+        (1, False, 5),
+        (2, True, 4),
+        (3, False, 0),
+    ]
 
 
 def test_a_discovered_pool_stays_after_a_reset(site):
@@ -77,12 +85,23 @@ def test_a_discovered_pool_stays_after_a_reset(site):
     assert (site.observations("blog"), site.weights("blog")["salt"]) == (0, 2)
 
 
-def test_an_undone_change_of_goal_gives_back_the_old_rewards_alone(site):
-    site.edit(reward="any", confirmed=True)
+def test_an_undone_change_of_goal_loses_no_open_window(site):
+    site.edit(window="1h", reward="any", confirmed=True)
+    site.show(7)
+    site.wait(1)
+    assert site.observations() == 7
+    assert "7 visitors who came since" in site.do(Undo()).losses[0]
+    site.convert([3, 4, 5])
     site.wait()
-    assert site.observations() == 2
-    assert "2 observations that it has learned from since" in site.do(Undo()).losses[0]
-    assert (site.settings, site.observations()) == (file(), 3)
+    assert (site.settings, site.observations(), site.state.stages.results().phases[0].reward) == (file(), 5, 2)
+
+
+def test_starting_afresh_keeps_neither_open_windows_nor_the_shipped_page(site):
+    site.edit(ship=["h1"])
+    assert "Its 5 visitors" in site.do(Reset("landing"), dry_run=True).losses[0]
+    site.do(Reset("landing"))
+    site.wait()
+    assert (site.observations(), site.weights()["ship"], site.weights()["phase"]) == (0, None, 2)
 
 
 def test_a_removed_pool_is_gone_until_the_removal_is_undone(tmp_path):
@@ -127,12 +146,24 @@ def test_a_new_pool_of_a_removed_name_shares_nothing_with_the_old(site):
 
 
 @pytest.mark.parametrize("action", [Reset, Remove])
-def test_after_30_days_it_is_final_and_deleted(site, action):
+def test_after_30_days_it_is_final_and_only_a_removed_pool_is_deleted(site, action):
     site.do(action("landing"))
     site.wait(32)
     site.checkpoint()
     assert "30 days" in str(refusal("invalid", site.do, Undo()))
-    assert not any("aside" in key for shard in ("learn-0", "learn-1") for key in site.folder.stored(shard))
+    models = [key for shard in ("learn-0", "learn-1") for key in site.folder.stored(shard) if "pool." in key]
+    assert len(models) == len(site.state.stages.results().phases) == (2 if action is Reset else 0)
+
+
+def test_an_ended_phase_outlasts_its_settings_in_the_rules(site):
+    site.do(Reset("landing"))
+    site.wait(50)
+    before = site.state.stages.results().phases[0]
+    site.edit(holdout=0.2, lines={"h1": {"text": "Other words"}})
+    site.checkpoint()
+    site.start()
+    assert not site.history.latest.ended and site.state.stages.results().phases[0] == before
+    assert (before.windows, before.lines[0].text) == (5, "Reports, done")
 
 
 def test_undoing_a_declaration_leaves_a_discovered_pool_but_removes_a_created_one(site):

@@ -43,7 +43,7 @@ def assert_as_if_never_upgraded(events, account, weights):
     assert {fate: account(fate) for fate in FATES} == {fate: expected.account()[fate] for fate in FATES}
     for pool in CONFIG["pools"]:
         ours, right = weights(pool), expected.snapshot(pool)
-        assert (ours["observations"], ours["settling"]) == (right["observations"], 0)
+        assert (ours["observations"], ours["settling"], ours["phase"]) == (right["observations"], 0, 1)
         assert ours["mean_reward"] == pytest.approx(right["mean_reward"], abs=1e-12)
         for key in ("shown", "weight"):
             assert [line[key] for line in ours["lines"]] == pytest.approx([line[key] for line in right["lines"]])

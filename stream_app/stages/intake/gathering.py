@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from stream_app.events.native import OTHER, Event, Verdict
+from stream_app.events.spellings import is_true
 from stream_app.names import loosely
+from stream_app.policy.hashing import in_overall_holdout
 from stream_app.stages.ids import Ids
 from stream_app.stages.intake.fields import Contexts, Pages, Values
 from stream_app.stages.storage.table import Column
@@ -62,10 +64,11 @@ class Fields:
 class Impressions(Fields):
     kind = "impression"
 
-    def __init__(self, variates: Collection[str]) -> None:
+    def __init__(self, variates: Collection[str], overall_share: float) -> None:
         super().__init__()
         self.pool, self.lines, self.eligible = Values(), Pages(), Values()
         self.context, self.holdout = Contexts(variates), Flags()
+        self.overall, self._overall_share = Flags(), overall_share
 
     def add(self, events: Sequence[Event]) -> None:
         super().add(events)
@@ -74,12 +77,21 @@ class Impressions(Fields):
         self.lines.add_propensities([event.propensities for event in events])
         if self.context.variates:
             self.context.add([event.context for event in events])
+        if share := self._overall_share:
+            self.overall += bytes([each.holdout is True and _is_overall(each, share) for each in events])
         if not [1 for each in events if each.holdout is True or each.eligible is not None]:
             for field in (self.eligible, self.holdout):
                 field.skip(len(events))
             return
         self.eligible.add([event.eligible for event in events])
         self.holdout += bytes([event.holdout is True for event in events])
+
+
+def _is_overall(held_out: Event, share: float) -> bool:
+    """The sampler says so. A site that does not log that is taken to have drawn with the id that it does log."""
+    if (said := is_true(held_out.overall)) is not None:
+        return said
+    return in_overall_holdout(str(held_out.user if held_out.visitor is None else held_out.visitor), share)
 
 
 class Outcomes(Fields):
@@ -167,9 +179,9 @@ class _KindOfType(dict[Any, int]):
 class Gathering:
     """A batch of events, by kind."""
 
-    def __init__(self, variates: Collection[str], implied_type: str | None) -> None:
+    def __init__(self, variates: Collection[str], implied_type: str | None, overall_share: float = 0) -> None:
         self._makers: list[Callable[[], Fields | Others | Dismissed]]
-        self._makers = [lambda: Impressions(variates), Outcomes, Links, Others, Dismissed]
+        self._makers = [lambda: Impressions(variates, overall_share), Outcomes, Links, Others, Dismissed]
         self._gathered: dict[int, Fields | Others | Dismissed] = {}
         self._kind_of, self._kinds = _KindOfType(implied_type), bytearray()
 

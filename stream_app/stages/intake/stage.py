@@ -138,7 +138,9 @@ class Intake:
             yield from sharded(stage, Events(kind, concat(tables), self._now), self._shards)
 
     def _keep(self, checked: Checked, source: str) -> None:
-        rows = checked.rows.take(checked.passed)
+        rows = checked.rows.take(
+            checked.passed if checked.only_overall is None else checked.passed | checked.only_overall
+        )
         if checked.kind == "impression":
             self._hold("join", "impressions", rows.without("user", "account"))
         elif checked.kind == "outcome":

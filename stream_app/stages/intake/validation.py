@@ -12,6 +12,7 @@ from stream_app.events.bots import is_bot
 from stream_app.events.mapping import only_watched
 from stream_app.events.native import Time, Verdict
 from stream_app.names import name_fault
+from stream_app.stages.derived import renamed
 from stream_app.stages.fates import entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.ids import own_visitors, staff_of
@@ -40,6 +41,8 @@ class Checked:
         """Which link a visitor to a user, and which make a user a member."""
         self.either_way, self.user_visits = np.zeros((2, len(fields)), bool)
         """Which also link the user's id, as a visitor's: to the other id, or to the user."""
+        self.only_overall: Column | None = None
+        """The impressions that are left out of their pool, and still count for the overall result."""
 
     @property
     def passed(self) -> Column:
@@ -76,7 +79,7 @@ class Validator:
                 self._contexts.setdefault(variate, set()).update(values)
 
     def gathering(self, implied_type: str | None) -> Gathering:
-        return Gathering(self._contexts, implied_type)
+        return Gathering(self._contexts, implied_type, self._rules.overall.holdout if self._rules.overall else 0)
 
     def check(self, fields: Fields | Others, now: int | None) -> Checked:
         checked = Checked(fields)
@@ -104,11 +107,23 @@ class Validator:
             checked.user_visits = checked.linking & ~checked.either_way & fields.user_visits.column
         checked.exclude(among(checked.rows["user"], staff_of(self._rules)), "staff")
         checked.joining = checked.passed & has_user & has_account
-        if isinstance(fields, Impressions) and self._closed_pools:
-            for code, pool in enumerate(checked.rows.names["pool"]):
-                if pool in self._closed_pools:
-                    checked.exclude(checked.rows["pool"] == code, self._closed_pools[pool])
+        if isinstance(fields, Impressions):
+            self._leave_out_of_pools(checked, fields)
         return checked
+
+    def _leave_out_of_pools(self, checked: Checked, fields: Impressions) -> None:
+        """Whoever is in the overall holdout sees another control than the phase's, and so is no trial of the pool."""
+        usable, rows = checked.passed, checked.rows
+        for code, pool in enumerate(rows.names["pool"]) if self._closed_pools else ():
+            if pool in self._closed_pools:
+                checked.exclude(rows["pool"] == code, self._closed_pools[pool])
+        if overall := self._rules.overall_name:
+            checked.exclude(fields.overall.column, "in the overall holdout")
+            only, pools = usable & ~checked.passed, [*rows.names["pool"], overall]
+            rows = rows.having(holdout=np.where(only, fields.overall.column, rows["holdout"]))
+            # Those without a pool have been rejected.
+            codes = np.where(only, len(pools) - 1, rows["pool"].astype(np.intp))
+            checked.rows, checked.only_overall = renamed(rows, codes, pools), only
 
     def _check_other(self, checked: Checked, fields: Others, now: int | None) -> None:
         if len(fields.telling):

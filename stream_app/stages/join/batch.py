@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_app.stages.derived import are_derived, in_phases
 from stream_app.stages.fates import OutcomeFate, Tallying, entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.join import audience, memory
@@ -81,7 +82,7 @@ class BatchJoin:
             return shown
         leaving = (repeat != Repeat.NO) & (self._is_due(shown) | (final and self._level == VISITOR))
         self.leaving[shown.rows["row"][leaving]] = True
-        count_repeats(self._tallying, repeat[leaving])
+        count_repeats(self._tallying, repeat[leaving & ~are_derived(shown.rows)])
         return shown.take(repeat == Repeat.NO)
 
     def _lend(self, shown: Shown) -> Iterator[Rows]:
@@ -102,8 +103,8 @@ class BatchJoin:
         # What another device added is counted as any repeat, since its shard never hears that it did.
         parts = parts[shown.rows["visitor"][parts] == shown.rows["visitor"][part_of[parts]]]
         repeat[parts] = Repeat.PART
-        count_repeats(self._tallying, np.delete(repeat * due, early))
-        self._tallying.count(barred[due & (repeat == Repeat.NO)], _BARS)
+        count_repeats(self._tallying, np.delete(repeat * (due & ~are_derived(shown.rows)), early))
+        self._tallying.count(barred[due & (repeat == Repeat.NO) & ~are_derived(shown.rows)], _BARS)
         self.leaving[shown.rows["row"][due]] = True
         if not trials.any():
             return
@@ -113,7 +114,7 @@ class BatchJoin:
         yield Windows(windows.take(~closing), closed=False)
         if closing.any():
             yield Windows(windows.take(closing), closed=True)
-            self._tallying.counts[entry("impression", "used")] += int(closing.sum())
+            self._tallying.counts[entry("impression", "used")] += int((closing & ~are_derived(tried.rows)).sum())
             self._tallying.fates(self._outcomes.rows, self._outcomes.crowded.nonzero()[0], OutcomeFate.CROWDED)
             waiting_parts = np.bincount(part_of[parts[~due[parts]]], minlength=len(shown))
             closed = tried.having(parts=waiting_parts[trials]).take(closing)
@@ -122,7 +123,7 @@ class BatchJoin:
                 yield Rows(level, "remembered", remembered)
             if self._level == VISITOR:
                 is_later = ~due & (repeat != Repeat.NO)
-                again = repeats_of_closed(shown.take(is_later), remembered)
+                again = repeats_of_closed(shown.take(is_later), memory.by_phase(remembered, self._generation))
                 again[(again == Repeat.IN_WINDOW) & (repeat[is_later] == Repeat.PART)] = Repeat.PART
                 self._without_repeats(shown.take(is_later), again, final=True)
 
@@ -133,6 +134,7 @@ class BatchJoin:
 
 def in_order(impressions: Table, level: int, generation: Generation) -> Shown:
     """Each has the `row` that it was."""
+    impressions = in_phases(impressions, generation) if level == VISITOR else impressions
     order = precedence(impressions, level) if len(impressions) else np.zeros(0, np.intp)
     return Shown(impressions.take(order).having(row=order), level, generation.rules)
 

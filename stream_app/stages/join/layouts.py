@@ -78,8 +78,8 @@ WITHDRAWN = Layout(key=np.uint64, origin=np.uint64)
 LINKS = Layout(key=np.uint64, other=np.uint64, first=np.int64, last=np.int64, arrival=np.int64)
 """A pair of ids, with the span from when it was first seen to when it was last seen."""
 
-REMEMBERED = Layout(key=np.uint64, time=np.int64, pool=NAME, closed_day=np.uint16, reset=np.uint16)
-"""Closed windows. `reset` holds the low bits of the pool's last reset at the time, so a later one forgets them."""
+REMEMBERED = Layout(key=np.uint64, time=np.int64, pool=NAME, closed_day=np.uint16, salt=np.uint16)
+"""Closed windows. `salt` holds the low bits of their phase's, and `pool` is named as if that were in force."""
 
 REMEMBERED_ABOVE = REMEMBERED.plus(known=np.int64)
 """The same for a user or an account, with when the window's visitor became known as theirs."""

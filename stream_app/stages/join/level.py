@@ -7,6 +7,7 @@ import numpy as np
 from stream_app import limits
 from stream_app.arrays import distinct, run_starts
 from stream_app.settings.rules import Rules
+from stream_app.stages.derived import are_derived
 from stream_app.stages.fates import WHOLE, OutcomeFate, Tallying, entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.join import layouts, memory
@@ -140,7 +141,8 @@ class Level:
         is_erased = among(outcomes["key"], self._erased.at(self.level))
         tallying.shares(outcomes, outcomes["share"], np.where(is_erased, OutcomeFate.ERASED, OutcomeFate.UNMATCHED))
         if self.level == VISITOR:
-            tallying.counts[_ERASED] += len(self._impressions.purge({"visitor": own}, everywhere))
+            erased = self._impressions.purge({"visitor": own}, everywhere)
+            tallying.counts[_ERASED] += int((~are_derived(erased)).sum())
         return distinct(unlinked["key"][among(unlinked["other"], crowds)])
 
     def _withdraw(self, rules: Rules, tallying: Tallying) -> Iterator[Rows]:
@@ -175,12 +177,14 @@ class Level:
         needed = np.zeros(len(outcomes.rows), bool)
         waited = outcomes.rows["arrival"] <= horizon
         if len(shown_to):
-            remembered = memory.since_reset(self._remembered.find(shown_to).rows, generation)
+            remembered = memory.by_phase(self._remembered.find(shown_to).rows, generation)
             lent = self._lent_outcomes.between(keys).rows
             held = Held(impressions.rows, outcomes.rows, lent, remembered, parents.rows, members.rows)
             batch = BatchJoin(self.level, held, step, generation, tallying)
             yield from batch.settle()
             impressions.drop(batch.leaving)
+            if self.level == VISITOR:
+                outlook.impressions -= int((are_derived(impressions.rows) & ~batch.leaving).sum())
             needed = batch.needed() if waited.any() else needed
             if self.level == VISITOR and len(staying := batch.staying):
                 due = staying.rows["due"]
@@ -212,8 +216,8 @@ class Level:
         found = self._impressions.find(distinct(closed["key"]))
         shown = in_order(found.rows, VISITOR, generation)
         repeat = np.zeros(len(shown), np.int8)
-        repeat[shown.rows["row"]] = repeats_of_closed(shown, memory.since_reset(closed, generation))
-        count_repeats(tallying, repeat, int(closed["parts"].sum()))
+        repeat[shown.rows["row"]] = repeats_of_closed(shown, memory.by_phase(closed, generation))
+        count_repeats(tallying, repeat[~are_derived(found.rows)], int(closed["parts"][~are_derived(closed)].sum()))
         found.drop(repeat != 0)
 
     def _pass_on_remembered(self, relinked: Column, generation: Generation) -> Iterator[Rows]:
@@ -222,7 +226,7 @@ class Level:
         for keys in slices(distinct(np.concatenate([relinked, self._newly_remembering.keys()]))):
             rows = self._remembered.find(keys).rows
             if above == ACCOUNT:
-                rows = rows.take(counts_accounts(rows, generation.rules))
+                rows = rows.take(counts_accounts(memory.by_phase(rows, generation), generation.rules))
             if len(rows):
                 links = self._parents.merged.find(keys).rows
                 owner, known, _ = owners(links, rows["key"], rows["time"], link_ttl(above, generation.rules))

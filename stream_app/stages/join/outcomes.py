@@ -10,6 +10,7 @@ from stream_app import limits
 from stream_app.arrays import run_starts
 from stream_app.stages.join.layouts import LEVELS
 from stream_app.stages.join.shown import Shown
+from stream_app.stages.phases import PoolKey
 from stream_app.stages.storage.runs import among_equals, covered, paired, spans, timeline
 from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
 
@@ -101,9 +102,11 @@ class Outcomes:
         """Those whose outcome names no other pool, by window and then by time."""
         window, outcome = pairs
         if named := self.rows.names["pool"]:
-            as_window_pool = np.append(codes_in(named, windows.rows.names["pool"], ABSENT - 1), ABSENT)
-            pool = as_window_pool[self.rows["pool"][outcome]]
-            applies = (pool == ABSENT) | (pool == windows.rows["pool"][window])
+            pools = [PoolKey.of(name).pool for name in windows.rows.names["pool"]]
+            own, wanted = self.rows["pool"][outcome], windows.rows["pool"][window]
+            # The overall result is that of every pool.
+            applies = (own == ABSENT) | np.array([not pool for pool in pools])[wanted]
+            applies |= own == codes_in(pools, named, ABSENT)[wanted]
             window, outcome = window[applies], outcome[applies]
         if windows.level:
             order = timeline(window, self.rows["time"][outcome], len(windows)).argsort(kind="stable")

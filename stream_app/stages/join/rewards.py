@@ -9,6 +9,7 @@ from stream_app.arrays import run_starts
 from stream_app.model.early import step_edges
 from stream_app.settings.pool import PoolSettings, Reward, Watch
 from stream_app.settings.rules import Rules
+from stream_app.stages.derived import are_derived
 from stream_app.stages.fates import OutcomeFate, Tallying
 from stream_app.stages.ids import own_visitors
 from stream_app.stages.join.layouts import LEVELS, USER, VISITOR
@@ -91,7 +92,7 @@ def measure(windows: Shown, closing: Column, outcomes: Outcomes, clock: int, tal
             tallying.fates(outcomes.rows, pairs.outcome[settled & duplicate], OutcomeFate.DUPLICATE)
             tallying.fates(outcomes.rows, pairs.outcome[settled & counts], OutcomeFate.USED)
             if number == 0:
-                tallying.delays(age[settled & counts])
+                tallying.delays(age[(closing & ~are_derived(rows))[pairs.window] & counts])
                 first = counts.nonzero()[0][run_starts(pairs.window[counts])]
                 delay[pairs.window[first]] = np.searchsorted(DELAY_BUCKETS_MS, age[first])
     for number, earned in enumerate(metrics):

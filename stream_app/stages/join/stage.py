@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from stream_app import limits
+from stream_app.stages.derived import as_stored
 from stream_app.stages.fates import Tallying
 from stream_app.stages.join import layouts
 from stream_app.stages.join.crowds import Crowds
@@ -66,6 +67,8 @@ class _Levels(SteppedStage):
                 rows = self._arrived(message)
                 if rows.kind in ("impressions", "outcomes"):
                     tallying.backdated(rows.rows, self.rules.wait_ms, of_outcomes=rows.kind == "outcomes")
+                if rows.kind == "impressions":
+                    rows = Rows(VISITOR, rows.kind, as_stored(rows.rows, self.generation))
                 self._levels[rows.level].add(rows, self.generation, tallying)
             case Rows(level) if level in self._levels:
                 self._levels[level].add(message, self.generation, tallying)
@@ -125,7 +128,7 @@ class _Levels(SteppedStage):
         if not len(rows := message.rows):
             return
         if isinstance(message, Windows):
-            yield from window_outputs(message, step, self.rules, self.shards)
+            yield from window_outputs(message, step, self.generation, self.shards)
             return
         keys = rows[LEVELS[message.level] if message.kind == "impressions" else "key"]
         for shard, piece in spread(rows, keys, self.shards):

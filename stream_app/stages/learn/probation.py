@@ -12,6 +12,7 @@ import numpy as np
 from stream_app import limits
 from stream_app.arrays import group
 from stream_app.settings.rules import Rules
+from stream_app.stages.derived import renamed
 from stream_app.stages.messages import Windows
 from stream_app.stages.status import OnProbation
 from stream_app.stages.storage import wire
@@ -58,6 +59,12 @@ class Probation:
         """By the name of the pool."""
         tables = {number: each.rows for number, each in self._held.items()}
         self._take(numbers, {at: np.array([*map(is_dropped, t.names["pool"])])[t["pool"]] for at, t in tables.items()})
+
+    def rename(self, numbers: Iterator[int], new_name: Callable[[str], str]) -> None:
+        for number, held in list(self._held.items()):
+            if (names := tuple(map(new_name, held.rows.names["pool"]))) != held.rows.names["pool"]:
+                del self._held[number]
+                self._held[next(numbers)] = Windows(renamed(held.rows, held.rows["pool"], names), held.closed)
 
     def trim(self, number: int) -> int:
         """Keeps the closed windows in one table of bounded size. Returns how many of the oldest had to go."""

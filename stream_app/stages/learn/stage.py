@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, zip_longest
 from typing import Any, Literal
@@ -13,18 +12,21 @@ import orjson
 
 from stream_app import limits
 from stream_app.model.observations import Observations
-from stream_app.model.pool import PoolModel, solved_together
+from stream_app.model.pool import PoolModel
 from stream_app.settings.rules import Rules
 from stream_app.snapshots import SCHEMA
+from stream_app.stages.derived import in_force
 from stream_app.stages.fates import entry
 from stream_app.stages.generations import Generation
 from stream_app.stages.learn.bundles import Bundles
 from stream_app.stages.learn.digests import digests_of
 from stream_app.stages.learn.probation import Known, Probation
-from stream_app.stages.learn.set_aside import Index, Label, SetAside
+from stream_app.stages.learn.records import ResultRecord, add_watched, phase_keys, result_key, result_record
+from stream_app.stages.learn.standing import Pool, Standing
 from stream_app.stages.learn.survey import Survey
 from stream_app.stages.messages import BOOKKEEPER, Fates, Message, Outlook, Output, Report, Step, Windows, shard_of
 from stream_app.stages.observations import context_of, pool_hashes, propensities_of
+from stream_app.stages.phases import PoolKey, is_in_force
 from stream_app.stages.pools import pools_of
 from stream_app.stages.rounds import PAUSE_MS_PER_POOL, SteppedStage, Stepping
 from stream_app.stages.status import SurveyPage
@@ -45,43 +47,15 @@ _DISCOVERED_AT_ONCE = 25
 _QUIET_WINDOWS = 10_000
 
 
-class _Standing(msgspec.Struct, array_like=True):
-    name: str
-    measure: str
-    reset: int
-    version: int = 0
-    time: int = 0
-    open_windows: int = 0
-    open_digest: int | None = 0
-    """Of this round's open windows. None if they are many, or if the pool has changed in another way."""
-    last_digest: int | None = 0
-    """Of the last round's. It is 0 if there were none."""
-    reopened: int = 0
-    """When its open windows were last replaced, on the scale of `version`. That may leave its snapshots as they are."""
-
-    @property
-    def part(self) -> str:
-        return f"pool.{max(self.version, self.reopened)}"
-
-
-@dataclass
-class _Pool:
-    model: PoolModel
-    standing: _Standing
-    published_version: int = 0
-    published_ms: int | None = None
-
-
 class Head(msgspec.Struct):
     changes: int = 0
     """Counts every change to any pool here. It gives the versions, which so follow from the log alone."""
     clock: int = 0
-    pools: list[_Standing] = []
+    pools: list[Standing] = []
     gone: list[str] = []
     stepping: Stepping = msgspec.field(default_factory=Stepping)
     is_in_round: bool = False
     survey_changes: int = 0
-    set_aside: Index = msgspec.field(default_factory=Index)
     bundled: list[int] = []
     on_probation: list[int] = []
 
@@ -90,45 +64,40 @@ class Learn(SteppedStage):
     def __init__(self, shard: int, shards: int) -> None:
         super().__init__(shard, shards)
         self._head = Head()
-        self._pools: dict[str, _Pool] = {}
+        self._pools: dict[str, Pool] = {}
         self._gone: set[str] = set()
-        self._set_aside = SetAside()
         self._survey = Survey()
         self._bundles, self._probation = Bundles(), Probation()
         self._published_survey, self._published_pages = 0, 0
 
     @property
     def pools(self) -> list[str]:
-        return list(self._pools)
+        return self._listed(self._pools)
 
     @property
     def pools_on_probation(self) -> set[str]:
-        return self._probation.pools() - self._pools.keys()
+        return set(self._listed(self._probation.pools() - self._pools.keys()))
 
     def configure(self, generation: Generation) -> None:
         before = self.generation
         super().configure(generation)
         self._head.clock = max(self._head.clock, generation.time)
-        self._probation.drop(iter(self._next_change, 0), lambda name: self._voids_probation(name, before))
-        restarted = []
-        for name, pool in list(self._pools.items()):
-            standing, settings = pool.standing, self.rules.pool(name)
-            if name in generation.removed or (standing.measure, standing.reset) != self._identity(name):
-                self._put_aside(name, before)
-                restarted.append(name)
-            elif repr(self.rules.table(name)) != repr(before.rules.table(name)):  # The order of lines counts too.
-                pool.model.configure(settings)
-                pool.published_ms = None
-                self._touch(pool)
-        for name in self._ours({*restarted, *self.rules.pools, *before.removed} - self._pools.keys()):
-            if name not in generation.removed:
-                if not self._start(name) and name in before.removed:
-                    self._set_aside.supersede(name)
-            elif name not in before.removed and name not in restarted:
-                # It has no model yet, but may have open windows.
-                self._start(name)
-                self._put_aside(name, generation)
-        self._set_aside.configure(generation)
+        numbers = iter(self._next_change, 0)
+        self._probation.drop(numbers, lambda name: self._voids_probation(name, before))
+        self._probation.rename(numbers, lambda name: generation.name_after(name, before))
+        pools, self._pools, changed = self._pools.values(), {}, []
+        for pool in pools:
+            name, was_shown = pool.name, pool.is_shown
+            if pool.follow(generation):
+                changed.append(pool)
+                self._gone |= {name} if was_shown else set()
+            if pool.name != name:
+                self._head.survey_changes += bool(self._survey.funnels.closed.pop(name, None))
+            self._pools[pool.name] = pool
+        for pool in changed:
+            self._show_anew(pool)
+        for name in self._ours(self._named() - self._pools.keys()):
+            self._start(name)
 
     def run(self, step: Step, outlook: Outlook) -> Iterator[Output]:
         """Each round brings all open windows anew. Nothing is published until it has, so none counts twice or never."""
@@ -140,7 +109,8 @@ class Learn(SteppedStage):
             self._head.clock = max(self._head.clock, step.clock)
             self._survey = Survey(step.clock, funnels=self._survey.funnels)
             self._survey.funnels.begin_round(self._pools)
-            self._set_aside.expire(step.clock)
+            for name in [name for name, pool in self._pools.items() if 0 < pool.standing.lapses < step.clock]:
+                self._drop(name)
             self._probation.drop_open()
             for pool in self._pools.values():
                 standing = pool.standing
@@ -155,11 +125,11 @@ class Learn(SteppedStage):
             self._survey.pending = self._survey.pending if self.shard else step.pending
             for name, pool in list(self._pools.items()):
                 standing = pool.standing
-                outlook.pools += bool(standing.open_windows) and name in self.rules.pools
-                outlook.discovered_pools += bool(standing.open_windows) and name not in self.rules.pools
+                outlook.pools += bool(standing.open_windows) and pool.is_declared
+                outlook.discovered_pools += bool(standing.open_windows) and not pool.is_declared
                 if standing.open_digest is None or standing.open_digest != standing.last_digest:
-                    standing.version, standing.time = self._next_change(), self._head.clock
-                is_named = name in self.rules.pools or name in self.generation.resets
+                    self._give_version(pool)
+                is_named = pool.is_declared or standing.salt or pool.key.pool in self.generation.timelines
                 if not (is_named or standing.open_windows or pool.model.observations):
                     self._drop(name)
 
@@ -170,15 +140,19 @@ class Learn(SteppedStage):
 
     def snapshot(self, name: str, kind: SnapshotKind) -> dict[str, Any] | None:
         """Whoever asks for a pool by name gets its windows on probation too."""
-        return next((self._record(pool, kind) for pool in self._with_probation([name])), None)
+        return next((self._records(pool, [kind])[0] for pool in self._with_probation(self._listed([name]))), None)
 
     def lines_seen(self, name: str) -> dict[str, Any] | None:
         return pool.model.lines_seen() if (pool := self._pools.get(name)) else None
 
     def snapshots(self, kinds: Sequence[SnapshotKind] = KINDS) -> Iterator[dict[str, Any]]:
         """Of all its pools, in the order of their names."""
-        pools = self._with_probation(sorted({*self._pools, *self._probation.pools()}))
-        return (self._record(pool, kind) for pool in _solved(pools) for kind in kinds)
+        pools = self._with_probation(sorted(self._listed({*self._pools, *self._probation.pools()})))
+        return (record for pool in pools for record in self._records(pool, kinds))
+
+    def result_records(self) -> Iterator[ResultRecord]:
+        names = [name for name, pool in self._pools.items() if pool.is_shown and not is_in_force(name)]
+        return map(self._result, self._with_probation(names))
 
     def survey_pages(self) -> list[SurveyPage]:
         return self._survey.pages(self.shard, self.rules.pools)
@@ -187,13 +161,19 @@ class Learn(SteppedStage):
         if self._head.is_in_round:
             return
         while self._gone:
-            name = self._gone.pop()
-            yield from (Report("snapshots", f"{name}/{kind}", None) for kind in _PUBLISHED)
-        for pool in _solved(list(self._pools.values()) if everything else self._due(now_ms)):
+            if is_in_force(name := self._gone.pop()):
+                yield from (Report("snapshots", f"{name}/{kind}", None) for kind in _PUBLISHED)
+            else:
+                yield Report("status", result_key(PoolKey.of(name)), None)
+        shown = [pool for pool in self._pools.values() if pool.is_shown]
+        for pool in shown if everything else self._due(shown, now_ms):
             pool.published_version, pool.published_ms = pool.standing.version, now_ms
+            if not is_in_force(pool.name):
+                yield Report("status", result_key(pool.key), msgspec.json.encode(self._result(pool)))
+                continue
             # The weights go last, so that whoever sees them can count on the other records being as new.
-            for kind in reversed(_PUBLISHED):
-                yield Report("snapshots", f"{pool.standing.name}/{kind}", orjson.dumps(self._record(pool, kind)))
+            for record in reversed(self._records(pool, _PUBLISHED)):
+                yield Report("snapshots", f"{pool.name}/{record['kind']}", orjson.dumps(record))
         if self._head.survey_changes and (everything or self._head.survey_changes != self._published_survey):
             pages = [msgspec.json.encode(page) for page in self.survey_pages()]
             for page, text in zip_longest(range(max(len(pages), self._published_pages)), pages):
@@ -206,20 +186,17 @@ class Learn(SteppedStage):
         if head.survey_changes:
             parts[f"survey.{head.survey_changes}"] = lambda: wire.encode(self._survey)
         standings = [pool.standing for pool in self._pools.values()]
-        set_aside, bundled = self._set_aside.save(parts), self._bundles.save(parts)
+        bundled = self._bundles.save(parts)
         head = msgspec.structs.replace(head, on_probation=self._probation.save(parts))
         return msgspec.structs.replace(
-            head, pools=standings, gone=sorted(self._gone), stepping=self.stepping, set_aside=set_aside, bundled=bundled
+            head, pools=standings, gone=sorted(self._gone), stepping=self.stepping, bundled=bundled
         )
 
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None:
         head = self._head = msgspec.convert(saved, Head)
         self._gone, self.stepping = set(head.gone), head.stepping
-        self._pools = {
-            each.name: _Pool(PoolModel.restore(self.rules.pool(each.name), part(each.part)), each)
-            for each in head.pools
-        }
-        self._set_aside.restore(head.set_aside, part)
+        pools = (Pool.restore(each, part(each.part), self.generation) for each in head.pools)
+        self._pools = {pool.name: pool for pool in pools}
         self._bundles.restore(head.bundled, part)
         self._probation.restore(head.on_probation, part)
         if head.survey_changes:
@@ -227,27 +204,28 @@ class Learn(SteppedStage):
 
     def learn(self, message: Windows) -> Iterator[Output]:
         rows, refused = message.rows, Counter[str]()
-        removed = [code for code, name in enumerate(rows.names["pool"]) if name in self.generation.removed]
+        names, is_removed = rows.names["pool"], self._is_removed
+        removed = [code for code, name in enumerate(names) if is_removed(name)] if self.generation.removed else []
         if not message.closed:
             if removed and not len(rows := rows.take(~np.isin(rows["pool"], removed))):
                 return
-            ends = rows["time"] + pools_of(rows, self.rules).setting("window", rows["pool"])
-            self._survey.add(rows, settling=ends <= self._survey.clock)
+            if len(own := in_force(rows)):
+                ends = own["time"] + pools_of(own, self.rules).setting("window", own["pool"])
+                self._survey.add(own, settling=ends <= self._survey.clock)
             # A sender's clock may be ahead, and a history may go on past the time that it is read for.
             rows = rows.take(rows["time"] <= self._survey.clock)
-        self._survey.funnels.add(rows, self.rules, self._survey.clock, message.closed)
+        if len(own := in_force(rows)):
+            self._survey.funnels.add(own, self.rules, self._survey.clock, message.closed)
         self._head.survey_changes += 1
         self._admit(rows)
         for name, windows in _by_pool(rows, self.rules):
-            is_kept = message.closed and self._set_aside.learn(name, self.rules.pool(name), windows)
-            if name in self.generation.removed:
-                refused["its pool was removed"] += 0 if is_kept else len(windows.time)
-                continue
+            # A derived pool's windows are copies, which have no fate of their own.
+            fates = Counter[str]() if PoolKey.of(name).derived else refused
             if not (pool := self._pools.get(name)):
-                refused[f"over {limits.POOLS:,} pools"] += len(windows.time) * message.closed
-                continue
-            if message.closed:
-                refused.update(pool.model.learn(windows))
+                reason = "its pool was removed" if self._is_removed(name) else f"over {limits.POOLS:,} pools"
+                fates[reason] += len(windows.time) * message.closed
+            elif message.closed:
+                fates.update(pool.model.learn(windows))
                 self._touch(pool)
             else:
                 if not pool.standing.open_windows:
@@ -275,56 +253,72 @@ class Learn(SteppedStage):
         def lines_of(name: str) -> Collection[str]:
             return {line["id"] for line in pool.model.lines_seen()["lines"]} if (pool := self._pools.get(name)) else ()
 
-        discovered = len(self._pools.keys() - self.rules.pools.keys())
+        discovered = sum(not pool.is_declared for pool in self._pools.values())
         return Known(self.rules, {*self._pools, *self.generation.removed}, lines_of, discovered)
 
     def _voids_probation(self, name: str, before: Generation) -> bool:
         """Whether the new settings have no use for a pool's windows that were on probation."""
-        was, now = before.rules.pool(name), self.rules.pool(name)
-        is_reset = (was.measure, before.resets.get(name, 0)) != self._identity(name)
-        is_unwanted = name in self.generation.removed or not (self.rules.events.discover or name in self.rules.pools)
-        return is_reset or is_unwanted or bool(name in self._pools and now.declared_lines)
+        was, now = before.rules.pool(name), self.rules.pool(self.generation.name_after(name, before))
+        is_unwanted = self._is_removed(name) or not (
+            self.rules.events.discover or PoolKey.of(name).pool in self.rules.pools
+        )
+        return was.measure != now.measure or is_unwanted or bool(name in self._pools and now.declared_lines)
 
-    def _with_probation(self, names: list[str]) -> list[_Pool]:
+    def _with_probation(self, names: list[str]) -> list[Pool]:
         """Those that have windows on probation are copies, which have learned from these too."""
-        copies: dict[str, _Pool] = {}
+        copies: dict[str, Pool] = {}
         for closed, rows in self._probation.by_pool(set(names)).items():
             rows = rows if closed else rows.take(rows["time"] <= self._survey.clock)
             for name, windows in _by_pool(rows, self.rules):
                 if name not in copies:
-                    settings, pool = self.rules.pool(name), self._pools.get(name)
+                    pool = self._pools.get(name)
+                    settings = pool.settings if pool else self.rules.pool(name)
                     model = PoolModel.restore(settings, pool.model.save()) if pool else PoolModel(settings)
                     if not (pool and pool.standing.open_windows):
                         model.clear_open(self._survey.clock)
-                    standing = _Standing(name, *self._identity(name), self._head.changes, self._head.clock)
-                    copies[name] = _Pool(model, standing)
+                    copies[name] = Pool.start(name, self.generation, model)
+                    copies[name].standing.version, copies[name].standing.time = self._head.changes, self._head.clock
                 (copies[name].model.learn if closed else copies[name].model.learn_open)(windows)
         return [pool for name in names if (pool := copies.get(name) or self._pools.get(name))]
 
-    def _record(self, pool: _Pool, kind: SnapshotKind) -> dict[str, Any]:
+    def _records(self, pool: Pool, kinds: Sequence[SnapshotKind]) -> list[dict[str, Any]]:
         version, time = pool.standing.version, _time_of(pool.standing.time)
-        head = {"kind": kind, "schema": SCHEMA, "pool": pool.standing.name, "version": version, "time": time}
-        if kind == "agent":
-            return head | pool.model.agent_record()
-        if kind == "history":
-            return head | pool.model.history_record()
-        return head | pool.model.weights_record() | {"salt": pool.standing.reset}
+        head = {"schema": SCHEMA, "pool": pool.key.pool, "version": version, "time": time}
+        records = {
+            kind: {"kind": kind} | head | body for kind, body in zip(kinds, pool.model.records(kinds), strict=True)
+        }
+        if weights := records.get("weights"):
+            weights |= phase_keys(pool.key, self.generation)
+            for name in self.rules.derived_from(pool.name) if self.rules.has_derived and is_in_force(pool.name) else ():
+                derived = next(iter(self._with_probation([name])), None) or Pool.start(name, self.generation)
+                add_watched(weights, derived.model.weights_record(), list(derived.settings.watch))
+        return list(records.values())
 
-    def _due(self, now_ms: int) -> list[_Pool]:
+    def _result(self, pool: Pool) -> ResultRecord:
+        return result_record(pool.key, self._records(pool, ["weights"])[0], pool.table, self.generation)
+
+    def _listed(self, names: Iterable[str]) -> list[str]:
+        """Those that users know as pools."""
+        return [name for name in names if is_in_force(name) and name not in self.generation.removed]
+
+    def _is_removed(self, name: str) -> bool:
+        return PoolKey.of(name).pool in self.generation.removed
+
+    def _due(self, pools: list[Pool], now_ms: int) -> list[Pool]:
         """The declared pools first. The others take turns, at a pace that leaves time for those."""
-        declared, discovered = list[_Pool](), list[_Pool]()
-        queued = len(self._pools.keys() - self.rules.pools.keys()) - _DISCOVERED_AT_ONCE
+        declared, discovered = list[Pool](), list[Pool]()
+        queued = sum(not pool.is_declared for pool in pools) - _DISCOVERED_AT_ONCE
         turn_ms = PAUSE_MS_PER_POOL * self.shards * queued
-        for name, pool in self._pools.items():
-            due, pause_ms = (declared, 0) if name in self.rules.pools else (discovered, turn_ms)
-            last, pause_ms = pool.published_ms, max(pause_ms, self.rules.pool(name).publish_every)
+        for pool in pools:
+            due, pause_ms = (declared, 0) if pool.is_declared else (discovered, turn_ms)
+            last, pause_ms = pool.published_ms, max(pause_ms, pool.settings.publish_every)
             if pool.standing.version != pool.published_version and (last is None or now_ms >= last + pause_ms):
                 due.append(pool)
         return declared + sorted(discovered, key=lambda pool: pool.published_ms or 0)[:_DISCOVERED_AT_ONCE]
 
     def _digest(self, rows: Table) -> None:
         """Adds these open windows to their pools' digests."""
-        names, quiet = rows.names["pool"], dict[int, _Standing]()
+        names, quiet = rows.names["pool"], dict[int, Standing]()
         for code in np.bincount(rows["pool"]).nonzero()[0].tolist():
             if pool := self._pools.get(names[code]):
                 if pool.standing.open_windows > _QUIET_WINDOWS:
@@ -344,12 +338,14 @@ class Learn(SteppedStage):
             return
         counts = np.bincount(rows["pool"], minlength=len(names))
         arriving = [names[code] for code in (-counts).argsort(kind="stable") if counts[code]]
-        newcomers = [name for name in arriving if name not in self._pools and name not in self.generation.removed]
+        newcomers = [name for name in arriving if name not in self._pools and not self._is_removed(name)]
         if (excess := len(self._pools) + len(newcomers) - limits.POOLS) > 0:
-            idle = (self._pools[name].standing for name in self._pools.keys() - {*arriving, *self.rules.pools})
-            stale = [each for each in idle if each.last_digest == 0 and each.time < self._head.clock - _STALE_AFTER]
-            for standing in sorted(stale, key=lambda each: each.version)[:excess]:
-                self._drop(standing.name)
+            idle = (self._pools[name] for name in self._pools.keys() - arriving)
+            stale = [
+                each for each in idle if not each.is_declared and each.is_idle_since(self._head.clock - _STALE_AFTER)
+            ]
+            for pool in sorted(stale, key=lambda each: each.standing.version)[:excess]:
+                self._drop(pool.name)
         for name in newcomers[: max(0, limits.POOLS - len(self._pools))]:
             self._start(name)
 
@@ -357,43 +353,46 @@ class Learn(SteppedStage):
         ordered = tuple(sorted(names))
         return list(compress(ordered, shard_of(pool_hashes(ordered), self.shards) == self.shard))
 
-    def _identity(self, name: str) -> tuple[str, int]:
-        """Evidence belongs to a pool's measure and its last reset."""
-        return self.rules.pool(name).measure, self.generation.resets.get(name, 0)
+    def _named(self) -> set[str]:
+        """The pools that have a model before they have a window."""
+        generation, rules = self.generation, self.rules
+        names = {*rules.pools, *({*generation.salts, *generation.timelines} - generation.removed.keys())}
+        if rules.has_derived:
+            names |= {
+                *(each for name in names for each in rules.derived_from(name)),
+                *filter(None, [rules.overall_name]),
+            }
+        return names
 
-    def _start(self, name: str) -> bool:
-        """Returns whether it goes on from evidence that was set aside."""
-        settings, identity = self.rules.pool(name), self._identity(name)
-        if model := self._set_aside.take(name, *identity):
-            model.configure(settings)
-        self._pools[name] = _Pool(model or PoolModel(settings), _Standing(name, *identity))
-        self._gone.discard(name)
-        self._touch(self._pools[name])
-        return model is not None
+    def _start(self, name: str) -> None:
+        pool = self._pools[name] = Pool.start(name, self.generation)
+        self._show_anew(pool)
 
-    def _put_aside(self, name: str, under: Generation) -> None:
-        model, standing = self._pools[name].model, self._pools[name].standing
-        label = Label(name, standing.measure, standing.reset, self.generation.time, under.rules.table(name))
-        self._set_aside.put(label, model)
-        self._drop(name)
+    def _show_anew(self, pool: Pool) -> None:
+        if pool.is_shown:
+            self._gone.discard(pool.name)
+        pool.published_ms = None
+        self._touch(pool)
 
     def _drop(self, name: str) -> None:
-        del self._pools[name]
-        self._gone.add(name)
+        if self._pools.pop(name).is_shown:
+            self._gone.add(name)
         self._head.survey_changes += bool(self._survey.funnels.closed.pop(name, None))
 
-    def _touch(self, pool: _Pool) -> None:
-        pool.standing.version, pool.standing.time = self._next_change(), self._head.clock
+    def _touch(self, pool: Pool) -> None:
+        self._give_version(pool)
         # The same open windows may be read in another way from now on.
         pool.standing.open_digest = None
+
+    def _give_version(self, pool: Pool) -> None:
+        """A derived pool's figures are published in its source's record."""
+        source = self._pools.get(pool.key.source.name) if pool.key.derived else None
+        for each in filter(None, (pool, source)):
+            each.standing.version, each.standing.time = self._next_change(), self._head.clock
 
     def _next_change(self) -> int:
         self._head.changes += 1
         return self._head.changes
-
-
-def _solved(pools: list[_Pool]) -> Iterator[_Pool]:
-    return (pool for pool, _ in zip(pools, solved_together(pool.model for pool in pools), strict=True))
 
 
 def _by_pool(rows: Table, rules: Rules) -> Iterator[tuple[str, Observations]]:

@@ -9,15 +9,17 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
+from stream_app.names import composed
 from stream_app.web.access import Access
 from stream_app.web.callers import Right
+from stream_app.web.editor.edits import as_challenge
 from stream_app.web.editor.forms import Form
 from stream_app.web.editor.saving import save
 from stream_app.web.replies import or_retry, read_body
 from stream_app.web.service import Service
 from stream_app.web.settings import latest_generation
 
-_PATH = "/edit/{page:new|pool|ship|site|history}"
+_PATH = "/edit/{page:new|pool|ship|next|site|history}"
 _CATCH_UP_TRIES, _CATCH_UP_SECONDS = 30, 0.1
 
 
@@ -34,6 +36,8 @@ def routes(service: Service, access: Access) -> list[web.RouteDef]:
     async def submit(request: web.Request) -> web.Response:
         form, page = Form.parse(await read_body(request)), request.match_info["page"]
         pool = form.text("name") if form.action == "create" else request.query.get("name", "")
+        if form.action in ("add", "pin") and service.rules.pool(composed(pool)).ship:
+            return await _page(service, request, as_challenge(form), "next")
         version = await save(service, pool, form, access.author(request, Right.CHANGE))
         if form.errors:
             return await _page(service, request, form)
@@ -50,11 +54,11 @@ def routes(service: Service, access: Access) -> list[web.RouteDef]:
     return [web.get(_PATH, show), web.post(_PATH, submit)]
 
 
-async def _page(service: Service, request: web.Request, form: Form) -> web.Response:
+async def _page(service: Service, request: web.Request, form: Form, page: str = "") -> web.Response:
     # Not at the top: Jinja would add to every worker's start.
     from stream_app.web.editor.pages import Request, render
 
-    asked = Request(request.match_info["page"], dict(request.query), form)
+    asked = Request(page or request.match_info["page"], dict(request.query), form)
     with or_retry():
         acts = await service.acts() if asked.page == "history" else []
     seen = latest_generation(service), service.history, acts, service.board.copy(), service.health()

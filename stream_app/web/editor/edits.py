@@ -114,6 +114,35 @@ def ship(draft: Draft, form: Form) -> None:
     draft.table["ship"] = _chosen_page(draft, form)
 
 
+def challenge(draft: Draft, form: Form) -> None:
+    """The lines of the next phase. The service makes the shipped page its control."""
+    shipped, again, is_challenged = draft.settings.ship or (), form.values.get("again", ()), False
+    for slot in draft.slots.values():
+        texts = list(filter(as_seen, map(_with_breaks, form.rows(slot.field))))
+        if twice := repeated(map(as_seen, [*(line.text for line in slot.lines if line.text), *texts])):
+            raise FieldError(slot.field, f"{quoted(twice)} is a line here already. Two would split its results.")
+        has_rivals = bool(texts) or any(line.id in again for line in slot.live)
+        for line in slot.live:
+            if line.id in again:
+                draft.line_table(line.id)["retired"] = False
+            elif line.id not in shipped:
+                _retire(draft, line)
+            if has_rivals:
+                draft.line_table(line.id).pop("pinned", None)
+        for text in texts:
+            _add_line(draft, slot.name, text)
+        is_challenged |= has_rivals
+    if not is_challenged:
+        raise FieldError(next(iter(draft.slots.values())).field, "Type at least one line to challenge the winner.")
+
+
+def as_challenge(form: Form) -> Form:
+    """A line that is added or pinned in a shipped pool would never be seen, so it goes into the next phase's form."""
+    if form.action == "pin":
+        return Form({"action": ["next"], "again": [form.subject]})
+    return Form({"action": ["next"], f"slot:{form.subject}": [form.text("text").replace("\n", "\\n")]})
+
+
 def exclude_day(draft: Draft, form: Form) -> None:
     try:
         day = date.fromisoformat(form.text("day"))
@@ -235,6 +264,7 @@ EDITS = {
     "no-control": Edit(_setting("control", None), _the_page("control")),
     "ship": Edit(ship, _the_page("ship")),
     "unship": Edit(_setting("ship", None), _the_page("ship")),
+    "next": Edit(challenge, _the_page("ship")),
     "exclude": Edit(exclude_day),
     "include": Edit(include_day),
     "goal": Edit(set_goal, _the_goal),

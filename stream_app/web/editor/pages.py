@@ -39,7 +39,7 @@ def render(
     (page, query, form), now = request, health.now
     name = composed(query.get("name", "")) if page != "new" else ""
     pool, entries = Draft(name, generation, history, board), history.entries(now)
-    is_missing = page in ("pool", "ship", "site") and not pool.exists
+    is_missing = page in ("pool", "ship", "next", "site") and not pool.exists
     listed: list[Act | Entry] = [act for act in acts if not name or act.pool in ("", name)]
     listed += [entry for entry in entries if not name or entry.touches(name)]
     listed.sort(key=lambda each: -each.time)
@@ -66,6 +66,7 @@ def render(
         gain=pool.weights and page_gain(pool.weights),
         entries=listed if "all" in query else listed[:_CHANGES_A_PAGE],
         entry_count=len(listed),
+        next_phase=generation.timeline(name).phases[-1].number + 1,
         version=generation.number,
         changes_of=partial(changes_of, pool=name),
         saved=next((entry for entry in entries if str(entry.version) == query.get("saved")), None),

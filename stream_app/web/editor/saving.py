@@ -11,6 +11,7 @@ from stream_app.changes.proposal import (
     Author,
     Change,
     Entry,
+    Next,
     Patch,
     Problem,
     Refused,
@@ -65,7 +66,7 @@ async def _save(service: Service, pool: str, form: Form, author: Author) -> int:
         change = Change(action, _note(form), confirmed=bool(form.one("confirmed")))
         change = replace(change, if_version=generation.number).by(author)
         try:
-            if not change.confirmed and (cautions or not isinstance(action, Patch)):
+            if not change.confirmed and (cautions or not isinstance(action, Patch | Next)):
                 losses = (await service.propose(replace(change, dry_run=True))).losses
                 # The page already says which pool, and a dotted key means nothing to its reader.
                 cautions += [re.sub(rf"^pools\.{re.escape(pool)}(\.\w+)?: ", "", loss) for loss in losses]
@@ -88,7 +89,7 @@ def _note(form: Form) -> str:
 
 async def _action(
     service: Service, generation: Generation, pool: str, form: Form
-) -> tuple[Patch | Reset | Remove | Undo, list[str]]:
+) -> tuple[Patch | Next | Reset | Remove | Undo, list[str]]:
     """With what its sender should first agree to."""
     match form.action:
         case "undo" if form.subject.isdecimal():
@@ -119,6 +120,8 @@ async def _action(
         raise FieldError("", "Not saved: someone else changed this while you had it open. Check, and send it again.")
     if key := next(iter(draft.stuck_defaults), None):
         raise FieldError("", _plain(f"The settings file sets `{key}` for every pool, so this one cannot go without"))
+    if form.action == "next":
+        return Next(pool, draft.patch()["pools"][pool]), []
     return Patch(draft.patch()), draft.cautions
 
 

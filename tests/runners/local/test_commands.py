@@ -143,7 +143,7 @@ def test_an_apply_that_would_lose_evidence_needs_a_yes(served, tmp_path):
     eventually(lambda: observations(url))
     file.write_text(file.read_text() + 'window = "7d"')
     refused = run_expecting("apply", file, status=1)
-    assert "without its 1 observation" in refused.stdout and "pass -y" in refused.stderr
+    assert "Its 1 visitor so far" in refused.stdout and "pass -y" in refused.stderr
     assert observations(url) == 1
     run_expecting("apply", file, "-y")
     assert observations(url) == 0

@@ -1,10 +1,11 @@
-"""Follows the manual's page on running a test, step by step, in a real browser."""
+"""Follows the manual's pages on running a test, the next phase and reporting results, in a real browser."""
 
 import re
 import subprocess
 import sys
 from datetime import date, timedelta
 
+from tests.commands import run_expecting
 from tests.manual import blocks, page_text
 from tests.waiting import eventually
 from tests.web.notify.webhook import MockWebhook
@@ -38,7 +39,7 @@ def follow(page, step):
             raise AssertionError(f"cannot {verb}")
 
 
-def test_one_test_from_creating_the_pool_to_shipping_the_winner(browser, tmp_path):
+def test_one_test_from_creating_the_pool_to_challenging_the_winner_and_reporting(browser, tmp_path):
     with (
         MockWebhook() as webhook,
         serving_folder(tmp_path, PROMPT | {"notify": [{"url": webhook.url}]}) as (url, service),
@@ -63,3 +64,59 @@ def test_one_test_from_creating_the_pool_to_shipping_the_winner(browser, tmp_pat
         assert weights["observations"] + weights["settling"] == 6_000 and weights["excluded"] == [str(BAD_DAY)]
         assert service.rules.pool("landing").archived and "Sign-up was down" in page.inner_text("main")
         eventually(lambda: f"Verdict on landing: “{text}” is the best headline" in webhook.text)
+
+        page.goto(url)
+        challenge_the_winner(page, url, text)
+        report_the_results(page, url, text)
+
+
+def follow_steps(page, name):
+    for step in re.findall(r"^\d\. ([^\n]*)", page_text(name), re.M):
+        follow(page, step)
+
+
+def challenge_the_winner(page, url, winner):
+    follow_steps(page, "next-phase.md")
+    weights = eventually(lambda: (found := call(f"{url}/pools/landing").json)["phase"] == 2 and found)
+    live = {line["id"]: line["text"] for line in weights["lines"] if not line["retired"]}
+    assert [*live.values()] == [winner, "Close the books in a day", "Reports that write themselves"]
+    assert (weights["holdout"]["control"], weights["ship"], weights["archived"]) == ([*live][:1], None, False)
+    assert weights["observations"] + weights["settling"] == 0
+    drawn = {call(f"{url}/pools/landing/draw?visitor={visitor}").json["lines"][0] for visitor in range(60)}
+    assert drawn == live.keys()
+
+
+def report_the_results(page, url, winner):
+    eventually(lambda: [each["windows"] for each in call(f"{url}/results").json["phases"]] == [6_000, 0])
+    page.goto(url)
+    follow_steps(page, "reporting-results.md")
+    first, second = page.locator("article").all()
+    rows = dict(zip(*(first.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
+    documented = re.findall(r"^\| ([A-Z][^|]*) \|", page_text("reporting-results.md"), re.M)[1:]
+    assert [*rows] == ", ".join(documented).split(", ")
+    assert winner in rows["Shipped"] and "won" in rows["Verdict"] and "conversions" in rows["Earned so far"]
+    assert "Phase 2 (in force)" in second.inner_text() and "This is an estimate" in page.inner_text("main")
+    assert len(re.findall(rb"/Type /Page\b", page.pdf())) == 1
+    assert rows["Its gain"] in run_expecting("results", "--url", url).stdout
+
+
+def test_adding_or_pinning_in_a_shipped_pool_leads_to_the_next_phase(browser, tmp_path):
+    pool = {"lines": {"a": {"text": "Old"}, "b": {"text": "Winner"}, "c": {"text": "Loser"}}, "ship": ["b"]}
+    with serving_folder(tmp_path, {"pools": {"landing": pool}}) as (url, service), browser.new_context() as context:
+        page = context.new_page()
+        page.goto(f"{url}/edit/pool?name=landing")
+        page.get_by_role("button", name=re.compile("^Pin.*Old")).click()
+        assert page.get_by_label("Try again: Old").is_checked() and service.history.version == 1
+        page.goto(f"{url}/edit/pool?name=landing")
+        follow(page, "In **New line**, type `Bolder`")
+        follow(page, "Press **Add**")
+        assert page.get_by_label("Challengers").input_value() == "Bolder"
+        page.get_by_label("Try again: Old").check()
+        follow(page, "Press **Start phase 2**")
+        now = service.rules.pool("landing")
+        assert ([line.text for line in now.lines.values() if not line.retired], now.control) == (
+            ["Old", "Winner", "Bolder"],
+            ("b",),
+        )
+        follow(page, "Press **Undo**")
+        assert service.history.latest.declared == {"pools": {"landing": pool}}
