@@ -42,7 +42,9 @@ export function replaceWords(element: Element, text: string): Replacement {
   const added = nodesOf(text, elements, element);
   if (before) added.unshift(new Text(" "));
   if (after) added.push(new Text(" "));
-  own.length ? own[0].before(...added) : element.append(...added);
+  // The parser adds to the last node, and a framework may look for its own right after a marker.
+  if (own.length) own[0][document.readyState === "loading" ? "before" : "after"](...added);
+  else element.append(...added);
   for (const each of texts) each.data = "";
   for (const each of elements) each.style.setProperty("display", "none", "important");
 

@@ -37,11 +37,12 @@ def test_a_second_view_is_filled_and_logged_even_in_an_element_that_is_used_agai
     assert site.headlines() == ["One", "Start", "Settings", "One"] and site.story() == [["h1"], ["b1"]]
 
 
-def test_the_site_may_say_something_else_for_a_while(site):
+@pytest.mark.parametrize("place", ["textContent", "firstChild.data"])
+def test_the_site_may_say_something_else_for_a_while(site, place):
     site.open("/pricing")
     site.settled()
     for written, shown in (("Saving…", "Saving…"), ("Own button", "Start"), ("Own button", "Start")):
-        site.browser.run("document.querySelector('button').textContent = arguments[0]", written)
+        site.browser.run(f"document.querySelector('button').{place} = arguments[0]", written)
         assert site.text("button") == shown
 
 
