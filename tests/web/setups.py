@@ -118,13 +118,14 @@ def broken(fault, beside_healthy, days=9, visitors=600):
 def healthy_quarter(seed, visitors, rate, steps_a_day=1, days=91):
     """The warnings that were ever raised. The window, the delays, the ids and the company vary with the seed.
 
-    A weekend has a third of the visitors, and nobody converts on one.
+    A weekend has a third of the visitors, and nobody converts on one. The plain model keeps it quick: pages that
+    are not drawn have no propensities, so no warning rests on the model.
     """
     draw = np.random.default_rng(seed)
     window, by_visitor, has_company = int(draw.choice([1, 7, 14, 30])), draw.random() < 0.3, draw.random() < 0.5
     mean_delay, sign_ups = window * DAY * draw.choice([0.002, 0.1, 0.4]), min(1, rate * draw.choice([1, 3, 10]))
     pools = {"hero": HERO | {"window": f"{window}d"}} | ({"pricing": NEIGHBOURS["pricing"]} if has_company else {})
-    scene, waiting, people, warned = Scene({"pools": pools}, shards=1), [], 0, {}
+    scene, waiting, people, warned = Scene({"pools": pools, "defaults": {"model": "plain"}}, shards=1), [], 0, {}
     first_day, step = scene.wait(int(draw.integers(7)) * DAY).now, DAY // steps_a_day
     while scene.now < first_day + days * DAY:
         for pool, settings in pools.items():
