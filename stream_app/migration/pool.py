@@ -42,6 +42,7 @@ def upgraded_pool(data: bytes) -> bytes:
         old["closed"] = [old["ledger"] | {"variates": old["variates"]}] * bool(old["observations"])
     closed, settling = old.pop("closed"), old.pop("settling", [])
     state = msgspec.convert(old, State, dec_hook=saving.unpack)
+    state.other_controls = _days_of_other_controls(old)
     state.closed, state.settling = ([_table(each, state.origins) for each in own] for own in (closed, settling))
     if early := old.get("early"):
         origins = state.origins.setdefault(REWARD, {0: 0.0})
@@ -53,6 +54,13 @@ def upgraded_pool(data: bytes) -> bytes:
     ]:
         state.first_ms, state.last_ms = min(days) * DAY, max(days) * DAY
     return saving.encode(state)
+
+
+def _days_of_other_controls(old: dict[str, Any]) -> list[tuple[int, int]]:
+    """The lift began anew with each control, and took back the days of an earlier time with the same one."""
+    own = [(first, end) for control, first, end in old.get("former_controls", ()) if control == old.get("control")]
+    edges = [0, *(day for run in own for day in run), old.get("lift_since_day", 0)]
+    return [(first, end) for first, end in zip(edges[::2], edges[1::2], strict=True) if first < end]
 
 
 def _table(old: dict[str, Any], origins: dict[str, Origins]) -> Table:

@@ -53,19 +53,16 @@ class PoolModel:
         if len(batch.time):
             self._store.learn_open(batch)
 
-    def records(self, kinds: Sequence[str]) -> Iterator[dict[str, Any]]:
-        """Each without its kind, schema, pool, version and time. They share one solve."""
-        reading = Reading(self._store)
+    def records(self, kinds: Sequence[str], in_other_windows: Sequence[Self] = ()) -> Iterator[dict[str, Any]]:
+        """Each without its kind, schema, pool, version and time. They share one solve.
+
+        The other models have the same trials, and give the metrics that have a window of their own.
+        """
+        reading = Reading(self._store, [each._store for each in in_other_windows])
         return (_RECORDS[kind](reading) for kind in kinds)
 
     def weights_record(self) -> dict[str, Any]:
         return next(self.records(["weights"]))
-
-    def agent_record(self) -> dict[str, Any]:
-        return next(self.records(["agent"]))
-
-    def history_record(self) -> dict[str, Any]:
-        return next(self.records(["history"]))
 
     def lines_seen(self) -> dict[str, Any]:
         """The fields of the weights record that say what visitors saw. They take no solve."""
@@ -86,6 +83,3 @@ class PoolModel:
     @classmethod
     def restore(cls, settings: PoolSettings, data: bytes) -> Self:
         return cls(settings, saving.decode(data))
-
-
-solved_together = iter

@@ -116,14 +116,7 @@ class StageRules(Rules):
         self._reckon_with(self.defaults, *self.pools.values(), *map(self.pool, derived))
 
     def derived_from(self, name: str) -> list[str]:
-        """One for each other window in which it watches a metric."""
-        pool = self.written(name)
-        windows = {metric.window for metric in pool.watch.values()} - {None, pool.window}
-        return [f"{name}{DERIVED}{window}" for window in sorted(filter(None, windows))]
-
-    def written(self, name: str) -> PoolSettings:
-        """With all that it watches."""
-        return self._written.get(name, self._written_defaults)
+        return derived_from(name, self._written.get(name, self._written_defaults))
 
     def pool(self, name: str) -> PoolSettings:
         if DERIVED not in name:
@@ -143,6 +136,12 @@ class StageRules(Rules):
         # The name has the goal, so the windows of an earlier goal still end under it.
         goal: dict[str, Any] = orjson.loads(derived)
         return overall_table(table_at(self.document, "overall"), table_at(self.document, "defaults")) | goal
+
+
+def derived_from(name: str, pool: PoolSettings) -> list[str]:
+    """A pool for each other window in which this one watches a metric."""
+    windows = {metric.window for metric in pool.watch.values()} - {None, pool.window}
+    return [f"{name}{DERIVED}{window}" for window in sorted(filter(None, windows))]
 
 
 def settings_from(name: str, table: Mapping[str, Any]) -> PoolSettings:

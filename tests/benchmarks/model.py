@@ -52,8 +52,8 @@ def time_records(model):
     for _ in range(5):
         model.clear_open(0)
         marks = [time.process_time()]
-        for job in (model.weights_record, model.agent_record, model.history_record):
-            orjson.dumps(job())
+        for record in model.records(["weights", "agent", "history"]):
+            orjson.dumps(record)
             marks.append(time.process_time())
         times.append(np.diff(marks))
     return np.median(times, axis=0)

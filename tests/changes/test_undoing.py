@@ -96,6 +96,18 @@ def test_an_undone_change_of_goal_loses_no_open_window(site):
     assert (site.settings, site.observations(), site.state.stages.results().phases[0].reward) == (file(), 5, 2)
 
 
+def test_a_new_control_has_a_holdout_of_its_own_and_the_old_one_comes_back_with_its_undo(site):
+    site.edit(control=["h1"])
+    site.show(4, holdout=True)
+    assert "`control` starts it afresh" in str(refusal("unconfirmed", site.edit, control=["h2"]))
+    site.edit(control=["h2"], confirmed=True)
+    site.show(1, lines=["h2"], holdout=True)
+    site.wait()
+    assert site.weights()["lift"]["holdout_observations"] == 1
+    site.do(Undo())
+    assert (site.weights()["lift"]["holdout_observations"], site.observations()) == (4, 9)
+
+
 def test_starting_afresh_keeps_neither_open_windows_nor_the_shipped_page(site):
     site.edit(ship=["h1"])
     assert "Its 5 visitors" in site.do(Reset("landing"), dry_run=True).losses[0]

@@ -188,8 +188,8 @@ def test_a_report_solves_each_pool_once_and_changes_nothing_printed(tmp_path, mo
     events = [page(at, 0, ["ab"[at % 2]], pool) for at in range(50) for pool in ("b", "a")]
     path = write(tmp_path / "events", as_lines([*events, *(use(at, 1) for at in range(0, 50, 3)), use("late", 20)]))
     without = run("replay", path, *options)
-    solved, solve = [], PoolModel.weights_record
-    monkeypatch.setattr(PoolModel, "weights_record", lambda model: solved.append(model) or solve(model))
+    solved, solve = [], PoolModel.records
+    monkeypatch.setattr(PoolModel, "records", lambda model, *asked: solved.append(model) or solve(model, *asked))
     assert run("replay", path, "--report", tmp_path / "report.html", *options).output == without.output
     assert len(solved) == 2
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_app.times import DAY
-from tests.model.traffic import START, learned, observed, rewarded, settings
+from tests.model.traffic import learned, observed, rewarded
 
 
 def trial(rng, count, base=0.05, gain=0.01, share=0.05, days=30, first_day=0):
@@ -55,27 +54,9 @@ def test_a_baseline_below_zero_has_no_ratio():
     assert (lift["difference"], lift["relative"]) == (pytest.approx(0.1, abs=0.02), None)
 
 
-def test_a_new_control_starts_the_lift_anew():
-    rng = np.random.default_rng(4)
-    model = learned(trial(rng, 50_000, 0.1, 0.2), control=["a"])
+def test_the_baseline_is_the_control_page_if_there_is_one():
+    model = learned(trial(np.random.default_rng(4), 5_000, 0.1, 0.2), control=["a"])
     assert model.weights_record()["lift"]["baseline"] == "control"
-    model.configure(settings(control=["b"]))
-    model.learn(trial(rng, 20_000, 0.1, 0.2, days=14, first_day=30))
-    assert model.weights_record()["lift"]["status"] == "too_early"
-    model.learn(trial(rng, 50_000, 0.3, 0, first_day=44))
-    assert model.weights_record()["lift"]["difference"] == pytest.approx(0, abs=0.03)
-
-
-def test_a_control_that_comes_back_brings_its_days_back():
-    rng = np.random.default_rng(5)
-    model = learned(trial(rng, 30_000, 0.1, 0.1), control=["a"])
-    for day, control, gain in ((30, "b", -0.1), (40, "a", 0.1)):
-        model.clear_open(START + day * DAY)
-        model.configure(settings(control=[control]))
-        model.learn(trial(rng, 10_000, 0.1, gain, days=10, first_day=day))
-    lift = model.weights_record()["lift"]
-    assert lift["observations"] + lift["holdout_observations"] == pytest.approx(39_000, abs=200)
-    assert lift["difference"] == pytest.approx(0.1, abs=0.02)
 
 
 @pytest.mark.parametrize(("gain", "verdict"), [(0.04, "gain"), (-0.04, "loss"), (0.002, None)])

@@ -84,16 +84,6 @@ def test_settling_windows_make_the_plain_table_bleed():
     assert [record["effective_observations"], *column(record)] == pytest.approx([500, -0.5, 0.5], rel=0.01)
 
 
-def test_a_new_control_leaves_the_open_windows_out_of_the_lift():
-    model, batch = PoolModel(settings(control=["l000"])), observed([0, 1], 1, holdout=[True, False])
-    model.clear_open(START + DAY)
-    model.learn_open(batch)
-    model.configure(settings(control=["l001"]))
-    model.clear_open(START + 30 * DAY)
-    model.learn(batch)
-    assert model.weights_record()["lift"]["holdout_observations"] == 0
-
-
 @pytest.mark.parametrize("name", ["adaptive", "plain"])
 def test_a_pool_that_the_first_release_saved_opens_whole_and_goes_on(name):
     folder = Path(__file__).parent / "saved_by_0.1.0"

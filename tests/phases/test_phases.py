@@ -215,6 +215,29 @@ def test_a_metric_may_be_watched_for_longer_than_the_goal(declared):
     assert (len(site.trials), account["used"], account["repeat"], account["pending"]) == (400, 600, 400, 0)
 
 
+def test_a_guardrail_with_a_longer_window_holds_back_a_winner_and_stays_on_record():
+    watch = {"churn": {"outcomes": ["left"], "reward": "any", "window": "30d", "better": "lower"}}
+    site = Site(document("ab", outcomes=["saved"], watch=watch))
+    leaving = {}
+    for day in range(40):
+        pages = site.show(f"{day}-{number}" for number in range(200))
+        site.convert((page.visitor for page in pages[::2] if page.lines == ["b"]), name="saved")
+        site.convert((page.visitor for page in pages[::10]), name="saved")
+        leaving[day + 20] = [
+            page.visitor for n, page in enumerate(pages) if n % (3 if page.lines == ["b"] else 20) == 0
+        ]
+        site.convert(leaving.pop(day, ()), name="left")
+        site.wait(1)
+        if day == 20:
+            (early,) = site.pipeline.snapshot("landing")["verdicts"]
+    assert (early["status"], early["lines"], early["unsettled"]) == ("best", ["b"], ["churn"])
+    assert site.pipeline.snapshot("landing")["verdicts"][0]["harms"] == ["churn"]
+    site.pipeline.apply(document("ab", outcomes=["other"]))
+    site.wait(100)
+    site.pipeline.apply(document("abc", outcomes=["other"]))
+    assert site.pipeline.results()["phases"][0]["verdicts"][0]["harms"] == ["churn"]
+
+
 def test_a_programmes_total_is_near_the_truth():
     *_, results = (programme := Programme(seed=1, spread=0.3, people=700)).run()
     low, high = results["overall"]["total_interval"]

@@ -19,8 +19,8 @@ def threads():
 
 
 def test_a_pipeline_solves_on_one_thread_and_leaves_the_program_its_own(threads, monkeypatch):
-    seen, record = [], PoolModel.weights_record
-    monkeypatch.setattr(PoolModel, "weights_record", lambda model: seen.append(threads()) or record(model))
+    seen, record = [], PoolModel.records
+    monkeypatch.setattr(PoolModel, "records", lambda *asked: seen.append(threads()) or record(*asked))
     pipeline = Pipeline({"pools": {"landing": {}}})
     assert pipeline.snapshots() == {"landing": pipeline.snapshot("landing")}
     assert (seen, threads()) == ([{1}, {1}], {2})

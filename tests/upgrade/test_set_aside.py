@@ -40,13 +40,15 @@ with Site(Path(sys.argv[1]), {"defaults": {"grace": "1h", "window": "2d"}, "pool
 """
 
 
+def run_in(tree, script, *arguments):
+    environment = os.environ | {"PYTHONPATH": str(tree)}
+    subprocess.run([sys.executable, "-c", script, *arguments], cwd=tree, env=environment, check=True)
+
+
 @pytest.fixture(scope="module", params=["checkpoint", "log"])
 def written(request, tmp_path_factory, second_release):
     folder = tmp_path_factory.mktemp("set-aside") / "data"
-    environment = os.environ | {"PYTHONPATH": str(second_release)}
-    subprocess.run(
-        [sys.executable, "-c", WRITE, folder, request.param], cwd=second_release, env=environment, check=True
-    )
+    run_in(second_release, WRITE, folder, request.param)
     return folder
 
 
@@ -85,3 +87,26 @@ def test_each_change_can_be_undone_and_loses_no_window(site):
     site.show(5, "reset")
     site.wait(3)
     assert site.observations("reset") == 10, "those who were tried before the reset are remembered"
+
+
+CHANGE_CONTROL = """
+import sys
+from pathlib import Path
+
+from tests.changes.site import Site
+
+with Site(Path(sys.argv[1]), {"defaults": {"grace": "1h", "window": "1d"}, "pools": {"landing": {}}}) as site:
+    for count, control in ((1, "a"), (10, "b"), (100, "a")):
+        site.edit(control=[control])
+        site.wait(2)
+        site.show(count, lines=[control], holdout=True)
+        site.wait(2)
+    site.checkpoint()
+    assert site.weights()["lift"]["holdout_observations"] == 101
+"""
+
+
+def test_the_lift_still_leaves_out_the_days_of_another_control(tmp_path, second_release):
+    run_in(second_release, CHANGE_CONTROL, tmp_path)
+    with Site(tmp_path) as site:
+        assert (site.observations(), site.weights()["lift"]["holdout_observations"]) == (111, 101)

@@ -33,18 +33,20 @@ class Check(NamedTuple):
 
 def check(watched: Watched, names: list[str], line: int, others: Ints, needed: float, contexts: Ints | None) -> Check:
     """One line against the control's. Against other rivals, its status is that which at least half of them give it."""
-    if not (scope := watched.scope):
+    # A metric with a window of its own has its own list of lines.
+    places = {name: at for at, name in enumerate(scope.found.lineup.ids)} if (scope := watched.scope) else {}
+    if not (scope and all(names[each] in places for each in (line, *others))):
         unknown = Guardrail(watched.name, "unsettled", names[line], names[others[0]], None, None)
         return Check(unknown, line, int(others[0]), np.inf)
     if contexts is not None:
         scope = scope.within(np.isin(scope.found.likelihood.contexts, contexts))
-    own = np.full(len(others), line)
-    looks = scope.looks(own, others)
+    own, rivals = np.full(len(others), places[names[line]]), np.array([places[names[each]] for each in others])
+    looks = scope.looks(own, rivals)
     worse = replace(looks, score=-watched.sign * looks.score)
     # That it is worse by more than the tolerance is a claim like any other, and is refuted by the same test.
     within = replace(looks, score=watched.sign * looks.score + watched.tolerance * abs(looks.behind))
-    is_harmed = scope.proofs(worse, own, others, needed * PRIORS.other_claims)[0].any(axis=0)
-    is_safe = np.logical_and(*scope.proofs(within, own, others, PRIORS.proof)).any(axis=0)
+    is_harmed = scope.proofs(worse, own, rivals, needed * PRIORS.other_claims)[0].any(axis=0)
+    is_safe = np.logical_and(*scope.proofs(within, own, rivals, PRIORS.proof)).any(axis=0)
     is_safe &= within.score[-1] > PRIORS.confirming_lead * np.sqrt(looks.noise[-1])
     status = np.where(is_harmed, 0, np.where(is_safe, 2, 1))
 
@@ -53,7 +55,7 @@ def check(watched: Watched, names: list[str], line: int, others: Ints, needed: f
     means = scope.found.scale * np.array([against + looks.difference[-1, at], against])
     figures = means.tolist() if looks.worth[-1, at] else (None, None)
     guardrail = Guardrail(watched.name, _WORST_FIRST[status[at]], names[line], names[others[at]], *figures)
-    missing = _missing(scope, worse, within, watched.sign * _expected_gaps(scope, own[:1], others), needed)[at]
+    missing = _missing(scope, worse, within, watched.sign * _expected_gaps(scope, own[:1], rivals), needed)[at]
     return Check(guardrail, line, int(others[at]), float(missing) if status[at] == 1 else 0.0)
 
 

@@ -1,5 +1,6 @@
 """A pool's store as its settings read it. Each step is taken when a record first needs it, and once."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -36,8 +37,10 @@ class Measured:
 
 
 class Reading:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, in_other_windows: Sequence[Store] = ()) -> None:
+        """The other stores have the same trials, and the metrics that are watched for longer or shorter."""
         store.fold()
+        self.in_other_windows = list(map(Reading, in_other_windows))
         self.store, self.state, self.settings = store, store.state, store.settings
         self.entries = self.state.roster.in_order(self.settings)
         self.indexes = np.array([entry.index for entry in self.entries.values()], np.intp)
@@ -138,8 +141,9 @@ class Reading:
     @cached_property
     def guardrails(self) -> list[Watched]:
         return [
-            Watched(name, self.scope_of(self.metrics[name]), 1 if each.better == "higher" else -1, each.tolerance)
-            for name, each in self.settings.watch.items()
+            Watched(name, own.scope_of(own.metrics[name]), 1 if each.better == "higher" else -1, each.tolerance)
+            for own in (self, *self.in_other_windows)
+            for name, each in own.settings.watch.items()
             if each.better
         ]
 

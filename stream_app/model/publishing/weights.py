@@ -1,6 +1,6 @@
 """The weights record: what a pool has learned, and what it concludes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 
 import numpy as np
@@ -36,7 +36,9 @@ def weights_record(reading: Reading) -> Record:
     else:
         _add_adaptive(record, reading)
     _add_verdicts(record, reading)
-    _add_metrics(record, reading)
+    _add_metrics(record, reading, measures_of(reading.settings))
+    for other in reading.in_other_windows:
+        _add_metrics(record, other, other.settings.watch)
     record.policy = policy_of(record)
     for _ in _without_details(record):
         if room_for(body := body_of(record)) >= 1:
@@ -79,11 +81,11 @@ def _whatever_the_model(reading: Reading) -> Weights:
 
 
 def _lift(reading: Reading, measured: Measured) -> Lift:
-    state, days = reading.state, measured.whole.strata.days
-    counted = days >= state.lift_since_day
-    for control, first, end in state.former_controls:
-        counted |= (control == state.control) & (first <= days) & (days < end)
-    return measure_lift(measured.whole, counted, "control" if state.control else "uniform")
+    days = measured.whole.strata.days
+    counted = np.ones(len(days), bool)
+    for first, end in reading.state.other_controls:
+        counted &= (days < first) | (end <= days)
+    return measure_lift(measured.whole, counted, "control" if reading.settings.control else "uniform")
 
 
 def _exclusions(reading: Reading) -> tuple[list[date], list[date]]:
@@ -194,12 +196,12 @@ def _add_gains(record: Weights, reading: Reading, found: Estimate) -> None:
         record.by_context = gains.by_context(division)
 
 
-def _add_metrics(record: Weights, reading: Reading) -> None:
-    settings = reading.settings
+def _add_metrics(record: Weights, reading: Reading, names: Iterable[str]) -> None:
+    settings, lines = reading.settings, {line.id: line for line in record.lines}
     nothing = Lift(
         baseline=record.lift.baseline, status="too_early", observations=0, holdout_observations=0, verdict=None
     )
-    for name in measures_of(settings):
+    for name in names:
         watch = settings.watch.get(name)
         measure, better = (measure_of(settings, watch), watch.better) if watch else (measure_of_sign_up(settings), None)
         metric = record.watch[name] = Metric(
@@ -210,16 +212,16 @@ def _add_metrics(record: Weights, reading: Reading) -> None:
             continue
         metric.since, metric.windows = dates_of(strata.days[:1])[0], int(strata.pages.sum())
         metric.mean, metric.lift = measured.whole.moments(strata.fade[strata.day])[1], _lift(reading, measured)
+        effects: Iterable[Effect] = ()
         if found := measured.estimate:
-            for line, weight, interval in zip(
-                record.lines, found.weight.tolist(), found.interval.tolist(), strict=True
-            ):
-                line.watch[name] = Effect(weight, interval)
+            effects = map(Effect, found.weight.tolist(), found.interval.tolist())
         elif settings.model == "plain":
             moments = plain.rebuild(measured.whole.uncut(), settings.bleed)
-            metric.mean, weights = moments.mean_r, plain.solve(moments, np.arange(len(record.lines)))[1]
-            for line, weight in zip(record.lines, weights.tolist(), strict=True):
-                line.watch[name] = Effect(weight, None)
+            metric.mean, weights = moments.mean_r, plain.solve(moments, np.arange(len(reading.entries)))[1]
+            effects = (Effect(weight, None) for weight in weights.tolist())
+        for line, effect in zip(reading.entries, effects, strict=False):
+            if line in lines:
+                lines[line].watch[name] = effect
 
 
 def _without_details(record: Weights) -> Iterator[None]:

@@ -71,12 +71,10 @@ class State(msgspec.Struct):
     """Of the closed windows, and only while the model is plain."""
     left_out: list[int] = []
     """The excluded days that `moments` lacks."""
-    control: list[str] | None = None
     watched_since: dict[str, int] = {}
     """For each metric in the settings, by what it measures: the time of the first windows that count in it."""
-    lift_since_day: int = 0
-    former_controls: list[tuple[list[str] | None, int, int]] = []
-    """Each with its first day and the day that it ended on. Those days count in the lift again if it comes back."""
+    other_controls: list[tuple[int, int]] = []
+    """Runs of days on which the holdout saw another page. Only an upgrade leaves any: a control has its own phase."""
 
 
 def measures_of(settings: PoolSettings) -> dict[str, str]:
@@ -91,7 +89,7 @@ class Store:
     """
 
     def __init__(self, settings: PoolSettings, state: State | None = None) -> None:
-        self.state = state or State(control=_control(settings))
+        self.state = state or State()
         self._closed: list[Rows] = []
         self._settling: list[Rows] = []
         self._running: list[Rows] = []
@@ -115,7 +113,6 @@ class Store:
         self.state.roster.declare(settings)
         for tables in self._all_tables():
             tables[:] = [each.on_calendar(Calendar.union([each.calendar], self.exclude)) for each in tables]
-        self._set_control()
         self._set_watch()
 
     def learn(self, batch: Observations) -> dict[str, int]:
@@ -348,18 +345,6 @@ class Store:
         tables = [each for each in self.state.closed if REWARD in each.metrics] or [Table.empty({}, [])]
         return Calendar.union([each.calendar for each in tables], self.exclude)
 
-    def _set_control(self) -> None:
-        """A new baseline starts the lift anew, after the windows that are open under the old one."""
-        state, settings = self.state, self.settings
-        if state.control == _control(settings):
-            return
-        if (now := self._now_if_used()) is not None:
-            if state.lift_since_day < (today := now // DAY):
-                ended = state.control, state.lift_since_day, today
-                state.former_controls = [*state.former_controls, ended][-_FORMER_CONTROLS:]
-            state.lift_since_day = today + 1
-        state.control = _control(settings)
-
     def _set_watch(self) -> None:
         """Windows that are open when a metric is added may have lost its outcomes, which nothing asked for then."""
         since = self.state.watched_since
@@ -380,10 +365,6 @@ class Store:
 def _drawn(settings: PoolSettings) -> object:
     flags = {name: (line.retired, line.pinned) for name, line in settings.lines.items()}
     return settings.slots, settings.pick, settings.ship, flags
-
-
-def _control(settings: PoolSettings) -> list[str] | None:
-    return None if settings.control is None else sorted(settings.control)
 
 
 def _count(codes: Ints) -> dict[int, int]:

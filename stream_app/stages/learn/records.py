@@ -44,17 +44,6 @@ def phase_keys(key: PoolKey, generation: Generation) -> Record:
     return keys | {"overall": msgspec.to_builtins(Overall(overall.holdout, lines or None))}
 
 
-def add_watched(weights: Record, derived: Record, names: list[str]) -> None:
-    """Takes these metrics from the record of the derived pool that measures them."""
-    if "watch" not in weights or "watch" not in derived:
-        return  # A record that is too large has left them out.
-    weights["watch"] |= {name: derived["watch"][name] for name in names}
-    effects = {line["id"]: line.get("watch", {}) for line in derived["lines"]}
-    for line in weights["lines"]:
-        if own := {name: effect for name, effect in effects.get(line["id"], {}).items() if name in names}:
-            line["watch"] = line.get("watch", {}) | own
-
-
 def result_record(key: PoolKey, weights: Record, table: Record, generation: Generation) -> ResultRecord:
     if not key.pool:
         return ResultRecord(weights["version"], overall=overall_result(read_weights(weights)))

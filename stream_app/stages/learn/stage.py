@@ -21,7 +21,7 @@ from stream_app.stages.generations import Generation
 from stream_app.stages.learn.bundles import Bundles
 from stream_app.stages.learn.digests import digests_of
 from stream_app.stages.learn.probation import Known, Probation
-from stream_app.stages.learn.records import ResultRecord, add_watched, phase_keys, result_key, result_record
+from stream_app.stages.learn.records import ResultRecord, phase_keys, result_key, result_record
 from stream_app.stages.learn.standing import Pool, Standing
 from stream_app.stages.learn.survey import Survey
 from stream_app.stages.messages import BOOKKEEPER, Fates, Message, Outlook, Output, Report, Step, Windows, shard_of
@@ -284,15 +284,12 @@ class Learn(SteppedStage):
     def _records(self, pool: Pool, kinds: Sequence[SnapshotKind]) -> list[dict[str, Any]]:
         version, time = pool.standing.version, _time_of(pool.standing.time)
         head = {"schema": SCHEMA, "pool": pool.key.pool, "version": version, "time": time}
-        records = {
-            kind: {"kind": kind} | head | body for kind, body in zip(kinds, pool.model.records(kinds), strict=True)
-        }
-        if weights := records.get("weights"):
-            weights |= phase_keys(pool.key, self.generation)
-            for name in self.rules.derived_from(pool.name) if self.rules.has_derived and is_in_force(pool.name) else ():
-                derived = next(iter(self._with_probation([name])), None) or Pool.start(name, self.generation)
-                add_watched(weights, derived.model.weights_record(), list(derived.settings.watch))
-        return list(records.values())
+        derived = [(self._with_probation([name]) or [Pool.start(name, self.generation)])[0] for name in pool.derived]
+        bodies = pool.model.records(kinds, [each.model for each in derived])
+        return [
+            {"kind": kind} | head | body | (phase_keys(pool.key, self.generation) if kind == "weights" else {})
+            for kind, body in zip(kinds, bodies, strict=True)
+        ]
 
     def _result(self, pool: Pool) -> ResultRecord:
         return result_record(pool.key, self._records(pool, ["weights"])[0], pool.table, self.generation)

@@ -5,8 +5,10 @@ from typing import Any, Self
 import msgspec
 
 from stream_app.model.pool import PoolModel
+from stream_app.settings.pool import PoolSettings
+from stream_app.settings.section import read_section
 from stream_app.stages.generations import UNDO_WITHIN, Generation, packed, unpacked
-from stream_app.stages.phases import PoolKey, settings_from
+from stream_app.stages.phases import PoolKey, derived_from, settings_from
 from stream_app.times import DAY
 
 # An undo that was accepted on its last day may take a while to arrive.
@@ -84,9 +86,12 @@ class Pool:
         if is_over and standing.table and key.source.name not in rules.pools:
             self.table = unpacked(standing.table)
             self.settings = settings_from(self.name, self.table)
+            derived = derived_from(self.name, read_section(PoolSettings, self.table, key.pool))
         else:
             self.table, self.settings = rules.table(self.name), rules.pool(self.name)
+            derived = rules.derived_from(self.name)
             standing.table = packed(self.table) if is_over else b""
+        self.derived = [] if key.derived else derived
         is_kept = _is_kept(key, generation)
         standing.lapses = 0 if is_kept else standing.lapses or generation.time + KEPT_FOR
         self.is_shown = is_kept and not (key.pool and key.derived)

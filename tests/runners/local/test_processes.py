@@ -85,17 +85,17 @@ def test_draws_go_on_while_a_new_snapshot_is_prepared_and_follow_a_change_once_i
 
 def test_solving_gives_way_to_a_change_and_then_goes_on(tmp_path, monkeypatch):
     pools, began, go_on, solved = [f"pool-{number}" for number in range(6)], threading.Event(), threading.Event(), []
-    weights_record = PoolModel.weights_record
+    records = PoolModel.records
 
-    def solve(model):
+    def solve(*asked):
         began.set()
         go_on.wait()
         solved.append(front.engine.history.version)
-        return weights_record(model)
+        return records(*asked)
 
     config = {"defaults": {"grace": "0s", "publish_every": "0.01s"}, "pools": dict.fromkeys(pools, POOL)}
     with serving_folder(tmp_path, config) as (url, front), ThreadPoolExecutor(1) as thread:
-        monkeypatch.setattr(PoolModel, "weights_record", solve)
+        monkeypatch.setattr(PoolModel, "records", solve)
         try:
             call(f"{url}/events", [EVENT | {"pool": pool} for pool in pools])
             assert began.wait(60)
