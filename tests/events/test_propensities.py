@@ -1,10 +1,12 @@
 """Propensities stay with their lines, however they are written, and junk costs an impression nothing else."""
 
+import json
+
 import pytest
 
-from stream_app import Pipeline
 from stream_app.model.pool import PoolModel
 from stream_app.times import DAY
+from tests.files.commands import replay, write
 from tests.stages.job import T0, Job, impression
 
 JUNK = ("impression", "read", "junk propensities")
@@ -68,10 +70,9 @@ def test_the_model_gets_them_in_the_shape_of_the_lines_while_windows_are_open(mo
     )
 
 
-def test_each_slot_may_have_a_property_of_its_own():
-    observed, paths = [], {"lines": ["headline", "button"], "propensities": ["headline_odds", "button_odds"]}
-    pipeline = Pipeline({"events": paths}, on_observation=observed.append)
+def test_each_slot_may_have_a_property_of_its_own(tmp_path):
     page = {"pool": "p", "headline": "a", "button": "x", "headline_odds": 0.5, "button_odds": "0.25"}
-    pipeline.feed([{"event": "Copy Shown", "time": T0, "visitor": "v", **page}], format="json")
-    pipeline.advance(T0 + 20 * DAY)
+    events = write(tmp_path / "a.jsonl", json.dumps({"event": "Copy Shown", "time": T0, "visitor": "v", **page}))
+    settings = '[events]\nlines = ["headline", "button"]\npropensities = ["headline_odds", "button_odds"]\n'
+    observed = replay(tmp_path, events, "--format", "json", settings=settings).observations
     assert [(row["lines"], row["propensities"]) for row in observed] == [(["a", "x"], [0.5, 0.25])]

@@ -109,7 +109,8 @@ class Oracle:
             rivals = [*self.closed, *((trial, trial.claims) for trial in trials)]
             fate = "repeat" if any(self._repeats(page, *rival) for rival in rivals) else self._bar(page) or "used"
             trials += [page] * (fate == "used")
-            joined = fate != "used" and page.time <= clock and self._add_to_trial(page, trials)
+            may_join = page.time <= clock and not any(self._repeats(page, *closed) for closed in self.closed)
+            joined = fate != "used" and may_join and self._add_to_trial(page, trials)
             if max(page.due, joined.due if joined else 0) <= clock:
                 self.account.update({fate: 1})
                 self._forget([page.event])

@@ -63,3 +63,10 @@ def test_a_stranger_who_signs_in_on_an_erased_device_is_not_erased(job):
 def test_a_junk_id_is_refused():
     with pytest.raises(InputError, match="'undefined' is nobody's id"):
         to_forget(users=["ann", "undefined"])
+
+
+def test_impressions_that_named_only_the_user_are_erased_too():
+    job = Job([impression(15 * DAY, None, user=user) for user in ("ann", "bob")]).until(18 * DAY)
+    forget(job, users=["ann"]).feed(impression(18 * DAY, None, user="ann", pool="other"))
+    assert stored(job.until(19 * DAY).until(20 * DAY).until(21 * DAY), ["ann", "bob"]) == ["bob"]
+    assert (job.rewards(), job.entries()["impression", "excluded", "erased"]) == ([0], 2)
