@@ -74,5 +74,5 @@ def test_each_slot_may_have_a_property_of_its_own(tmp_path):
     page = {"pool": "p", "headline": "a", "button": "x", "headline_odds": 0.5, "button_odds": "0.25"}
     events = write(tmp_path / "a.jsonl", json.dumps({"event": "Copy Shown", "time": T0, "visitor": "v", **page}))
     settings = '[events]\nlines = ["headline", "button"]\npropensities = ["headline_odds", "button_odds"]\n'
-    observed = replay(tmp_path, events, "--format", "json", settings=settings).observations
+    observed = replay(tmp_path, events, "--format", "json", settings=settings + 'outcomes = "Saved"').observations
     assert [(row["lines"], row["propensities"]) for row in observed] == [(["a", "x"], [0.5, 0.25])]
