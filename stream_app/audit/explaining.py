@@ -1,8 +1,8 @@
 """What became of one person's events, and why.
 
-A copy of their rows goes through the join itself, a pool at a time, with the clock run on until every window has
-closed. So the join says which impressions are trials, what those earn and which outcomes count. Only the words for
-why the others do not are chosen here.
+A copy of their rows goes through the join itself, one phase of one pool at a time, with the clock run on until every
+window has closed. So the join says which impressions are trials, what those earn and which outcomes count. Only the
+words for why the others do not are chosen here.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,19 +14,22 @@ from msgspec import Struct, structs
 from stream_app.audit.person import MOST_IDS, STAGE_OF_LEVEL, Held
 from stream_app.settings.merging import patched
 from stream_app.settings.pool import PoolSettings
+from stream_app.stages.derived import in_phases
 from stream_app.stages.fates import OutcomeFate
 from stream_app.stages.generations import Generation, packed, unpacked
 from stream_app.stages.ids import id_texts, own_visitors
 from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
+from stream_app.stages.join.memory import by_phase
 from stream_app.stages.join.stage import Identity, Join
 from stream_app.stages.messages import Fates, Outlook, Step, StepName, Windows
 from stream_app.stages.observations import IDS, observation_rows
-from stream_app.stages.phases import PoolKey, is_in_force
+from stream_app.stages.phases import PoolKey
 from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import ABSENT, Table
 from stream_app.times import LONGEST_DURATION, format_duration, format_time, parse_time
 from stream_app.wording.formatting import listed
 
+_Trial = dict[str, Any]
 _STEPS: tuple[StepName, ...] = ("visitor", "user", "account")
 _BARS = {
     "staff": "this user is in `ignore_users`",
@@ -59,6 +62,7 @@ class Window(Struct, omit_defaults=True):
 
 class Story(Struct):
     pool: str
+    phase: int
     windows: list[Window]
     events: list[Told]
 
@@ -83,36 +87,55 @@ def theirs_among(trials: Table, held: Held) -> list[dict[str, Any]]:
 
 def explain(held: Held, generation: Generation, as_of: int, kept: Iterable[dict[str, Any]] = ()) -> Explanation:
     """`kept` are their trials that have already closed."""
-    shown = _rows(held.rows(VISITOR, "impressions"), "visitor")
+    impressions = held.rows(VISITOR, "impressions")
+    shown = _rows(in_phases(impressions, generation), "visitor") if len(impressions) else []
     # An impression that named only its user is held under a visitor that was made up for them.
     users = np.array(sorted(held.ids[USER]), np.uint64)
     made_up = dict(zip(id_texts(own_visitors(users)), id_texts(users), strict=True))
     shown = [row | {"who": made_up.get(row["who"], row["who"])} for row in shown]
     copies = (row for level in (ACCOUNT, USER, VISITOR) for row in _rows(held.rows(level, "outcomes"), "key"))
     outcomes = list({row["origin"]: row for row in copies}.values())
-    remembered = (row for level in (VISITOR, USER, ACCOUNT) for row in _rows(held.rows(level, "remembered"), "key"))
-    closed: dict[tuple[str, int], dict[str, Any] | None] = {(row["pool"], row["time"]): None for row in remembered}
-    closed |= {(trial["pool"], parse_time(trial["time"])): trial for trial in kept}
-    stories = []
-    for pool in sorted(filter(is_in_force, {row["pool"] for row in shown} | {pool for pool, _ in closed})):
-        telling = _Telling(_Rerun(held, generation, pool, as_of), generation, as_of)
-        windows = telling.windows({time: trial for (its, time), trial in closed.items() if its == pool})
-        events = [*telling.impressions([row for row in shown if row["pool"] == pool]), *telling.outcomes(outcomes)]
-        stories.append(Story(pool, windows, sorted(events, key=lambda told: told.time)))
+    closed, stories = _closed(held, generation, kept), []
+    for key in map(PoolKey.of, {row["pool"] for row in shown} | closed.keys()):
+        if not key.derived and (phase := generation.phase_of(key)):
+            telling = _Telling(_Rerun(held, generation, key, as_of), generation.rules.written(key.name), as_of)
+            windows = telling.windows(closed.get(key.name, {}))
+            events = [
+                *telling.impressions([row for row in shown if row["pool"] == key.name]),
+                *telling.outcomes(outcomes),
+            ]
+            stories.append(Story(key.pool, phase.number, windows, sorted(events, key=lambda told: told.time)))
+    stories.sort(key=lambda story: (story.pool, story.phase))
     alone = [_told(row, "outcome", False, "no impression of theirs is held") for row in outcomes if not stories]
     ids = {
         f"{kind}s": [id for id in _texts(sorted(each)) if id not in made_up]
         for kind, each in zip(LEVELS, held.ids, strict=True)
     }
     notes = ["They asked to be erased."] * any(label.startswith("erased") for _, label in held.stores())
+    if any(row["holdout"] and row["pool"] == generation.rules.overall_name for row in shown):
+        notes.append("They are in the overall holdout, whose impressions are trials of no pool.")
     notes += [f"Their links lead to over {MOST_IDS:,} ids, so this is only a part."] * (not held.is_whole)
     links = [link for link in _links(held) if link.who not in made_up]
     return Explanation(format_time(as_of), ids, links, stories, sorted(alone, key=lambda told: told.time), notes)
 
 
+def _closed(held: Held, generation: Generation, kept: Iterable[_Trial]) -> dict[str, dict[int, _Trial | None]]:
+    """By the name of their phase and by their start, the closed windows that are remembered, or kept as trials."""
+    closed: dict[str, dict[int, _Trial | None]] = {}
+    for remembered in filter(len, (held.rows(level, "remembered") for level in (VISITOR, USER, ACCOUNT))):
+        for row in _rows(by_phase(remembered, generation), "key"):
+            closed.setdefault(row["pool"], {})[row["time"]] = None
+    for trial in kept:
+        for phase in generation.timeline(trial["pool"]).phases:
+            if phase.number == trial["phase"]:
+                name = generation.name_of(PoolKey(trial["pool"], phase.salt))
+                closed.setdefault(name, {})[parse_time(trial["time"])] = trial
+    return closed
+
+
 class _Rerun:
-    def __init__(self, held: Held, generation: Generation, pool: str, as_of: int) -> None:
-        self.pool = pool
+    def __init__(self, held: Held, generation: Generation, key: PoolKey, as_of: int) -> None:
+        self.pool = key.pool
         self.trials: list[dict[str, Any]] = []
         self.fates: dict[int, int] = {}
         """Of outcomes, by their origin."""
@@ -127,7 +150,8 @@ class _Rerun:
             # As if they had just come, so that every level passes on to the next all that it should.
             store = stores.get(f"{label}-arrived", stores[label])
             if label.endswith("impressions"):
-                rows = rows.take(np.array([each == pool for each in rows.names["pool"]])[rows["pool"]])
+                phased = in_phases(rows, generation)
+                rows = rows.take(np.array([each == key.name for each in phased.names["pool"]])[phased["pool"]])
             for time in {"time", "first"} & rows.columns.keys():
                 rows = rows.take(rows[time] <= as_of)
             store.add(rows)
@@ -152,22 +176,19 @@ class _Rerun:
 
 
 class _Telling:
-    """One pool's story. Ask for its `windows` first."""
+    """One phase's story. Ask for its `windows` first."""
 
-    def __init__(self, rerun: _Rerun, generation: Generation, as_of: int) -> None:
-        self._rerun, self._generation, self._as_of = rerun, generation, as_of
+    def __init__(self, rerun: _Rerun, settings: PoolSettings, as_of: int) -> None:
+        self._rerun, self._settings, self._as_of = rerun, settings, as_of
         self._trials = {parse_time(trial["time"]): trial for trial in rerun.trials}
         self._starts: list[int] = []
-        self._phases: dict[int, int] = {}
-        """By its start, the phase of each trial whose record is at hand."""
 
     def windows(self, closed: Mapping[int, dict[str, Any] | None]) -> list[Window]:
         self._starts, found = sorted({*closed, *self._trials}), []
         for start, trial in [*closed.items(), *((parse_time(each["time"]), each) for each in self._rerun.trials)]:
-            self._phases |= {start: trial["phase"]} if trial else {}
-            end = start + (settings := self._settings(start)).window
+            end = start + self._settings.window
             window = Window(format_time(start), format_time(end), "closed", trial)
-            if start not in closed and self._as_of < end + settings.grace:
+            if start not in closed and self._as_of < end + self._settings.grace:
                 window.state = "open" if self._as_of < end else "settling"
             found.append(window)
         return sorted(found, key=lambda window: window.time)
@@ -182,7 +203,7 @@ class _Telling:
 
     def _of_impression(self, row: dict[str, Any], unexplained: list[tuple[Any, set[str]]]) -> tuple[bool, str]:
         """`unexplained` has each trial with those of its lines that no impression has yet been found to give it."""
-        time = row["time"]
+        time, settings = row["time"], self._settings
         if time > self._as_of:
             return False, "it is dated in the future"
         for trial, lines in unexplained:
@@ -191,10 +212,10 @@ class _Telling:
                 if is_first and start == time and (trial["visitor"] or trial["user"]) == row["who"]:
                     lines -= set(given)
                     return True, "it is the trial" + ", in the holdout" * trial["holdout"]
-                if not is_first and start <= time < start + self._settings(start).window:
+                if not is_first and start <= time < start + settings.window:
                     lines -= set(given)
                     return True, f"it adds {listed(given)} to the trial, in a slot that they had not yet seen"
-        settings = self._settings(latest := self._latest_start(time))
+        latest = self._latest_start(time)
         if latest is not None and time < latest + settings.window:
             return False, f"it repeats the trial of {format_time(latest)}, whose window was running"
         if latest is not None and time < latest + settings.window + settings.revisit:
@@ -209,7 +230,7 @@ class _Telling:
 
     def _of_outcome(self, row: dict[str, Any]) -> tuple[bool, str]:
         time, fate = row["time"], self._rerun.fates.get(row["origin"])
-        settings = self._settings(start := self._latest_start(time))
+        settings, start = self._settings, self._latest_start(time)
         if time > self._as_of:
             return False, "it is dated in the future"
         if row["pool"] not in (None, self._rerun.pool):
@@ -224,6 +245,10 @@ class _Telling:
             return False, "an outcome with the same id has already counted"
         if fate == OutcomeFate.CROWDED:
             return False, "they have too many outcomes"
+        for name, metric in settings.watch.items():
+            is_watched = row["name"] in metric.outcomes if metric.outcomes else not row["only_watched"]
+            if is_watched and not is_goal and metric.window and time < start + metric.window:
+                return False, f"it lies only in the window of the watched metric {name}"
         if time >= start + settings.window:
             return False, f"the window had ended at {format_time(start + settings.window)}"
         if not is_listed:
@@ -235,12 +260,6 @@ class _Telling:
         if row["arrival"] > start + settings.window + settings.grace:
             return False, f"it arrived at {format_time(row['arrival'])}, after the window had closed"
         return True, "it arrived in time for a window that has since closed"
-
-    def _settings(self, start: int | None) -> PoolSettings:
-        """Those of the phase of the trial that starts then."""
-        generation, pool = self._generation, self._rerun.pool
-        salts = (each.salt for each in generation.timeline(pool).phases if each.number == self._phases.get(start or 0))
-        return generation.rules.pool(generation.name_of(PoolKey(pool, next(salts, None))))
 
     def _latest_start(self, time: int) -> int | None:
         return max((start for start in self._starts if start <= time), default=None)

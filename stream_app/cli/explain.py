@@ -137,7 +137,8 @@ def _lines(told: Explanation, names: dict[str | None, str], is_whole: bool) -> l
 
     lines = []
     for story in told.pools:
-        lines += ["", f"{story.pool}: {counted(len(story.windows), 'trial')}", *map(_window, story.windows)]
+        title = story.pool + f", phase {story.phase}" * (story.phase > 1)
+        lines += ["", f"{title}: {counted(len(story.windows), 'trial')}", *map(_window, story.windows)]
         lines += map(said, story.events)
     for title, events in (("Links", told.links), ("In no pool", told.left_out)):
         lines += ["", title, *map(said, events)] if events else []

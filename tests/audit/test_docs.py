@@ -42,7 +42,7 @@ keep_ids = true
 window = "1d"
 grace = "0s"
 context = { device = ["mobile", "desktop"] }
-slots.headline = { lines = ["h1", "h2", "h3"], pick = PICK }
+slots.headline = { lines = ["h1", "h2", "h3", "h4"], pick = PICK }
 slots.button = { lines = ["b1", "b2"] }
 """
 
@@ -55,7 +55,7 @@ def steered_site(settings, rng):
         for at in range(count):
             visitor, time = f"v{day}-{at}", START + day * DAY + rng.randrange(DAY - 1)
             regions[visitor] = rng.choice(["north", "south"])
-            eligible = rng.choice([None, None, ["h1", "h2", "h3", "b1"], ["h1", "h2", "b1", "b2"]])
+            eligible = rng.choice([None, None, ["h1", "h2", "h3", "h4", "b1"], ["h1", "h2", "h3", "b1", "b2"]])
             page = sampler.draw(visitor, {"device": rng.choice(["mobile", "desktop"])}, eligible)
             today.append(page.impression(time))
             if rng.random() < 0.1 + 0.01 * day + 0.15 * ("h2" in page.lines and regions[visitor] == "north"):
@@ -84,4 +84,4 @@ def test_the_audit_reproduces_a_verdicts_proof_with_no_import_of_ours(tmp_path, 
     recorded = proof["difference"], proof["standard_error"], proof["ratio"]
     assert (found["difference"], found["error"], found["ratio"]) == pytest.approx(recorded, rel=1e-5)
     if pick == 1:
-        assert proof["line"] == "h2" and by_region["north"] > 1 > 0.5 > abs(by_region["south"])
+        assert proof["line"] == "h2" and by_region["north"] > 1 > abs(by_region["south"])

@@ -154,3 +154,27 @@ def test_a_service_tells_an_admin_what_it_still_holds_running_or_stopped(tmp_pat
     check(json.loads(run_expecting("explain", "--data", tmp_path, "--visitor", ANN[1], "--json").stdout))
     run_expecting("forget", "--data", tmp_path, "--user", ANN[0])
     assert "They asked to be erased" in run_expecting("explain", "--data", tmp_path, "--user", ANN[0]).stdout
+
+
+def test_windows_of_two_phases_that_overlap_each_have_their_own_story_and_trial():
+    def config(goal):
+        watch = {"revenue": {"outcomes": ["order"], "window": "60d"}}
+        return {"events": {"keep_ids": True}, "pools": {"landing": {"outcomes": [goal], "watch": watch}}}
+
+    def stories(time):
+        pipeline.advance(time)
+        generation = pipeline.stages.shards["join", 0].stage.generation
+        return explain(pipeline.stages.held(*one_person("v", None)), generation, parse_time(time), trials).pools
+
+    pipeline = Pipeline(config("saved"), on_observation=(trials := []).append)
+    pipeline.feed(page("03-01", "v", "h1"))
+    pipeline.advance("2026-03-02")
+    pipeline.apply(config("shared"))
+    pipeline.advance("2026-03-07")
+    names = {"03-05": "saved", "03-06": "shared", "03-07": "order"}
+    pipeline.feed([page("03-04", "v", "h2"), *(outcome(*each, user=None, visitor="v") for each in names.items())])
+    running = stories("2026-03-08")
+    counted = {story.phase: [event.what for event in story.events if event.counts] for story in running}
+    assert counted == {1: ["h1", "saved 1"], 2: ["h2", "shared 1"]}
+    assert "watched metric revenue" in running[0].events[-1].why
+    assert [story.windows[0].trial for story in stories("2026-04-01")] == [each.windows[0].trial for each in running]
