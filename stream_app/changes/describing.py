@@ -1,12 +1,17 @@
 """A change of the settings, in plain words."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
 
+from stream_app.changes.labels import LABELS
+from stream_app.names import printable
 from stream_app.settings.merging import Document, Key
 from stream_app.stages.generations import Generation
+from stream_app.wording.formatting import isolated, listed, quoted
+from stream_app.wording.marking import plain
 
 _SENTENCES, _VALUE_CHARACTERS = 100, 200
 _SWITCHES = {"retired": ("retires", "brings back"), "pinned": ("pins", "unpins")}
@@ -21,7 +26,7 @@ class Description(NamedTuple):
 def describe(before: Generation, after: Generation) -> Description:
     old, new = before.declared, after.declared
     changes = [
-        f"{'.'.join(key)} {_transition(key, was, now)}"
+        _transition(key, was, now)
         for table in ("events", "sources", "defaults", "overall")
         for key, was, now in _differences((table,), old.get(table), new.get(table))
     ]
@@ -34,7 +39,7 @@ def describe(before: Generation, after: Generation) -> Description:
             pools.append(name)
     if len(changes) > _SENTENCES:
         changes[_SENTENCES:] = [f"And {len(changes) - _SENTENCES:,} more"]
-    return Description(changes, pools, old.get("defaults", {}) != new.get("defaults", {}))
+    return Description(list(map(printable, changes)), pools, old.get("defaults", {}) != new.get("defaults", {}))
 
 
 def shown(key: Key, value: Any) -> str:
@@ -69,16 +74,15 @@ def _of_pool(
 def _edits(old: Document, new: Document) -> Iterator[str]:
     def named(*lines: str) -> str:
         texts = [_text(new, line) or _text(old, line) for line in lines]
-        return ", ".join(
-            f"{shown((), text)} ({line})" if text else line for line, text in zip(lines, texts, strict=True)
-        )
+        names = (quoted(plain(text)) if text else isolated(line) for line, text in zip(lines, texts, strict=True))
+        return listed(list(names), len(lines))
 
     had, has = _slots_by_line(old), _slots_by_line(new)
     for line, slot in has.items():
         if line not in had:
-            yield f"adds the line {named(line)}{f' to {slot}' if slot else ''}"
+            yield f"adds the line {named(line)}{f' to {isolated(slot)}' if slot else ''}"
         elif had[line] != slot:
-            yield f"moves the line {named(line)} {f'to {slot}' if slot else 'out of its slot'}"
+            yield f"moves the line {named(line)} {f'to {isolated(slot)}' if slot else 'out of its slot'}"
     yield from (f"drops the line {named(line)}" for line in had if line not in has)
     for key, was, now in _differences(("pools",), old, new):
         match key[1:]:
@@ -95,7 +99,8 @@ def _edits(old: Document, new: Document) -> Iterator[str]:
             case ("archived",):
                 yield "goes into the archive" if now else "comes out of the archive"
             case ("lines", line, "text"):
-                yield f"the text of {line} {_transition(key, was, now)}"
+                words = (quoted(text, _VALUE_CHARACTERS) if text else isolated(line) for text in (was, now))
+                yield ("rewords the line {} as {}" if now else "takes the words {} from the line {}").format(*words)
             case ("ship",):
                 yield f"ships {named(*now)} to everyone" if now else "stops shipping, and tests again"
             case ("control",):
@@ -103,8 +108,10 @@ def _edits(old: Document, new: Document) -> Iterator[str]:
             case ("exclude",):
                 yield from (f"leaves out {day}" for day in now or () if day not in (was or ()))
                 yield from (f"counts {day} again" for day in was or () if day not in (now or ()))
+            case ("watch", metric, "tolerance"):
+                yield f"for {isolated(metric)}, {_transition(('tolerance',), was, now)}"
             case inner:
-                yield f"{'.'.join(inner)} {_transition(key, was, now)}"
+                yield _transition(inner, was, now)
 
 
 def _text(pool: Document, line: str) -> str | None:
@@ -127,6 +134,9 @@ def _differences(key: Key, old: Any, new: Any) -> Iterator[tuple[Key, Any, Any]]
 
 
 def _transition(key: Key, was: Any, now: Any) -> str:
+    """In the editor's words, or the file's for a setting that only the file has."""
+    label = LABELS.get(dotted := ".".join(key))
+    name, value = (quoted(label.name), label.value) if label else (dotted, partial(shown, key))
     if was is None or now is None:
-        return f"is set to {shown(key, now)}" if was is None else f"is no longer set (it was {shown(key, was)})"
-    return f"changes from {shown(key, was)} to {shown(key, now)}"
+        return f"{name} is set to {value(now)}" if was is None else f"{name} is no longer set (it was {value(was)})"
+    return f"{name} changes from {value(was)} to {value(now)}"

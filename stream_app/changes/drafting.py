@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -148,6 +149,8 @@ class Draft:
         self.removing |= {name for name in created - set(after.discovered) if self.holdings[name]} - {*self.restoring}
         if problems:
             raise Refused("conflict", problems, "Undo the later change first")
+        for pool in later.pools.keys() & self.latest.in_force.pools.keys() - self.removing:
+            self._retire_seen_lines(pool)
 
     @property
     def _pools(self) -> set[str]:
@@ -160,6 +163,24 @@ class Draft:
         self.asked_for.add(pool)
         if pool in self.latest.in_force.pools:
             self.document = patched(self.document, {"pools": {pool: {"ship": None, "archived": None}}})
+
+    def _retire_seen_lines(self, pool: str) -> None:
+        """Instead of dropping them, so that the words stay with their results."""
+        settings, own = self.latest.in_force.pool(pool), self.document.get("pools", {}).get(pool, {})
+        table = deepcopy(self.document.get("defaults", {}) | own)
+        left = {*table.get("lines", ()), *(line for slot in table.get("slots", {}).values() for line in slot["lines"])}
+        for line, slot in settings.slot_of.items():
+            if left and line not in left and (text := settings.line(line).text) and self._may_be_seen(pool, line):
+                table.setdefault("lines", {})[line] = {"text": text, "retired": True}
+                patch = {"lines": table["lines"]}
+                if slot in table.get("slots", {}):
+                    table["slots"][slot]["lines"].append(line)
+                    patch["slots"] = table["slots"]
+                self.document = patched(self.document, {"pools": {pool: patch}})
+
+    def _may_be_seen(self, pool: str, line: str) -> bool:
+        held = self.holdings[pool]
+        return self.holdings.is_partial or line in held.learned_lines | held.open_lines
 
     def _known(self, pool: str, *others: str) -> str:
         known = {*self._pools, *others} - {*self.latest.removed}

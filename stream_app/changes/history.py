@@ -27,6 +27,7 @@ from stream_app.changes.proposal import (
     Undo,
 )
 from stream_app.changes.timelines import with_phases
+from stream_app.names import pool_name_fault
 from stream_app.settings.load import Settings, canonical
 from stream_app.settings.merging import patch_between, patched
 from stream_app.settings.rules import Rules
@@ -116,6 +117,10 @@ class History:
             raise Refused("stale", [Problem((), "someone else has changed the settings meanwhile; look again")])
         draft = self._draft(change, holdings, now)
         rules = checked(draft.document)
+        # Not among the rules' own checks, since a pool that an earlier release let in must still open.
+        for pool in rules.pools.keys() - latest.in_force.pools.keys() - holdings.pools:
+            if fault := pool_name_fault(pool):
+                raise Refused("invalid", [Problem(("pools",), f"the name {pool!r} {fault}")])
         losses = find_losses(draft, rules, now)
         unasked = [loss.problem for loss in losses if loss.pool not in draft.asked_for]
         if unasked and not (change.confirmed or change.dry_run):

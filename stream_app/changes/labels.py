@@ -47,4 +47,5 @@ LABELS = {
     "currency": Label("Currency"),
     "tolerance": Label("How much worse it may be", lambda share: f"{in_percent(share)}%"),
     "preview_url": Label("Previews open at"),
+    "events.sites": Label("Allowed sites", listed),
 }

@@ -163,7 +163,7 @@ class Overview:
         oldest = self.health.now - settings.window - settings.grace
         recent = (each for each in self.changes if each.time > oldest and each.touches(pool) and each.via != "start")
         return bool(settings.ship) or any(
-            re.search(r"holdout (changes|is)|stops shipping", line) for each in recent for line in each.changes
+            re.search(r"[Hh]oldout”? (changes|is)|stops shipping", line) for each in recent for line in each.changes
         )
 
     @property

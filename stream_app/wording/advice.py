@@ -8,6 +8,7 @@ from stream_app.times import DAY, parse_time
 from stream_app.wording.formatting import counted, day_name, listed, span
 from stream_app.wording.verdicts import DECIDED, WON, contests, has_results
 
+_LONG_WAIT_DAYS = 120
 _REPAIRS = {
     "lost_impressions": "Mend the logging, and then leave out those days or start afresh.",
     "cached": "Stop your CDN from caching the drawn page, and then leave out those days or start afresh.",
@@ -26,11 +27,15 @@ class Advice(NamedTuple):
     """The editor's page on which to follow it, if any: "ship", "next" or "pool"."""
 
 
-def advice_on(weights: Weights, is_idle: bool | None = None) -> Advice:
-    """The first of these that applies. `is_idle` is whether no window is running, for callers who can tell."""
+def advice_on(weights: Weights, running_since: int | None = None) -> Advice:
+    """The first of these that applies.
+
+    `running_since` is when the oldest running window began, or 0 if none is. The record tells only with early signs.
+    """
     verdicts, now = contests(weights), parse_time(weights.time) if weights.time else 0
-    if is_idle is None:
-        is_idle = not weights.running and (weights.early is not None or not has_results(weights))
+    if running_since is None and (weights.running or weights.early):
+        running_since = parse_time(str(weights.running.dates[0])) if weights.running else 0
+    is_idle = running_since == 0
     won = [each for each in verdicts if each.status in WON]
     undecided = [each for each in verdicts if each.status not in DECIDED]
     unsettled = [each for each in verdicts if each.unsettled and each.status in DECIDED]
@@ -51,31 +56,34 @@ def advice_on(weights: Weights, is_idle: bool | None = None) -> Advice:
         return Advice("Unpin that line, or visitors will not see the winner.", "pool")
     if unsettled:
         metrics = listed(list(dict.fromkeys(metric for each in unsettled for metric in each.unsettled)))
-        if when and not is_idle:
+        if days is not None and days < _LONG_WAIT_DAYS and not is_idle:
             return Advice(f"Wait before shipping. Come back {when}, when more is known of {metrics}.")
-        return Advice(f"Ship only if you can risk {metrics}: this traffic is too little to settle that.")
+        outlook = f"That should be settled {when}" if when and not is_idle else "This traffic will not settle that"
+        return Advice(f"Ship only if you can risk {metrics}. {outlook}.")
     if any(each.status == "by_context" or each.among for each in verdicts if each.status in DECIDED):
         return Advice("Leave it running. Each group gets its own best line, which one page for all would lose.")
     if any(each.reason == "fading" for each in won) and not is_idle:
         return Advice(f"Wait to see whether the lead lasts. Come back {_around(now, 14)}.")
     if won and not any(each.among for each in verdicts):
         rest = f" Or come back {when}, for a verdict on {listed([x.slot or 'the rest' for x in undecided])}."
-        return Advice("Ship it." + rest * bool(when and not is_idle), "ship")
+        step = "Ship it." if len(verdicts) == 1 else "Ship the winning page."
+        if {line for each in won for line in each.lines} <= {*(weights.holdout.control or ())}:
+            step = "Keep the control page, by shipping it or by writing bolder lines against it."
+        return Advice(step + rest * bool(when and not is_idle), "ship")
     if verdicts and not undecided:
         return Advice("Keep the line that you like, or write bolder ones.", "pool")
     if not has_results(weights):
-        if is_idle:
-            return Advice(f"Put it on your site. Results begin {span(weights.window_ms)} after the first visitor.")
-        first = parse_time(str(weights.running.dates[0])) if weights.running else now
-        due = f"in {span(weights.window_ms)}" if weights.window_ms < DAY else f"on {_day(first + weights.window_ms)}"
-        return Advice(f"Wait. Come back {due}, when the first visitors' windows have ended.")
+        due = f"{span(weights.window_ms)} after the first visitor"
+        due = f"on {_day(running_since + weights.window_ms)}" if running_since and weights.window_ms >= DAY else due
+        return Advice(f"{'Put it on your site' if is_idle else 'Wait'}. Come back {due}, for the first results.")
     if is_idle:
         return Advice("Send it more visitors. None has come lately, so waiting alone will not help.")
-    if when:
-        return Advice(f"Wait. Come back {when}: if the lead is as it seems, there should be a verdict by then.")
+    if days is not None:
+        step = "Wait" if days < _LONG_WAIT_DAYS else "Write bolder lines, or wait"
+        return Advice(f"{step}. If the lead is as it seems, a verdict comes {when}. Come back then.")
     if not weights.sd_reward or any(each.reason or each.chance is None for each in undecided):
         return Advice(f"Wait. Come back {_around(now, 7)}, when there is more to go by.")
-    return Advice("Write bolder lines. At this traffic, these would take over two years to tell apart.", "pool")
+    return Advice("Write bolder lines. If the lead is as it seems, a verdict is over two years away.", "pool")
 
 
 def _around(now: int, days: int) -> str:

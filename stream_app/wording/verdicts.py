@@ -116,7 +116,7 @@ def early_findings(weights: Weights) -> list[Statement]:
     ]
     tone, words = _TRUST[weights.early.trust]
     trust = sentence("otherwise, " * bool(found and tone == "good") + words.format(signs=signs, have=have))
-    return found if found and tone == "early" else [*found, Statement(tone, trust)]
+    return found if tone == "early" and (found or is_over(weights)) else [*found, Statement(tone, trust)]
 
 
 def context_name(context: Mapping[str, str]) -> str:
@@ -140,7 +140,9 @@ def _speaks_for_itself(value: str) -> bool:
 
 def _claim(weights: Weights, verdict: Verdict) -> tuple[Tone, str]:
     slot, count, leaders = verdict.slot, len(verdict.lines), named(weights, verdict.lines)
-    among = f" among {named(weights, verdict.among, 3)}" if verdict.among else ""
+    is_named = verdict.status in ("best", "leaning")
+    rivals = named(weights, [line for line in verdict.among if not (is_named and line in verdict.lines)], 3)
+    among = f" {'against' if is_named else 'among'} {rivals}" if rivals and verdict.status != "better" else ""
     place, yet = (f" for {slot}" if slot else "") + among, "" if is_over(weights) else " yet"
     title = f"best {count} lines{place}" if count > 1 else f"best {slot or 'line'}{among}"
     are, lead = ("are", "lead") if count > 1 else ("is", "leads")
@@ -210,8 +212,9 @@ def _notes(verdict: Verdict, is_over: bool) -> Iterator[str]:
         yield f"Most likely {leader} ahead, but by too little to matter."
     elif verdict.status not in DECIDED and odds and verdict.reason in (None, "fading"):
         yield f"The chance that {leader} the best{' of those tried' * bool(verdict.untried)} is {chance(odds)}."
-        if odds > _ALL_BUT_SURE and (proof := verdict.proof) and proof.ratio < proof.needed:
+        if odds > _ALL_BUT_SURE:
             yield "That is not proof, since a chance that is looked at every day can get that high by luck."
+        if odds > _ALL_BUT_SURE and (proof := verdict.proof) and proof.ratio < proof.needed:
             yield f"The evidence is {proof.ratio:,.1f} to 1, and proof takes {proof.needed:,.0f} to 1."
     if not is_over and (count := len(verdict.challengers)):
         yield f"{counted(count, 'line')} joined since, and may still do better."

@@ -23,7 +23,7 @@ def test_its_generations_open_as_a_history_and_a_file_last_applied():
     history = History(wire.decode(b64decode(each), Generation) for each in GENERATIONS)
     assert [(entry.changes, entry.can_undo) for entry in history.entries()] == [
         (["landing: starts afresh, in phase 1"], False),
-        (["Creates the pool landing", 'landing: window is set to "7d"'], False),
+        (["Creates the pool landing", "landing: “Time to do it in” is set to 7 days"], False),
     ]
     assert history.at_start(load_settings()) is None
     edited = {"pools": {"landing": {"holdout": 0.1}}}

@@ -20,9 +20,9 @@ def test_the_history_says_what_changed_by_whom_and_why_after_a_restart(site):
     assert (entry.version, entry.time, entry.via, entry.note, entry.author) == (2, site.now, "edit", "Done", "Ada")
     assert entry.changes == [
         "events.ignore_users is set to a list of 1",
-        'landing: retires the line "Reports, done" (h1)',
+        "landing: retires the line “Reports, done”",
         "landing: brings back the line h3",
-        'landing: ships "Ship on Friday" (h2) to everyone',
+        "landing: ships “Ship on Friday” to everyone",
         "landing: leaves out 2026-03-04",
     ]
     assert (entry.can_undo, first.can_undo, entry.touches("landing"), entry.touches("other")) == (

@@ -134,7 +134,7 @@ def test_settings_are_applied_to_a_running_pipeline():
     pipeline = Pipeline(settings(a="One", b="Two"))
     pipeline.feed(IMPRESSION)
     pipeline.advance("2026-04-01")
-    assert pipeline.apply(settings(a="One", b="Two", c="Three")) == ['landing: adds the line "Three" (c)']
+    assert pipeline.apply(settings(a="One", b="Two", c="Three")) == ["landing: adds the line “Three”"]
     assert [line["id"] for line in pipeline.snapshot("landing")["lines"]] == ["a", "b", "c"]
     with pytest.raises(StreamAppError, match="visitors have seen the old"):
         pipeline.apply(settings(a="Other words", b="Two", c="Three"))

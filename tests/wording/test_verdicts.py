@@ -25,7 +25,7 @@ from stream_app.wording.gains import lift_gain, page_gain
 from stream_app.wording.units import goal_unit
 from stream_app.wording.verdicts import early_findings, statement_on, statements, verdict_on
 
-EMPTY = read_weights(Pipeline({"pools": {"landing": {}}}).snapshot("landing"))
+EMPTY = read_weights(Pipeline({"pools": {"landing": {}}}).snapshot("landing") | {"policy": None})
 TEXTS = {"a": "Ship on Friday", "b": "Start free", "c": None}
 
 
@@ -95,7 +95,7 @@ def verdict(status, lines="a", slot="headline", **keys):
         (
             verdict("best", among=["a", "c"]),
             "good",
-            "“Ship on Friday” is the best headline among “Ship on Friday” and “c”.",
+            "“Ship on Friday” is the best headline against “c”.",
         ),
         (verdict("equal"), "plain", "The lines for headline do about equally well."),
     ],
@@ -231,10 +231,18 @@ def test_a_chance_over_99_percent_is_explained_wherever_it_is_no_win():
         (
             [verdict("best"), verdict("leaning", slot="button", days_left=3)],
             "ship",
-            "Ship it. Or come back in about 3 days, around 4 Mar 2026, for a verdict on button.",
+            "Ship the winning page. Or come back in about 3 days, around 4 Mar 2026, for a verdict on button.",
         ),
-        ([verdict("leaning", chance=0.9, days_left=20)], "", "Wait. Come back in about 3 weeks, around 21 Mar 2026:"),
-        ([verdict("too_early", chance=0.6, days_left=200)], "", "Wait. Come back in about 7 months, around Sep 2026:"),
+        (
+            [verdict("leaning", chance=0.9, days_left=20)],
+            "",
+            "Wait. If the lead is as it seems, a verdict comes in about 3 weeks, around 21 Mar 2026.",
+        ),
+        (
+            [verdict("too_early", chance=0.6, days_left=200)],
+            "",
+            "Write bolder lines, or wait. If the lead is as it seems, a verdict comes in about 7 months, around Sep",
+        ),
         ([verdict("too_early", chance=0.6)], "pool", "Write bolder lines."),
         ([verdict("too_early", "")], "", "Wait. Come back in about 7 days, around 8 Mar 2026,"),
         ([verdict("equal")], "pool", "Keep the line that you like"),

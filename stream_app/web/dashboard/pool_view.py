@@ -107,7 +107,8 @@ class PoolView:
         self.measure = verdicts.measure_sentence(weights)
         self.early_findings = verdicts.early_findings(weights)
         self.bait = [said for said in self.early_findings if said.tone == "bad"][:1]
-        self.advice = advice_on(weights, is_idle=not self.windows.open)
+        began = self.windows.first_due - self.settings.grace - self.settings.window
+        self.advice = advice_on(weights, running_since=began if self.windows.open > weights.settling else 0)
         self.sites = [*filter(None, [addresses.site]), *overview.rules.events.sites]
         self.site = query.site or self.settings.preview_url or next(iter(self.sites), "")
         self._ranked = ranked(weights)

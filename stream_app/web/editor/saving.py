@@ -59,11 +59,13 @@ async def save(service: Service, pool: str, form: Form, author: Author) -> int:
 
 async def _save(service: Service, pool: str, form: Form, author: Author) -> int:
     """Every step rests on one generation, so a change that comes between, even this form's own, starts it again."""
-    tries_left = _TRIES
+    key, tries_left = form.idempotency_key, _TRIES
     while True:
         generation = latest_generation(service)
+        if done := key and next((each for each in service.history.generations if each.idempotency_key == key), None):
+            return done.number
         action, cautions = await _action(service, generation, pool, form)
-        change = Change(action, _note(form), confirmed=bool(form.one("confirmed")))
+        change = Change(action, _note(form), confirmed=bool(form.one("confirmed")), idempotency_key=key)
         change = replace(change, if_version=generation.number).by(author)
         try:
             if not change.confirmed and (cautions or not isinstance(action, Patch | Next)):

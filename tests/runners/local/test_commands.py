@@ -124,7 +124,7 @@ def test_a_command_stops_when_no_serve_answers(command):
 def test_apply_settings_and_undo_work_on_a_running_service_with_no_admin_key(served, tmp_path):
     (url, service), file = served, tmp_path / "settings.toml"
     file.write_text(file.read_text().replace('"h3"]', '"h3", "h4"]') + 'lines.h4.text = "New \\u001b[2J"')
-    said = 'landing: adds the line "New \\u001b[2J" (h4) to headline\n'
+    said = "landing: adds the line “New \\x1b[2J” to headline\n"
     assert run_expecting("apply", file, "--dry-run").stdout == said and service.history.version == 1
     assert run_expecting("apply", file, "-m", "A fourth idea").stdout == said
     assert "h4" in [line["id"] for line in call(f"{url}/pools/landing", key=READ_KEY).json["lines"]]

@@ -1,103 +1,11 @@
 """The editor on the real service, in a real browser as narrow as a phone, and by keyboard."""
 
-import itertools
-
-import pytest
-
-from stream_app.times import DAY, now_ms
+from stream_app.times import DAY
 from tests.waiting import eventually
-from tests.web.serving import ADMIN_KEY, KEYS, call, serving_folder
+from tests.web.editor.editing import POOL
+from tests.web.serving import ADMIN_KEY, KEYS, serving_folder
 
-DEFAULTS = {"grace": "0s", "publish_every": "0.1s"}
-POOL = {
-    "slots": {"headline": {"lines": ["h1", "h2"]}},
-    "lines": {"h1": {"text": "Reports, done"}, "h2": {"text": "Ship on Firday"}},
-}
 MARKUP = """</textarea><img src=x onerror="document.title='run'"> & {{ 7 * 7 }} `a` "b" שלום"""
-_numbers = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    with serving_folder(tmp_path_factory.mktemp("editor"), {"defaults": DEFAULTS}) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def tabs(browser):
-    with browser.new_context(viewport={"width": 360, "height": 720}) as context:
-        context.set_default_timeout(20_000)
-        yield context.new_page(), context.new_page()
-
-
-class Editor:
-    """One person, with one pool open."""
-
-    def __init__(self, page, served, name):
-        self.page, (self.url, self.service), self.name = page, served, name
-
-    def open(self, page="pool"):
-        self.page.goto(f"{self.url}/edit/{page}?name={self.name}")
-        return self
-
-    def declare(self, table):
-        assert call(f"{self.url}/settings", {"pools": {self.name: table}}, {"If-Match": "*"}, "PATCH").status == 200
-        return self.open()
-
-    def show(self, *lines):
-        """Each to a visitor whose window has closed."""
-        shown = {"type": "impression", "time": now_ms() - 20 * DAY, "pool": self.name}
-        call(f"{self.url}/events", [{**shown, "visitor": f"{self.name}{line}", "lines": [line]} for line in lines])
-        eventually(lambda: self.observations == len(lines))
-        return self.open()
-
-    @property
-    def observations(self):
-        return call(f"{self.url}/pools/{self.name}").json.get("observations")
-
-    @property
-    def settings(self):
-        return self.service.rules.pool(self.name)
-
-    @property
-    def live(self):
-        return [line.text for line in self.settings.lines.values() if not line.retired]
-
-    @property
-    def refusal(self):
-        return self.page.get_by_role("alert").inner_text()
-
-    def field(self, label):
-        return self.page.get_by_label(label).locator("visible=true")
-
-    def press(self, name):
-        label = f'[aria-label="{name}"]'
-        with self.page.expect_navigation():
-            self.page.locator(f'{label}, :is(button, a):text-is("{name}")').locator("visible=true").first.press("Enter")
-        assert self.page.evaluate("document.documentElement.scrollWidth") <= 360
-
-    def type(self, *fields):
-        """Into the field that has the focus, and those after it; then Enter."""
-        for at, text in enumerate(fields):
-            if at:
-                self.page.keyboard.press("Tab")
-            if text:
-                self.page.keyboard.insert_text(text)
-        with self.page.expect_navigation():
-            self.page.keyboard.press("Enter")
-
-    def unfold(self, title):
-        self.page.locator("summary", has_text=title).press("Enter")
-
-
-@pytest.fixture
-def editor(tabs, served):
-    return Editor(tabs[0], served, f"pool-{next(_numbers)}")
-
-
-@pytest.fixture
-def colleague(tabs, served, editor):
-    return Editor(tabs[1], served, editor.name)
 
 
 def test_a_pool_is_created_and_a_line_added_by_keyboard_alone(editor):
