@@ -4,6 +4,9 @@ import re
 
 import pytest
 
+from stream_app.web.dashboard import Addresses, Query
+from stream_app.web.dashboard.page import live_page
+from tests.web.scenes import Scene
 from tests.web.setups import FAULTS, Fault, broken, healthy_quarter
 
 
@@ -24,3 +27,11 @@ def test_without_a_fault_nothing_is_said():
 @pytest.mark.parametrize(("seed", "visitors"), [(1, 20), (2, 200)])
 def test_a_pool_that_seldom_converts_raises_no_warning(seed, visitors):
     assert healthy_quarter(seed, visitors, 0.003, days=50) == {}
+
+
+def test_the_page_marks_the_pool_itself_and_is_not_flooded_by_many():
+    pools = {f"p{at:02}": {"outcomes": ["report_savd"], "holdout": 0} for at in range(30)}
+    scene = Scene({"pools": pools}, shards=1).feed([{"type": "outcome", "visitor": "v", "name": "report_saved"}])
+    page = live_page(scene.overview, Query(pool="p20"), Addresses())[1].decode()
+    assert re.findall(r"<strong><bdi>(\w+)</bdi>: An outcome", page) == ["p00", "p01", "p02", "p03", "p04", "p20"]
+    assert "30 warnings" in page and page.count('<p class="bait"><a href="#warnings">') == 1

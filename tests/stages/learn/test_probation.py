@@ -11,7 +11,10 @@ from stream_app.stages.messages import Watermark
 from stream_app.stages.shard import Shard
 from stream_app.times import DAY, SECOND
 from stream_app.web.board import Board
+from tests.commands import run_expecting
 from tests.stages.job import T0, Job, impression, outcome
+from tests.waiting import eventually
+from tests.web.serving import call, serving_folder
 
 DECLARED = {"pools": {"landing": {"lines": {"a": {}, "b": {}}}}}
 
@@ -95,3 +98,19 @@ def test_no_number_of_other_pools_delays_a_declared_one(pools, visitors):
     weights = [each for each in job.pipeline.stages.reports(0) if each.key.endswith("/weights")]
     assert (json.loads(weights[0].value)["pool"], json.loads(weights[0].value)["mean_reward"]) == ("landing", 1)
     assert len(weights) <= 1 + learn._DISCOVERED_AT_ONCE
+
+
+def test_discovery_can_be_turned_off():
+    job = Job(addresses(100), shards=1, **DECLARED).until(20 * DAY)
+    job.pipeline.apply(DECLARED | {"events": {"discover": False}})
+    job.feed(impression(20 * DAY), impression(20 * DAY, pool="new")).until(40 * DAY)
+    assert job.pipeline.pools() == ["landing"]
+    assert [each.reason for each in job.pipeline.rejections()] == ["a pool that is not declared"]
+
+
+def test_a_pattern_removes_discovered_pools_in_bulk_and_no_declared_one(tmp_path):
+    with serving_folder(tmp_path, {"pools": {"/home": {}}}) as (url, service):
+        call(f"{url}/events", [impression(pool=name) for name in ("/home", "/a", "/b", "other")])
+        eventually(lambda: len(service.board.pools()) == 4)
+        run_expecting("remove", "/*", "--url", url)
+        eventually(lambda: service.board.pools() == ["/home", "other"])
