@@ -116,7 +116,7 @@ class Embedded:
         surveys: list[dict[str, Any]] = msgspec.json.decode(msgspec.json.encode(pages))
         return surveys
 
-    def reports(self, now_ms: int, everything: bool = False) -> Iterator[Report]:
+    def reports(self, now_ms: int | None, everything: bool = False) -> Iterator[Report]:
         for shard in self.shards.values():
             yield from shard.stage.reports(now_ms, everything)
 

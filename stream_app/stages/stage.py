@@ -41,6 +41,7 @@ class Stage(ABC):
     @abstractmethod
     def restore(self, saved: object, part: Callable[[str], bytes]) -> None: ...
 
-    def reports(self, now_ms: int, everything: bool) -> Iterator[Report]:
-        """What has changed and is due by the runner's steady clock, or else everything."""
+    def reports(self, now_ms: int | None, everything: bool) -> Iterator[Report]:
+        """What has changed and is due by the runner's steady clock, or else everything. With no time, only what
+        waits for none. The reader may stop anywhere: what it has not read to the end stays due."""
         return iter(())

@@ -377,15 +377,14 @@ class Engine:
         reports, now = [], steady_ms()
         for report in self._state.stages.reports(now):
             reports.append(report)
-            # A pool's weights are the last of its records. The pools after it stay due.
-            if self._proposals and report.key.endswith("/weights") and now < self._all_reported + _GIVING_WAY:
+            if self._proposals and now < self._all_reported + _GIVING_WAY:
                 return reports
         self._all_reported = steady_ms()
         return reports
 
     def _changed_reports(self) -> list[Report]:
-        """At the time 0, only the pools whose settings have changed are due."""
-        return list(self._state.stages.reports(0))
+        """Of the pools whose settings have changed."""
+        return list(self._state.stages.reports(now_ms=None))
 
     async def _checkpoint(self) -> None:
         whole = self._is_damaged

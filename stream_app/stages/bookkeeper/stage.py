@@ -88,11 +88,11 @@ class Bookkeeper(Stage):
             next_offsets=dict(head.next_offsets),
         )
 
-    def reports(self, now_ms: int, everything: bool) -> Iterator[Report]:
-        version, published_ms = self._published
-        if everything or (version != self._head.version and now_ms >= published_ms + _PUBLISH_EVERY):
-            self._published = (self._head.version, now_ms)
+    def reports(self, now_ms: int | None, everything: bool) -> Iterator[Report]:
+        (published, published_ms), version = self._published, self._head.version
+        if everything or (published != version and now_ms is not None and now_ms >= published_ms + _PUBLISH_EVERY):
             yield Report("status", AccountRecord.KEY, msgspec.json.encode(self.record()))
+            self._published = (version, now_ms or 0)
 
     def save(self, parts: Parts) -> Head:
         return self._head
@@ -137,7 +137,7 @@ class Bookkeeper(Stage):
             news = self._news.between(keys).rows
             earlier = self._unsettled.find(distinct(news["key"]))
             outcomes = by_outcome(concat([earlier.rows, news]))
-            # One that is read both before and after an upgrade can have a share too many.
+            # More than the whole comes back if the door had to guess at a share: see `migration.format_1`.
             fate, is_final = outcomes["fate"], outcomes["share"] >= WHOLE
             self._enter(counted(fate[is_final | (fate == OutcomeFate.USED)], OUTCOME_ENTRIES))
             for day in distinct(outcomes["day"][is_final & (fate <= OutcomeFate.LATE)]).tolist():

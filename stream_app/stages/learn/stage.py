@@ -157,23 +157,24 @@ class Learn(SteppedStage):
     def survey_pages(self) -> list[SurveyPage]:
         return self._survey.pages(self.shard, self.rules.pools)
 
-    def reports(self, now_ms: int, everything: bool) -> Iterator[Report]:
+    def reports(self, now_ms: int | None, everything: bool) -> Iterator[Report]:
         if self._head.is_in_round:
             return
-        while self._gone:
-            if is_in_force(name := self._gone.pop()):
+        for name in list(self._gone):
+            if is_in_force(name):
                 yield from (Report("snapshots", f"{name}/{kind}", None) for kind in _PUBLISHED)
             else:
                 yield Report("status", result_key(PoolKey.of(name)), None)
+            self._gone.discard(name)
         shown = [pool for pool in self._pools.values() if pool.is_shown]
         for pool in shown if everything else self._due(shown, now_ms):
-            pool.published_version, pool.published_ms = pool.standing.version, now_ms
-            if not is_in_force(pool.name):
+            if is_in_force(pool.name):
+                # The weights go last, so that whoever sees them can count on the other records being as new.
+                for record in reversed(self._records(pool, _PUBLISHED)):
+                    yield Report("snapshots", f"{pool.name}/{record['kind']}", orjson.dumps(record))
+            else:
                 yield Report("status", result_key(pool.key), msgspec.json.encode(self._result(pool)))
-                continue
-            # The weights go last, so that whoever sees them can count on the other records being as new.
-            for record in reversed(self._records(pool, _PUBLISHED)):
-                yield Report("snapshots", f"{pool.name}/{record['kind']}", orjson.dumps(record))
+            pool.published_version, pool.published_ms = pool.standing.version, now_ms or 0
         if self._head.survey_changes and (everything or self._head.survey_changes != self._published_survey):
             pages = [msgspec.json.encode(page) for page in self.survey_pages()]
             for page, text in zip_longest(range(max(len(pages), self._published_pages)), pages):
@@ -301,7 +302,7 @@ class Learn(SteppedStage):
     def _is_removed(self, name: str) -> bool:
         return PoolKey.of(name).pool in self.generation.removed
 
-    def _due(self, pools: list[Pool], now_ms: int) -> list[Pool]:
+    def _due(self, pools: list[Pool], now_ms: int | None) -> list[Pool]:
         """The declared pools first. The others take turns, at a pace that leaves time for those."""
         declared, discovered = list[Pool](), list[Pool]()
         queued = sum(not pool.is_declared for pool in pools) - _DISCOVERED_AT_ONCE
@@ -309,7 +310,8 @@ class Learn(SteppedStage):
         for pool in pools:
             due, pause_ms = (declared, 0) if pool.is_declared else (discovered, turn_ms)
             last, pause_ms = pool.published_ms, max(pause_ms, pool.settings.publish_every)
-            if pool.standing.version != pool.published_version and (last is None or now_ms >= last + pause_ms):
+            has_waited = last is None or (now_ms is not None and now_ms >= last + pause_ms)
+            if pool.standing.version != pool.published_version and has_waited:
                 due.append(pool)
         return declared + sorted(discovered, key=lambda pool: pool.published_ms or 0)[:_DISCOVERED_AT_ONCE]
 

@@ -2,7 +2,9 @@
 
 import json
 import random
+from itertools import islice
 
+import pytest
 from msgspec.structs import replace
 
 from stream_app.settings.load import load_settings
@@ -74,3 +76,11 @@ def rounds_skipped(seed):
             assert_same(latest[f"{pool}/weights"], fresh, path=f"seed {seed}")
             skipped += bool(fresh["running"]) and f"{pool}/weights" not in new
     return skipped
+
+
+@pytest.mark.parametrize("read", [1, 2, 3, 4])
+def test_a_reader_may_stop_anywhere_and_loses_nothing(read):
+    whole, stages = (Job([impression(), impression(pool="other")]).until(DAY).pipeline.stages for _ in range(2))
+    first = [report.key for report in islice(stages.reports(0), read)]
+    assert {*first, *(report.key for report in stages.reports(0))} == {report.key for report in whole.reports(0)}
+    assert not list(stages.reports(0))
