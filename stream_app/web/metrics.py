@@ -102,7 +102,7 @@ CATALOGUE = (
            "Pools that have a snapshot.",
            lambda now: [(len(now.board.pools()),)]),
     Metric("stream_app_pool_observations_total", "counter", "service", ("pool",),
-           "Observations learned from, since the pool's last reset.",
+           "Observations learned from, in the pool's phase.",
            _by_pool(lambda weights: weights.observations)),
     Metric("stream_app_pool_mean_reward", "gauge", "service", ("pool",),
            "The mean reward of recent observations.",

@@ -39,7 +39,7 @@ class Facts:
             facts |= of_pool
         self._inherited -= facts.keys()
         for subject in told.keys() - facts.keys() - (self._inherited if self._is_gathering(steady) else set()):
-            # Or else its pool or slot was removed, which whoever did it knows.
+            # Or else its pool or slot was removed, or its phase has ended, which whoever did it knows.
             facts[subject] = Fact("", _fit(f"Resolved: {told[subject]}.") if subject.startswith(_WARNING) else "")
         return facts
 
@@ -54,6 +54,8 @@ class Facts:
 def _verdicts(pool: str, record: bytes) -> Iterator[tuple[str, Fact]]:
     weights = read_weights(record)
     advice = advice_on(weights).words
+    # A new phase has subjects of its own, since it takes back nothing that the last one found.
+    subject = f"{_POOL}{pool}" + (f"\tphase {weights.phase}" if weights.phase > 1 else "")
     for verdict in weights.verdicts:
         said = statement_on(weights, verdict)
         # The note comes last, where a cut does least harm.
@@ -63,12 +65,12 @@ def _verdicts(pool: str, record: bytes) -> Iterator[tuple[str, Fact]]:
         else:
             slot = f" ({verdict.slot})" if verdict.slot else ""
             fact = Fact("", _fit(f"The verdict on {pool}{slot} no longer holds. {sentence}"))
-        yield f"{_POOL}{pool}\tslot\t{verdict.slot or ''}" + "".join(f"\t{line}" for line in verdict.among[:1]), fact
+        yield f"{subject}\tslot\t{verdict.slot or ''}" + "".join(f"\t{line}" for line in verdict.among[:1]), fact
     if weights.lift.verdict:
         fact = Fact(weights.lift.verdict, _fit(f"Verdict on {pool}: {lift_gain(weights)}"))
     else:
         fact = Fact("", _fit(f"The verdict on {pool}'s lift over its holdout no longer holds."))
-    yield f"{_POOL}{pool}\tlift", fact
+    yield f"{subject}\tlift", fact
 
 
 def _state_of(verdict: Verdict) -> str:

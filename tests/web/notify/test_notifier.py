@@ -25,8 +25,8 @@ class World:
         self.scene, self.stored, self.can_store, self.steady = Scene({"pools": {"landing": POOL}}), {}, True, 0
         self.trouble = {}
 
-    def verdict(self, status, line="h2", lift=None, pool="landing", **more):
-        record = json.loads(self.scene.board.snapshot("landing"))
+    def verdict(self, status, line="h2", lift=None, pool="landing", phase=1, **more):
+        record = json.loads(self.scene.board.snapshot("landing")) | {"phase": phase}
         record["verdicts"] = [{"slot": "headline", "status": status, "lines": [line], **more}]
         record["lift"] |= {"verdict": lift, "difference": 0.1, "interval": [0.05, 0.15]}
         self.scene.board.post(Report("snapshots", f"{pool}/weights", json.dumps(record).encode()))
@@ -82,6 +82,14 @@ def test_a_verdict_is_told_as_it_comes_and_goes_and_its_copy_stays_text(world, w
     came, went = webhook.messages
     assert "“&lt;!channel&gt; Tom &amp; &lt;https://example.com|Jerry&gt;” is the best headline" in came["text"]
     assert came["mrkdwn"] is False and "landing" in came["text"] and "no longer holds" in went["text"]
+
+
+def test_a_new_phase_takes_back_no_verdict_and_has_its_own(world, webhook):
+    worker = Worker(world, webhook.url)
+    for status, phase in (("best", 1), ("too_early", 2), ("best", 2)):
+        world.verdict(status, phase=phase)
+        world.passes(worker)
+    assert webhook.text.count("is the best headline") == 2 and "no longer holds" not in webhook.text
 
 
 def test_a_new_winner_and_a_lift_are_news(world, webhook):
