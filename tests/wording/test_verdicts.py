@@ -3,6 +3,7 @@ from typing import get_args
 
 import msgspec
 import pytest
+from msgspec import UNSET
 
 from stream_app import Pipeline
 from stream_app.snapshots import (
@@ -25,7 +26,7 @@ from stream_app.wording.gains import lift_gain, page_gain
 from stream_app.wording.units import goal_unit
 from stream_app.wording.verdicts import early_findings, statement_on, statements, verdict_on
 
-EMPTY = read_weights(Pipeline({"pools": {"landing": {}}}).snapshot("landing") | {"policy": None})
+EMPTY = msgspec.structs.replace(read_weights(Pipeline({"pools": {"landing": {}}}).snapshot("landing")), policy=UNSET)
 TEXTS = {"a": "Ship on Friday", "b": "Start free", "c": None}
 
 
@@ -78,7 +79,7 @@ def verdict(status, lines="a", slot="headline", **keys):
             verdict("leaning", chance=0.999, days_left=20),
             "plain",
             "“Ship on Friday” leads for headline, but that is not proved yet. The chance that the leader is the best "
-            "is >99%.",
+            "is >99%. That is not proof, since a chance that is looked at every day can get that high by luck.",
         ),
         (
             verdict("leaning", reason="early", chance=0.5),
