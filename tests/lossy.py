@@ -65,7 +65,7 @@ def part_of(page, lines, time):
 
 
 def messy(**more):
-    pool = {"slots": SLOTS, "context": {"device": ["mobile", "desktop"]}, "window": "2d"}
+    pool = {"slots": SLOTS, "context": {"device": ["mobile", "desktop"]}, "window": "2d", "revisit": "0s"}
     return Site(**{"rate": 0.2, "gain": 0.4, "is_messy": True, "pool": pool} | more)
 
 

@@ -85,6 +85,7 @@ def _rows(kind: str, rows: Table) -> Table:
             counts: dict[str, Column] = {
                 "impressions": np.ones(len(rows), np.int32),
                 "repetitive": np.zeros(len(rows), np.uint16),
+                "has_returned": np.zeros(len(rows), bool),
             }
             return _rows(kind, rows.having(active=counted, addressed=counted, **counts))
         case "impressions" | "windows":

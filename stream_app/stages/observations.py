@@ -52,6 +52,7 @@ WINDOWS = _EARNED.plus(
     # A bit for each step of the window in which there was a sign of life.
     activity=np.uint32,
     signed_up=bool,
+    has_returned=bool,
     # A bit for each metric that is a pile of many small outcomes, as a retry loop makes, and no large deal.
     repetitive=np.uint16,
     # For its pool's `Funnel`.

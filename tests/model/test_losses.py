@@ -25,6 +25,10 @@ def after(events, shards=1, **pool):
     return pipeline.snapshot("landing")
 
 
+def faults(record):
+    return [each for each in record["verdicts"] if each.get("reason") in ("cached", "lost_impressions")]
+
+
 @pytest.fixture(scope="module")
 def lossy():
     """Half of the pages with h2 are not logged."""
@@ -41,16 +45,17 @@ def test_a_line_that_loses_its_bounces_is_named_and_does_not_win():
     assert [(loss["line"], loss["share"]) for loss in verdict["losses"]] == [("h2", pytest.approx(0.42, abs=0.1))]
 
 
-def test_a_lead_that_a_likely_loss_would_explain_is_not_yet_a_win():
-    days = Site(lost=0.2, rate=0.5, pool={"lines": {"h1": {}, "h2": {}}, "window": "1d"}).run(1, 25)
-    seen = {(verdict["status"], verdict.get("reason")) for record in days for verdict in record["verdicts"]}
-    assert ("leaning", "maybe_lost") in seen
-    assert ("best", None) not in seen
+@pytest.mark.parametrize(("pages", "wins", "said"), [(235, 125, ("leaning", "maybe_lost")), (250, 137, ("best", None))])
+def test_a_lead_that_a_small_loss_would_explain_is_no_win(pages, wins, said):
+    batch = logged([[250, pages]] * 30)
+    rewards = np.tile(np.r_[np.arange(250) < 125, np.arange(pages) < wins], 30)
+    (verdict,) = learned(replace(batch, reward=1.0 * rewards)).weights_record()["verdicts"]
+    assert (verdict["status"], verdict.get("reason"), verdict["lines"]) == (*said, ["l001"])
 
 
 def test_moving_traffic_lag_contexts_limits_and_returning_visitors_raise_no_alarm_and_hide_no_loss():
     days = list(messy(daily=1_000).run(0, 12))
-    assert not any(map(losses, days))
+    assert not any(map(faults, days))
     assert days[-1]["verdicts"][0]["status"] == "by_context"
     assert [loss["line"] for loss in losses(list(messy(daily=1_000, lost=0.7).run(0, 3))[-1])] == ["h2"]
 
@@ -61,7 +66,13 @@ def test_those_who_come_back_for_a_good_line_are_not_counted_again():
     events = [page.impression(START) for page in pages]
     events += [page.impression(START + hour * 3_600_000) for hour in (2, 4, 6) for page in pages if "h1" in page.lines]
     for grace in ("1s", "3d"):
-        assert not losses(after(events, window="1h", grace=grace, revisit="0s"))
+        assert not faults(after(events, window="1h", grace=grace, revisit="0s"))
+
+
+def test_lines_that_some_visitors_are_sure_to_get_have_lost_nothing():
+    sampler = Sampler(Pipeline(CONFIG).snapshot("landing"))
+    pages = (sampler.draw(at, eligible=None if at % 3 else ["h1", "h2", "p1", "p2"]) for at in range(6_000))
+    assert not faults(after([page.impression(START + at * 10_000) for at, page in enumerate(pages)]))
 
 
 def test_only_its_own_slot_is_withheld_until_the_days_are_excluded_or_the_line_is_retired(lossy):
@@ -130,8 +141,8 @@ def test_a_loss_of_one_in_a_hundred_is_let_pass_at_any_traffic():
 @pytest.mark.parametrize("daily", [(9, 1), (250, 250), (2_000, 10, 10, 1)])
 def test_a_healthy_pool_seldom_has_an_alarm(daily):
     rng, odds = np.random.default_rng(0), np.divide(daily, sum(daily))
-    years = (learned(logged(rng.multinomial(sum(daily), odds, 90), odds=odds)).weights_record() for _ in range(40))
-    assert not any(year["verdicts"][0].get("reason") in ("cached", "lost_impressions") for year in years)
+    quarters = (learned(logged(rng.multinomial(sum(daily), odds, 90), odds=odds)).weights_record() for _ in range(40))
+    assert not any(map(faults, quarters))
 
 
 @pytest.mark.parametrize("hours", [1, 14])

@@ -156,7 +156,7 @@ class Comparison:
 
     @property
     def rests_on_some_weekdays(self) -> Flags:
-        """By pair, whether the lead is gone once each day of the week counts by its traffic, however that was shared."""
+        """By pair, whether the lead is gone once each day of the week counts by its traffic."""
         looks, strata = self.looks, self.scope.found.strata
         weekday = np.equal.outer(np.arange(WEEK), strata.days[looks.days] % WEEK)
         worth, score, noise = (weekday @ np.diff(x, axis=0, prepend=0) for x in (looks.worth, looks.score, looks.noise))

@@ -88,20 +88,22 @@ def _draws_of(windows: Sequence[Strata], lineup: Lineup, sets: EligibleLines, ch
     codes, code = ranked(np.concatenate([each.eligible for each in windows]))
     slots, size = len(lineup.picks) + 1, len(times) * len(codes)
     sums, of_slots, pages = np.zeros((3, len(times), len(lineup.ids))), np.zeros(size * slots), np.zeros(size)
+    visitors = np.zeros(sums.shape[1:])
     for strata, own, its_codes in zip(windows, eighths, np.split(code, [len(eighths[0])]), strict=False):
         time, is_random = times.searchsorted(own), strata.cell_draw == Draw.RANDOM
         is_compared, groups, held = strata.eligible != UNCOMPARED, time * len(codes) + its_codes, strata.table.windows
         sums += [strata.by_line(x * is_random, time, len(times), is_compared) for x in strata.table.lines.values]
         # A line that is sure to be shown still tells that its slot was seen, where there are other places to draw for.
         slot, picks = strata.slot[strata.cell_line], np.append(lineup.picks, 1)[strata.slot[strata.cell_line]]
-        counts = is_random | ((strata.cell_draw == Draw.CERTAIN) & (picks > 1))
+        is_certain = (strata.cell_draw == Draw.CERTAIN) & (picks > 1)
+        visitors -= strata.by_line(strata.cell_pages * is_certain, time, len(times), is_compared)
+        counts = is_random | is_certain
         of_slots += sum_by(groups[strata.cell_row] * slots + slot, strata.cell_pages * counts / picks, size * slots)
         pages += sum_by(groups[held.rows], held.values[0] * (1 - HOLDOUT.of(held.keys)), size)
     seen = np.minimum(of_slots.reshape(size, slots), pages[:, None]).reshape(len(times), len(codes), slots)
     has = sets.has[codes] & (codes != UNCOMPARED)[:, None]
-    visitors = np.zeros(sums.shape[1:])
     for at in range(slots - 1):
-        visitors[:, lineup.slot == at] = seen[:, :, at] @ has[:, lineup.slot == at]
+        visitors[:, lineup.slot == at] += seen[:, :, at] @ has[:, lineup.slot == at]
 
     # A line could not be drawn before it joined, and samplers take a while to hear of a change.
     first = (sums[0] > 0).argmax(axis=0)
@@ -110,7 +112,7 @@ def _draws_of(windows: Sequence[Strata], lineup: Lineup, sets: EligibleLines, ch
     )
     changes = np.array(changes_ms, np.int64) // (DAY >> HOURS.bits)
     counted = has_joined & ~np.isin(times, np.append(changes, changes + 1))[:, None]
-    return Draws(times >> HOURS.bits, *(each * counted for each in (*sums, visitors)))
+    return Draws(times >> HOURS.bits, *(each * counted for each in (*sums, visitors.clip(0))))
 
 
 def log_ratios(draws: Draws, chance: Floats) -> Floats:

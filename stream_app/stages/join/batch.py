@@ -14,7 +14,7 @@ from stream_app.stages.join.outcomes import Outcomes
 from stream_app.stages.join.pages import assemble_pages
 from stream_app.stages.join.rewards import measure
 from stream_app.stages.join.shown import Shown, precedence
-from stream_app.stages.join.trials import Repeat, choose_trials, repeats_of_closed
+from stream_app.stages.join.trials import Repeat, choose_trials, have_returned, repeats_of_closed
 from stream_app.stages.messages import Rows, Step, Windows
 from stream_app.stages.storage.table import ABSENT, Column, Table, concat
 
@@ -109,7 +109,8 @@ class BatchJoin:
         if not trials.any():
             return
         tried, closing = shown.take(trials), due[trials]
-        tried = tried.having(impressions=np.bincount(shown.group)[shown.group[trials]].astype(np.int32))
+        impressions = np.bincount(shown.group)[shown.group[trials]].astype(np.int32)
+        tried = tried.having(impressions=impressions, has_returned=have_returned(tried, self._held.remembered))
         windows = measure(tried, closing, self._outcomes, clock, self._tallying)
         yield Windows(windows.take(~closing), closed=False)
         if closing.any():

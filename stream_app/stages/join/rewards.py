@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app.arrays import run_starts
-from stream_app.model.early import step_edges
+from stream_app.model.sums.steps import step_edges
 from stream_app.settings.pool import PoolSettings, Reward, Watch
 from stream_app.settings.rules import Rules
 from stream_app.stages.derived import are_derived

@@ -8,11 +8,11 @@ from enum import IntEnum
 
 import numpy as np
 
-from stream_app.arrays import distinct
+from stream_app.arrays import distinct, run_starts
 from stream_app.stages.join.layouts import LEVELS, VISITOR
 from stream_app.stages.join.links import LOOKBACK
 from stream_app.stages.join.shown import Shown
-from stream_app.stages.storage.runs import covered, paired, timeline
+from stream_app.stages.storage.runs import among, covered, paired, timeline
 from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
 
 
@@ -104,6 +104,16 @@ def repeats_of_closed(shown: Shown, closed: Table) -> Column:
         stop = moments.searchsorted(timeline(its_group, opened + length[pool], groups))
         repeat[covered(start, stop, len(shown)) & belongs] = how
     return repeat
+
+
+def have_returned(trials: Shown, closed: Table) -> Column:
+    """A mask of the trials whose id has had an earlier window in their pool, open or remembered."""
+    returned: Column = ~run_starts(trials.group)
+    if len(closed):
+        pool = codes_in(closed.names["pool"], trials.rows.names["pool"], ABSENT)[closed["pool"]]
+        known = distinct(closed["key"] + pool.astype(np.uint64))
+        returned |= among(trials.key + trials.rows["pool"].astype(np.uint64), known)
+    return returned
 
 
 _SPANS = ("window", "revisit")

@@ -1,3 +1,0 @@
-from stream_app.model.sums.roster import digest
-
-__all__ = ["digest"]
