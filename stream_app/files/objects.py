@@ -30,9 +30,11 @@ def python_values(cells: Any) -> list[Any]:
     if pa.types.is_timestamp(kind):
         cells = cells.cast(pa.timestamp("ms", kind.tz), safe=False).cast(pa.int64())
     values: list[Any] = cells.to_pylist()
-    if pa.types.is_floating(kind) and not pc.all(pc.is_finite(cells), min_count=0).as_py():
-        return [each and finite(each) for each in values]
-    return values
+    return [each and finite(each) for each in values] if _has_infinities(cells) else values
+
+
+def _has_infinities(cells: Any) -> bool:
+    return pa.types.is_floating(cells.type) and not pc.all(pc.is_finite(cells), min_count=0).as_py()
 
 
 def finite(number: float) -> float | str:
@@ -50,6 +52,8 @@ def objects(fields: dict[str, Iterable[Any]]) -> Iterator[Any]:
 
 
 def lists(cells: Any, read: Read) -> list[Any]:
+    if cells.type.value_type in (pa.string(), pa.float64()) and not _has_infinities(cells.values):
+        return list(cells.to_pylist())
     items = read(cells.values)
     return with_nulls(cells, [items[start:end] for start, end in pairwise(cells.offsets.to_pylist())])
 

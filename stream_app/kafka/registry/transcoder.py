@@ -3,7 +3,9 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from stream_app.events.native import FRAMED, Event, Verdict, dismissed
@@ -36,6 +38,19 @@ def schema_header(record: Record) -> bytes:
     return dict(record.headers).get(_HEADER) or b""
 
 
+def _places(values: list[Any]) -> Mapping[bytes, Sequence[int]]:
+    """By the id of their schema. Mostly they all have the same, which is far quicker to confirm than to find."""
+    if all(values) and values[0][0] < 2:
+        id = values[0][: _ID_BYTES[values[0][0]]]
+        if len(id) == _ID_BYTES[id[0]] and all(map(bytes.startswith, values, repeat(id))):
+            return {id: range(len(values))}
+    places = defaultdict(list)
+    for at, value in enumerate(values):
+        if value and value[0] < 2:
+            places[value[: _ID_BYTES[value[0]]]].append(at)
+    return places
+
+
 class Transcoder:
     def __init__(self, kafka: KafkaSettings) -> None:
         self._client = RegistryClient(kafka) if kafka.schema_registry else None
@@ -47,11 +62,10 @@ class Transcoder:
     async def transcode(self, records: Sequence[Record]) -> Transcoded:
         """Raises `RegistryError` if they need a schema that cannot be had at present."""
         values: list[Any] = [record.value for record in records]
-        framed = [schema_header(each) + each.value if each.headers and each.value else each.value for each in records]
-        places: dict[bytes, list[int]] = defaultdict(list)
-        for at, value in enumerate(framed):
-            if value and value[0] < 2:
-                places[value[: _ID_BYTES[value[0]]]].append(at)
+        framed = values
+        if any(map(attrgetter("headers"), records)):
+            framed = [each.value and schema_header(each) + each.value for each in records]
+        places = _places(framed)
         await self._look_up([id for id in places if len(id) == _ID_BYTES[id[0]]])
         faults: dict[int, Verdict] = {}
         for id, rows in places.items():
@@ -59,12 +73,14 @@ class Transcoder:
             if isinstance(codec, Verdict):
                 faults |= dict.fromkeys(rows, codec)
                 continue
-            payloads = [framed[at][start:] for at in rows]  # type: ignore[index]
-            for at, decoded in zip(rows, decode_each(codec, payloads, id_text(id)), strict=True):
-                if type(decoded) is Verdict:
-                    faults[at] = decoded
+            texts = decode_each(codec, [framed[at][start:] for at in rows], id_text(id))
+            if len(texts) == len(values) and Verdict not in map(type, texts):
+                return Transcoded(list(texts), {})
+            for at, text in zip(rows, texts, strict=True):
+                if isinstance(text, Verdict):
+                    faults[at] = text
                 else:
-                    values[at] = decoded
+                    values[at] = text
         return Transcoded(values, faults)
 
     def _codec(self, id: bytes) -> Codec | Verdict:
