@@ -14,7 +14,17 @@ import pyruhvro
 from fastavro.read import LOGICAL_READERS
 
 from stream_app.errors import InputError
-from stream_app.files.objects import RECORD_NAME, chosen, encode, fields_of, finite, objects, python_values, with_nulls
+from stream_app.files.objects import (
+    RECORD_NAME,
+    chosen,
+    encode,
+    fields_of,
+    finite,
+    json_records,
+    objects,
+    python_values,
+    with_nulls,
+)
 from stream_app.files.opening import File, reading
 from stream_app.files.text import Records
 
@@ -45,13 +55,13 @@ class AvroDecoder:
         except ValueError:
             self._is_simple = False
 
-    def decode(self, payloads: Sequence[bytes]) -> list[bytes]:
+    def decode(self, payloads: Sequence[bytes]) -> Sequence[bytes]:
         """Raises if any is damaged."""
         if self._is_simple:
             return self._as_json(pyruhvro.deserialize_array(payloads, self._one).column(0))
         return [self._read(io.BytesIO(payload)) for payload in payloads]
 
-    def decode_block(self, block: bytes, count: int) -> list[bytes]:
+    def decode_block(self, block: bytes, count: int) -> Sequence[bytes]:
         """Records that follow one another, as the items of an array do."""
         if not self._is_simple:
             stream = io.BytesIO(block)
@@ -62,12 +72,12 @@ class AvroDecoder:
             raise ValueError("a block has more bytes than its records")
         return self._as_json(array.values)
 
-    def _as_json(self, cells: Any) -> list[bytes]:
+    def _as_json(self, cells: Any) -> Sequence[bytes]:
         if pa.types.is_union(cells.type):
             values = chosen(cells, [self._objects(cells.field(at), name) for at, name in enumerate(self._branches)])
         else:
             values = self._objects(cells, next((name for name in self._branches if name != "null"), None))
-        return list(map(encode, values))
+        return json_records(values)
 
     def _objects(self, cells: Any, name: Any) -> list[Any]:
         if name not in self._records:
@@ -133,7 +143,7 @@ def container_records(file: File) -> Iterator[Records]:
     yield Records(records, range(first, first + len(records)), [])
 
 
-def _blocks(file: File) -> Iterator[list[bytes]]:
+def _blocks(file: File) -> Iterator[Sequence[bytes]]:
     with file.seekable() as stream, reading(file.name):
         stream.seek(0)
         try:

@@ -1,20 +1,29 @@
 """Makes Arrow's columns into values that encode as JSON. Going by column is far quicker than by row."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, repeat
+from operator import is_
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_app.events.json_lines import JsonLines
+
 Read = Callable[[Any], list[Any]]
 
 RECORD_NAME = "$record"
 """The field that is given the name of an Avro record's or a Protobuf message's type."""
-encode = msgspec.json.Encoder(enc_hook=str).encode
+_ENCODER = msgspec.json.Encoder(enc_hook=str)
+encode = _ENCODER.encode
+
+
+def json_records(values: Iterable[Any]) -> Sequence[bytes]:
+    text = _ENCODER.encode_lines(values)
+    return JsonLines.of(text) or text.splitlines()
 
 
 def python_values(cells: Any) -> list[Any]:
@@ -48,7 +57,12 @@ def fields_of(structs: Any) -> dict[str, Iterable[Any]]:
 
 def objects(fields: dict[str, Iterable[Any]]) -> Iterator[Any]:
     """One for each row, without the fields that are None."""
-    return map(_object_type(tuple(fields)), *fields.values())
+    filled = {key: each for key, each in fields.items() if not _are_all_none(each)} or fields
+    return map(_object_type(tuple(filled)), *filled.values())
+
+
+def _are_all_none(values: Iterable[Any]) -> bool:
+    return isinstance(values, list) and values[:1] == [None] and all(map(is_, values, repeat(None)))
 
 
 def lists(cells: Any, read: Read) -> list[Any]:

@@ -77,11 +77,11 @@ def test_both_libraries_read_any_schema_rightly_and_damage_harms_no_other_record
         slow = schema | {"fields": [*schema["fields"], {"name": "raw", "type": "bytes", "default": ""}]}
         for each, more in ((schema, {}), (slow, {"raw": ""})):
             payloads, decoder = [written(each, value | {"raw": b""}) for value in values], decoder_of(each)
-            texts = decoder.decode(payloads)
+            texts = list(decoder.decode(payloads))
             assert list(map(json.loads, texts)) == [{"$record": each["name"], **plain, **more} for plain in expected]
-            assert decoder.decode_block(b"".join(payloads), len(payloads)) == texts
+            assert list(decoder.decode_block(b"".join(payloads), len(payloads))) == texts
             payloads[5] = rng.randbytes(rng.randrange(30))
-            beside = decode_each(decoder, payloads, "1")
+            beside = list(decode_each(decoder, payloads, "1"))
             assert [*beside[:5], *beside[6:]] == texts[:5] + texts[6:]
 
 

@@ -1,9 +1,11 @@
 """A Protobuf schema of a registry. A payload starts with the indexes of its message's type among those of the file."""
 
 import io
+from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import fastavro
@@ -14,7 +16,7 @@ from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from google.protobuf.descriptor_pool import DescriptorPool
 
-from stream_app.files.objects import RECORD_NAME, encode, lists, maps, objects, python_values, with_nulls
+from stream_app.files.objects import RECORD_NAME, json_records, lists, maps, objects, python_values, with_nulls
 from stream_app.kafka.registry.codecs import Encode, symbol_like
 from stream_app.kafka.registry.descriptors import file_descriptors
 from stream_app.times import format_time, parse_time
@@ -40,8 +42,11 @@ class Protobuf:
     def decode(self, payloads: Sequence[bytes]) -> Sequence[bytes]:
         start, message = self._message_of(payloads[0])
         if all(map(bytes.startswith, payloads, repeat(start))):
-            columns = self._columns(message, [payload[len(start) :] for payload in payloads])
-            return list(map(encode, objects({RECORD_NAME: repeat(message.name, len(payloads)), **columns})))
+            bodies = list(map(itemgetter(slice(len(start), None)), payloads))
+            # ptars trusts its input, and some damage would end the process. Google's parser refuses that first.
+            deque(map(message_factory.GetMessageClass(message)().ParseFromString, bodies), maxlen=0)
+            columns = self._columns(message, bodies)
+            return json_records(objects({RECORD_NAME: repeat(message.name, len(payloads)), **columns}))
         # Messages of several types are mixed. Each pass takes out those of one.
         alike, others = list[bytes](), list[bytes]()
         for payload in payloads:

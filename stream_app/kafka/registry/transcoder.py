@@ -8,6 +8,7 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from stream_app.events.json_lines import JsonLines
 from stream_app.events.native import FRAMED, Event, Verdict, dismissed
 from stream_app.kafka.reading import Record
 from stream_app.kafka.registry.client import RegistryClient, RegistryError, UnusableSchema, id_text
@@ -22,7 +23,7 @@ _REPLICA_SECONDS = 0.5
 
 
 class Transcoded(NamedTuple):
-    values: list[Any]
+    values: Sequence[Any]
     """JSON, or what a record held if it had no schema or was bad."""
     faults: dict[int, Verdict]
 
@@ -74,8 +75,8 @@ class Transcoder:
                 faults |= dict.fromkeys(rows, codec)
                 continue
             texts = decode_each(codec, [framed[at][start:] for at in rows], id_text(id))
-            if len(texts) == len(values) and Verdict not in map(type, texts):
-                return Transcoded(list(texts), {})
+            if len(texts) == len(values) and isinstance(texts, JsonLines):
+                return Transcoded(texts, {})
             for at, text in zip(rows, texts, strict=True):
                 if isinstance(text, Verdict):
                     faults[at] = text
