@@ -24,7 +24,7 @@ def measure(server, seconds, junk=()):
     """Each half second brings a window that has just ended, and a share of the junk. Returns their delays and the most
     memory used."""
     steps, sent, delays, memory = 2 * seconds, [], [], 0
-    before = server.get("/pools/landing")["observations"]
+    before = server.get("/pools/landing")["settling"]
     step = -1
     while len(delays) < steps:
         step += 1
@@ -34,7 +34,7 @@ def measure(server, seconds, junk=()):
             # The second half of the time is spent under the whole of it.
             if some := junk[step :: steps // 2] if step < steps // 2 else ():
                 server.post([impression(*each) for each in some])
-        published = server.get("/pools/landing")["observations"] - before
+        published = server.get("/pools/landing")["settling"] - before
         delays += [time.monotonic() - each for each in sent[len(delays) : published]]
         memory = max(memory, sum(each.memory_info().rss for each in server.processes()))
         time.sleep(0.5)

@@ -44,7 +44,7 @@ def test_junk_a_crowd_retry_loops_and_a_late_link_spoil_nothing(rig):
     rig.start().ready()
     rig.until(lambda: leader("family") == "a", "the outcome to go to Ann")
     assert rig.weights("family")["mean_reward"] == 0.5
-    assert (rig.weights("guests")["observations"], leader("loops")) == (300, "a")
+    assert (rig.weights("guests")["settling"], leader("loops")) == (300, "a")
     assert [line["id"] for line in rig.weights("found")["lines"] if not line["retired"]] == ["real"]
     assert sum(key.endswith("/weights") for key in rig.latest("snapshots")) == 4
 
