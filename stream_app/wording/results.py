@@ -87,8 +87,11 @@ def _rows(phase: PhaseResult) -> Iterator[tuple[str, str]]:
     if phase.earned and phase.windows:
         interval = _range(phase.earned.total_interval, phase.goal)
         yield "Earned so far", f"{_amount(phase.earned.total, phase.goal)} (90% interval {interval})"
-    if phase.lift.status == "measured":
+    if phase.lift.verdict:
         yield "Holdout", f"{sentence(_against(phase.lift, phase.goal))} {_proof(phase.lift)}"
+    elif held := phase.lift.holdout_observations:
+        # So small a group's own figure would mislead more than it tells.
+        yield "Holdout", f"Its {_people(held, phase.goal)} prove no difference by themselves."
 
 
 def _verdict(verdict: Verdict, leaders: str, is_over: bool) -> str:

@@ -111,7 +111,7 @@ class Rig:
         self.kafka |= {"session_timeout": f"{SESSION_SECONDS}s", "checkpoint_every": "1s"}
         self.defaults = {"model": "plain", "bleed": 1.0, "grace": "1s", "publish_every": "0.5s"}
         self.defaults["context"] = {"device": list(judge.DEVICES)}
-        self.pools, self.events = {}, {}
+        self.pools, self.events, self.overall = {}, {}, {}
         self.sources = [{"topic": self.impressions, "type": "impression"}, {"topic": self.outcomes, "type": "outcome"}]
         self.workers = []
         self._numbers, self._turns = itertools.count(), itertools.count()
@@ -142,6 +142,7 @@ class Rig:
         tables = {"kafka": self.kafka, "http": {"bind": "127.0.0.1:0"}}
         tables |= {"sources": self.sources, "defaults": self.defaults, "pools": self.pools} if rules else {}
         tables |= {"events": self.events} if rules and self.events else {}
+        tables |= {"overall": self.overall} if rules and self.overall else {}
         path = self.folder / f"{next(self._numbers)}.toml"
         path.write_text("".join(f"{key} = {toml(value)}\n" for key, value in tables.items()))
         return path

@@ -10,6 +10,7 @@ def test_each_phase_counts_what_an_independent_join_does_while_workers_die(rig):
     rig.create_sources()
     document = settings(WINDOW_MS, grace="2s", publish_every="0.5s")
     rig.defaults, rig.pools = document["defaults"], document["pools"]
+    rig.overall = document["overall"]
     workers = [rig.start(), rig.start()]
     for worker in workers:
         worker.ready()
@@ -63,5 +64,6 @@ def test_each_phase_counts_what_an_independent_join_does_while_workers_die(rig):
         return reported(json.loads(workers[0].request("/results")[1]))
 
     rig.until(lambda: sum(windows for windows, *_ in served().values()) >= closed, "every window")
-    assert served() == books and len(books) == 11
+    rig.clock_passes(2)
+    assert served() == books and len(books) == 12
     assert reported(json.loads(rig.command("results", "--json").stdout)) == books

@@ -18,9 +18,11 @@ class Goal(NamedTuple):
 
 
 def settings(window_ms, **defaults):
+    defaults["watch"] = {"later": {"window": f"{1.25 * window_ms / 1000}s", "reward": "count"}}
     lines = {"slots": {"headline": {"lines": ["a", "b", "c"]}}, "control": ["a"], "holdout": 0.1}
     return {
         "defaults": {"window": f"{window_ms / 1000}s", "reward": "any", **defaults},
+        "overall": {"holdout": 0.1},
         "pools": dict.fromkeys(POOLS, lines),
     }
 
@@ -33,6 +35,7 @@ class Team:
         self.phase, self._last_phase = dict.fromkeys(POOLS, 1), dict.fromkeys(POOLS, 1)
         self._goals = {(pool, 1): Goal(window_ms, "any") for pool in POOLS}
         self._trials, self._outcomes = defaultdict(dict), defaultdict(list)
+        self._overall = {}
         self._lines, self._visitors = {pool: ["a", "b", "c"] for pool in POOLS}, 0
 
     def visits(self, count, now):
@@ -45,7 +48,9 @@ class Team:
             for pool in self.rng.sample(POOLS, self.rng.choice([1, 1, 2])):
                 page = samplers[pool].draw(visitor)
                 impressions.append(page.impression() | {"time": now})
-                self._trials[pool, self.phase[pool]].setdefault(visitor, (now, page.lines[0]))
+                self._overall[visitor] = page.overall
+                if not page.overall:
+                    self._trials[pool, self.phase[pool]].setdefault(visitor, (now, page.lines[0]))
             for _ in range(self.rng.choice([0, 0, 0, 1, 2])):
                 time = now + int(self.rng.uniform(0.01, 1.3) * self._goals[POOLS[0], 1].window_ms)
                 outcomes.append({"type": "outcome", "time": time, "visitor": visitor})
@@ -74,14 +79,15 @@ class Team:
         self.phase[pool] = phase
 
     def books(self):
-        """By pool and phase: the windows, those of each line, and their reward."""
+        """By pool and phase: the windows, those of each line, and their reward. Then the overall two groups."""
         found = {}
         for key, trials in self._trials.items():
             window_ms, reward = self._goals[key]
             counts = [sum(t <= at < t + window_ms for at in self._outcomes[who]) for who, (t, _) in trials.items()]
             total = sum(map(bool, counts)) if reward == "any" else sum(counts)
             found[key] = len(trials), dict(Counter(line for _, line in trials.values())), total
-        return found
+        held = sum(self._overall.values())
+        return found | {"overall": (len(self._overall) - held, held)}
 
     def _start(self, pool, action, goal=None):
         """Returns what `undo` takes."""
@@ -93,7 +99,8 @@ class Team:
 
 def reported(results):
     """In the shape of `Team.books`."""
-    return {
+    overall = results["overall"] or {}
+    return {"overall": (overall.get("observations", 0), overall.get("holdout_observations"))} | {
         (each["pool"], each["phase"]): (
             each["windows"],
             {line["id"]: line["shown"] for line in each["lines"] if line["shown"]},

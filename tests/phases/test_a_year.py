@@ -97,6 +97,8 @@ def test_each_phase_counts_what_an_independent_join_does(tmp_path, step_days):
         raise
     else:
         standing = [each for each in service.server.get("/results")["phases"] if not each["undone"]]
-        assert [each["pool"] for each in standing] == sorted(3 * POOLS) and len(books) == 13
+        assert [each["pool"] for each in standing] == sorted(3 * POOLS) and len(books) == 14
+        watched = service.weights("landing")["watch"]["later"]["windows"]
+        assert watched == books["landing", team.phase["landing"]][0]
     finally:
         service.server.kill()

@@ -149,6 +149,15 @@ def test_replay_finds_each_phases_verdict_and_lift_in_the_events(two_phases, tmp
     assert "is not what" in run_expecting(*command[:-1], tmp_path / "settings.toml", status=1).stderr
 
 
+def test_even_without_the_phases_no_lift_pools_holdouts_that_saw_different_controls(two_phases):
+    whole = Pipeline(document("abcd", control=["b"]))
+    whole.feed(two_phases.events)
+    whole.advance(two_phases.now)
+    ours, live = (each.snapshot("landing")["lift"] for each in (whole, two_phases.pipeline))
+    assert ours["holdout_observations"] == live["holdout_observations"]
+    assert ours["difference"] == pytest.approx(live["difference"], abs=0.005)
+
+
 def test_the_overall_holdout_sees_the_first_control_whatever_happens_since():
     overall = {"holdout": 0.1, "window": "30d", "outcomes": ["order"], "reward": "sum"}
     site = Site(document(overall=overall))

@@ -340,7 +340,8 @@ class Engine:
             answer.set_result(outcome)
 
     def _decide(self, change: Change) -> Decision:
-        return self.history.decide(change, self._state.holdings(), now_ms())
+        """By the clock that stamps arrivals, since that decides which phase they are in."""
+        return self.history.decide(change, self._state.holdings(), self._clock.now())
 
     async def _apply(self) -> int:
         """Returns the milliseconds of processor time that it took."""

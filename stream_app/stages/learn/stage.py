@@ -11,9 +11,7 @@ import numpy as np
 import orjson
 
 from stream_app import limits
-from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
-from stream_app.settings.rules import Rules
 from stream_app.snapshots import SCHEMA
 from stream_app.stages.derived import in_force
 from stream_app.stages.fates import entry
@@ -24,8 +22,9 @@ from stream_app.stages.learn.probation import Known, Probation
 from stream_app.stages.learn.records import ResultRecord, phase_keys, result_key, result_record
 from stream_app.stages.learn.standing import Pool, Standing
 from stream_app.stages.learn.survey import Survey
+from stream_app.stages.learn.windows import by_pool
 from stream_app.stages.messages import BOOKKEEPER, Fates, Message, Outlook, Output, Report, Step, Windows, shard_of
-from stream_app.stages.observations import context_of, pool_hashes, propensities_of
+from stream_app.stages.observations import pool_hashes
 from stream_app.stages.phases import PoolKey, is_in_force
 from stream_app.stages.pools import pools_of
 from stream_app.stages.rounds import PAUSE_MS_PER_POOL, SteppedStage, Stepping
@@ -219,7 +218,7 @@ class Learn(SteppedStage):
             self._survey.funnels.add(own, self.rules, self._survey.clock, message.closed)
         self._head.survey_changes += 1
         self._admit(rows)
-        for name, windows in _by_pool(rows, self.rules):
+        for name, windows in by_pool(rows, self.rules):
             # A derived pool's windows are copies, which have no fate of their own.
             fates = Counter[str]() if PoolKey.of(name).derived else refused
             if not (pool := self._pools.get(name)):
@@ -270,7 +269,7 @@ class Learn(SteppedStage):
         copies: dict[str, Pool] = {}
         for closed, rows in self._probation.by_pool(set(names)).items():
             rows = rows if closed else rows.take(rows["time"] <= self._survey.clock)
-            for name, windows in _by_pool(rows, self.rules):
+            for name, windows in by_pool(rows, self.rules):
                 if name not in copies:
                     pool = self._pools.get(name)
                     settings = pool.settings if pool else self.rules.pool(name)
@@ -392,27 +391,6 @@ class Learn(SteppedStage):
     def _next_change(self) -> int:
         self._head.changes += 1
         return self._head.changes
-
-
-def _by_pool(rows: Table, rules: Rules) -> Iterator[tuple[str, Observations]]:
-    names: dict[str, Any] = {
-        "line_ids": rows.names["lines"],
-        "contexts": [context_of(label) for label in rows.names["context"]],
-        "eligible_sets": [_eligible_of(label) for label in rows.names["eligible"]],
-    }
-    for code, batch in rows.groups(rows["pool"]):
-        name = rows.names["pool"][code]
-        columns: dict[str, Any] = {
-            column: batch[column] for column in Observations.__annotations__ if column in batch.columns
-        }
-        columns["watch"] = batch["watch"][:, : len(rules.pool(name).watch)]
-        columns["propensities"] = propensities_of(batch)
-        yield name, Observations(**columns, **names)
-
-
-@lru_cache(maxsize=4096)
-def _eligible_of(label: str) -> tuple[str, ...]:
-    return tuple(orjson.loads(label))
 
 
 # The pools that a round changed all have its time.
