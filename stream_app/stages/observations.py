@@ -10,6 +10,7 @@ import orjson
 from msgspec import Meta
 
 from stream_app import limits
+from stream_app.arrays import group
 from stream_app.settings.rules import Rules
 from stream_app.stages.derived import are_derived, as_published
 from stream_app.stages.generations import Generation
@@ -65,8 +66,8 @@ WINDOWS = _EARNED.plus(
     due=np.int64,
 )
 
-# The most that JSON takes for a byte of a column: `127,` for a line's code, and `null,` for its propensity.
-_JSON_STRETCH = 9
+# The most that JSON takes for a cell of each type, with its comma.
+_JSON_BYTES = {"bool": 6, "int8": 4, "int16": 6, "int32": 11, "int64": 20, "uint64": 24, "float32": 17, "float64": 25}
 _NAMED_BY_JSON = ("context", "eligible")
 
 
@@ -113,8 +114,16 @@ def window_outputs(windows: Windows, step: Step, generation: Generation, shards:
         yield Output("learn", shard, Windows(piece, windows.closed, step.serial))
     if windows.closed and len(rows := rows.take(~are_derived(rows))):
         published = TRIALS.plus(delay=np.int8).of(as_published(as_trials(rows, generation.rules), generation))
-        for piece in published.pieces(limits.OUTPUT_BYTES, _JSON_STRETCH):
+        for piece in (published := published.pruned()).pieces(limits.OUTPUT_BYTES, _json_stretch(published)):
             yield Output("observations", 0, Windows(piece, closed=True))
+
+
+def _json_stretch(trials: Table) -> int:
+    """`record_of` writes at most so many times the bytes of their columns."""
+    shaped = trials.having(propensities=propensities_of(trials)) if trials["propensities"].size else trials
+    written = (shaped if has_ids(trials) else shaped.without(*IDS)).columns.values()
+    size = sum(each.size * _JSON_BYTES[each.dtype.name] + 2 * len(each) * (each.ndim - 1) for each in written)
+    return -(-size // sum(each.nbytes for each in trials.columns.values()))
 
 
 def propensities_of(rows: Table) -> Column:
@@ -227,7 +236,8 @@ def as_trials(windows: Table, rules: Rules) -> Table:
         codes = [[*map(metrics.index, pool.watch), *[ABSENT] * (width - len(pool.watch))] for pool in pools.settings]
         trials = trials.naming("metrics", np.array(codes, code_type(len(metrics)))[kind], metrics)
     if slots := tuple(sorted({name for pool in pools.settings if len(pool.slots) > 1 for name in pool.slots})):
-        pairs, pair = np.unique(kind[:, None] * (len(lines) + 1) + windows["lines"] + 1, return_inverse=True)
+        cells = kind[:, None] * (len(lines) + 1) + windows["lines"] + 1
+        pairs, pair = group(cells.ravel(), len(pools.settings) * (len(lines) + 1))
         slot_of = [
             {line: name for name, slot in pool.slots.items() for line in slot.lines} if len(pool.slots) > 1 else {}
             for pool in pools.settings

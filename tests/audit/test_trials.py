@@ -9,7 +9,7 @@ from contextlib import closing
 import pandas as pd
 import pytest
 
-from stream_app import Pipeline, hash_id
+from stream_app import Pipeline, hash_id, limits
 from stream_app.audit.trial_files import observations_in
 from stream_app.runners.local.folder import Folder
 from stream_app.runners.local.trials import KeptTrials
@@ -206,3 +206,18 @@ def test_an_export_that_meets_damage_fails_and_leaves_no_file(tmp_path):
         front.engine._trials.keys = lambda: [*keys(), "gone"]
         result = run_expecting("export", "--trials", "--url", url, "-o", tmp_path / "t.csv", status=1)
     assert "cut short" in result.stderr and list(tmp_path.iterdir()) == [data]
+
+
+@pytest.mark.parametrize("keep_ids", [False, True])
+def test_no_record_of_trials_is_too_large_for_kafka(keep_ids, monkeypatch):
+    monkeypatch.setattr(limits, "OUTPUT_BYTES", 20_000)
+    slots = {f"s{at}": {"lines": [f"a{at}", f"b{at}"]} for at in range(10)}
+    config = {"events": {"keep_ids": keep_ids}, "pools": {"p": {"slots": slots, "watch": {"all": {"reward": "sum"}}}}}
+    pipeline, sizes = Pipeline(config), []
+    pipeline.stages._on_observations = lambda table: sizes.append(len(record_of(table, "join-0/1/0")))
+    for at in range(600):
+        ids = {"time": "2026-03-04", "visitor": at, "user": at}
+        page = {"pool": "p", "lines": [f"a{slot}" for slot in range(10)], "propensities": [1.2345678e-5] * 10}
+        pipeline.feed([{"type": "impression", **ids, **page}, {"type": "outcome", **ids, "value": -at / 7e9}])
+    pipeline.advance("2026-06-01")
+    assert 10_000 < max(sizes) <= 20_000
