@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from stream_app.audit.person import MOST_IDS, STAGE_OF_LEVEL, Held
 from stream_app.settings.merging import patched
 from stream_app.settings.pool import PoolSettings
+from stream_app.settings.section import read_section
 from stream_app.stages.derived import in_phases
 from stream_app.stages.fates import OutcomeFate
 from stream_app.stages.generations import Generation, packed, unpacked
@@ -98,7 +99,9 @@ def explain(held: Held, generation: Generation, as_of: int, kept: Iterable[dict[
     closed, stories = _closed(held, generation, kept), []
     for key in map(PoolKey.of, {row["pool"] for row in shown} | closed.keys()):
         if not key.derived and (phase := generation.phase_of(key)):
-            telling = _Telling(_Rerun(held, generation, key, as_of), generation.rules.written(key.name), as_of)
+            # With the metrics that have a window of their own, which the join's settings leave out.
+            settings = read_section(PoolSettings, generation.rules.table(key.name), key.pool)
+            telling = _Telling(_Rerun(held, generation, key, as_of), settings, as_of)
             windows = telling.windows(closed.get(key.name, {}))
             events = [
                 *telling.impressions([row for row in shown if row["pool"] == key.name]),
