@@ -116,7 +116,11 @@ class StageRules(Rules):
         self._reckon_with(self.defaults, *self.pools.values(), *map(self.pool, derived))
 
     def derived_from(self, name: str) -> list[str]:
-        return derived_from(name, self._written.get(name, self._written_defaults))
+        return derived_from(name, self.written(name))
+
+    def written(self, name: str) -> PoolSettings:
+        """With all that it watches."""
+        return self._written.get(name, self._written_defaults)
 
     def pool(self, name: str) -> PoolSettings:
         if DERIVED not in name:
