@@ -144,7 +144,17 @@ def test_random_edits_stale_restarts_kills_and_undos_leave_the_evidence_intact(r
         rig.until(lambda: rig.weights("landing")["observations"], "observations")
         for step in rng.sample([restart, reset_and_undo, edit] * 3, 9):
             step()
-    rig.learns(judge.observations_of(rig.traffic.events))
+    # Those who came between a reset and its undoing are in the phase that was undone.
+    expected = judge.observations_of(rig.traffic.events)
+    rewards = [reward for *_, reward in expected.pop("landing")]
+    rig.learns(expected)
+
+    def phases():
+        return [each for each in json.loads(workers[0].request("/results")[1])["phases"] if each["pool"] == "landing"]
+
+    rig.until(lambda: sum(each["windows"] for each in phases()) >= len(rewards), "all of landing")
+    totals = [sum(each[key] for each in phases()) for key in ("windows", "reward")]
+    assert totals == pytest.approx([len(rewards), sum(rewards)])
 
 
 def test_a_rolling_change_of_measure_under_load_never_mixes_rewards(rig):

@@ -162,5 +162,6 @@ def test_the_manuals_patch_and_actions_work(tmp_path):
     actions = re.findall(r'^\| `(\{"type".*?)` \|', page_text("http.md").replace("{...}", json.dumps(CONFIG)), re.M)
     with serving_folder(tmp_path, CONFIG, admin_key=ADMIN_KEY) as (url, _):
         assert call(url + path, body.encode(), headers, method).json["pools"]["landing"]["holdout"] == 0.1
+        actions.insert(3, json.dumps({"type": "patch", "patch": {"pools": {"landing": {"ship": ["b"]}}}}))
         answers = [call(f"{url}/settings/changes", {"action": json.loads(each)}, key=ADMIN_KEY) for each in actions]
-    assert [answer.json["applied"] for answer in answers] == [False, True, True, True]
+    assert [answer.json["applied"] for answer in answers] == [False, *[True] * 5]

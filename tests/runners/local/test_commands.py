@@ -86,6 +86,19 @@ def test_reset_works_while_it_runs_and_a_backup_keeps_what_was_learned(served, t
         assert observations(restored) == 1
 
 
+def test_next_needs_a_shipped_page_and_results_keeps_the_last_phase(served):
+    url, config = served[0], ["--config", "settings.toml"]
+    call(f"{url}/events", PAGE, key=KEYS["write_key"])
+    eventually(lambda: observations(url))
+    assert "ship one first" in run_expecting("next", "landing", *config, status=1).stderr
+    ship = {"type": "patch", "patch": {"pools": {"landing": {"ship": ["h2", "p1"]}}}}
+    call(f"{url}/settings/changes", {"action": ship}, key=KEYS["admin_key"])
+    assert "in phase 2" in run_expecting("next", "landing", *config).stdout
+    phases = json.loads(run_expecting("results", "--json", *config).stdout)["phases"]
+    assert [(each["windows"], each["shipped"]) for each in phases] == [(1, ["h2", "p1"]), (0, None)]
+    assert phases[1]["control"] == ["h2", "p1"] and call(f"{url}/results").status == 401
+
+
 def test_a_new_measure_is_refused_until_the_pool_is_reset(tmp_path):
     data, changed = tmp_path / "data", settings("0s") + 'reward = "any"'
     with serving_folder(data, tomllib.loads(settings("0s"))) as (url, _):
