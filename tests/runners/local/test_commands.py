@@ -86,13 +86,13 @@ def test_reset_works_while_it_runs_and_a_backup_keeps_what_was_learned(served, t
         assert observations(restored) == 1
 
 
-def test_next_needs_a_shipped_page_and_results_keeps_the_last_phase(served):
+def test_next_needs_a_shipped_page_and_results_keeps_the_last_phase(served, tmp_path):
     url, config = served[0], ["--config", "settings.toml"]
     call(f"{url}/events", PAGE, key=KEYS["write_key"])
     eventually(lambda: observations(url))
     assert "ship one first" in run_expecting("next", "landing", *config, status=1).stderr
-    ship = {"type": "patch", "patch": {"pools": {"landing": {"ship": ["h2", "p1"]}}}}
-    call(f"{url}/settings/changes", {"action": ship}, key=KEYS["admin_key"])
+    (file := tmp_path / "settings.toml").write_text(file.read_text() + 'ship = ["h2", "p1"]')
+    run_expecting("apply", file)
     assert "in phase 2" in run_expecting("next", "landing", *config).stdout
     phases = json.loads(run_expecting("results", "--json", *config).stdout)["phases"]
     assert [(each["windows"], each["shipped"]) for each in phases] == [(1, ["h2", "p1"]), (0, None)]
