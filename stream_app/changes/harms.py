@@ -41,7 +41,8 @@ def find_losses(draft: Draft, rules: Rules, now: int) -> list[Loss]:
                 losses.append(Loss(Problem(key, f"this leaves out the {_visitors(held)} who came since"), pool))
         elif pool not in draft.latest.removed and (old != new or is_afresh):
             held = holdings[pool]
-            keys = _unlike(old, new, held.held_out > 0 or (is_unsure and old.holdout > 0))
+            has_holdout = held.held_out or (is_unsure and old.holdout) or (before.overall and old.control)
+            keys = _unlike(old, new, bool(has_holdout))
             if keys and (held or is_unsure):
                 draft.start_phase(pool)
                 is_afresh = True

@@ -92,7 +92,9 @@ def first_control(timeline: Timeline, pool: PoolSettings) -> PageText:
     """Of each slot, the first control that it had. It outlasts its lines' place in the settings."""
     slots, page = pool.slot_of, PageText()
     for line, (slot, text) in timeline.first_control.items():
-        page[line] = slots.get(line) or slot, pool.line(line).text or text
+        # A typo may be mended. Other new words would be another baseline.
+        now = pool.line(line)
+        page[line] = slots.get(line) or slot, (now.text or text) if now.keep_evidence else (text or now.text)
     page = {line: (slot, text) for line, (slot, text) in page.items() if slot in (pool.slots or [None])}
     filled = {slot for slot, _ in page.values()}
     later = [line for line in pool.control or () if slots.get(line) not in filled]

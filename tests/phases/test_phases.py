@@ -179,6 +179,15 @@ def test_the_overall_holdout_sees_the_first_control_whatever_happens_since():
     assert site.pipeline.account()["pending"] == 0
 
 
+def test_neither_a_new_control_nor_new_words_move_the_overall_baseline():
+    site = Site(settings := document(overall={"holdout": 0.1}, holdout=0))
+    site.show(range(50))
+    for change in ({"control": ["b"]}, {"lines": {"a": {"text": "Other words"}, "b": {"text": "B"}}}):
+        settings["pools"]["landing"] |= change
+        site.pipeline.apply(settings)
+        assert site.pipeline.snapshot("landing")["overall"]["page"] == [{"id": "a", "slot": None, "text": "A"}]
+
+
 @pytest.mark.parametrize("logs", ["the flag and another id", "the id and no flag"])
 def test_either_the_flag_or_the_id_tells_who_is_in_the_overall_holdout(logs):
     site = Site(document(overall={"holdout": 0.1}))
