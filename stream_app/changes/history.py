@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from stream_app import limits
+from stream_app import limits, migration
 from stream_app.changes.describing import Description, describe
 from stream_app.changes.drafting import Draft, checked
 from stream_app.changes.harms import Loss, find_losses
@@ -28,7 +28,7 @@ from stream_app.changes.proposal import (
 )
 from stream_app.changes.timelines import with_phases
 from stream_app.names import pool_name_fault
-from stream_app.settings.load import Settings, canonical
+from stream_app.settings.load import Settings
 from stream_app.settings.merging import patch_between, patched
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import UNDO_WITHIN, Generation, packed, unpacked
@@ -49,7 +49,7 @@ class History:
     def __init__(self, generations: Iterable[Generation] = ()) -> None:
         self.generations: list[Generation] = []
         self.raw_up_to = 0
-        """The last generation that was stored with the ids of `ignore_users`, as the first release did."""
+        """The last generation that was stored with the raw ids of `ignore_users`."""
         self.lapsed: deque[Entry] = deque(maxlen=_LAPSED_KEPT)
         """Changes that are no longer among `generations`, until whoever stores those has dropped them too."""
         self._descriptions: dict[int, Description] = {}
@@ -67,12 +67,8 @@ class History:
     def add(self, generation: Generation | None) -> None:
         if not generation:
             return
-        # Only the first release left `via` empty.
-        if not generation.via and (document := canonical(generation.declared)) != generation.declared:
-            generation, self.raw_up_to = (
-                msgspec.structs.replace(generation, document=packed(document)),
-                generation.number,
-            )
+        if hashed := migration.without_raw_ids(generation):
+            generation, self.raw_up_to = hashed, generation.number
         # A new list, since other threads may be reading this one.
         kept = [*self.generations, generation]
         while len(kept) > limits.SETTINGS_VERSIONS or sum(len(each.document) for each in kept) > limits.HISTORY_BYTES:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from stream_app.migration import format_1, format_2
-from stream_app.stages.generations import Generation
+from stream_app.settings.load import canonical
+from stream_app.stages.generations import Generation, packed
 from stream_app.stages.learn.stage import Learn
 from stream_app.stages.messages import Delivery, Envelope, Events, Message, Output, StageName, Windows
 from stream_app.stages.shard import Shard
@@ -37,6 +38,13 @@ def arrivals(format: int, rows: list[tuple[StageName, Events]]) -> list[tuple[St
 def generations(stored: list[Generation], latest: Generation | None) -> list[Generation]:
     """A data folder's history of the settings. Format 1 kept only the latest."""
     return stored if stored or not latest else [latest]
+
+
+def without_raw_ids(generation: Generation) -> Generation | None:
+    """None unless it was stored with the ids of `ignore_users`, as in format 1, which alone left `via` empty."""
+    if generation.via or (document := canonical(generation.declared)) == generation.declared:
+        return None
+    return msgspec.structs.replace(generation, document=packed(document))
 
 
 def open_by_line(survey: msgspec.Raw) -> dict[str, int]:
