@@ -32,7 +32,7 @@ from stream_app.settings.load import Settings
 from stream_app.settings.rules import Rules
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake.stage import Rejections
-from stream_app.stages.messages import Forget, Report, to_conductor
+from stream_app.stages.messages import BOOKKEEPER, Forget, Report, to_conductor
 from stream_app.stages.storage.table import Table
 from stream_app.times import now_ms
 from stream_app.web.board import Board
@@ -76,7 +76,7 @@ class Worker:
 
     @property
     def is_leader(self) -> bool:
-        return bool(self._running and self._running.agents.runners["account"].numbers)
+        return bool(self._running and self._running.agents.runners[BOOKKEEPER].numbers)
 
     @property
     def board(self) -> Board:

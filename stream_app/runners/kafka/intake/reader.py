@@ -22,6 +22,7 @@ from stream_app.settings.events import Source
 from stream_app.stages.generations import Generation
 from stream_app.stages.intake.gathering import RUN_EVENTS
 from stream_app.stages.intake.stage import Batch, Intake
+from stream_app.stages.messages import BOOKKEEPER
 from stream_app.stages.storage.table import Column
 
 log = logging.getLogger(__name__)
@@ -155,10 +156,10 @@ class SourceReader:
     async def _flush(self, intake: Intake) -> None:
         outbox = self._context.outbox
         if deliveries := list(intake.flush()):
-            await outbox.deliver(each for each in deliveries if each.destination != "account")
+            await outbox.deliver(each for each in deliveries if each.destination != BOOKKEEPER)
             await outbox.writer.flush()
-            # Last, so that the account's offsets never run ahead of what the other stages have.
-            await outbox.deliver_now(each for each in deliveries if each.destination == "account")
+            # Last, so that the bookkeeper's offsets never run ahead of what the other stages have.
+            await outbox.deliver_now(each for each in deliveries if each.destination == BOOKKEEPER)
         if (offsets := self._positions.uncommitted()) and await self._membership.commit(offsets):
             self._positions.note_committed()
 
