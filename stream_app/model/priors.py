@@ -225,7 +225,7 @@ class Priors:
     # Least shares (floors.py).
     proof_share: float = 0.2
     """The most of a slot's places that a pool that earns gives to rivals, so that a verdict comes."""
-    proof_chances: tuple[float, float] = (0.5, 0.85)
+    proof_chances: tuple[float, float] = (0.5, 0.7)
     """They get none of it and all of it at these chances that the leaders are the best."""
     better_chances: tuple[float, float] = (0.7, 0.9)
     """Likewise the control, at these chances that the leaders are better than it."""
@@ -233,7 +233,7 @@ class Priors:
     """They get it until the proof has been this many times what it needs, so that it outlasts days being merged."""
     proof_days: float = 20
     """It aims to gather what is missing within this long, or sooner in a young pool."""
-    reach_days: float = 100
+    reach_days: float = 150
     """Less is spent on a verdict that would take longer than this."""
     settling_days: float = 365
     """Likewise on a guardrail. A harm matters for longer than a gain is worth waiting for."""

@@ -4,11 +4,13 @@ import doctest
 import json
 import re
 from importlib import import_module
+from pkgutil import resolve_name
 
 import jsonschema
 import numpy as np
 import pytest
 
+from stream_app.model.decisions.verdicts import RULES
 from stream_app.settings.load import load_settings
 from tests.manual import DOCS, page_path, page_text
 from tests.model.traffic import DEVICES, date_of, learned, record_of, settings, snapshot_of, varied
@@ -16,7 +18,7 @@ from tests.model.traffic import DEVICES, date_of, learned, record_of, settings, 
 SCHEMA = json.loads((DOCS / "schemas/weights.schema.json").read_text())
 
 
-@pytest.mark.parametrize("page", ["reading-results.md", "sampling.md", "snapshots.md"])
+@pytest.mark.parametrize("page", ["methods.md", "sampling.md", "snapshots.md"])
 def test_a_page_shows_what_its_examples_print(page):
     failed, attempted = doctest.testfile(str(page_path(page)), module_relative=False, encoding="utf-8")
     assert attempted and not failed
@@ -34,6 +36,16 @@ def test_the_settings_on_the_models_page_are_taken(tmp_path):
     [block] = re.findall(r"^```toml\n(.*?)^```", page_text("reading-results.md"), re.M | re.S)
     (tmp_path / "settings.toml").write_text(block)
     assert load_settings(tmp_path / "settings.toml").rules.pool("landing").watch["tickets"].better == "lower"
+
+
+def test_the_manual_has_the_rules_of_verdicts_in_their_order():
+    rows = re.findall(r"^\| [^`].* \| `(\w+)` \|(?: `(\w+)`)? \|$", page_text("reading-results.md"), re.M)
+    assert rows == [(status, reason or "") for status, reason, _ in RULES]
+
+
+def test_each_function_that_the_methods_name_exists():
+    names = re.findall(r"\b(?:sums|inference|decisions)\.\w+\.[\w.]*\w", page_text("methods.md"))
+    assert len(names) > 25 and all(resolve_name(f"stream_app.model.{name}") for name in names)
 
 
 @pytest.mark.parametrize("model", ["adaptive", "plain"])
