@@ -82,14 +82,17 @@ class Plan(NamedTuple):
         if self.steered and comparison.scope.group is None:
             mean, variance = self.steered
             gap, sd = mean[ahead, None] - mean[behind], np.sqrt(variance[ahead, None] + variance[behind])
-        # A rival that was unlucky must not be given up on, so the lead is taken to be somewhat more than it seems.
-        hoped = (gap.clip(0) + sd / 2).ravel()
-        missing = _missing_pages(comparison, hoped, comparison.needed * PRIORS.proof_margin) / max(traffic, 1)
-        if not np.isfinite(takes := missing.sum() / (PRIORS.proof_share * len(ahead))):
+        # A rival that was unlucky must not be given up on, so reach is judged by a lead somewhat more than it seems.
+        at_best, missing = (
+            _missing_pages(comparison, each.ravel(), comparison.needed * PRIORS.proof_margin) / max(traffic, 1)
+            for each in (gap.clip(0) + sd / 2, np.maximum(gap, sd / 2))
+        )
+        if not np.isfinite(missing).all():
             return np.zeros(len(behind))
-        days = comparison.scope.found.strata.days
+        days, most = comparison.scope.found.strata.days, PRIORS.proof_share * len(ahead)
         aim = max(2 * self.window_days, min(PRIORS.proof_days, (days[-1] - days[0]) / 2), 1)
-        budget = effort * min(1, PRIORS.reach_days / max(takes, 1)) ** 3 * missing.sum() / max(aim, takes)
+        reach = min(1, PRIORS.reach_days / max(at_best.sum() / most, 1)) ** 3
+        budget = effort * reach * min(missing.sum() / aim, most)
         # Rounding must not choose between lines that have the same evidence.
         order, shares = gap.min(axis=0).round(9).argsort(kind="stable"), np.empty(len(behind))
         shares[order] = np.diff(

@@ -163,7 +163,7 @@ def _add_verdicts(record: Weights, reading: Reading) -> None:
         lines=record.lines,
         slot_names=reading.slot_names,
         rivals=reading.rivals,
-        logging=Logging(reading.windows, reading.lineup, reading.eligible, reading.state.changes_ms),
+        logging=Logging(reading.windows, reading.lineup, reading.state.changes_ms),
         whole=reading.scope_of(reading.goal),
         guardrails=reading.guardrails,
         steered=None if is_plain else reading.scores.steered,
