@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from stream_app.simulation.planning import Forecast, Scenario
 
 _MOST_LINES, _LONGEST_WINDOW = 100, 365 * DAY
+_HORIZONS = {"month": 30, "quarter": 91, "year": 365}
 
 
 class _Share(click.ParamType):
@@ -46,6 +48,16 @@ def _window(ctx: click.Context, param: click.Parameter, text: str) -> int:
     return window_ms
 
 
+def _horizon(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    try:
+        days = text and (_HORIZONS.get(text) or parse_duration(text) / DAY)
+    except InputError as error:
+        raise click.BadParameter(f"{error}; or write {', '.join(_HORIZONS)}") from None
+    if text is not None and not (days and 1 <= days <= 2 * _HORIZONS["year"]):
+        raise click.BadParameter("it must be from 1d to 730d")
+    return days or None
+
+
 @click.command("plan")
 @click.option("--visitors", type=click.IntRange(1, 10**9), required=True, help="New visitors a day.")
 @click.option("--rate", type=_Share(1e-6, 0.95), required=True, help="The share of them who convert now, like 3%.")
@@ -53,69 +65,92 @@ def _window(ctx: click.Context, param: click.Parameter, text: str) -> int:
 @click.option("--effect", type=_Share(0, 10), default="20%", show_default=True, help="How much better the best is.")
 @click.option("--window", "window_ms", default="14d", show_default=True, callback=_window, help="As in the settings.")
 @click.option("--holdout", type=_Share(0, 1), default="5%", show_default=True, help="As in the settings.")
+@click.option("--horizon", "horizon_days", callback=_horizon, help="The time that you have, like 60d or quarter.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def command(
-    visitors: int, rate: float, lines: int, effect: float, window_ms: int, holdout: float, as_json: bool
+    visitors: int,
+    rate: float,
+    lines: int,
+    effect: float,
+    window_ms: int,
+    holdout: float,
+    horizon_days: float | None,
+    as_json: bool,
 ) -> None:
-    """Say how long a pool will take to reach a verdict, and what it gains meanwhile.
+    """Say how long a pool will take to reach a verdict, and what it gains meanwhile, with each aim.
 
     It simulates the pool's own model on one slot, in which one line is better than the others. The effect is
     relative: with --rate 10% and --effect 20%, the best line converts 12%.
     """
     if rate * (1 + effect) > 1:
         raise click.UsageError(f"with that --rate and --effect, the best line would convert {rate * (1 + effect):.0%}")
-    from stream_app.simulation.planning import Scenario, forecast
+    from stream_app.simulation.planning import DECIDED, MOST_DAYS, Scenario, forecast
 
     scenario = Scenario(visitors, rate, lines, effect, window_ms, holdout)
-    found = forecast(scenario)
-    click.echo(json.dumps(_figures(scenario, found)) if as_json else "\n".join(_sentences(scenario, found)))
+    found = {aim: forecast(scenario, aim, horizon_days or 0) for aim in ("earn", "decide")}
+    horizon = horizon_days or min(found["earn"].day_by_which(0.5), MOST_DAYS)
+    earn, decide = (_figures(scenario, each, horizon, DECIDED) for each in found.values())
+    if as_json:
+        click.echo(json.dumps(earn | {"horizon_days": round(horizon, 2), "decide": decide}))
+    else:
+        click.echo("\n".join(_report(scenario, horizon, earn, decide)))
 
 
-def _figures(scenario: "Scenario", found: "Forecast") -> dict[str, Any]:
-    days = {"soon": found.soon, "median": found.median, "late": found.late}
+def _figures(scenario: "Scenario", found: "Forecast", horizon: float, most: float) -> dict[str, Any]:
+    days = {"soon": found.day_by_which(1 - most), "median": found.day_by_which(0.5), "late": found.day_by_which(most)}
+    best_share = round(found.best_share_until(horizon), 3)
     return {
         "days": {name: round(each, 2) if math.isfinite(each) else None for name, each in days.items()},
-        "runs": found.runs,
+        "runs": len(found.days),
         "verdicts": found.verdicts,
-        "best_share": round(found.best_share, 3),
-        "rate": scenario.rate * (1 + scenario.effect * round(found.best_share, 3)),
+        "chance_of_verdict": round(found.chance_by(horizon), 2),
+        "best_share": best_share,
+        "rate": scenario.rate * (1 + scenario.effect * best_share),
     }
 
 
-def _sentences(scenario: "Scenario", found: "Forecast") -> list[str]:
-    from stream_app.simulation.planning import HORIZON_DAYS
+def _report(scenario: "Scenario", horizon: float, *aims: dict[str, Any]) -> Iterator[str]:
+    def row(label: str, cell: Callable[[dict[str, Any]], str]) -> str:
+        return f"{label:<38}" + "".join(f"{cell(aim):>16}" for aim in aims)
+
+    def more_than(share: float) -> Callable[[dict[str, Any]], str]:
+        return lambda aim: _rounded(scenario.visitors * horizon * rate * effect * (aim["best_share"] - share))
+
+    def verdicts_that(say: str, kinds: list[str]) -> Iterator[str]:
+        def count(aim: dict[str, Any]) -> int:
+            return sum(aim["verdicts"][kind] for kind in kinds)
+
+        if any(map(count, aims)):
+            yield row(f"Verdicts that {say}", lambda aim: f"{count(aim)} of {sum(aim['verdicts'].values())}")
 
     rate, effect = scenario.rate, scenario.effect
     tastes = f"one converts {_percent(rate * (1 + effect))} and the rest" if effect else "all convert"
-    said = [f"{scenario.visitors:,} visitors a day see one of {scenario.lines} lines: {tastes} {_percent(rate)}.", ""]
-    if math.isfinite(found.median):
-        slow = f"takes over {_days(found.late)}" if math.isfinite(found.late) else "has none within two years"
-        said.append(f"Expect a verdict after about {_days(found.median)}.")
-        said.append(f"One run in five has it within {_days(found.soon)}, and one in five {slow}.")
-    else:
-        said.append("Expect no verdict within two years. Try fewer lines that differ more, or a commoner outcome.")
-    decided = sum(found.verdicts.values())
-    if equal := found.verdicts["equal"]:
-        said.append(f"Of {decided} simulated verdicts, {equal} said that the lines are about equal.")
-    if wrong := found.verdicts["wrong"] + found.verdicts["right"] * (effect == 0):
-        said.append(f"Of {decided} simulated verdicts, {wrong} named a line that is no better.")
+    yield f"{scenario.visitors:,} visitors a day see one of {scenario.lines} lines: {tastes} {_percent(rate)}.\n"
+    yield row("With the aim", lambda aim: "earn" if aim is aims[0] else "decide")
+    yield row("Expect a verdict after about", lambda aim: _days(aim["days"]["median"]))
+    yield row("One run in five has it within", lambda aim: _days(aim["days"]["soon"]))
+    yield row("One in five takes longer than", lambda aim: _days(aim["days"]["late"]))
+    yield from verdicts_that("call the lines equal", ["equal"])
+    yield from verdicts_that("name one no better", ["wrong"] if effect else ["wrong", "right"])
+    yield f"\nIn the first {_days(horizon)}, if you ship at the verdict:"
+    yield row("The chance of a verdict", lambda aim: _chance(aim["chance_of_verdict"]))
     if effect:
-        visitors = scenario.visitors * min(found.median, HORIZON_DAYS)
-        gained, over_even = (visitors * rate * effect * (found.best_share - less) for less in (0, 1 / scenario.lines))
-        said += [
-            "",
-            f"Meanwhile the best line gets {found.best_share:.0%} of the visitors, "
-            f"and the pool converts {_percent(rate * (1 + effect * found.best_share))}.",
-            f"That is {_rounded(gained)} more conversion{'s' * (_rounded(gained) != '1')} than at {_percent(rate)}, "
-            f"and {_rounded(max(over_even, 0))} more than with an even split.",
-        ]
-    return said
+        yield row("The best line's share of visitors", lambda aim: f"{aim['best_share']:.0%}")
+        yield row(f"More conversions than at {_percent(rate)}", more_than(0))
+        yield row("More than with an even split", more_than(1 / scenario.lines))
+    if not any(aim["days"]["median"] for aim in aims):
+        yield "\nExpect no verdict within two years. Try fewer lines that differ more, or a commoner outcome."
 
 
-def _days(days: float) -> str:
+def _chance(share: float) -> str:
+    """No more exactly than so few runs can tell."""
+    return "over 90%" if share > 0.9 else "under 10%" if share < 0.1 else f"{round(20 * share) / 20:.0%}"
+
+
+def _days(days: float | None) -> str:
     from stream_app.wording.formatting import span
 
-    return span(days * DAY)
+    return "over two years" if days is None else span(days * DAY)
 
 
 def _percent(share: float) -> str:
@@ -123,4 +158,4 @@ def _percent(share: float) -> str:
 
 
 def _rounded(count: float) -> str:
-    return f"{float(f'{count:.2g}'):,.0f}"
+    return f"{float(f'{count:.2g}'):z,.0f}"

@@ -19,7 +19,7 @@ Side = Literal["above", "below", "across"]
 
 def ranked(weights: Weights) -> dict[str | None, list[Line]]:
     """Each slot's lines, best first. Until there are results they keep the settings' order, which is no ranking."""
-    winners = {line for verdict in weights.verdicts if verdict.status in WON for line in verdict.lines}
+    winners = {line for verdict in weights.verdicts if verdict.status == "best" for line in verdict.lines}
     slots: dict[str | None, list[Line]] = {slot.name: [] for slot in weights.slots}
     for line in sorted(weights.lines, key=lambda x: (x.retired, x.id not in winners, not x.tried, -x.weight * x.tried)):
         slots.setdefault(line.slot, []).append(line)

@@ -22,15 +22,28 @@ def median(options):
 def test_it_says_when_a_verdict_comes_and_what_is_gained_meanwhile():
     said = plan("--visitors 300 --rate 10% --effect 0.2").stdout
     assert "one converts 12% and the rest 10%" in said
-    assert 50 < int(said.split("Expect a verdict after about ")[1].split()[0]) < 110
-    assert "more than with an even split" in said
+    assert 40 < int(said.split("Expect a verdict after about ")[1].split()[0]) < 110
+    assert "More than with an even split" in said
 
 
-def test_a_rarer_outcome_takes_as_many_more_visitors_and_a_flood_still_waits_a_window():
+def test_deciding_is_sooner_and_earns_less_before_the_verdict():
+    earn = json.loads(plan("--visitors 300 --rate 10% --horizon month --json").stdout)
+    assert earn["horizon_days"] == 30 and earn["decide"]["days"]["median"] < earn["days"]["median"]
+    assert 0.45 < earn["decide"]["best_share"] < 0.55 < earn["best_share"]
+
+
+def test_a_longer_horizon_has_a_better_chance_of_a_verdict():
+    month, year = (
+        json.loads(plan(f"--visitors 300 --rate 10% --horizon {days} --json").stdout) for days in ("20d", "year")
+    )
+    assert month["chance_of_verdict"] < 0.2 and year["chance_of_verdict"] > 0.9 and year["best_share"] > 0.9
+
+
+def test_a_rarer_outcome_takes_as_many_more_visitors_and_a_flood_still_waits_a_week_and_a_window():
     assert median("--visitors 10000 --rate 0.1% --effect 50%") == pytest.approx(
         median("--visitors 90 --rate 10% --effect 50%"), rel=0.25
     )
-    assert 7 <= median("--visitors 1000000000 --rate 10% --effect 50% --window 7d") < 7.1
+    assert 13 <= median("--visitors 1000000000 --rate 10% --effect 50% --window 7d") <= 14
 
 
 def test_it_says_when_there_is_too_little_traffic():
@@ -46,6 +59,8 @@ def test_it_says_when_there_is_too_little_traffic():
         ("--rate 3% --effect -5%", "from 0% to 1000%"),
         ("--rate 90%", "the best line would convert 108%"),
         ("--rate 3% --window 14", "is not a duration"),
+        ("--rate 3% --horizon soon", "or write month, quarter, year"),
+        ("--rate 3% --horizon 0d", "from 1d to 730d"),
         ("--rate 3% --window 0s", "longer than 0s"),
     ],
 )

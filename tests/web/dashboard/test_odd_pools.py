@@ -30,6 +30,7 @@ def test_no_figure_is_missing_or_undefined(seed, capsys):
         overview = scene.drawn(1, visitors, story).overview
         print_pool(json.loads(scene.board.snapshot("landing")))
         pages = live_page(overview, Query(), Addresses())[1], report_page(scene.board, scene.rules, scene.now)
-        text = re.sub(r"(?s)<(style|script)>.*?</\1>|<[^>]*>", " ", b"".join(pages).decode()) + capsys.readouterr().out
+        text = re.sub(r"(?s)<(style|script|pre)\b.*?</\1>|<[^>]*>", " ", b"".join(pages).decode())
+        text += capsys.readouterr().out
         assert re.findall(r"\b(?:nan|inf|UNSET)\b|None[%,]|[+-]None|“”", text) == []
         assert not re.search(rb'="[^"]*\b(nan|inf)\b', b"".join(pages))

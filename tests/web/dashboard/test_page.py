@@ -104,7 +104,7 @@ def test_it_refreshes_behind_a_key_keeps_the_focus_pauses_and_says_when_it_is_st
         url = server.enter_context(serving(scene, **KEYS))
         with opened(browser, url, http_credentials={"username": "", "password": READ_KEY}) as page:
             expect(page.get_by_text("No pool yet")).to_be_visible()
-            page.keyboard.press("Tab")
+            page.get_by_role("link", name="Waiting for events").focus()
             scene.feed(impressions(7))
             refreshed_until(page, page.locator("#shown"), "7 visitors saw")
             expect(page.get_by_role("link", name="No warnings")).to_be_focused()
