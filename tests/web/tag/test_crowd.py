@@ -182,7 +182,7 @@ WORLDS = {
 @pytest.mark.parametrize("world", ["both slots differ", "h2 gets more clicks and no more users"])
 def test_the_crowd_gives_the_true_winners(payloads, world):
     *behaviour, truth = WORLDS[world]
-    assert ever_called_best(payloads, 0, *behaviour) == truth
+    assert ever_called_best(payloads, 0, *behaviour, visitors=1_400) == truth
 
 
 @pytest.mark.soak
