@@ -25,8 +25,6 @@ from tests.benchmarks.journeys import HONEST, JOURNEYS, MISLEADING, Journey
 
 FIGURES = ["regret", "winner", "foretells", "warns", "bait"]
 START = 20_454 * DAY
-# A day's visitors cycle through this many draws, as drawing is the dearest part of a run.
-PAGES_A_DAY = 500
 
 
 class ClosedLoop:
@@ -47,20 +45,20 @@ class ClosedLoop:
         self.pipeline.advance(START + day * DAY)
         self.snapshots.append(self.pipeline.snapshot("pool"))
         sampler, eligible = Sampler(self.snapshots[-1]), None if live.all() else self.ids[live].tolist()
-        daily = self.world.spec.daily
-        count = min(daily, PAGES_A_DAY)
+        count = self.world.spec.daily
         self.pages = [sampler.draw(f"{self.world.seed}-{day}-{at}", eligible=eligible) for at in range(count)]
         scores = np.zeros((count, len(live)))
         np.put_along_axis(scores, np.array([[int(line[5:]) for line in page.lines] for page in self.pages]), 1, axis=1)
-        return scores[np.arange(daily) % count]
+        return scores
 
     def meet(self, cohort):
         """A day's events all happen in its first seconds, and the next morning's snapshot has them."""
         now, first = START + cohort.day * DAY, 1 + cohort.day * len(cohort.x)
-        # No twins: repeated draws would look like lost impressions, and verdicts would be withheld.
         head = {"type": "impression", "time": now, "pool": "pool", "holdout": False}
-        shown = [head | {"lines": page.lines, "eligible": page.eligible} for page in self.pages]
-        self.pipeline.feed(shown[at % len(shown)] | {"visitor": first + at} for at in range(len(cohort.x)))
+        self.pipeline.feed(
+            head | {"visitor": at, "lines": page.lines, "propensities": page.propensities, "eligible": page.eligible}
+            for at, page in enumerate(self.pages, first)
+        )
         self.pipeline.feed(
             {"type": "link", "time": now + SECOND, "visitor": first + at, "user": f"u{first + at}"}
             for at in np.flatnonzero(cohort.signed_up).tolist()

@@ -50,17 +50,20 @@ class ClosedLoop:
             for at, each in enumerate(segment)
         ]
         lines = np.array([[int(line[1:]) for line in page.lines] for page in pages])
-        self.drawn.append((lines, np.array([page.holdout for page in pages]), eligible))
+        odds = np.array([page.propensities for page in pages])
+        self.drawn.append((lines, odds, np.array([page.holdout for page in pages]), eligible))
         scores = np.zeros((len(pages), len(self.ids)))
         np.put_along_axis(scores, lines, 1, axis=1)
         return scores
 
     def learn(self, batch):
-        lines, held, eligible = self.drawn.popleft()
+        lines, odds, held, eligible = self.drawn.popleft()
         page, day = np.arange(batch.reward.size) % len(lines), len(self.learned) * self.round_days
         pages = observed(
             lines[page], batch.reward.ravel(), day, held[page], batch.segment[page], self.ids.tolist(), self.contexts
         )
+        # Where visitors cycle through a few draws, propensities would show up the pages as cached.
+        pages = replace(pages, propensities=odds) if len(page) == len(lines) else pages
         self.model.learn(replace(pages, eligible=0 * page, eligible_sets=[eligible]) if eligible else pages)
         self.learned.append((batch, held))
 
