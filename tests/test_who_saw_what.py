@@ -1,4 +1,4 @@
-"""Who saw a line is not mistaken for what the line did. Closed loops through `Pipeline` and `Sampler`, with defaults."""
+"""Who saw a line is not mistaken for what the line did. Closed loops through `Pipeline` and `Sampler`."""
 
 import random
 
@@ -53,7 +53,9 @@ def test_a_headline_that_brings_more_people_to_the_button_wins_though_fewer_of_t
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_a_button_that_is_seen_hours_later_gets_its_verdict(seed):
-    assert winners(closed_loop(journey(lambda _: 0.5, lambda lines: 0.25 if "y" in lines else 0.15, 9_000), seed)) == {
-        "y"
-    }
+def test_a_button_that_is_seen_hours_later_gets_its_verdict_and_true_figures(seed):
+    snapshots = closed_loop(journey(lambda _: 0.5, lambda lines: 0.25 if "y" in lines else 0.15, 9_000), seed)
+    assert winners(snapshots) == {"y"}
+    assert [line["mean"] for line in snapshots[-1]["lines"][2:]] == pytest.approx([0.15, 0.25], abs=0.03)
+    # Half of the visitors see the button, so its gain on all of them is half as large.
+    assert snapshots[-1]["best_page"]["difference"] == pytest.approx(0.05, abs=0.02)

@@ -111,8 +111,11 @@ def test_a_pool_that_the_first_release_saved_opens_whole_and_goes_on(name):
     model = PoolModel.restore(settings(**saved["settings"]), model.save())
     migrated, anew = results(model), results(learned(first, later, **saved["settings"]))
     # That release kept no squares by line, so they are estimated.
-    proofs = [each[0]["verdicts"][0].pop("proof", None) for each in (migrated, anew)]
-    assert_same(*proofs, tolerance=0.02)
+    estimated = [
+        [each[0]["verdicts"][0].pop("proof", None), *(line.pop("mean_interval", None) for line in each[0]["lines"])]
+        for each in (migrated, anew)
+    ]
+    assert_same(*estimated, tolerance=0.02)
     assert_same(migrated, anew)
 
 

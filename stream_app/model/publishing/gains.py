@@ -1,7 +1,8 @@
 """What there is to gain: the mean reward of each line and of the best page, overall and by context.
 
 A page x earns the mean reward, plus the weights times x less the average page. So a line that ran on good days, or
-beside a good line, or in a good context, gets no credit for that, as it would in its raw mean.
+beside a good line, or in a good context, gets no credit for that, as it would in its raw mean. A line's mean is of the
+visitors who saw its slot, and a page's is of all.
 """
 
 from typing import Literal, NamedTuple
@@ -27,7 +28,7 @@ class _Groups(NamedTuple):
     mean_reward: Floats
     weight: Floats
     interval: Floats
-    mean: Floats
+    gain: Floats
 
 
 class Gains:
@@ -41,20 +42,22 @@ class Gains:
         self._average_page = found.day_weights @ strata.shown / pages
         self._average = _slot_averages(self._average_page, found.lineup.same_slot)
         self._gains = found.weight - (found.weight @ self._average)[found.lineup.slot]
-        """Each line's mean, less the mean reward."""
+        """Each line's mean, less its slot's."""
         self._groups = groups = self._by_group(found.division) if found.division else None
         if groups and found.division:
             # The shared weight leans to the contexts in which a line was compared most. Visitors come as they come.
-            self._gains[found.division.lines] = groups.pages @ groups.mean / groups.pages.sum() - self._mean
+            self._gains[found.division.lines] = groups.pages @ groups.gain / groups.pages.sum()
 
     def of_lines(self) -> tuple[Floats, Floats]:
         """Each line's mean and its interval, in the place of a line of its slot on the average page."""
         found, lineup = self._found, self._found.lineup
-        mean, average = self._mean + self._gains, self._average
-        variance = found.scale**2 * contrast_variance(found.belief.covariance, average, lineup.slot) + self._variance
+        (level, of_level), average = (each[0] for each in self._slot_means(0 * found.strata.day, 1)), self._average
+        mean = level + self._gains
+        variance = found.scale**2 * contrast_variance(found.belief.covariance, average, lineup.slot) + of_level
         return mean.clip(*self._bounds), interval_of(mean, variance).clip(*self._bounds)
 
-    def of_page(self, lines: Ints) -> BestPage:
+    def of_page(self, lines: Ints, shares: Floats) -> BestPage:
+        """`shares` has the part of recent pages that had each line, which tells how many visitors see each slot."""
         found, lineup = self._found, self._found.lineup
         pages = np.zeros((2, len(lineup.ids)))
         pages[0, lines] = 1
@@ -64,6 +67,8 @@ class Gains:
         else:
             for slot, pick in enumerate(lineup.picks):
                 pages[1, lineup.rivals(slot)] = min(1, pick / max(len(lineup.rivals(slot)), 1))
+        if len(lineup.picks) > 1:
+            pages *= (lineup.slot_total(shares) / np.append(lineup.picks, 1)[lineup.slot]).clip(max=1)
         mean = self._mean + pages @ self._gains
         # The evidence says nothing of leaving a slot empty, so each slot is filled as far as the average page's.
         pages -= pages @ lineup.same_slot @ self._average.T
@@ -89,8 +94,9 @@ class Gains:
     def by_context(self, division: Division) -> ByContext:
         """The busiest groups, and the lines that rank highest in any of them."""
         found, lines, slot = self._found, division.lines, self._found.lineup.slot[division.lines]
-        windows, _, mean_reward, weight, interval, mean = self._groups or self._by_group(division)
-        mean = mean.clip(*self._bounds)
+        windows, _, mean_reward, weight, interval, gain = self._groups or self._by_group(division)
+        levels = self._slot_means(found.group_of_rows(division), len(windows))[0]
+        mean = (levels[:, lines] + gain).clip(*self._bounds)
         groups = np.sort((-windows).argsort(kind="stable")[:_MOST_GROUPS])
         live = found.lineup.live[lines]
         ranked = np.where(live, division.mean[groups].round(9), -np.inf)
@@ -125,8 +131,20 @@ class Gains:
         weight = unit * (division.mean - (division.mean @ average)[:, slot])
         interval = interval_of(weight, unit**2 * contrast_variance(division.covariance, average, slot))
         usual = _slot_averages(strata.by_line(strata.cell_pages, row_group, count, self._weights)[:, lines], same_slot)
-        mean = mean_reward[:, None] + weight - np.einsum("gl,gls->gs", weight, usual)[:, slot]
-        return _Groups(windows, pages, mean_reward, weight, interval, mean)
+        gain = weight - np.einsum("gl,gls->gs", weight, usual)[:, slot]
+        return _Groups(windows, pages, mean_reward, weight, interval, gain)
+
+    def _slot_means(self, row_group: Ints, count: int) -> tuple[Floats, Floats]:
+        """By group of rows and by line, the mean reward of the visitors who saw its slot, and that mean's variance."""
+        evidence, strata, lineup = self._found.evidence, self._found.strata, self._found.lineup
+        twice = strata.cell_pages * self._weights[strata.cell_row]
+        pages, sums, squares, twice = (
+            strata.slot_total(strata.by_line(each, row_group, count, self._weights))
+            for each in (strata.cell_pages, evidence.cell_sums, evidence.cell_squares, twice)
+        )
+        mean, picks = ratio(sums, pages), np.append(lineup.picks, 1)[lineup.slot]
+        variance = (ratio(squares, pages) - mean**2) * ratio(picks * twice, pages**2)
+        return np.where(pages > 0, evidence.centre + mean, self._mean), variance
 
 
 def _slot_averages(shares: Floats, same_slot: Flags) -> Floats:

@@ -191,7 +191,7 @@ def _add_gains(record: Weights, reading: Reading, found: Estimate) -> None:
     leaders = {name for verdict in record.verdicts for name in verdict.lines if lines[lineup.ids.index(name)].tried}
     # Where some lines never compete, no one page is for all visitors.
     if leaders and not any(verdict.among for verdict in record.verdicts):
-        record.best_page = gains.of_page(np.flatnonzero([name in leaders for name in lineup.ids]))
+        record.best_page = gains.of_page(np.flatnonzero([name in leaders for name in lineup.ids]), reading.share)
     if division := found.division:
         record.by_context = gains.by_context(division)
 
