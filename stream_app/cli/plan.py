@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _MOST_LINES, _LONGEST_WINDOW = 100, 365 * DAY
 _HORIZONS = {"month": 30, "quarter": 91, "year": 365}
+_REMEDY = "Try fewer lines that differ more, a commoner outcome or a shorter window."
 
 
 class _Share(click.ParamType):
@@ -87,9 +88,10 @@ def command(
     from stream_app.simulation.planning import DECIDED, MOST_DAYS, Scenario, forecast
 
     scenario = Scenario(visitors, rate, lines, effect, window_ms, holdout)
-    found = {aim: forecast(scenario, aim, horizon_days or 0) for aim in ("earn", "decide")}
-    horizon = horizon_days or min(found["earn"].day_by_which(0.5), MOST_DAYS)
-    earn, decide = (_figures(scenario, each, horizon, DECIDED) for each in found.values())
+    earning = forecast(scenario, "earn", horizon_days or 0)
+    horizon = horizon_days or min(earning.day_by_which(0.5), MOST_DAYS)
+    deciding = forecast(scenario, "decide", horizon)
+    earn, decide = (_figures(scenario, each, horizon, DECIDED) for each in (earning, deciding))
     if as_json:
         click.echo(json.dumps(earn | {"horizon_days": round(horizon, 2), "decide": decide}))
     else:
@@ -111,7 +113,7 @@ def _figures(scenario: "Scenario", found: "Forecast", horizon: float, most: floa
 
 def _report(scenario: "Scenario", horizon: float, *aims: dict[str, Any]) -> Iterator[str]:
     def row(label: str, cell: Callable[[dict[str, Any]], str]) -> str:
-        return f"{label:<38}" + "".join(f"{cell(aim):>16}" for aim in aims)
+        return f"{label:<40}" + "".join(f"{cell(aim):>16}" for aim in aims)
 
     def more_than(share: float) -> Callable[[dict[str, Any]], str]:
         return lambda aim: _rounded(scenario.visitors * horizon * rate * effect * (aim["best_share"] - share))
@@ -121,7 +123,7 @@ def _report(scenario: "Scenario", horizon: float, *aims: dict[str, Any]) -> Iter
             return sum(aim["verdicts"][kind] for kind in kinds)
 
         if any(map(count, aims)):
-            yield row(f"Verdicts that {say}", lambda aim: f"{count(aim)} of {sum(aim['verdicts'].values())}")
+            yield row(f"Runs that {say}", lambda aim: f"{count(aim)} of {aim['runs']}")
 
     rate, effect = scenario.rate, scenario.effect
     tastes = f"one converts {_percent(rate * (1 + effect))} and the rest" if effect else "all convert"
@@ -131,7 +133,7 @@ def _report(scenario: "Scenario", horizon: float, *aims: dict[str, Any]) -> Iter
     yield row("One run in five has it within", lambda aim: _days(aim["days"]["soon"]))
     yield row("One in five takes longer than", lambda aim: _days(aim["days"]["late"]))
     yield from verdicts_that("call the lines equal", ["equal"])
-    yield from verdicts_that("name one no better", ["wrong"] if effect else ["wrong", "right"])
+    yield from verdicts_that("name a line that is no better", ["wrong"] if effect else ["wrong", "right"])
     yield f"\nIn the first {_days(horizon)}, if you ship at the verdict:"
     yield row("The chance of a verdict", lambda aim: _chance(aim["chance_of_verdict"]))
     if effect:
@@ -139,7 +141,9 @@ def _report(scenario: "Scenario", horizon: float, *aims: dict[str, Any]) -> Iter
         yield row(f"More conversions than at {_percent(rate)}", more_than(0))
         yield row("More than with an even split", more_than(1 / scenario.lines))
     if not any(aim["days"]["median"] for aim in aims):
-        yield "\nExpect no verdict within two years. Try fewer lines that differ more, or a commoner outcome."
+        yield f"\nExpect no verdict within two years. {_REMEDY}"
+    elif all(aim["chance_of_verdict"] < 0.5 for aim in aims):
+        yield f"\nExpect no verdict within {_days(horizon)}. {_REMEDY}"
 
 
 def _chance(share: float) -> str:

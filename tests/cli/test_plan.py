@@ -3,6 +3,7 @@ import json
 import pytest
 
 from stream_app.simulation import planning
+from stream_app.times import DAY
 from tests.commands import run
 
 
@@ -15,8 +16,8 @@ def plan(options):
     return run("plan", *options.split())
 
 
-def median(options):
-    return json.loads(plan(options + " --json").stdout)["days"]["median"]
+def forecast(visitors, rate, window_days=14, horizon_days=0):
+    return planning.forecast(planning.Scenario(visitors, rate, 2, 0.5, window_days * DAY, 0.05), "earn", horizon_days)
 
 
 def test_it_says_when_a_verdict_comes_and_what_is_gained_meanwhile():
@@ -33,21 +34,18 @@ def test_deciding_is_sooner_and_earns_less_before_the_verdict():
 
 
 def test_a_longer_horizon_has_a_better_chance_of_a_verdict():
-    month, year = (
-        json.loads(plan(f"--visitors 300 --rate 10% --horizon {days} --json").stdout) for days in ("20d", "year")
-    )
-    assert month["chance_of_verdict"] < 0.2 and year["chance_of_verdict"] > 0.9 and year["best_share"] > 0.9
+    found = forecast(60, 0.1, horizon_days=365)
+    assert found.chance_by(20) < 0.2 and found.chance_by(365) > 0.9 and found.best_share_until(365) > 0.9
 
 
 def test_a_rarer_outcome_takes_as_many_more_visitors_and_a_flood_still_waits_a_week_and_a_window():
-    assert median("--visitors 10000 --rate 0.1% --effect 50%") == pytest.approx(
-        median("--visitors 90 --rate 10% --effect 50%"), rel=0.25
-    )
-    assert 13 <= median("--visitors 1000000000 --rate 10% --effect 50% --window 7d") <= 14
+    assert forecast(10_000, 0.001).day_by_which(0.5) == pytest.approx(forecast(90, 0.1).day_by_which(0.5), rel=0.25)
+    assert 13 <= forecast(10**9, 0.1, window_days=7).day_by_which(0.5) <= 14
 
 
 def test_it_says_when_there_is_too_little_traffic():
     assert "Expect no verdict within two years" in plan("--visitors 1 --rate 1%").stdout
+    assert "Expect no verdict within 9 days" in plan("--visitors 300 --rate 9% --effect 99% --horizon 9d").stdout
 
 
 @pytest.mark.parametrize(
