@@ -42,10 +42,11 @@ def print_pool(record: Mapping[str, Any], every_line: bool = False) -> None:
     summary += f" ({weights.settling:,} settling)" if weights.settling else ""
     summary += f", {unit.heading.lower()} {unit.level(weights.mean_reward)}" if has_results(weights) else ""
     console.print(Text.assemble((printable(weights.pool), "bold"), f"  {summary}"))
+    console.print(Text(printable(verdicts.purpose(weights))))
     for said in verdicts.statements(weights):
         console.print(Text(printable(str(said)), _STYLES.get(said.tone, "")))
     console.print(Text(printable(f"What to do: {advice_on(weights).words}"), "bold"))
-    for note in filter(None, _notes(weights)):
+    for note in _notes(weights):
         console.print(Text(printable(note)))
 
     most = None if every_line else _LINES_A_SLOT
@@ -83,7 +84,6 @@ def print_account(account: dict[str, Any]) -> None:
 
 
 def _notes(weights: Weights) -> Iterator[str]:
-    yield verdicts.measure_sentence(weights)
     yield from map(str, filter(None, (page_gain(weights), lift_gain(weights))))
     yield from (str(said) for said in verdicts.early_findings(weights) if said.tone != "early")
     if weights.outliers:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from stream_app.snapshots import Lift, Weights
 from stream_app.wording.formatting import relative
 from stream_app.wording.units import Unit, goal_unit
-from stream_app.wording.verdicts import WON, contests
+from stream_app.wording.verdicts import WON, contests, harmful_lines, has_fault
 
 LIFT_LABEL = "Pages shown against the holdout"
 
@@ -23,22 +23,24 @@ class Gain(NamedTuple):
 def page_gain(weights: Weights) -> Gain | None:
     """What shipping the leaders would bring."""
     page, unit, verdicts = weights.best_page, goal_unit(weights), contests(weights)
-    if page is None or any(each.status == "by_context" or each.reason == "no_rival" for each in verdicts):
+    if not page or has_fault(weights) or any(x.status == "by_context" or x.reason == "no_rival" for x in verdicts):
         return None
-    is_proved = any(each.status in WON for each in verdicts) and all(x.status in (*WON, "equal") for x in verdicts)
-    which = "shipped" if set(page.lines) == set(weights.ship or ()) else "winning" if is_proved else "leading"
-    label = f"The {which} page against {'the control' if page.baseline == 'control' else 'a random'} page"
     if set(page.lines) == set(weights.holdout.control or ()):
-        return Gain(label, "the same", "as no other page is ahead of it", "quiet")
+        return Gain("Gain over the control page", "none", "as no other page is ahead of it", "quiet")
+    is_proved = any(each.status in WON for each in verdicts) and all(x.status in (*WON, "equal") for x in verdicts)
+    which = "winning page" if is_proved else "leading page"
+    if weights.ship:
+        which = "shipped page" if set(page.lines) == set(weights.ship) else f"{which}, which was not shipped,"
+    label = f"The {which} against {'the control' if page.baseline == 'control' else 'a random'} page"
     size, interval = _figures(page.relative, page.relative_interval, page.difference, page.interval, unit)
     note = f"{unit.level(page.mean)} against {unit.level(page.baseline_mean)}{'' if is_proved else ', not proved'}"
-    is_good = is_proved and not any(each.harms for each in verdicts)
+    is_good = is_proved and not any(harmful_lines(each) & set(page.lines) for each in verdicts)
     return Gain(label, size, f"{note}\n90% interval {interval}", "good" if is_good else "quiet")
 
 
 def lift_gain(weights: Weights) -> Gain | None:
     """What the test itself has brought, with its cost of trying worse lines."""
-    if not (figures := lift_figures(weights.lift, goal_unit(weights))):
+    if has_fault(weights) or not (figures := lift_figures(weights.lift, goal_unit(weights))):
         return None
     verdict = weights.lift.verdict
     note = f"{f'a proved {verdict}' if verdict else 'not proved'}\n90% interval {figures[1]}"

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from stream_app.settings.pool import OTHER
 from stream_app.snapshots import Verdict, Weights
-from stream_app.wording.formatting import chance, counted, listed, quoted, relative, sentence, span
+from stream_app.wording.formatting import chance, counted, isolated, listed, quoted, relative, sentence, span
 from stream_app.wording.marking import plain
 from stream_app.wording.units import metric_unit, who_counts
 
@@ -61,7 +61,7 @@ def statements(weights: Weights) -> list[Statement]:
     if told:
         return [*shipped, *(statement_on(weights, verdict) for verdict in told)]
     who, count = who_counts(weights), weights.observations + weights.settling
-    why = f"no {who} has had the full {span(weights.window_ms)} to act"
+    why = f"no {who} " + ("was counted" if is_over(weights) else f"has had the full {span(weights.window_ms)} to act")
     if count:
         why = f"{'results have not varied' if weights.mean_reward else 'nobody has converted'} in {counted(count, who)}"
     return [*shipped, Statement("early", f"{'No verdict' if is_over(weights) else 'Too early'}: {why}.")]
@@ -94,9 +94,25 @@ def is_over(weights: Weights) -> bool:
     return bool(weights.ship or weights.archived)
 
 
-def measure_sentence(weights: Weights) -> str:
-    who = f" Only new {who_counts(weights)}s count." if weights.audience == "new" else ""
-    return f"Measures {weights.measure.description}.{who}" if weights.measure else ""
+def has_fault(weights: Weights) -> bool:
+    """In drawing or logging, which biases any gain."""
+    return any(verdict.reason in _FAULTS for verdict in weights.verdicts)
+
+
+def harmful_lines(verdict: Verdict) -> set[str]:
+    """A record of schema 1 does not say which, and means its leaders."""
+    named = {each.line for each in verdict.guardrails if each.status == "harmed"}
+    return named or set(verdict.lines if verdict.harms else ())
+
+
+def purpose(weights: Weights) -> str:
+    """What the pool tests, and by what measure."""
+    live = Counter(line.slot for line in weights.lines if not line.retired)
+    slots = [counted(count, "line") + (f" for {isolated(slot)}" if slot else "") for slot, count in live.items()]
+    said = [f"{'Tested' if is_over(weights) else 'Tests'} {listed(slots, 4)}."] if slots else []
+    said += [f"Measures {weights.measure.description}."] if weights.measure else []
+    said += [f"Only new {who_counts(weights)}s count."] if weights.audience == "new" else []
+    return " ".join(said)
 
 
 def early_findings(weights: Weights) -> list[Statement]:
@@ -159,6 +175,8 @@ def _claim(weights: Weights, verdict: Verdict) -> tuple[Tone, str]:
         return "bad", f"No verdict{place}: some impressions of {missing} are missing"
     if verdict.reason in _NO_VERDICT:
         return "bad" if verdict.reason in _FAULTS else "plain", f"No verdict{place}: {_NO_VERDICT[verdict.reason]}"
+    if not count and has_results(weights) and not any(x.share or x.shown for x in weights.lines if x.slot == slot):
+        return "plain", f"No verdict{place}: no impression with its lines has been counted"
     if verdict.reason == "plain" and count:
         return "plain", f"{leaders} {lead}{place}, but the plain model cannot say how sure that is"
     if verdict.reason == "early":

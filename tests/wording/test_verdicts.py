@@ -1,4 +1,5 @@
 import re
+from datetime import date, timedelta
 from typing import get_args
 
 import msgspec
@@ -17,6 +18,7 @@ from stream_app.snapshots import (
     PoolEarly,
     Proof,
     Status,
+    Traffic,
     Verdict,
     Winners,
     read_weights,
@@ -87,7 +89,6 @@ def verdict(status, lines="a", slot="headline", **keys):
             "Early signs favour “Ship on Friday” for headline, but that is not a result yet.",
         ),
         (verdict("too_early"), "early", "Too early to name the best headline."),
-        (verdict("too_early", "", untried=["a"]), "early", "Too early to name the best headline."),
         (
             verdict("better"),
             "good",
@@ -155,6 +156,8 @@ def test_the_gain_has_its_unit_and_is_not_called_the_best_too_soon():
         "The winning page against the control page: +1.23 per visitor, 5.63 against 4.40; 90% interval +0.50 to +2.00."
     )
     assert page_gain(record(verdict("leaning"), **keys)).label.startswith("The leading page")
+    assert "which was not shipped" in page_gain(record(verdict("best"), ship=["b"], **keys)).label
+    assert page_gain(record(verdict("too_early", reason="propensities"), **keys)) is None
 
 
 @pytest.mark.parametrize(
@@ -241,16 +244,22 @@ def test_a_chance_over_99_percent_is_explained_wherever_it_is_no_win():
         ),
         (
             [verdict("too_early", chance=0.6, days_left=200)],
-            "",
-            "Write bolder lines, or wait. If the lead is as it seems, a verdict comes in about 7 months, around Sep",
+            "pool",
+            "Write bolder lines. If the lead is as it seems, a verdict takes about 7 months. "
+            "If you leave it running, come back in about 4 weeks, around 31 Mar 2026.",
         ),
         ([verdict("too_early", chance=0.6)], "pool", "Write bolder lines."),
+        ([verdict("leaning", chance=0.6, reason="early")], "pool", "Write bolder lines."),
+        ([verdict("better", days_left=9)], "ship", "Ship it. Or come back in about 9 days, around 10 Mar 2026, to"),
+        ([verdict("best"), verdict("too_early", slot="button")], "ship", "Ship the winning page. For button, no"),
+        ([verdict("best", "c", **HARMED)], "ship", "Ship it."),
+        ([verdict("too_early", "c", **HARMED)], "pool", "Retire the line that harms tickets"),
         ([verdict("too_early", "")], "", "Wait. Come back in about 7 days, around 8 Mar 2026,"),
         ([verdict("equal")], "pool", "Keep the line that you like"),
         ([verdict("best", **HARMED)], "pool", "Retire the line that harms tickets"),
         ([verdict("leaning", days_left=5, **HARMED)], "pool", "Retire the line that harms tickets"),
         ([verdict("best", days_left=9, **UNSETTLED)], "", "Wait before shipping. Come back in about 9 days"),
-        ([verdict("best", **UNSETTLED)], "", "Ship only if you can risk tickets"),
+        ([verdict("best", **UNSETTLED)], "pool", "Ship only if you accept the risk on tickets"),
         ([verdict("best", kept_off=["a"])], "pool", "Unpin that line"),
         ([verdict("best", reason="fading")], "", "Wait to see whether the lead lasts."),
         ([verdict("by_context")], "", "Leave it running."),
@@ -264,9 +273,27 @@ def test_a_pool_has_one_next_step(verdicts, offer, words):
     assert (advice.offer, advice.words[: len(words)]) == (offer, words)
 
 
+@pytest.mark.parametrize(("days", "step"), [(5, "Wait."), (40, "Write bolder lines.")])
+@pytest.mark.parametrize("days_left", [246, None])
+def test_the_first_weeks_are_no_reason_to_give_up(days, step, days_left):
+    history = Traffic([date(2026, 1, 1), date(2026, 1, 1) + timedelta(days)], [], [], [])
+    words = advice_on(record(verdict("too_early", chance=0.6, days_left=days_left), history=history)).words
+    assert words.startswith(step) and "ome back in about" in words
+
+
+def test_a_pool_without_a_conversion_is_told_to_check_its_outcomes():
+    assert advice_on(record(verdict("too_early", ""), mean_reward=0, sd_reward=0)).words.startswith("Check that")
+
+
+def test_a_slot_that_nobody_logs_is_not_called_too_early():
+    assert verdict_on(record(verdict("too_early", ""))).sentence == (
+        "No verdict for headline: no impression with its lines has been counted."
+    )
+
+
 def test_nobody_is_told_to_wait_for_visitors_who_are_not_coming():
     pool = record(verdict("leaning", chance=0.9, days_left=20), early=PoolEarly(0, "activity", "unknown", 1, []))
-    assert advice_on(pool).words.startswith("Send it more visitors.")
+    assert advice_on(pool).words.startswith("Send it more visitors")
 
 
 @pytest.mark.parametrize("ending", [{"ship": ["a"]}, {"archived": True}])

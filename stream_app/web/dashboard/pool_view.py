@@ -15,7 +15,7 @@ from stream_app.web.snippet import calls_for, preview_query, slot_markup, snippe
 from stream_app.web.warnings.impressions import is_share_off
 from stream_app.wording import verdicts
 from stream_app.wording.advice import advice_on
-from stream_app.wording.formatting import counted, isolated, listed, span
+from stream_app.wording.formatting import counted, listed, span
 from stream_app.wording.gains import LIFT_LABEL, lift_gain, page_gain
 from stream_app.wording.line_tables import (
     chances_by_line,
@@ -94,6 +94,12 @@ class ListedPool:
     def verdict(self) -> verdicts.Statement:
         return verdicts.verdict_on(self.weights)
 
+    @property
+    def result(self) -> str:
+        """What a test that is over has proved."""
+        gain = page_gain(self.weights) if verdicts.is_over(self.weights) else None
+        return f"{gain.label}: {gain.size}." if gain and gain.tone == "good" else ""
+
 
 class PoolView:
     def __init__(self, overview: Overview, pool: ListedPool, query: Query, addresses: Addresses) -> None:
@@ -104,7 +110,7 @@ class PoolView:
         self.unit, self.tags = goal_unit(weights), tags_by_line(weights)
         self.statements = verdicts.statements(weights)
         self.chances = chances_by_line(weights)
-        self.measure = verdicts.measure_sentence(weights)
+        self.purpose = verdicts.purpose(weights)
         self.early_findings = verdicts.early_findings(weights)
         self.bait = [said for said in self.early_findings if said.tone == "bad"][:1]
         began = self.windows.first_due - self.settings.grace - self.settings.window
@@ -119,22 +125,17 @@ class PoolView:
         rest = (line for lines in self._ranked.values() for line in lines if not query.search)
         self.contexts = context_table(weights, list({line.id: line for line in (*on_show, *rest)}.values()))
 
-    @property
-    def tested(self) -> str:
-        live = Counter(line.slot for line in self.weights.lines if not line.retired)
-        slots = [counted(count, "line") + (f" for {isolated(slot)}" if slot else "") for slot, count in live.items()]
-        return f"{'Tested' if verdicts.is_over(self.weights) else 'Tests'} {listed(slots, 4)}." if slots else ""
-
     def cards(self) -> Iterator[Card]:
         """The first is the headline."""
         weights, unit, who = self.weights, self.unit, who_counts(self.weights)
         if gain := page_gain(weights):
             yield Card(*gain)
-        yield self._lift()
+        if not verdicts.has_fault(weights):
+            yield self._lift()
         yield Card(unit.heading, unit.level(weights.mean_reward), f"over all recent {who}s")
-        note = f"each once their window of {span(self.settings.window)} had ended"
+        note = f"who have had their window: {span(self.settings.window)} to act"
         if running := max(0, self.windows.open - weights.settling):
-            note += f"\n{running:,} more are still in theirs"
+            note += f"\n{running:,} more still have time"
         yield Card(f"{who.capitalize()}s counted", f"{weights.observations + weights.settling:,}", note)
 
     def first_steps(self) -> list[Step]:

@@ -64,7 +64,7 @@ def test_a_new_pool_gives_its_snippet_and_confirms_each_first_event(browser):
             scene.feed(events, then_wait=DAY // 3)
             refreshed_until(page, page.locator(".steps"), words)
         expect(page.locator(".verdict")).to_have_text("Too early: no visitor has had the full 7 days to act.")
-        expect(page.locator(".advice")).to_contain_text("Come back on 8 Mar 2026")
+        expect(page.locator(".advice")).to_contain_text("Come back after 8 Mar 2026")
         expect(page.locator(".lines tbody tr").first.locator(".share, .mean")).to_have_text(["4"])
         expect(page.locator(".pool")).not_to_contain_text("Chance best")
 
