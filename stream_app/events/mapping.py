@@ -122,7 +122,7 @@ class EventMapping:
         self._only_watched = _ByName(watched.__contains__, False) if watched else None
         self.contexts = {variate: variate for pool in rules.every_pool for variate in pool.context} | events.context
         self.value_paths = [*filter(None, [events.value]), *(path for path, _ in self._values.listed.values())]
-        pages = [events.pool, *several(events.lines), *several(events.propensities), events.holdout, events.eligible]
+        pages = [events.pool, *several(events.lines), *events.propensities_paths, events.holdout, events.eligible]
         self.paths = [
             *pages,
             *(["overall"] if rules.overall else []),
@@ -151,7 +151,7 @@ class EventMapping:
         pool_path, holdout_path, value_path, agent_path = events.pool, events.holdout, events.value, events.user_agent
         eligible_path, values, watched = events.eligible, self._values if events.values else None, self._only_watched
         lines_path, *more_lines_paths = lines_paths = several(events.lines)
-        propensities_path, *more_propensities_paths = propensities_paths = several(events.propensities)
+        propensities_path, *more_propensities_paths = propensities_paths = events.propensities_paths
         dotted = [path for path in self.paths if "." in path and path != events.account]
         needs_record = any(path.startswith(f"{RECORD}.") for path in dotted)
         as_properties = properties_reader(self.properties_type())

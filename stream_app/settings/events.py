@@ -42,7 +42,7 @@ class EventSettings(Section, frozen=True):
     outcomes: Pattern | tuple[Pattern, ...] = ()
     pool: FieldPath = "pool"
     lines: FieldPath | Annotated[tuple[FieldPath, ...], Meta(min_length=1)] = "lines"
-    propensities: FieldPath | Annotated[tuple[FieldPath, ...], Meta(min_length=1)] = "propensities"
+    propensities: FieldPath | Annotated[tuple[FieldPath, ...], Meta(min_length=1)] | None = None
     holdout: FieldPath = "holdout"
     eligible: FieldPath = "eligible"
     account: FieldPath | None = None
@@ -73,6 +73,12 @@ class EventSettings(Section, frozen=True):
         for name in self.values:
             if "*" in name:
                 raise ValueError(f"`values` has {name!r}; list each event by its whole name")
+
+    @property
+    def propensities_paths(self) -> tuple[str, ...]:
+        """Unless they are set, beside the lines, where a page's `properties` have them."""
+        parent, dot, _ = several(self.lines)[0].rpartition(".")
+        return several(self.propensities or f"{parent}{dot}propensities")
 
     def is_refund(self, name: str) -> bool:
         return self.values.get(name, "").startswith("-")

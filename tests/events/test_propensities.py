@@ -76,3 +76,11 @@ def test_each_slot_may_have_a_property_of_its_own(tmp_path):
     settings = '[events]\nlines = ["headline", "button"]\npropensities = ["headline_odds", "button_odds"]\n'
     observed = replay(tmp_path, events, "--format", "json", settings=settings + 'outcomes = "Saved"').observations
     assert [(row["lines"], row["propensities"]) for row in observed] == [(["a", "x"], [0.5, 0.25])]
+
+
+def test_they_are_found_beside_lines_that_are_nested(tmp_path):
+    page = {"pool": "p", "data": {"lines": ["a"], "propensities": [0.25]}}
+    events = write(tmp_path / "a.jsonl", json.dumps({"event": "Copy Shown", "time": T0, "visitor": "v", **page}))
+    settings = '[events]\nlines = "data.lines"\noutcomes = "Saved"'
+    (row,) = replay(tmp_path, events, "--format", "json", settings=settings).observations
+    assert row["propensities"] == [0.25]
