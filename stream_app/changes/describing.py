@@ -65,10 +65,10 @@ def _of_pool(
     else:
         if old is None and new is not None:
             yield f"Declares the pool {name}" if name in after.discovered else f"Creates the pool {name}"
-        yield from (f"{name}: {edit}" for edit in _edits(old or {}, new or {}))
         if salt != earlier and name not in before.removed and (phase := after.timeline(name).phase(salt)):
-            way = "starts afresh, in" if salt == after.number else "goes back to"
-            yield f"{name}: {way} phase {phase.number}"
+            start = "challenges the winner, in" if after.via == "next" else "starts afresh, in"
+            yield f"{name}: {start if salt == after.number else 'goes back to'} phase {phase.number}"
+        yield from (f"{name}: {edit}" for edit in _edits(old or {}, new or {}))
 
 
 def _edits(old: Document, new: Document) -> Iterator[str]:

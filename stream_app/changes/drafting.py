@@ -146,11 +146,15 @@ class Draft:
                 self.removing.add(pool)
             else:
                 self.restoring[pool] = earlier.pool(pool)
-        self.removing |= {name for name in created - set(after.discovered) if self.holdings[name]} - {*self.restoring}
+        self.removing |= {name for name in created - set(after.discovered) if self.is_in_use(name)} - {*self.restoring}
         if problems:
             raise Refused("conflict", problems, "Undo the later change first")
         for pool in later.pools.keys() & self.latest.in_force.pools.keys() - self.removing:
             self._retire_seen_lines(pool)
+
+    def is_in_use(self, pool: str) -> bool:
+        """Whether it has visitors, or results of an earlier phase."""
+        return bool(self.holdings[pool]) or len(self.latest.timeline(pool).phases) > 1
 
     @property
     def _pools(self) -> set[str]:
@@ -202,7 +206,7 @@ class Draft:
             olds = [base.get("pools", {}).get(name) for base in bases]
             if name in file.get("pools", {}) or None in olds:
                 continue
-            if not (self.holdings[name] or self.holdings.is_partial or table not in olds):
+            if not (self.is_in_use(name) or self.holdings.is_partial or table not in olds):
                 continue
             if at_start:
                 staying[name] = {key: each for key, each in outgoing.items() if key not in table} | olds[0]

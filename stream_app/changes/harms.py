@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from stream_app.changes.drafting import Draft
-from stream_app.changes.holdings import Held, Holdings
+from stream_app.changes.holdings import Held
 from stream_app.changes.proposal import Problem, Refused
 from stream_app.events.mapping import matcher, outcome_patterns
 from stream_app.model.sums.roster import digest
@@ -14,6 +14,7 @@ from stream_app.settings.events import EventSettings, several
 from stream_app.settings.merging import Key
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import Rules
+from stream_app.stages.phases import Timeline
 
 _UNDO = "you can undo that for 30 days"
 
@@ -26,18 +27,20 @@ class Loss(NamedTuple):
 def find_losses(draft: Draft, rules: Rules, now: int) -> list[Loss]:
     """Also starts a phase in each pool whose evidence the new rules would give another meaning."""
     before, holdings = draft.latest.in_force, draft.holdings
-    losses = [*_of_input(draft, before, rules), *_of_overall(before, rules, holdings)]
+    losses = [*_of_input(draft, before, rules), *_of_overall(draft, before, rules)]
     refusals: list[Problem] = []
     is_unsure = holdings.is_stale(now) or (holdings.is_partial and draft.via == "start")
     for pool in sorted({*holdings.pools, *before.pools, *draft.restoring, *draft.asked_for}):
         old, new, key = before.pool(pool), rules.pool(pool), ("pools", pool)
         is_afresh = draft.salts.get(pool) != draft.latest.salts.get(pool)
         if pool in draft.removing:
-            if held := holdings[pool]:
-                losses.append(Loss(Problem(key, f"removing it sets aside its {_visitors(held)}; {_UNDO}"), pool))
+            if draft.is_in_use(pool):
+                losses.append(Loss(Problem(key, _of_removal(holdings[pool], draft.latest.timeline(pool))), pool))
         elif pool in draft.restoring:
             refusals += _against_restoring(pool, draft.restoring[pool], new)
-            if pool not in draft.latest.removed and (held := holdings[pool]):
+            # Where no start of the phase is on record, its open windows go back too.
+            held = holdings[pool] if draft.latest.timeline(pool).ends else Held(holdings[pool].observations)
+            if pool not in draft.latest.removed and held:
                 losses.append(Loss(Problem(key, f"this leaves out the {_visitors(held)} who came since"), pool))
         elif pool not in draft.latest.removed and (old != new or is_afresh):
             held = holdings[pool]
@@ -47,7 +50,10 @@ def find_losses(draft: Draft, rules: Rules, now: int) -> list[Loss]:
                 draft.start_phase(pool)
                 is_afresh = True
             if is_afresh and (held or keys) and draft.via != "next":
-                losses.append(Loss(Problem((*key, *keys[:1]), _of_new_phase(keys, held)), pool))
+                cause = _of_new_phase(keys, held)
+                if "control" in keys and old.control and before.overall:
+                    cause += ". The overall holdout keeps the first control page"
+                losses.append(Loss(Problem((*key, *keys[:1]), cause), pool))
             if not is_afresh and len(lines := {*held.learned_lines, *new.slot_of}) > new.line_capacity:
                 cause = f"it has {len(lines):,} lines and room for {new.line_capacity:,}: the rest are lost for good"
                 losses.append(Loss(Problem(key, cause)))
@@ -75,8 +81,14 @@ def _of_new_phase(keys: list[str], held: Held) -> str:
     return f"{cause} starts it afresh, in a new phase. {whose} in the results of the old one, and {_UNDO}"
 
 
-def _of_overall(before: Rules, rules: Rules, holdings: Holdings) -> Iterator[Loss]:
-    if not (old := before.overall) or not (holdings.has_open_windows or any(map(holdings.__getitem__, holdings.pools))):
+def _of_removal(held: Held, timeline: Timeline) -> str:
+    earlier = " in this phase, and the results of its other phases" * (len(timeline.phases) > 1)
+    return f"removing it sets aside its {_visitors(held)}{earlier}; {_UNDO}"
+
+
+def _of_overall(draft: Draft, before: Rules, rules: Rules) -> Iterator[Loss]:
+    holdings = draft.holdings
+    if not (old := before.overall) or not (holdings.has_open_windows or any(map(draft.is_in_use, holdings.pools))):
         return
     if not (new := rules.overall):
         yield Loss(Problem(("overall",), f"without it the overall holdout and its result end; {_UNDO}"))
@@ -116,7 +128,7 @@ def _of_input(draft: Draft, before: Rules, rules: Rules) -> Iterator[Loss]:
     ]
     still_counts = matcher(outcome_patterns(rules))
     uncounted = [name for name in several(before.events.outcomes) if not still_counts(name)]
-    if dropped and (holdings.has_open_windows or any(holdings[pool] for pool in holdings.pools)):
+    if dropped and (holdings.has_open_windows or any(map(draft.is_in_use, holdings.pools))):
         yield Loss(
             Problem(
                 ("sources",),

@@ -116,6 +116,12 @@ def test_starting_afresh_keeps_neither_open_windows_nor_the_shipped_page(site):
     assert (site.observations(), site.weights()["ship"], site.weights()["phase"]) == (0, None, 2)
 
 
+def test_a_pool_whose_results_are_all_of_earlier_phases_is_still_in_use(site):
+    site.do(Reset("landing"))
+    assert "the results of its other phases" in site.do(Remove("landing"), dry_run=True).losses[0]
+    assert "is in use, so it stays" in site.start({"defaults": file()["defaults"]}).notices[0]
+
+
 def test_a_removed_pool_is_gone_until_the_removal_is_undone(tmp_path):
     with Site(tmp_path, file(window="25d")) as site:
         site.show(3)

@@ -78,8 +78,7 @@ def test_each_pool_opens_in_phase_1_with_its_salt_and_its_open_windows(site):
 
 
 def test_each_change_can_be_undone_and_loses_no_window(site):
-    for _ in POOLS:
-        site.do(Undo())
+    assert not any(site.do(Undo()).losses for _ in POOLS)
     site.start()
     site.wait(3)
     assert phases(site) == {"reset": (1, 10), "new-goal": (1, 10), "removed": (1, 8)}
