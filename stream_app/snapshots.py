@@ -190,6 +190,7 @@ class Overall(Struct):
 
     share: Chance
     page: Annotated[list[PageLine] | None, about("What they see in this pool. Null means uniform pages.")]
+    at_random: Annotated[bool, about("They see uniform pages of those lines, and not all of them.")] = False
 
 
 class Lift(Struct, kw_only=True, omit_defaults=True):

@@ -36,7 +36,13 @@ def _kept(draft: Draft, pool: str, salt: int) -> Timeline:
     if pool in draft.latest.removed:
         return Timeline([Phase(1, salt)])
     phases = [*now.phases, Phase(now.phases[-1].number + 1, salt)]
-    return Timeline(phases, first_control=first_control(now, draft.latest.rules.pool(pool)))
+    settings, held = draft.latest.rules.pool(pool), draft.holdings[pool]
+    if (page := first_control(now, settings)) or not settings.ship:
+        return replace(now, phases=phases, first_control=page)
+    # Its next control will be a winner, and the overall holdout must never get one.
+    lines = {line: settings.line(line) for line in settings.declared_lines or sorted(held.lines)}
+    page = {name: (settings.slot_of.get(name), line.text) for name, line in lines.items() if not line.retired}
+    return Timeline(phases, first_control=page, began_at_random=True)
 
 
 def _still_running(latest: Generation, now: int) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest, xxh32_hexdigest
 
@@ -106,6 +106,9 @@ def _overall_policy(weights: Weights, overall: Overall) -> PolicyRecord:
         salt=_OVERALL_SALT,
     )
     policy = _own_policy(first)
+    if page and overall.at_random:
+        even = (even_shares(replace(first, lines=lines[: len(page)], policy=UNSET))[0] / WHOLE).tolist()
+        policy.holdout_shares = even + [0.0] * (len(policy.lines) - len(page))
     # As with a shipped page, no token decides who is held out.
     return replace(policy, seed=OVERALL_SEED, ship=True, shares=policy.holdout_shares)
 

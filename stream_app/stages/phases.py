@@ -77,6 +77,8 @@ class Timeline(msgspec.Struct, frozen=True, omit_defaults=True):
     """Each time that a phase gave way to another, with its salt. One that an undo brought back can end again."""
     first_control: PageText = {}
     """As far as the phases that have ended give it."""
+    began_at_random: bool = False
+    """It shipped a page before it had a control. `first_control` then has all the lines that it had been drawing."""
 
     def phase(self, salt: int) -> Phase | None:
         return next((each for each in self.phases if each.salt == salt), None)
