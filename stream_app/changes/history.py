@@ -215,6 +215,7 @@ def _next_generation(draft: Draft, rules: Rules, change: Change, time: int) -> G
         former_lines=_former_lines(draft, rules),
         removed=removed,
         gap=latest.gap,
+        overall_from=_overall_from(latest, rules, time),
         discovered=sorted(created & draft.holdings.pools),
         start_path=draft.start_path,
         via=draft.via,
@@ -226,6 +227,12 @@ def _next_generation(draft: Draft, rules: Rules, change: Change, time: int) -> G
     )
     files = [patch_between(generation.declared, file) for file in (draft.applied_file, draft.start_file)]
     return with_phases(msgspec.structs.replace(generation, files=packed(files)), draft)
+
+
+def _overall_from(latest: Generation, rules: Rules, time: int) -> int | None:
+    if latest.overall_from is not None or latest.rules.overall:
+        return latest.overall_from or 0
+    return time if rules.overall and latest is not _NOTHING else None
 
 
 def _former_lines(draft: Draft, rules: Rules) -> dict[str, list[str]]:

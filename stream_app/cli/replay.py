@@ -23,7 +23,7 @@ from stream_app.events.formats import require_outcomes
 from stream_app.files.events import EventFiles, FileOptions, Slice
 from stream_app.files.outputs import STANDARD_OUTPUT, output_at, refuse_overwriting
 from stream_app.names import printable
-from stream_app.results import PhaseResult, Results
+from stream_app.results import Results
 from stream_app.runners.embedded import Embedded
 from stream_app.runners.replay import Replay, for_history
 from stream_app.settings.load import load_settings
@@ -99,15 +99,15 @@ class Replaying:
     ) -> None:
         tune_process()
         self.rules, self.as_of = load_settings(config).rules, _moment(as_of)
-        self._phases = _phases_in(phases) if phases else []
+        self._record = _results_in(phases) if phases else None
         # An ended phase's goal may name outcomes that no setting names now.
-        reading = for_history(self.rules, self._phases).rules if phases else self.rules
+        reading = for_history(self.rules, self._record).rules if phases else self.rules
         self.files = EventFiles(paths, reading, FileOptions(**options), say)
         require_outcomes(self.files.formats, reading)
         refuse_overwriting(outputs, [*self.files.paths, *filter(None, [config, phases])])
 
     def read(self, observe: Observe | None = None, reject: Write | None = None) -> Replay:
-        self._opening = _read(self.files, self.rules, replay := Replay(self.rules, observe, self._phases), reject)
+        self._opening = _read(self.files, self.rules, replay := Replay(self.rules, observe, self._record), reject)
         return replay
 
     def run(self, observe: Observe | None = None, reject: Write | None = None) -> Embedded:
@@ -132,9 +132,9 @@ class Replaying:
         print_account(self._account)
 
 
-def _phases_in(path: Path) -> list[PhaseResult]:
+def _results_in(path: Path) -> Results:
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), Results).phases
+        return msgspec.convert(json.loads(path.read_bytes()), Results)
     except (ValueError, OSError) as error:
         raise InputError(f"--phases: {path} is not what `stream-app results --json` prints ({error})") from None
 

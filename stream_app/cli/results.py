@@ -41,7 +41,7 @@ def print_results(results: Results, as_json: bool) -> None:
         click.secho(printable(pool), bold=True)
         for phase in phases:
             click.echo(f"  {phase.title}: {phase.dates}")
-            click.echo("".join(f"    {label:<15}{printable(text)}\n" for label, text in phase.rows))
+            click.echo("".join(f"    {printable(label):<14} {printable(text)}\n" for label, text in phase.rows))
 
 
 def _on_kafka(kafka: KafkaSettings) -> Results:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_app.events.native import Event
-from stream_app.results import PhaseResult
+from stream_app.results import PhaseResult, Results
 from stream_app.runners.embedded import FLUSH_EVENTS, Embedded
 from stream_app.settings.merging import patched
 from stream_app.settings.rules import Rules
@@ -31,9 +31,9 @@ class Replay:
     """`add` every event, `finish`, then read the results from `stages`."""
 
     def __init__(
-        self, rules: Rules, on_observations: Callable[[Table], None] | None = None, phases: Sequence[PhaseResult] = ()
+        self, rules: Rules, on_observations: Callable[[Table], None] | None = None, record: Results | None = None
     ) -> None:
-        self.generation = for_history(rules, phases)
+        self.generation = for_history(rules, record)
         self._cache = TemporaryDirectory(prefix="stream-app-")
         self.stages = Embedded(on_observations=on_observations, cache=Path(self._cache.name), spared_bytes=_IN_MEMORY)
         self.stages.configure(self.generation)
@@ -62,11 +62,15 @@ class Replay:
         return as_of
 
 
-def for_history(rules: Rules, phases: Sequence[PhaseResult] = ()) -> Generation:
-    """With no grace, since nothing is still on its way. `phases` are a service's, to be gone through again."""
-    generation = first_generation(rules.overridden(grace="0s", **({"archived": False} if phases else {})), 0)
+def for_history(rules: Rules, record: Results | None = None) -> Generation:
+    """With no grace, since nothing is still on its way. A service's `record` has the phases to go through again."""
+    if not record:
+        return first_generation(rules.overridden(grace="0s"), 0)
+    generation = first_generation(rules.overridden(grace="0s", archived=False), 0)
+    if record.overall and record.overall.began:
+        generation = replace(generation, overall_from=parse_time(record.overall.began))
     salts, timelines, former_lines, ended = {}, {}, {}, {}
-    for pool, own in groupby(sorted(phases, key=lambda each: (each.pool, each.phase)), lambda each: each.pool):
+    for pool, own in groupby(sorted(record.phases, key=lambda each: (each.pool, each.phase)), lambda each: each.pool):
         listed = list(own)
         former_lines[pool] = sorted({line.id for each in listed for line in each.lines})
         if ends := _ends(listed):

@@ -53,7 +53,9 @@ class Rules:
         """These rules, with these settings in every pool."""
         defaults = {**table_at(self.document, "defaults"), **settings}
         pools = {name: {**pool, **settings} for name, pool in table_at(self.document, "pools").items()}
-        overall = {"overall": {**self.document["overall"], **settings}} if self.overall else {}
+        # It takes from `[defaults]` those of the settings that it has any use for.
+        own = {key: value for key, value in table_at(self.document, "overall").items() if key not in settings}
+        overall = {"overall": own} if self.overall else {}
         return Rules({**self.document, "defaults": defaults, "pools": pools, **overall})
 
 

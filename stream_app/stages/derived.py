@@ -25,7 +25,8 @@ def as_stored(impressions: Table, generation: Generation) -> Table:
     for code, rows in own.groups(own["pool"]) if len(own) and any(derived) else ():
         stored += [_all_in(rows, name) for name in derived[code]]
     if rules.overall_name:
-        stored.append(_of_one_line(_all_in(own, rules.overall_name)).having(holdout=np.zeros(len(own), bool)))
+        since = own.take(own["arrival"] >= generation.overall_from) if generation.overall_from else own
+        stored.append(_of_one_line(_all_in(since, rules.overall_name)).having(holdout=np.zeros(len(since), bool)))
     return concat(stored)
 
 

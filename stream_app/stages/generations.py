@@ -45,6 +45,8 @@ class Generation(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     removed: dict[str, int] = {}
     """When each removed pool was removed."""
     gap: Gap | None = None
+    overall_from: int | None = None
+    """When `[overall]` was first set. At the start, it is 0 or None."""
 
     via: str = ""
     note: str = ""

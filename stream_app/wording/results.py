@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from stream_app.results import Goal, OverallResult, PhaseResult, Results
 from stream_app.snapshots import Lift, Verdict
 from stream_app.wording.formatting import counted, day_name, listed, percent, quoted, relative, sentence
@@ -35,24 +37,20 @@ def headlines(results: Results) -> list[Headline]:
     """What it all brought."""
     if results.overall:
         return [_overall(results.overall)]
-    return [
-        Headline(
-            "Estimated gain of all phases",
-            _amount(each.total, each.goal),
-            [sentence(f"90% interval {_range(each.total_interval, each.goal)}"), _measures(each.goal), _AN_ESTIMATE],
-        )
-        for each in results.estimates
-    ]
+    found: list[Headline] = []
+    for each in results.estimates:
+        title = "Estimated gain of " + ("all phases" if len(results.estimates) == 1 else "the phases with this goal")
+        notes = [sentence(f"90% interval {_range(each.total_interval, each.goal)}"), _measures(each.goal)]
+        found.append(Headline(title, _amount(each.total, each.goal), notes if found else [*notes, _AN_ESTIMATE]))
+    return found
 
 
 def phase_report(phase: PhaseResult) -> PhaseReport:
     state = " (undone)" if phase.is_undone else "" if phase.until else " (in force)"
     began, until = (text and day_name(date.fromisoformat(text[:10])) for text in (phase.began, phase.until))
     dates = f"{began or 'the start'} to {until}" if until else began and f"since {began}"
-    title = f"Phase {phase.phase}{state}"
-    return PhaseReport(
-        phase.pool, title, ", ".join(filter(None, [dates, _people(phase.windows, phase.goal)])), [*_rows(phase)]
-    )
+    extent = ", ".join(filter(None, [dates, f"{_people(phase.windows, phase.goal)} counted"]))
+    return PhaseReport(phase.pool, f"Phase {phase.phase}{state}", extent, [*_rows(phase)])
 
 
 def _overall(overall: OverallResult) -> Headline:
@@ -84,9 +82,12 @@ def _rows(phase: PhaseResult) -> Iterator[tuple[str, str]]:
         gain = phase.gain
         size = _change(gain.difference, gain.interval, gain.relative, gain.relative_interval, phase.goal)
         yield "Its gain", f"{size} over {baseline}"
-    if phase.earned and phase.windows:
-        interval = _range(phase.earned.total_interval, phase.goal)
-        yield "Earned so far", f"{_amount(phase.earned.total, phase.goal)} (90% interval {interval})"
+        for name, each in phase.watch.items():
+            size = _change(each.difference, each.interval, None, None, replace(phase.goal, measure=each.measure))
+            yield name, f"{size} in {each.measure.description}, from {_people(each.windows, phase.goal)}"
+    if earned := phase.earned:
+        amount = f"{_amount(earned.total, phase.goal)} (90% interval {_range(earned.total_interval, phase.goal)})"
+        yield "Earned so far", amount + ", without those who came while it was archived" * phase.is_archived
     if phase.lift.verdict:
         yield "Holdout", f"{sentence(_against(phase.lift, phase.goal))} {_proof(phase.lift)}"
     elif held := phase.lift.holdout_observations:

@@ -53,14 +53,13 @@ class Programme:
             self._pools[pool]["lines"][line], self.effects[line] = {}, self._rng.gauss(0, self._spread * BASE_RATE)
 
     def _week(self, week):
-        samplers, events = {pool: Sampler(self.pipeline.snapshot(pool)) for pool in POOLS}, []
+        """Its events come as one batch at its end."""
+        samplers = {pool: Sampler(self.pipeline.snapshot(pool)) for pool in POOLS}
+        self.pipeline.advance(end := START + 7 * (week + 1) * DAY)
         for day in range(7 * week, 7 * week + 7):
-            events.append([])
             for number in range(self._people // 7):
-                events[-1] += self._person(f"{self._seed}-{day}-{number}", day, samplers)
-        for day, today in enumerate(events, 7 * week):
-            self.pipeline.feed(today)
-            self.pipeline.advance(START + (day + 1) * DAY)
+                self.pipeline.feed(self._person(f"{self._seed}-{day}-{number}", day, samplers))
+        self.pipeline.advance(end)
 
     def _person(self, user, day, samplers):
         rng, time, gains, first, events = self._rng, START + day * DAY + HOUR, {}, None, []
@@ -91,6 +90,7 @@ def overall(seeds, spread):
         claimed += any(look["verdict"] == "gain" for look in looks)
         truths.append(programme.true_total)
         totals.append(looks[-1]["total"])
+        print(f"{seed}: true {truths[-1]:.0f}, interval {low:.0f} to {high:.0f}, claims {claimed}", file=sys.stderr)
     print(f"{len(seeds)} programmes: covered {covered}, a gain claimed at some look {claimed}")
     print(f"mean true total {fmean(truths):.1f}, reported {fmean(totals):.1f}")
 

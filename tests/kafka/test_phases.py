@@ -8,7 +8,9 @@ WINDOW_MS = 2_000
 
 def test_each_phase_counts_what_an_independent_join_does_while_workers_die(rig):
     rig.create_sources()
-    document = settings(WINDOW_MS, grace="2s", publish_every="0.5s")
+    document = settings(WINDOW_MS, publish_every="0.5s")
+    # The broker's clock cannot be moved on, so under the default grace windows only settle. One pool's also close.
+    document["pools"]["signup"] = document["pools"]["signup"] | {"grace": "2s"}
     rig.defaults, rig.pools = document["defaults"], document["pools"]
     rig.overall = document["overall"]
     workers = [rig.start(), rig.start()]
@@ -58,12 +60,12 @@ def test_each_phase_counts_what_an_independent_join_does_while_workers_die(rig):
 
     rig.clock_passes(6)
     books = team.books()
-    closed = sum(windows for windows, *_ in books.values())
+    books |= {key: (each[0], {}, each[2]) for key, each in books.items() if key[0] in ("landing", "pricing")}
 
     def served():
         return reported(json.loads(workers[0].request("/results")[1]))
 
-    rig.until(lambda: sum(windows for windows, *_ in served().values()) >= closed, "every window")
+    rig.until(lambda: served() == books, "the same counts")
     rig.clock_passes(2)
     assert served() == books and len(books) == 12
     assert reported(json.loads(rig.command("results", "--json").stdout)) == books

@@ -1,8 +1,11 @@
 """A year of testing on a real `serve`, with the default `grace`, whose clocks the test moves on."""
 
+import json
+
 import pytest
 
 from stream_app.times import DAY, HOUR, now_ms
+from tests.commands import run_expecting
 from tests.kafka.rig import toml
 from tests.phases.programme import POOLS, Team, reported, settings
 from tests.runners.local.process import Server
@@ -19,12 +22,17 @@ for name in ("time_ns", "monotonic_ns"):
 """
 
 
+def write_settings(path, document):
+    path.write_text("".join(f"{key} = {toml(value)}\n" for key, value in document.items()))
+
+
 class Service:
     def __init__(self, home, document):
         self._home, self._ahead, self._file = home, 0, home / "ahead"
         self._file.write_bytes(bytes(8))
         (home / "sitecustomize.py").write_text(AHEAD.format(path=str(self._file)))
-        (home / "settings.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in document.items()))
+        write_settings(home / "settings.toml", document)
+        self.archive = []
         self.server = Server(home, PYTHONPATH=str(home))
 
     @property
@@ -40,11 +48,35 @@ class Service:
         self.server.kill()
         self.server = Server(self._home, PYTHONPATH=str(self._home))
 
+    def post(self, events):
+        self.archive += events
+        self.server.post(events)
+
+    def replayed(self):
+        """By the manual's steps."""
+        events, config, phases = (self._home / name for name in ("events.jsonl", "now.toml", "results.json"))
+        events.write_text("\n".join(map(json.dumps, self.archive)))
+        write_settings(config, self.server.get("/settings"))
+        phases.write_text(json.dumps(self.server.get("/results")))
+        options = "--config", config, "--phases", phases, "--as-of", self.now, "--json"
+        return json.loads(run_expecting("replay", events, *options).stdout)
+
     def change(self, action):
         return self.server.get("/settings/changes", body={"action": action, "confirmed": True})["version"]
 
     def weights(self, pool):
         return self.server.get(f"/pools/{pool}")
+
+
+def conclusions(results):
+    return [
+        (
+            [(verdict["status"], verdict["lines"]) for verdict in each["verdicts"]],
+            [each["lift"][key] for key in ("verdict", "holdout_observations")],
+            round(each["lift"].get("difference", 0), 9),
+        )
+        for each in results["phases"]
+    ]
 
 
 @pytest.mark.parametrize("step_days", [15, pytest.param(1, marks=pytest.mark.soak)])
@@ -55,7 +87,7 @@ def test_each_phase_counts_what_an_independent_join_does(tmp_path, step_days):
     def traffic(count):
         impressions, outcomes = team.visits(count, service.now)
         waiting.extend(outcomes)
-        service.server.post(impressions)
+        service.post(impressions)
 
     def days_pass(days):
         """Two at a time, so that every outcome comes within the grace."""
@@ -63,7 +95,7 @@ def test_each_phase_counts_what_an_independent_join_does(tmp_path, step_days):
             due = service.now + min(left, 2) * DAY
             service.wait(min(left, 2) * DAY)
             if arrived := [each for each in waiting if each["time"] <= due]:
-                service.server.post(arrived)
+                service.post(arrived)
             waiting[:] = [each for each in waiting if each["time"] > due]
 
     def slip(started, days=0, dies=False):
@@ -96,7 +128,9 @@ def test_each_phase_counts_what_an_independent_join_does(tmp_path, step_days):
         assert reported(service.server.get("/results")) == team.books()
         raise
     else:
-        standing = [each for each in service.server.get("/results")["phases"] if not each["undone"]]
+        live, again = service.server.get("/results"), service.replayed()
+        assert reported(again) == books and conclusions(again) == conclusions(live)
+        standing = [each for each in live["phases"] if not each["undone"]]
         assert [each["pool"] for each in standing] == sorted(3 * POOLS) and len(books) == 14
         watched = service.weights("landing")["watch"]["later"]["windows"]
         assert watched == books["landing", team.phase["landing"]][0]

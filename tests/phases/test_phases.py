@@ -2,10 +2,12 @@
 
 import json
 import random
+import re
 
 import pytest
 
 from stream_app import Pipeline, StreamAppError
+from stream_app.cli.results import print_results
 from stream_app.client import Sampler
 from stream_app.times import DAY, HOUR
 from tests.benchmarks.programmes import Programme
@@ -18,6 +20,7 @@ RATES = {"a": 0.05, "b": 0.2, "c": 0.05, "d": 0.35}
 
 def document(lines="abc", overall=None, **keys):
     pool = {"lines": {line: {"text": line.upper()} for line in lines}, "control": ["a"], "holdout": 0.2} | keys
+    pool = {key: value for key, value in pool.items() if value is not None}
     defaults = {"window": "7d", "reward": "any"}
     return {"defaults": defaults, "pools": {"landing": pool}} | ({"overall": overall} if overall else {})
 
@@ -127,15 +130,65 @@ def test_the_next_phase_challenges_the_winner(two_phases):
     assert estimate["total_interval"][0] < truth < estimate["total_interval"][1]
 
 
+def shipped_site(**keys):
+    site = Site(document(**keys))
+    site.test(10, "v")
+    site.wait(7)
+    site.pipeline.apply(document(ship=["b"], **keys))
+    return site
+
+
+def test_windows_that_are_settling_have_earned_as_much_as_once_they_close():
+    site = Site(document(grace="30d"))
+    site.test(10, "v")
+    site.wait(8)
+    ((windows, earned),) = site.phases("windows", "earned")
+    site.wait(30)
+    truth = sum(RATES[each["lines"][0]] - RATES["a"] for each in site.trials)
+    assert windows == 3_000 and earned["total_interval"][0] < truth < earned["total_interval"][1]
+    assert site.phases("earned")[0][0]["total"] == pytest.approx(earned["total"])
+
+
+@pytest.mark.parametrize("change", ["a new goal", "a new slot"])
+def test_a_winner_goes_on_earning_while_later_phases_show_it(change):
+    site = shipped_site()
+    ((gain, before),) = site.phases("gain", "earned")
+    if change == "a new goal":
+        site.pipeline.apply(document(ship=["b"], window="3d"))
+    else:
+        site.pipeline.next_phase("landing")
+        slots = {"headline": {"lines": [*"abc"]}, "button": {"lines": ["x"]}}
+        site.pipeline.apply(document("abcx", slots=slots, control=["b", "x"]))
+    site.test(3, "w")
+    site.wait(8)
+    assert site.phases("windows", "gain", "earned")[-1] == (900, None, None)
+    (estimate,) = site.pipeline.results()["estimates"]
+    assert estimate["total"] == pytest.approx(before["total"] + 900 * gain["difference"])
+
+
+def test_the_overall_holdout_of_a_pool_that_began_without_a_control_never_gets_just_the_winner():
+    site = shipped_site(control=None, overall={"holdout": 0.3})
+    before = [(page.visitor, page.text) for page in site.show(range(300)) if page.overall]
+    for _ in range(2):
+        site.pipeline.next_phase("landing")
+        site.pipeline.apply(document("abcd", {"holdout": 0.3}, control=["b"], ship=["d"]))
+    assert [(page.visitor, page.text) for page in site.show(range(300)) if page.overall] == before
+    assert {line for _, text in before for line in text} == {*"abc"}
+
+
+def replay_of(site, settings, folder):
+    events, config, results = (folder / name for name in ("events.jsonl", "settings.toml", "results.json"))
+    results.write_text(json.dumps(site.pipeline.results()), encoding="utf-16")  # As PowerShell saves it.
+    events.write_text("\n".join(map(json.dumps, site.events[::-1])))
+    config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
+    return ["replay", events, "--config", config, "--as-of", site.now, "--phases", results]
+
+
 def test_replay_finds_each_phases_verdict_and_lift_in_the_events(two_phases, tmp_path):
     live, now = two_phases.pipeline.results(), document("abcd", control=["b"])
     for line in "ac":
         now["pools"]["landing"]["lines"][line]["retired"] = True
-    (tmp_path / "results.json").write_text(json.dumps(live), encoding="utf-16")  # As PowerShell saves it.
-    (tmp_path / "events.jsonl").write_text("\n".join(map(json.dumps, two_phases.events[::-1])))
-    (tmp_path / "settings.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in now.items()))
-    command = ["replay", tmp_path / "events.jsonl", "--config", tmp_path / "settings.toml", "--as-of", two_phases.now]
-    command += ["--phases", tmp_path / "results.json"]
+    command = replay_of(two_phases, now, tmp_path)
     again = json.loads(run_expecting(*command, "--json").stdout)
     for ours, theirs in zip(again["phases"], live["phases"], strict=True):
         assert ours["lift"].pop("interval") == pytest.approx(theirs["lift"].pop("interval"))
@@ -231,6 +284,24 @@ def test_a_metric_may_be_watched_for_longer_than_the_goal(declared):
     assert [line["watch"]["revenue"]["weight"] for line in weights["lines"]] == pytest.approx([-25, 25], rel=0.1)
     account = site.pipeline.account()
     assert (len(site.trials), account["used"], account["repeat"], account["pending"]) == (400, 600, 400, 0)
+
+
+def test_revenue_that_comes_after_a_phase_has_ended_is_in_its_results(capsys):
+    keys = {"outcomes": ["saved"], "watch": {"revenue": {"outcomes": ["order"], "window": "60d", "currency": "$"}}}
+    site = Site(document(**keys))
+    pages = site.show(range(3_000))
+    buyers = [page.visitor for page in pages if int(page.visitor) % (5 if page.lines == ["b"] else 10) == 0]
+    site.convert(buyers, name="saved")
+    site.wait(11)
+    site.pipeline.apply(document(ship=["b"], **keys))
+    site.pipeline.next_phase("landing")
+    site.wait(30)
+    site.convert(buyers, name="order", value=50)
+    site.wait(30)
+    revenue = site.pipeline.results()["phases"][0]["watch"]["revenue"]
+    assert revenue["windows"] == 3_000 and 0 < revenue["interval"][0] < 5 < revenue["interval"][1]
+    print_results(site.pipeline.stages.results(), as_json=False)
+    assert re.search(r"revenue +\+\$[45],\d+ per 1,000 visitors .* within 60 days", capsys.readouterr().out)
 
 
 def test_a_guardrail_with_a_longer_window_holds_back_a_winner_and_stays_on_record():

@@ -41,12 +41,13 @@ def phase_keys(key: PoolKey, generation: Generation) -> Record:
         return keys
     page = first_control(timeline, generation.rules.pool(key.name))
     lines = [PageLine(line, slot, text) for line, (slot, text) in page.items()]
-    return keys | {"overall": msgspec.to_builtins(Overall(overall.holdout, lines or None))}
+    return keys | {"overall": msgspec.to_builtins(Overall(overall.holdout, lines or None, timeline.began_at_random))}
 
 
 def result_record(key: PoolKey, weights: Record, table: Record, generation: Generation) -> ResultRecord:
     if not key.pool:
-        return ResultRecord(weights["version"], overall=overall_result(read_weights(weights)))
+        began = format_time(generation.overall_from) if generation.overall_from else None
+        return ResultRecord(weights["version"], overall=overall_result(read_weights(weights), began))
     result, phase = phase_result(read_weights(weights)), generation.phase_of(key)
     result.settings = table | {
         "lines": {name: patched(line, {"text": None}) for name, line in table.get("lines", {}).items()}

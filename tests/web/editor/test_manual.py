@@ -13,7 +13,7 @@ from tests.web.serving import call, serving_folder
 
 PAGE, ADDRESS = "running-a-test.md", "http://127.0.0.1:6066"
 # Only so that the results need not be waited for.
-PROMPT = {"defaults": {"publish_every": "0.1s", "grace": "1s"}}
+PROMPT = {"defaults": {"publish_every": "0.1s"}}
 BAD_DAY = date.today() - timedelta(14)
 
 
@@ -95,6 +95,7 @@ def report_the_results(page, url, winner):
     documented = re.findall(r"^\| ([A-Z][^|]*) \|", page_text("reporting-results.md"), re.M)[1:]
     assert [*rows] == ", ".join(documented).split(", ")
     assert winner in rows["Shipped"] and "won" in rows["Verdict"] and "conversions" in rows["Earned so far"]
+    assert "6,000 visitors counted" in first.inner_text() and "archived" in rows["Earned so far"]
     assert "Phase 2 (in force)" in second.inner_text() and "This is an estimate" in page.inner_text("main")
     assert len(re.findall(rb"/Type /Page\b", page.pdf())) == 1
     assert rows["Its gain"] in run_expecting("results", "--url", url).stdout
