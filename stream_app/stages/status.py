@@ -89,7 +89,6 @@ class Funnel(msgspec.Struct, frozen=True, array_like=True):
     windows: int = 0
     impressions: int = 0
     """With the repeats."""
-    half_over: int = 0
     over: int = 0
     linked: int = 0
     """The visitor is known as a user."""
@@ -98,9 +97,20 @@ class Funnel(msgspec.Struct, frozen=True, array_like=True):
     addressed: int = 0
     """And it named no other pool."""
     counted: int = 0
+    rewarded: int = 0
+    most_impressions: int = 0
+    """Of any one person. This and those below are maxima."""
+    last_shown: int = 0
+    last_linked: int = 0
+    """The time of the latest page whose visitor is linked."""
+    last_counted: int = 0
+    """The latest that a window's first outcome may have come."""
+
+    MAXIMA: ClassVar[tuple[str, ...]] = ("most_impressions", "last_shown", "last_linked", "last_counted")
 
     def __add__(self, other: "Funnel") -> "Funnel":
-        return Funnel(*map(sum, zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)))
+        pairs = zip(self.__struct_fields__, *map(msgspec.structs.astuple, (self, other)), strict=True)
+        return Funnel(*(max(ours, its) if name in self.MAXIMA else ours + its for name, ours, its in pairs))
 
 
 class OnProbation(msgspec.Struct, frozen=True):

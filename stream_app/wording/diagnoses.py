@@ -24,11 +24,12 @@ _REMEDIES = {
     "dated over a day ahead": "Check the sender's clock, and the unit of its `time`.",
     "no type": "Give each event a `type`. If these are a vendor's events, name their `format`.",
     "a pool that is not": "Have the page log the name of a declared pool, or declare this one.",
-    "a line such as": "The page logs a line's id before it has one. Log the impression once the page is drawn.",
+    "a line such as": "The page logs a placeholder for a line's id. Log the impression once the page is drawn.",
     "a line that its pool": "Have the page log each line's id as it is declared, or add the line to its pool.",
 }
 
 _BOTH_CURES = "Mend the name that is sent, or write it in `{}` exactly as it is sent. Until then, it does not count."
+BACKDATED = "Its impressions are dated over a window ago: if they are not history, check their sender's clock."
 
 
 class Diagnosis(NamedTuple):
@@ -71,15 +72,15 @@ def misspelling_of(wanted: str, seen: Iterable[str]) -> str | None:
     return None
 
 
-def rejected_records(reason: str, count: int, kind: str = "impression") -> Diagnosis:
+def rejected_records(reason: str, count: int, kind: str = "impression", unseen: Sequence[str] = ()) -> Diagnosis:
+    """`unseen` are the declared lines that have no visitors, which is what a misspelt one leaves."""
     remedy = next((remedy for start, remedy in _REMEDIES.items() if reason.startswith(start)), "")
-    return Diagnosis(
-        "rejections",
-        "Records are being rejected",
-        f"{counted(count, 'record')} could not be used. The commonest reason: {reason}.",
-        f"{remedy} `stream-app check` shows which records they are.".strip(),
-        EXAMPLES.get(kind, EXAMPLES["impression"]) if remedy else "",
-    )
+    detail = f"{counted(count, 'record')} could not be used. The commonest reason: {reason}."
+    if unseen and reason.startswith("a line that its pool"):
+        detail += f" No visitor has been counted for {_any_of(unseen[:5])}."
+    advice = f"{remedy} `stream-app rejected`, or on Kafka the topic `rejected`, has the records.".strip()
+    example = EXAMPLES.get(kind, EXAMPLES["impression"]) if remedy.startswith("Give") else ""
+    return Diagnosis("rejections", "Records are being rejected", detail, advice, example)
 
 
 def junk_propensities(impressions: int) -> Diagnosis:
@@ -152,23 +153,37 @@ def misspelt_impression(setting: str, wanted: str, typo: str, count: int) -> Dia
     )
 
 
-def idle_pool(silence_ms: int | None) -> Diagnosis:
+def idle_pool(silence_ms: int | None, left_out: Mapping[str, int], is_for_new: bool) -> Diagnosis:
+    """`left_out` counts the whole service's excluded impressions by reason."""
     detail = f"It has had no new visitor for {span(silence_ms)}" if silence_ms else "It has no visitors"
+    detail += ", while other events come."
+    for reason, whose in (("bot", "a bot's"), ("staff", "staff's")):
+        if count := left_out.get(reason):
+            detail += f" The service has lately left out {counted(count, 'impression')} as {whose}."
     advice = "Check that its page logs an impression with this `pool`. If the test is over, archive it."
-    return Diagnosis(
-        "impressions_stopped",
-        "No impressions are coming",
-        f"{detail}, while other events come.",
-        advice,
-        level="notice",
-    )
+    advice += " Its `audience` is new visitors, and one whose page names a `user` is not new." * is_for_new
+    return Diagnosis("impressions_stopped", "No impressions are coming", detail, advice, level="notice")
+
+
+def holdout_share(held_out: int, windows: int, share: float) -> Diagnosis:
+    detail = f"{percent(held_out / windows)} of {windows:,} open windows are held out, and the settings say "
+    advice = "Lift may mislead. Check that every page logs `holdout`, or set it to 0 if pages are not drawn here."
+    return Diagnosis("holdout_share", "The holdout's share is off", f"{detail}{percent(share)}.", advice)
 
 
 def goal_stopped(wanted: Sequence[str], silence_ms: int) -> Diagnosis:
-    names = listed(list(map(quoted, wanted)), joint="or")
-    detail = f"No {names} has come for {span(silence_ms)}, while other outcomes have."
+    detail = f"No {_any_of(wanted)} has come for {span(silence_ms)}, while other outcomes have."
     advice = "Check what sends it. If it has been renamed, mend the sender or the pool's `outcomes`."
-    return Diagnosis("outcomes_stopped", "Its outcome may have stopped", detail, advice, level="notice")
+    return Diagnosis("outcomes_stopped", "Outcomes may have stopped", detail, advice, level="notice")
+
+
+def matching_stopped(silence_ms: int, have_links_stopped: bool) -> Diagnosis:
+    detail = f"For {span(silence_ms)}, none of its visitors has had a first outcome."
+    advice = "Check what sends its outcomes, and that their ids are still those of its impressions and links."
+    if have_links_stopped:
+        detail += " Nor are its new visitors linked to users any more."
+        advice = "Check what sends a link at sign-up, and that it has the `visitor` of this pool's impressions."
+    return Diagnosis("outcomes_unmatched", "No outcome reaches its visitors", detail, advice, level="notice")
 
 
 def no_outcomes(windows: int, outcomes: int) -> Diagnosis:
@@ -184,7 +199,9 @@ def outcomes_unmatched(windows: int, matched: int, are_linked: bool) -> Diagnosi
         advice = "An outcome needs the impression's `visitor`, or a `user` that a link ties to that `visitor`."
     few = f"only {matched}" if matched else "none"
     detail = f"Outcomes are coming, but of its last {windows:,} visitors, {few} had one."
-    advice += " Check too that its own outcome is sent at all. `stream-app check` shows the ids."
+    advice += (
+        " It must not be dated before the page, and a `time` with no zone is UTC. `stream-app explain` traces one."
+    )
     return Diagnosis("outcomes_unmatched", "No outcome reaches its visitors", detail, advice)
 
 
@@ -195,22 +212,23 @@ def outcomes_of_another_pool(visitors: int) -> Diagnosis:
 
 
 def outcomes_not_counted(visitors: int, wanted: Sequence[str] | None, after_ms: int) -> Diagnosis:
-    named = [f"is named {listed(list(map(quoted, wanted)), joint='or')}"] if wanted else []
+    named = [f"is named {_any_of(wanted)}"] if wanted else []
     tests = " and ".join([*named, *[f"comes {span(after_ms)} or more after the page"] * bool(after_ms)])
     detail = f"{visitors:,} of its visitors have had outcomes, but hardly one {tests or 'is part of the goal'}."
     advice = "Check that the goal's event has the visitor's or user's id. Or mend the pool's `outcomes` or `after`."
     return Diagnosis("outcome_names", "Its visitors' outcomes do not count", detail, advice)
 
 
+def worthless_outcomes(visitors: int) -> Diagnosis:
+    detail = f"{visitors:,} of its visitors have had outcomes, but their values come to 0."
+    advice = "Mend the `value` that is sent, or set `reward` to `any` or `count`, which need none."
+    return Diagnosis("outcome_names", "Its visitors' outcomes do not count", detail, advice)
+
+
 def nameless_outcomes(outcomes: int, wanted: Sequence[str]) -> Diagnosis:
-    return Diagnosis(
-        "outcome_names",
-        "No event has the outcome's name",
-        f"{counted(outcomes, 'outcome')} came with no name, and only those named "
-        f"{listed(list(map(quoted, wanted)), joint='or')} count.",
-        "Give each outcome its `name`, or take `outcomes` out of the settings so that all of them count.",
-        EXAMPLES["outcome"],
-    )
+    detail = f"{counted(outcomes, 'outcome')} came with no name, and only those named {_any_of(wanted)} count."
+    advice = "Give each outcome its `name`, or take `outcomes` out of the settings so that all of them count."
+    return Diagnosis("outcome_names", "No event has the outcome's name", detail, advice, EXAMPLES["outcome"])
 
 
 def no_links(outcomes: int, links: int) -> Diagnosis:
@@ -225,13 +243,14 @@ def no_links(outcomes: int, links: int) -> Diagnosis:
     )
 
 
-def one_visitor(impressions: int, windows: int) -> Diagnosis:
+def shared_id(theirs: int, impressions: int, counts_accounts: bool) -> Diagnosis:
+    who, ids = ("account", "`user` and `account`") if counts_accounts else ("person", "`user`")
     return Diagnosis(
         "repeats",
-        "Every impression may have the same visitor",
-        f"{impressions:,} impressions have opened only {counted(windows, 'window')}, and a visitor counts once.",
+        "One id may stand for a crowd",
+        f"{theirs:,} of {impressions:,} impressions are of one {who}, who counts once.",
         "If that is just you reloading the page, nothing is wrong. Otherwise give each browser its own `visitor`, "
-        "and see that no cache serves one id to all.",
+        f"see that no cache serves one to all, and leave {ids} out for those who have none.",
         level="notice",
     )
 
@@ -252,7 +271,7 @@ def on_probation(windows: int, pools: int, lines: int, examples: Sequence[str]) 
 def shared_user() -> Diagnosis:
     return Diagnosis(
         "repeats",
-        "One user id is shared by a crowd",
+        "One id stands for a crowd",
         f"Events name a user who has signed in on over {limits.DEVICES_PER_PERSON} devices within a month.",
         "That id is ignored, and each visitor counts alone. Leave `user` out for those who are signed out.",
         level="notice",
@@ -270,6 +289,10 @@ def mostly_returning(returning: int, impressions: int) -> Diagnosis:
     )
 
 
+def _any_of(names: Sequence[str]) -> str:
+    return listed(list(map(quoted, names)), joint="or")
+
+
 def _only(count: int, noun: str) -> str:
     return f"only {counted(count, noun)}" if count else f"not one {noun}"
 
@@ -283,7 +306,7 @@ def _letters(name: str) -> str:
 
 
 def _not_among(wanted: Sequence[str], seen: Mapping[str, int], verb: str) -> str:
-    start = f"No event {verb} {listed(list(map(quoted, wanted)), joint='or')}"
+    start = f"No event {verb} {_any_of(wanted)}"
     if meant := next(filter(None, (misspelling_of(name, seen) for name in wanted)), None):
         return f"{start}, but {quoted(meant)} has come {counted(seen[meant], 'time')}."
     return f"{start}.{_commonest(seen)}"

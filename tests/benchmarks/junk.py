@@ -58,7 +58,7 @@ def main():
                 f"{label:8} published after {mean(delays):.1f} s on average and {max(delays):.1f} s at most, "
                 f"in {memory:.0f} MB and {server.processor_seconds() - used:.1f} processor seconds"
             )
-        print(f"{len(server.get('/pools'))} pools are published")
+        print(f"{len(server.get('/pools')['pools'])} pools are published")
 
 
 if __name__ == "__main__":

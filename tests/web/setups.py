@@ -17,9 +17,9 @@ NEIGHBOURS = {
 }
 
 
-def visit(pool, settings, person, time, signs_up, converts_after, by_visitor=False):
+def visit(pool, settings, person, time, signs_up, converts_after, by_visitor=False, **page):
     visitor, user, lines = f"{pool}-v{person}", f"{pool}-u{person}", list(settings["lines"])
-    yield {"type": "impression", "pool": pool, "visitor": visitor, "lines": [lines[person % 2]], "time": time}
+    yield {"type": "impression", "pool": pool, "visitor": visitor, "lines": [lines[person % 2]], "time": time} | page
     if signs_up and not by_visitor:
         yield {"type": "link", "visitor": visitor, "user": user, "time": time + MINUTE}
     if converts_after is not None:
@@ -46,6 +46,11 @@ class Fault(NamedTuple):
     """Someone first sends one visit as it should be."""
     pool: str = "hero"
     events: dict = {}  # noqa: RUF012
+
+
+def _in_one_account(event):
+    user = event.get("user") or event["visitor"].replace("-v", "-u")
+    return event | {"user": user, "account": user if user.endswith("0") else "personal"}
 
 
 _VENDOR = {"outcomes": ["report_saved"]}
@@ -81,7 +86,24 @@ FAULTS = {
     "address as the pool": Fault("too few visitors", changed("impression", pool=lambda e: f"/?ref={e['visitor']}")),
     "text in place of a line's id": Fault("does not declare", changed("impression", lines=["Ship on Friday"])),
     "no visitor": Fault("junk id", changed("impression", visitor="undefined")),
-    "one visitor for all": Fault("opened only 1 window", changed("impression", visitor="VISITOR_ID")),
+    "one visitor for all": Fault("are of one person", changed("impression", visitor="VISITOR_ID")),
+    "one visitor for a third": Fault(
+        "are of one person",
+        changed("impression", visitor=lambda e: "default" if e["visitor"][-1] in "123" else e["visitor"]),
+        good_days=3,
+    ),
+    "one account for most": Fault("are of one account", _in_one_account, {"unit": "account"}, good_days=3),
+    "outcomes worth 0": Fault("values come to 0", changed("outcome", value=0), {"reward": "sum"}),
+    "outcomes in local time": Fault("dated before the page", changed("outcome", time=lambda e: e["time"] - 8 * HOUR)),
+    "pages a year behind": Fault("their sender's clock", changed("impression", time=lambda e: e["time"] - 365 * DAY)),
+    "links stop": Fault("what sends a link", without("link"), good_days=4),
+    "outcomes' ids change": Fault("ids are still those", changed("outcome", user="someone"), good_days=4),
+    "one line misspelt": Fault(
+        "counted for “h2”", changed("impression", lines=lambda e: [e["lines"][0].replace("h2", "H2")])
+    ),
+    "a template for a line": Fault("placeholder", changed("impression", lines=["${line}"]), {"lines": None}),
+    "nobody is new": Fault("is not new", changed("impression", user=lambda e: e["visitor"]), {"audience": "new"}),
+    "all are taken for bots": Fault("as a bot's", changed("impression", user_agent="Googlebot/2.1")),
     "everyone is guest": Fault("over 100 devices", changed("impression", user="guest")),
     "propensities as percentages": Fault("not one number up to 1", changed("impression", propensities=[50])),
     "a line that is undefined": Fault("such as undefined", changed("impression", lines=["undefined"]), {"lines": None}),
@@ -118,27 +140,33 @@ def broken(fault, beside_healthy, days=9, visitors=600):
 def healthy_quarter(seed, visitors, rate, steps_a_day=1, days=91):
     """The warnings that were ever raised. The window, the delays, the ids and the company vary with the seed.
 
-    A weekend has a third of the visitors, and nobody converts on one. The plain model keeps it quick: pages that
-    are not drawn have no propensities, so no warning rests on the model.
+    Some convert only late in the window, as after a free trial. A weekend has a third of the visitors, and nobody
+    converts on one. The plain model keeps it quick: pages that are not drawn have no propensities, so no warning
+    rests on the model.
     """
     draw = np.random.default_rng(seed)
     window, by_visitor, has_company = int(draw.choice([1, 7, 14, 30])), draw.random() < 0.3, draw.random() < 0.5
     mean_delay, sign_ups = window * DAY * draw.choice([0.002, 0.1, 0.4]), min(1, rate * draw.choice([1, 3, 10]))
-    pools = {"hero": HERO | {"window": f"{window}d"}} | ({"pricing": NEIGHBOURS["pricing"]} if has_company else {})
+    least_delay = int(window * DAY * draw.choice([0, 0, 0.7])) + 2 * MINUTE
+    hero = HERO | {"window": f"{window}d", "holdout": 0.05}
+    pools = {"hero": hero} | ({"pricing": NEIGHBOURS["pricing"]} if has_company else {})
     scene, waiting, people, warned = Scene({"pools": pools, "defaults": {"model": "plain"}}, shards=1), [], 0, {}
     first_day, step = scene.wait(int(draw.integers(7)) * DAY).now, DAY // steps_a_day
     while scene.now < first_day + days * DAY:
         for pool, settings in pools.items():
             daily, converting = (visitors, rate) if pool == "hero" else (200, 0.05)
             count = draw.poisson(daily / steps_a_day / (3 if _is_weekend(scene.now) else 1))
-            for offset, luck, delay in draw.random((count, 3)).tolist():
+            for offset, luck, delay, lot in draw.random((count, 4)).tolist():
                 people, time = people + 1, scene.now + int(offset * step)
                 # An exponential delay, within the pool's window.
-                delay = 2 * MINUTE + int(-mean_delay * np.log1p(delay * np.expm1(-window * DAY / mean_delay)))
+                delay = least_delay + int(
+                    -mean_delay * np.log1p(delay * np.expm1((least_delay - window * DAY) / mean_delay))
+                )
                 after = (delay if pool == "hero" else HOUR) if luck < converting else None
                 while after is not None and window > 1 and _is_weekend(time + after):
                     after += DAY
-                waiting += visit(pool, settings, people, time, luck < max(sign_ups, converting), after, by_visitor)
+                signs_up, is_held_out = luck < max(sign_ups, converting), lot < settings["holdout"]
+                waiting += visit(pool, settings, people, time, signs_up, after, by_visitor, holdout=is_held_out)
         due = [event for event in waiting if event["time"] < scene.now + step]
         waiting = [event for event in waiting if event["time"] >= scene.now + step]
         for found in diagnose(scene.feed(due, then_wait=step).overview):

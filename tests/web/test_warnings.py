@@ -94,6 +94,25 @@ def test_another_page_beside_a_pool_that_has_not_started_is_no_typo(other):
     assert levels(visits(site(), 2, changed("impression", **other))) == {}
 
 
+def test_another_page_with_the_same_lines_is_only_a_notice():
+    def on_pricing(event):
+        return event | {"pool": "pricing", "lines": ["ab"[int(event["visitor"][-1]) % 2]]} if "pool" in event else event
+
+    scene = Scene({"pools": {"landing": {"holdout": 0, "lines": {"a": {}, "b": {}}}}}, shards=1)
+    assert levels(visits(scene, 2, on_pricing)) == {"no_impressions": "notice"}
+
+
+def test_a_goal_that_comes_only_late_in_the_window_is_not_missed_before_a_window_has_ended():
+    scene = visits(site({"window": "21d"}), 14, without("outcome"), each=2_000, step=DAY)
+    assert levels(scene) == {"outcomes_stopped": "notice"}
+
+
+def test_a_quiet_night_does_not_end_a_pools_warning():
+    scene = visits(site({"outcomes": ["Report Saved"]}), 18, each=40)
+    visits(scene, 6, without("outcome"), each=40)
+    assert levels(scene) == {"outcomes_stopped": "notice", "outcome_names": "warning"}
+
+
 def test_missing_links_are_named_within_the_hour_and_one_link_does_not_hide_them():
     scene = visits(site(), 6, without("link"))
     assert (only(scene).name, only(scene).level) == ("outcomes_unmatched", "notice")
@@ -133,9 +152,9 @@ def test_one_id_for_every_visitor_is_named_within_the_hour_and_is_not_taken_for_
 
     scene = visits(site({"window": "1h", "grace": "0s"}), 1, same)
     assert levels(scene) == {}
-    assert only(visits(scene, 4, same)).detail.startswith("35 impressions have opened only 1 window,")
+    assert only(visits(scene, 4, same)).detail.startswith("35 of 35 impressions are of one person,")
     assert levels(visits(scene, 4, same, each=100, step=HOUR)) == {"repeats": "notice"}
-    assert "same visitor" not in only(visits(scene, 1)).title
+    assert "crowd" not in only(visits(scene, 1)).title
 
 
 def test_an_outcome_that_is_rare_is_only_a_notice_until_windows_have_ended_without_it():
@@ -230,13 +249,13 @@ def test_outcomes_that_never_came_are_missed_once_they_have_had_time():
     scene = Scene().days(1, outcome=lambda _: None)
     assert found(scene) == {}
     assert levels(scene.days(1, outcome=lambda _: None)) == {"outcomes_stopped": "notice"}
-    assert found(scene.days(7, outcome=lambda _: None)) == {
-        "outcomes_stopped": "9,000 visitors have come, and not one outcome."
+    assert found(scene.days(9, outcome=lambda _: None)) == {
+        "outcomes_stopped": "11,000 visitors have come, and not one outcome."
     }
 
 
 def test_a_first_weekend_without_outcomes_is_only_a_notice():
-    assert levels(visits(site({"window": "1d"}), 4, without("outcome"), each=200, step=5 * HOUR)) == {
+    assert levels(visits(site({"window": "1d"}), 5, without("outcome"), each=200, step=5 * HOUR)) == {
         "outcomes_stopped": "notice"
     }
 

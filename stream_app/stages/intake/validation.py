@@ -1,5 +1,6 @@
 """Events of any format become checked columns here, and every one that cannot gets its verdict."""
 
+import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 
@@ -22,8 +23,8 @@ from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import ABSENT, Column, Names, Table
 from stream_app.times import DAY, format_time, parse_time
 
-# What a program writes for a value that it lacks. "none" is not among them, since it may be a slot left empty.
-_JUNK_NAMES = frozenset(("undefined", "null", "NaN", "None", "nil", "[object Object]"))
+# What a program writes for a value that it lacks, or a template that was not filled in. "none" may be an empty slot.
+_is_placeholder = re.compile(r"undefined|null|NaN|None|nil|\[object Object]|[$#]?\{.*}|<%.*%>").fullmatch
 _name_fault = lru_cache(maxsize=1 << 15)(name_fault)
 _ELIGIBLE_BYTES = limits.LINES_PER_POOL * (limits.NAME_BYTES + 3)
 
@@ -165,11 +166,11 @@ class Validator:
     def _check_discovered(self, checked: Checked) -> None:
         rows, rules = checked.rows, self._rules
         pools, lines = rows.names["pool"], rows.names["lines"]
-        unwanted = _JUNK_NAMES.intersection(pools) if rules.events.discover else set(pools)
+        unwanted = set(filter(_is_placeholder, pools)) if rules.events.discover else set(pools)
         if unwanted := unwanted.difference(rules.pools, self._closed_pools):
             is_unwanted = np.array([*(name in unwanted for name in pools), False])[rows["pool"]]
             checked.reject(is_unwanted, "a pool that is not declared", lambda row: repr(pools[rows["pool"][row]]))
-        if junk := _JUNK_NAMES.intersection(lines):
+        if junk := set(filter(_is_placeholder, lines)):
             has_junk = np.array([*(name in junk for name in lines), False])[rows["lines"]].any(axis=1)
             discovers = np.array([*(not rules.pool(name).declared_lines for name in pools), False])[rows["pool"]]
             checked.reject(has_junk & discovers, "a line such as undefined")

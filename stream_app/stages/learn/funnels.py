@@ -7,38 +7,36 @@ import numpy as np
 
 from stream_app.settings.rules import Rules
 from stream_app.stages.pools import pools_of
-from stream_app.stages.status import TRIES_BY_HAND, Funnel
+from stream_app.stages.status import DELAY_BUCKETS_MS, TRIES_BY_HAND, Funnel
 from stream_app.stages.storage.table import ABSENT, Table
+from stream_app.times import END_OF_TIME
 
 _PUBLISHED = 500
+_LONGEST_DELAYS = np.array([*DELAY_BUCKETS_MS, END_OF_TIME])
 
 
 class Funnels(msgspec.Struct):
     open: dict[str, Funnel] = {}
     closed: dict[str, Funnel] = {}
-    """Since the pool last had a few outcomes. So a small pool's evidence adds up, and a large one's stays fresh."""
+    """Since the pool last had a few rewards. So a small pool's evidence adds up, and a large one's stays fresh."""
 
     def begin_round(self, pools: Container[str]) -> None:
         self.open = {}
-        self.closed = {name: f for name, f in self.closed.items() if name in pools and f.counted <= TRIES_BY_HAND}
+        self.closed = {name: f for name, f in self.closed.items() if name in pools and f.rewarded <= TRIES_BY_HAND}
 
     def add(self, windows: Table, rules: Rules, clock: int, closed: bool) -> None:
-        pool, names, pools = windows["pool"], windows.names["pool"], pools_of(windows, rules)
-        age, after, window = clock - windows["time"], pools.setting("after", pool), pools.setting("window", pool)
-        steps = {
-            "windows": None,
-            "impressions": windows["impressions"],
-            "half_over": 2 * age >= after + window,
-            "over": age >= window,
-            "linked": windows["linked"],
-            "active": windows["active"],
-            "addressed": windows["addressed"],
-            "counted": windows["delay"] != ABSENT,
-        }
-        sums = np.array([np.bincount(pool, each) for each in steps.values()], np.int64)
+        pool, names, time = windows["pool"], windows.names["pool"], windows["time"]
+        end, counted = time + pools_of(windows, rules).setting("window", pool), windows["delay"] != ABSENT
+        steps = {name: windows[name] for name in ("impressions", "linked", "active", "addressed")}
+        steps |= {"over": end <= clock, "counted": counted, "rewarded": windows["reward"] != 0}
+        totals = {"windows": np.bincount(pool)} | {name: np.bincount(pool, each) for name, each in steps.items()}
+        first_outcome = np.minimum(time + _LONGEST_DELAYS[windows["delay"]], end.clip(max=clock))
+        peaks = windows["impressions"].astype(np.int64), time, time * windows["linked"], first_outcome * counted
+        for name, each in zip(Funnel.MAXIMA, peaks, strict=True):
+            np.maximum.at(totals.setdefault(name, np.zeros_like(totals["windows"])), pool, each)
         funnels = self.closed if closed else self.open
-        for code in sums[0].nonzero()[0].tolist():
-            added = Funnel(**dict(zip(steps, sums[:, code].tolist(), strict=True)))
+        for code in totals["windows"].nonzero()[0].tolist():
+            added = Funnel(**{name: int(each[code]) for name, each in totals.items()})
             funnels[names[code]] = funnels.get(names[code], Funnel()) + added
 
     def published(self, declared: Container[str]) -> dict[str, Funnel]:

@@ -18,7 +18,6 @@ _OF_THE_SERVICE = (
     impressions.impressions_stopped,
     outcomes.outcomes_stopped,
     delivery.late_events,
-    impressions.holdout_share,
     impressions.lost_impressions,
     impressions.probation,
     impressions.shared_user,
@@ -26,20 +25,29 @@ _OF_THE_SERVICE = (
 )
 # What a fault of the whole service leaves in the pools' funnels.
 _FOLLOWS_FROM = {
-    "outcomes_stopped": ("outcomes_unmatched", "outcome_names"),
-    **dict.fromkeys(("rejections", "no_impressions", "probation"), ("impressions_stopped",)),
+    "outcomes_stopped": ("outcomes_stopped", "outcomes_unmatched", "outcome_names"),
+    "outcomes_unmatched": ("outcomes_unmatched",),
+    "repeats": ("repeats", "impressions_stopped"),
+    **dict.fromkeys(("rejections", "no_impressions", "impressions_stopped", "probation"), ("impressions_stopped",)),
 }
 
 
 def diagnose(overview: Overview) -> list[Diagnosis]:
     """Of every level: the service's, and then each pool's. What follows from one of the service's is left out."""
-    found = [diagnosis for check in _OF_THE_SERVICE if (diagnosis := check(overview))]
-    said = {name for each in found for name in (each.name, *_FOLLOWS_FROM.get(each.name, ()))}
-    of_pools = [each for each in pools.of_pools(overview) if each.name not in said]
-    # A pool's misspelling has the default settings, and is at odds with those too.
-    if any(each.name == "no_impressions" for each in of_pools):
-        found = [each for each in found if not each.pool or each.pool in overview.rules.pools]
+    of_pools, found = list(pools.of_pools(overview)), []
+    for diagnosis in filter(None, (check(overview) for check in _OF_THE_SERVICE)):
+        alike = [each for each in of_pools if each.advice == diagnosis.advice]
+        # What only one pool suffers is said of that pool.
+        if len(alike) == 1 and alike[0].level == diagnosis.level:
+            continue
+        found.append(diagnosis)
+        of_pools = [each for each in of_pools if each not in alike and not _follows(each, diagnosis)]
     return found + of_pools
+
+
+def _follows(effect: Diagnosis, cause: Diagnosis) -> bool:
+    is_outranked = effect.level == "warning" and cause.level != "warning"
+    return effect.name in _FOLLOWS_FROM.get(cause.name, ()) and not is_outranked
 
 
 def warnings_of(overview: Overview) -> list[Diagnosis]:

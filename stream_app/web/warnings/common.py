@@ -10,7 +10,6 @@ from stream_app.wording.formatting import span
 
 RECENT_DAYS = 2
 ENOUGH_FAULTS = 10
-POOLS_COMPARED = 100
 
 
 def warning_if(is_sure: bool, diagnosis: Diagnosis) -> Diagnosis:

@@ -75,32 +75,9 @@ def repeats(overview: Overview) -> Diagnosis | None:
     trials = recent.count(kind="impression", fate="used")
     if returning + trials < _ENOUGH_TRIALS or returning < _NEARLY_ALL * (returning + trials):
         return None
-    if (windows := overview.surveyed.total.open + overview.ever.count(kind="impression", fate="used")) <= TRIES_BY_HAND:
-        return diagnoses.one_visitor(overview.ever.count(kind="impression", fate="read"), windows)
+    if overview.surveyed.total.open + overview.ever.count(kind="impression", fate="used") <= TRIES_BY_HAND:
+        return diagnoses.shared_id(returning, returning + trials, overview.rules.counts_accounts)
     return diagnoses.mostly_returning(returning, returning + trials)
-
-
-def holdout_share(overview: Overview) -> Diagnosis | None:
-    pools, settings = overview.surveyed.pools, overview.rules.pool
-    off = [
-        name
-        for name, windows in pools.items()
-        if is_share_off(windows.holdout, windows.open, settings(name).holdout)
-        and (windows.holdout or overview.expects_holdout(name))
-        and not overview.has_holdout_changed(name)
-    ]
-    if not off:
-        return None
-    name = max(sorted(off), key=lambda name: pools[name].open)
-    others = _likewise(len(off) - 1, "pool")
-    return Diagnosis(
-        "holdout_share",
-        "The holdout's share is off",
-        f"{percent(pools[name].holdout / pools[name].open)} of {pools[name].open:,} open windows are "
-        f"held out, and the settings say {percent(settings(name).holdout)}.{others}",
-        "Lift may mislead. Check that every page logs `holdout`, or set it to 0 if pages are not drawn here.",
-        pool=name,
-    )
 
 
 def is_share_off(held_out: int, windows: int, expected: float) -> bool:
@@ -126,7 +103,7 @@ def lost_impressions(overview: Overview) -> Diagnosis | None:
         return None
     name, loss = max(found, key=lambda each: each[1].share)
     days = f"on {loss.since}" if loss.since == loss.until else f"from {loss.since} to {loss.until}"
-    others = _likewise(len(found) - 1, "line")
+    others = f" The same goes for {counted(len(found) - 1, 'other line')}." * (len(found) > 1)
     return Diagnosis(
         "lost_impressions",
         "Some of a line's impressions are missing",
@@ -136,7 +113,3 @@ def lost_impressions(overview: Overview) -> Diagnosis | None:
         "Once that is mended, `exclude` those days or reset the pool. Or retire the line.",
         pool=name,
     )
-
-
-def _likewise(others: int, noun: str) -> str:
-    return f" The same goes for {counted(others, f'other {noun}')}." if others else ""

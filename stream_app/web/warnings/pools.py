@@ -9,7 +9,8 @@ from stream_app.stages.arrivals import HOURS_KEPT, Arrivals, Seen
 from stream_app.stages.status import TRIES_BY_HAND
 from stream_app.times import DAY
 from stream_app.web.overview import Overview
-from stream_app.web.warnings.common import ENOUGH_FAULTS, POOLS_COMPARED, has_displaced, misspelt, warning_if
+from stream_app.web.warnings.common import ENOUGH_FAULTS, RECENT_DAYS, has_displaced, misspelt, warning_if
+from stream_app.web.warnings.impressions import is_share_off
 from stream_app.wording import diagnoses
 from stream_app.wording.diagnoses import Diagnosis, misspelling_of
 
@@ -19,9 +20,10 @@ _WORTH_A_LOOK = 200
 _ENOUGH_OUTCOMES = 50
 _LONG_WEEKEND = 4 * DAY
 _REJECTED_SHARE = 0.1
-_DISCOVERED_EXAMINED = 20
+_DISCOVERED_EXAMINED, _DISCOVERED_COMPARED = 20, 100
 # Someone who tries their own page seldom loads it more often.
 _RELOADS = 30
+_SHARE_OF_ONE = 0.2
 
 
 class Traffic:
@@ -57,7 +59,7 @@ class Traffic:
 
     @cached_property
     def discovered_lines(self) -> dict[str, set[str]]:
-        return {name: set(self.overview.surveyed.lines(name)) for name in self.discovered[:POOLS_COMPARED]}
+        return {name: set(self.overview.surveyed.lines(name)) for name in self.discovered[:_DISCOVERED_COMPARED]}
 
 
 def of_pools(overview: Overview) -> Iterator[Diagnosis]:
@@ -67,10 +69,13 @@ def of_pools(overview: Overview) -> Iterator[Diagnosis]:
         pool = _Pool(traffic, name)
         if stray := pool.logged_as():
             strays.add(stray)
-            yield diagnoses.mistyped_pool(stray, name, traffic.trials(stray).count)._replace(pool=name)
+            # Two pools may both have lines such as "control" and "variant".
+            is_sure = misspelling_of(name, [stray]) or name.lower() in stray.lower() or stray.lower() in name.lower()
+            typo = diagnoses.mistyped_pool(stray, name, traffic.trials(stray).count)
+            yield warning_if(bool(is_sure), typo._replace(pool=name))
         elif name not in strays:
-            found = [each for each in (pool.at_impressions(), pool.at_names(), pool.at_outcomes()) if each]
-            if found:
+            steps = pool.at_impressions(), pool.at_names(), pool.at_outcomes(), pool.at_a_stop(), pool.at_holdout()
+            if found := list(filter(None, steps)):
                 yield min(found, key=lambda each: each.level != "warning")._replace(pool=name)
 
 
@@ -84,8 +89,7 @@ class _Pool:
         """The undeclared pool that gets this one's impressions: it has just its lines, or some and nearly its name."""
         if self._name not in self._overview.rules.pools:
             return None
-        declared = set(self._settings.declared_lines)
-        live = {line for line in declared if not self._settings.line(line).retired}
+        declared, live = set(self._settings.declared_lines), set(self._live_lines())
         for other, lines in self._traffic.discovered_lines.items():
             if has_displaced(self._traffic.trials(other), self._trials) and (
                 (len(live) > 1 and live <= lines <= declared)
@@ -101,14 +105,18 @@ class _Pool:
             is_current = rejected.last >= max(trials.last - DAY // 24, self._clock - DAY)
             is_common = rejected.count >= ENOUGH_FAULTS and rejected.daily >= _REJECTED_SHARE * trials.daily
             if pool == self._name and is_current and is_common:
-                return diagnoses.rejected_records(reason, rejected.count)
-        if 0 < funnel.windows <= TRIES_BY_HAND and funnel.impressions >= _RELOADS * funnel.windows:
-            return diagnoses.one_visitor(funnel.impressions, funnel.windows)
+                shown = overview.surveyed.lines(self._name)
+                unseen = [line for line in self._live_lines() if line not in shown]
+                return diagnoses.rejected_records(reason, rejected.count, unseen=unseen)
+        if funnel.most_impressions >= max(_RELOADS, _SHARE_OF_ONE * funnel.impressions):
+            return diagnoses.shared_id(funnel.most_impressions, funnel.impressions, self._settings.unit == "account")
         others = overview.arrivals.of(Arrivals.RECORDS).last
         changed = max((each.time for each in overview.changes if each.touches(self._name)), default=0)
         is_idle = not trials.count and others > max(changed, overview.arrivals.since) + DAY and not funnel.windows
         if overview.live and self._name in overview.rules.pools and (is_idle or _has_stopped(trials, others)):
-            return diagnoses.idle_pool(others - trials.last if trials.count else None)
+            left_out = overview.lately(RECENT_DAYS).reasons(kind="impression", fate="excluded")
+            silence = others - trials.last if trials.count else None
+            return diagnoses.idle_pool(silence, left_out, self._settings.audience == "new")
         return None
 
     def at_names(self) -> Diagnosis | None:
@@ -123,19 +131,19 @@ class _Pool:
             if found := misspelt(name, traffic.named(name), traffic.unused):
                 typo, is_sure = found
                 return warning_if(is_sure, diagnoses.misspelt_outcome(setting, name, typo, traffic.unused[typo].count))
-        seen = sum(map(traffic.named, goal or ()), Seen())
-        if goal and _has_stopped(seen, min(self._trials.last, self._overview.arrivals.of(Arrivals.OUTCOMES).last)):
-            return diagnoses.goal_stopped(goal, self._clock - seen.last)
         return None
 
     def at_outcomes(self) -> Diagnosis | None:
         """Where hardly a window has an outcome that counts. A rare or slow outcome may just not have happened yet."""
         traffic, funnel, goal = self._traffic, self._funnel, self._settings.outcomes
+        if funnel.counted >= _ENOUGH_OUTCOMES and not funnel.rewarded:
+            return diagnoses.worthless_outcomes(funnel.counted)
         if not funnel.windows or funnel.counted > TRIES_BY_HAND:
             return None
         needed = _SURE_OF_NONE + _SURE_PER_OUTCOME * funnel.counted
-        is_sure = (funnel.half_over + funnel.over) / 2 >= needed
-        is_worth_a_look = self._has_had_time() and funnel.windows >= _WORTH_A_LOOK + needed - _SURE_OF_NONE
+        is_sure = funnel.over >= needed
+        has_had_time = bool(funnel.over) or self._clock >= self._trials.first + self._settings.after + DAY
+        is_worth_a_look = has_had_time and funnel.windows >= _WORTH_A_LOOK + needed - _SURE_OF_NONE
         wanted, setting = (
             (goal, "outcomes") if goal else (traffic.patterns * bool(traffic.other_names), "events.outcomes")
         )
@@ -164,10 +172,32 @@ class _Pool:
             found = diagnoses.outcomes_of_another_pool(funnel.active)
         else:
             found = diagnoses.outcomes_unmatched(funnel.windows, funnel.counted, funnel.linked > funnel.counted + 1)
+        # A window that came after its end is due by its arrival.
+        if self._overview.live and self._trials.last > funnel.last_shown + DAY:
+            found = found._replace(detail=f"{found.detail} {diagnoses.BACKDATED}")
         return warning_if(is_sure, found) if is_sure or is_worth_a_look else None
 
-    def _has_had_time(self) -> bool:
-        return bool(self._funnel.half_over) or self._clock >= self._trials.first + self._settings.after + DAY
+    def at_a_stop(self) -> Diagnosis | None:
+        """Where the pool had outcomes, and its newer visitors have none. It takes a window for the funnel to empty."""
+        funnel, trials, goal = self._funnel, self._trials, self._settings.outcomes
+        sent = sum(map(self._traffic.named, goal or ()), Seen())
+        if goal and _has_stopped(sent, min(trials.last, self._overview.arrivals.of(Arrivals.OUTCOMES).last)):
+            return diagnoses.goal_stopped(goal, self._clock - sent.last)
+        if not _has_stopped(Seen(funnel.counted, funnel.last_counted, trials.first), trials.last):
+            return None
+        have_links_stopped = _has_stopped(Seen(funnel.linked, funnel.last_linked, trials.first), trials.last)
+        return diagnoses.matching_stopped(trials.last - funnel.last_counted, have_links_stopped)
+
+    def at_holdout(self) -> Diagnosis | None:
+        overview, windows, share = self._overview, self._overview.surveyed.of(self._name), self._settings.holdout
+        is_expected = windows.holdout or overview.expects_holdout(self._name)
+        if is_expected and is_share_off(windows.holdout, windows.open, share):
+            off = diagnoses.holdout_share(windows.holdout, windows.open, share)
+            return None if overview.has_holdout_changed(self._name) else off
+        return None
+
+    def _live_lines(self) -> list[str]:
+        return [line for line in self._settings.declared_lines if not self._settings.line(line).retired]
 
 
 def _has_stopped(seen: Seen, until: int) -> bool:
