@@ -129,7 +129,7 @@ def test_outcomes_that_carry_their_visitor_need_no_link():
 
 
 def test_links_that_stop_while_outcomes_go_on():
-    scene = visits(site(), 30, each=100, step=HOUR)
+    scene = visits(site().wait(2 * DAY), 30, each=100, step=HOUR)
     assert only(visits(scene, 5, without("link"), each=100, step=HOUR)).title == "Links have stopped"
 
 

@@ -79,7 +79,7 @@ class _Past:
         if self._pause_hours >= _WEEKEND_HOURS and length > DAY:
             # What closes at the weekend may stay closed for a holiday beside it.
             fewest = min(fewest, *self._on_earlier_days(max(DAY, length - _LONGEST_HOLIDAY)) or [0])
-        is_first_weekend = may_be_weekend and last - self._start < 8 * DAY and self._pause_hours >= _NIGHT_HOURS
+        is_first_weekend = may_be_weekend and last - self._start < 8 * DAY
         return median(counts), fewest >= needed and not is_first_weekend
 
     def _on_earlier_days(self, length: int) -> list[float]:

@@ -9,7 +9,7 @@ MONDAY = parse_time("2026-03-02")
 STEP = 10 * MINUTE
 # A Monday, a Wednesday, and from a Friday to a Monday.
 HOLIDAYS = (21, 37, 53, 56)
-PRODUCTS = ("always", "office", "sessions", "hourly batch", "nightly batch")
+PRODUCTS = ("always", "weekdays", "office", "sessions", "hourly batch", "nightly batch")
 
 
 def traffic(product, visitors, days, seed, start_hour=0):
@@ -22,6 +22,8 @@ def traffic(product, visitors, days, seed, start_hour=0):
     outcomes = draw.poisson(rate)
     if product == "office":
         outcomes = draw.poisson(3 * visitors * STEP / DAY * ((hour >= 9) & (hour < 17.5) & ~is_off))
+    elif product == "weekdays":
+        outcomes *= day % 7 < 5
     elif product == "sessions":
         sessions = draw.poisson(rate / 10)
         outcomes = draw.poisson(np.convolve(sessions, [6, 3, 1])[: len(times)])
