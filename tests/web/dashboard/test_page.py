@@ -89,7 +89,9 @@ def test_the_health_panel_says_why_nothing_moves(browser):
     scene = Scene().days(9, visitors=100).feed(impressions(30, lines=["typo"]))
     scene.trouble = {"clock": scene.now - 600_000, "holding": "outcomes, partition 3", "lag": {("outcomes", 3): 1_234}}
     with dashboard(browser, scene) as page:
-        expect(page.locator("#warnings strong")).to_have_text(["The clock is behind", "Records are being rejected"])
+        expect(page.locator("#warnings strong")).to_have_text(
+            ["The clock is behind", "landing: Records are being rejected"]
+        )
         expect(page.locator("#warnings")).to_be_in_viewport()
         expect(page.locator(".reading")).to_contain_text("outcomes, partition 3: 1,234")
         expect(page.locator(".rejections tr")).to_have_text(["a line that its pool does not declare30"])
