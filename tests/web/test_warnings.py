@@ -300,6 +300,12 @@ def test_a_holdout_that_is_not_logged():
     }
 
 
+def test_each_declared_pool_has_its_own_holdout_and_the_discovered_ones_share_one():
+    scene = Scene({"pools": {"a": {}, "b": {}}}, shards=1)
+    scene.feed([each for at, pool in enumerate("abcd") for each in impressions(500 + at, pool)], then_wait=MINUTE)
+    assert [each.pool for each in warnings_of(scene.overview)] == ["a", "b", "d"]
+
+
 @pytest.mark.parametrize("change", [{"holdout": 0.5}, {"ship": ["h2", "b1"]}])
 def test_a_holdout_that_was_changed_on_purpose_is_no_fault(change):
     assert found(Scene().days(1).change(change).days(1, holdout=0)) == {}

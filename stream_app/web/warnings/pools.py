@@ -190,7 +190,9 @@ class _Pool:
 
     def at_holdout(self) -> Diagnosis | None:
         overview, windows, share = self._overview, self._overview.surveyed.of(self._name), self._settings.holdout
-        is_expected = windows.holdout or overview.expects_holdout(self._name)
+        # Discovered pools have one setting between them, so the busiest speaks for all.
+        is_own = self._name in overview.rules.pools or self._name in self._traffic.discovered[:1]
+        is_expected = is_own and (windows.holdout or overview.expects_holdout(self._name))
         if is_expected and is_share_off(windows.holdout, windows.open, share):
             off = diagnoses.holdout_share(windows.holdout, windows.open, share)
             return None if overview.has_holdout_changed(self._name) else off
