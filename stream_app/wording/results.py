@@ -85,6 +85,8 @@ def _rows(phase: PhaseResult) -> Iterator[tuple[str, str]]:
         for name, each in phase.watch.items():
             size = _change(each.difference, each.interval, None, None, replace(phase.goal, measure=each.measure))
             yield name, f"{size} in {each.measure.description}, from {_people(each.windows, phase.goal)}"
+    elif phase.shipped and not phase.gain:
+        yield "Its gain", "Not measured in this phase."
     if earned := phase.earned:
         amount = f"{_amount(earned.total, phase.goal)} (90% interval {_range(earned.total_interval, phase.goal)})"
         yield "Earned so far", amount + ", without those who came while it was archived" * phase.is_archived

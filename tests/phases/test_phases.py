@@ -13,6 +13,7 @@ from stream_app.times import DAY, HOUR
 from tests.benchmarks.programmes import Programme
 from tests.commands import run_expecting
 from tests.kafka.rig import toml
+from tests.phases.programme import reported
 
 START = 1_767_225_600_000
 RATES = {"a": 0.05, "b": 0.2, "c": 0.05, "d": 0.35}
@@ -182,6 +183,20 @@ def replay_of(site, settings, folder):
     events.write_text("\n".join(map(json.dumps, site.events[::-1])))
     config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
     return ["replay", events, "--config", config, "--as-of", site.now, "--phases", results]
+
+
+def test_replay_starts_the_overall_holdout_when_the_service_did(tmp_path):
+    site = Site(document())
+    site.test(3, "v")
+    site.pipeline.apply(settings := document(overall={"holdout": 0.3}))
+    site.test(3, "w")
+    site.wait(11)
+    live, again = (
+        site.pipeline.results(),
+        json.loads(run_expecting(*replay_of(site, settings, tmp_path), "--json").stdout),
+    )
+    assert reported(again) == reported(live) and sum(reported(live)["overall"]) == 900
+    assert again["overall"]["total"] == pytest.approx(live["overall"]["total"])
 
 
 def test_replay_finds_each_phases_verdict_and_lift_in_the_events(two_phases, tmp_path):

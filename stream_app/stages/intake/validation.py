@@ -70,7 +70,7 @@ class Checked:
 class Validator:
     def __init__(self, generation: Generation) -> None:
         self._rules, self._former_lines = generation.rules, generation.former_lines
-        self._closed_pools = generation.closed_pools
+        self._closed_pools, self._overall_from = generation.closed_pools, generation.overall_from or 0
         self._declares_lines = any(pool.declared_lines for pool in self._rules.every_pool)
         self._lines_of = lru_cache(maxsize=limits.POOLS)(self._accepted_lines)
         self._only_watched = only_watched(self._rules)
@@ -109,19 +109,21 @@ class Validator:
         checked.exclude(among(checked.rows["user"], staff_of(self._rules)), "staff")
         checked.joining = checked.passed & has_user & has_account
         if isinstance(fields, Impressions):
-            self._leave_out_of_pools(checked, fields)
+            self._leave_out_of_pools(checked, fields, now)
         return checked
 
-    def _leave_out_of_pools(self, checked: Checked, fields: Impressions) -> None:
+    def _leave_out_of_pools(self, checked: Checked, fields: Impressions, now: int | None) -> None:
         """Whoever is in the overall holdout sees another control than the phase's, and so is no trial of the pool."""
         usable, rows = checked.passed, checked.rows
         for code, pool in enumerate(rows.names["pool"]) if self._closed_pools else ():
             if pool in self._closed_pools:
                 checked.exclude(rows["pool"] == code, self._closed_pools[pool])
         if overall := self._rules.overall_name:
-            checked.exclude(fields.overall.column, "in the overall holdout")
+            # A history may be from before there was such a holdout.
+            is_held = fields.overall.column & (now is not None or rows["time"] >= self._overall_from)
+            checked.exclude(is_held, "in the overall holdout")
             only, pools = usable & ~checked.passed, [*rows.names["pool"], overall]
-            rows = rows.having(holdout=np.where(only, fields.overall.column, rows["holdout"]))
+            rows = rows.having(holdout=np.where(only, is_held, rows["holdout"]))
             # Those without a pool have been rejected.
             codes = np.where(only, len(pools) - 1, rows["pool"].astype(np.intp))
             checked.rows, checked.only_overall = renamed(rows, codes, pools), only
