@@ -75,9 +75,9 @@ class _Adviser:
             if when := self._soon(unsettled):
                 return Advice(f"Wait before shipping. Come back {when}, when more is known of {metrics}.")
             return Advice(f"Ship only if you accept the risk on {metrics}, which will not be settled soon.", "pool")
-        when = self._soon(self._undecided)
         if any(each.status == "by_context" or each.among for each in decided):
-            rest = f" Come back {when}, for another verdict." * bool(when)
+            when = self._soon(self._undecided) or self._around(30)
+            rest = f" Come back {when}, for what is still undecided." if self._undecided and not self._is_idle else ""
             return Advice(f"Leave it running. Each group gets its own best line, which one page would lose.{rest}")
         if any(each.reason == "fading" for each in won) and not self._is_idle:
             return Advice(f"Wait to see whether the lead lasts. Come back {self._around(14)}.")

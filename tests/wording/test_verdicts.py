@@ -263,7 +263,11 @@ def test_a_chance_over_99_percent_is_explained_wherever_it_is_no_win():
         ([verdict("best", kept_off=["a"])], "pool", "Unpin that line"),
         ([verdict("best", reason="fading")], "", "Wait to see whether the lead lasts."),
         ([verdict("by_context")], "", "Leave it running."),
-        ([verdict("best", among=["a", "b"]), verdict("too_early", "c", among=["c"])], "", "Leave it running."),
+        (
+            [verdict("best", among=["a", "b"]), verdict("too_early", "c", among=["c"])],
+            "",
+            "Leave it running. Each group gets its own best line, which one page would lose. Come back in about 4",
+        ),
         ([verdict("best"), verdict("too_early", reason="cached")], "", "Stop your CDN"),
         ([verdict("leaning", reason="outliers")], "", "Set `cap`"),
     ],

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app.snapshots import History, Line, PoolEarly, Weights
-from stream_app.times import DAY, format_duration
+from stream_app.times import DAY
 from stream_app.web.dashboard.row_order import Placed
-from stream_app.wording.formatting import day_name, percent
+from stream_app.wording.formatting import day_name, percent, span
 from stream_app.wording.line_tables import Side, side_of
 from stream_app.wording.marking import plain
 from stream_app.wording.units import Unit
@@ -154,7 +154,7 @@ def still_active(early: PoolEarly, rows: Sequence[Placed]) -> Chart | None:
 
 def _ages(start_ms: int, end_ms: int) -> str:
     if start_ms % DAY or end_ms % DAY:
-        return f"to {format_duration(round(end_ms, -3) or end_ms)}"
+        return f"to {span(end_ms)}"
     first, last = start_ms // DAY + 1, end_ms // DAY
     return ("day " if first == 1 else "") + (str(last) if first == last else f"{first}\N{EN DASH}{last}")
 
