@@ -1,6 +1,6 @@
 """The forecasts of `stream-app plan`, beside closed loops through `Pipeline` and `Sampler` with default settings.
 
-    python -m tests.benchmarks.plan [--seeds 60] [--first-seed 10000] [SCENARIO...]
+    python -m tests.benchmarks.plan [--seeds 40] [--first-seed 10000] [--aims earn decide] [SCENARIO...]
 
 Visitors convert within a day, and the snapshot is read every day. The loops run side by side until half have a verdict.
 """
@@ -19,9 +19,8 @@ from stream_app.times import DAY, HOUR
 START = 20_454 * DAY
 SCENARIOS = {
     "two": Scenario(visitors=300, rate=0.1, lines=2, effect=0.2, window_ms=14 * DAY, holdout=0.05),
-    "four": Scenario(visitors=1_000, rate=0.03, lines=4, effect=0.4, window_ms=7 * DAY, holdout=0.05),
-    "rare": Scenario(visitors=1_000, rate=0.003, lines=2, effect=1.0, window_ms=14 * DAY, holdout=0.05),
-    "eight": Scenario(visitors=1_000, rate=0.15, lines=8, effect=0.25, window_ms=3 * DAY, holdout=0.05),
+    "rare": Scenario(visitors=500, rate=0.01, lines=2, effect=1.0, window_ms=14 * DAY, holdout=0.05),
+    "six": Scenario(visitors=400, rate=0.05, lines=6, effect=0.6, window_ms=7 * DAY, holdout=0.05),
 }
 
 
@@ -59,7 +58,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
     parser.add_argument("--aims", nargs="+", default=["earn", "decide"])
-    parser.add_argument("--seeds", type=int, default=60)
+    parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--first-seed", type=int, default=10_000)
     args = parser.parse_args()
     for name, aim in product(args.scenarios, args.aims):

@@ -66,8 +66,8 @@ def _verdicts(pool: str, record: bytes) -> Iterator[tuple[str, Fact]]:
             slot = f" ({verdict.slot})" if verdict.slot else ""
             fact = Fact("", _fit(f"The verdict on {pool}{slot} no longer holds. {sentence}"))
         yield f"{subject}\tslot\t{verdict.slot or ''}" + "".join(f"\t{line}" for line in verdict.among[:1]), fact
-    if weights.lift.verdict:
-        fact = Fact(weights.lift.verdict, _fit(f"Verdict on {pool}: {lift_gain(weights)}"))
+    if weights.lift.verdict and (gain := lift_gain(weights)):
+        fact = Fact(weights.lift.verdict, _fit(f"Verdict on {pool}: {gain}"))
     else:
         fact = Fact("", _fit(f"The verdict on {pool}'s lift over its holdout no longer holds."))
     yield f"{subject}\tlift", fact
