@@ -57,7 +57,7 @@ groups:
       - alert: StreamAppSetUpWrongly
         expr: |
           max by (job, warning) (stream_app_warning{
-            warning=~"posts_refused|no_impressions|outcome_names|lost_impressions"
+            warning=~"posts_refused|no_impressions|outcome_names|lost_impressions|bad_draws"
           }) == 1
         for: 15m
         labels: { severity: warning }

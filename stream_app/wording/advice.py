@@ -11,11 +11,11 @@ from stream_app.wording.verdicts import DECIDED, WON, contests, harmful_lines, h
 _LONG_WAIT_DAYS = 120
 # The results of fewer days often make a large lead look small, and so are no reason to give up.
 _TELLING_DAYS = 28
-_REPAIRS = {
+REPAIRS = {
     "lost_impressions": "Mend the logging, or the `propensities` if they are not those that the pages were drawn with. "
     "Then leave out those days or start afresh.",
     "cached": "Stop your CDN from caching the drawn page, and then leave out those days or start afresh.",
-    "propensities": "Log each page's `propensities` just as the sampler gives them.",
+    "propensities": "Log `propensities` just as the sampler gives them, in the order of `lines`.",
     "uncompared": "Draw the lines at random, over the same days. Waiting alone will not help.",
     "outliers": "Set `cap` to say how much of one reward counts, or leave out their days if they were mistakes.",
     "plain": "Switch `model` to `adaptive` if you want a verdict.",
@@ -58,7 +58,7 @@ class _Adviser:
 
     def to_mend(self) -> Advice | None:
         verdicts = self._verdicts
-        if repair := next((_REPAIRS[each.reason] for each in verdicts if each.reason in _REPAIRS), None):
+        if repair := next((REPAIRS[each.reason] for each in verdicts if each.reason in REPAIRS), None):
             return Advice(repair)
         # Shipping a winner ends the harm that a beaten line does.
         if harms := _harms([x for x in verdicts if x.status not in WON or harmful_lines(x) & {*x.lines}]):

@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
 from stream_app import limits
+from stream_app.wording.advice import REPAIRS
 from stream_app.wording.formatting import counted, listed, percent, quoted, span
 
 EXAMPLES = {
@@ -88,7 +89,7 @@ def junk_propensities(impressions: int) -> Diagnosis:
         "rejections",
         "Propensities cannot be used",
         f"{counted(impressions, 'impression')} had propensities that are not one number up to 1 for each line.",
-        "Log `propensities` just as the sampler gives them, in the order of `lines`.",
+        REPAIRS["propensities"],
     )
 
 

@@ -16,7 +16,7 @@ from stream_app.wording.units import metric_unit, who_counts
 Tone = Literal["bad", "good", "plain", "early"]
 WON = ("better", "best")
 DECIDED = (*WON, "by_context", "equal")
-_FAULTS = ("lost_impressions", "cached", "propensities")
+FAULTS = ("lost_impressions", "cached", "propensities")
 _BY_URGENCY: tuple[Tone, ...] = ("bad", "good", "plain", "early")
 # Beyond these, the chance in the table seems to deny the verdict above it, which therefore explains it.
 _NARROWED, _ALL_BUT_SURE = 0.8, 0.95
@@ -30,7 +30,7 @@ _REASONS = {
     "doubted": "Its lead was proved, but the present figures favour it less, as when a promising line has joined.",
     "fading": "The lead was larger at first than lately, as when a novelty wears off.",
 }
-_NO_VERDICT = {
+NO_VERDICT = {
     "uncompared": "the lines have not been tried against each other",
     "cached": "many visitors seem to get one cached page",
     "propensities": "most impressions give impossible odds for their lines",
@@ -57,7 +57,7 @@ class Statement(NamedTuple):
 def statements(weights: Weights) -> list[Statement]:
     """One for each set of rivals, after the shipped page if there is one."""
     shipped = [Statement("good", f"Shipped: everyone gets {named(weights, weights.ship)}.")] if weights.ship else []
-    told = [each for each in contests(weights) if weights.sd_reward or each.reason in ("early", *_FAULTS)]
+    told = [each for each in contests(weights) if weights.sd_reward or each.reason in ("early", *FAULTS)]
     if told:
         return [*shipped, *(statement_on(weights, verdict) for verdict in told)]
     who, count = who_counts(weights), weights.observations + weights.settling
@@ -96,7 +96,7 @@ def is_over(weights: Weights) -> bool:
 
 def has_fault(weights: Weights) -> bool:
     """In drawing or logging, which biases any gain."""
-    return any(verdict.reason in _FAULTS for verdict in weights.verdicts)
+    return any(verdict.reason in FAULTS for verdict in weights.verdicts)
 
 
 def harmful_lines(verdict: Verdict) -> set[str]:
@@ -173,8 +173,8 @@ def _claim(weights: Weights, verdict: Verdict) -> tuple[Tone, str]:
     if verdict.losses:
         missing = named(weights, (loss.line for loss in verdict.losses))
         return "bad", f"No verdict{place}: some impressions of {missing} are missing"
-    if verdict.reason in _NO_VERDICT:
-        return "bad" if verdict.reason in _FAULTS else "plain", f"No verdict{place}: {_NO_VERDICT[verdict.reason]}"
+    if verdict.reason in NO_VERDICT:
+        return "bad" if verdict.reason in FAULTS else "plain", f"No verdict{place}: {NO_VERDICT[verdict.reason]}"
     if not count and has_results(weights) and not any(x.share or x.shown for x in weights.lines if x.slot == slot):
         return "plain", f"No verdict{place}: no impression with its lines has been counted"
     if verdict.reason == "plain" and count:

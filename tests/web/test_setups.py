@@ -6,6 +6,7 @@ import pytest
 
 from stream_app.web.dashboard import Addresses, Query
 from stream_app.web.dashboard.page import live_page
+from stream_app.web.warnings import warnings_of
 from tests.web.scenes import Scene
 from tests.web.setups import FAULTS, Fault, broken, healthy_quarter
 
@@ -33,5 +34,14 @@ def test_the_page_marks_the_pool_itself_and_is_not_flooded_by_many():
     pools = {f"p{at:02}": {"outcomes": ["report_savd"], "holdout": 0} for at in range(30)}
     scene = Scene({"pools": pools}, shards=1).feed([{"type": "outcome", "visitor": "v", "name": "report_saved"}])
     page = live_page(scene.overview, Query(pool="p20"), Addresses())[1].decode()
-    assert re.findall(r"<strong><bdi>(\w+)</bdi>: An outcome", page) == ["p00", "p01", "p02", "p03", "p04", "p20"]
+    assert re.findall(r"<strong><bdi>(\w+)</bdi>: An outcome", page) == ["p20", "p00", "p01", "p02", "p03", "p04"]
     assert "30 warnings" in page and page.count('<p class="bait"><a href="#warnings">') == 1
+
+
+@pytest.mark.parametrize(("propensity", "cause"), [(0.5, "cached page"), (50, "impossible odds")])
+def test_a_fault_that_stops_a_verdict_is_a_warning_on_that_pool_alone(propensity, cause):
+    scene = Scene({"pools": {"landing": {"holdout": 0, "slots": {"headline": {"lines": ["a", "b"]}}}}}, shards=1)
+    page = {"type": "impression", "pool": "landing", "lines": ["a"], "propensities": [propensity]}
+    scene.feed([page | {"visitor": f"v{at}"} for at in range(1_000)])
+    (warning,) = warnings_of(scene.overview)
+    assert (warning.name, warning.pool) == ("bad_draws", "landing") and cause in warning.detail

@@ -6,7 +6,8 @@ from stream_app.wording.diagnoses import Diagnosis
 
 WARNINGS = (
     *("not_ready", "clock_behind", "posts_refused", "rejections", "no_impressions", "impressions_stopped"),
-    *("outcome_names", "outcomes_stopped", "outcomes_unmatched", "outcomes_late", "holdout_share", "lost_impressions"),
+    *("outcome_names", "outcomes_stopped", "outcomes_unmatched", "outcomes_late", "holdout_share"),
+    *("lost_impressions", "bad_draws"),
 )
 """The labels of the metric."""
 _OF_THE_SERVICE = (
@@ -18,7 +19,6 @@ _OF_THE_SERVICE = (
     impressions.impressions_stopped,
     outcomes.outcomes_stopped,
     delivery.late_events,
-    impressions.lost_impressions,
     impressions.probation,
     impressions.shared_user,
     impressions.repeats,
@@ -34,7 +34,7 @@ _FOLLOWS_FROM = {
 
 def diagnose(overview: Overview) -> list[Diagnosis]:
     """Of every level: the service's, and then each pool's. What follows from one of the service's is left out."""
-    of_pools, found = list(pools.of_pools(overview)), []
+    of_pools, found = [*impressions.faults_in_logging(overview), *pools.of_pools(overview)], []
     for diagnosis in filter(None, (check(overview) for check in _OF_THE_SERVICE)):
         alike = [each for each in of_pools if each.advice == diagnosis.advice]
         # What only one pool suffers is said of that pool.

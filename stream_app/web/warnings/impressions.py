@@ -1,10 +1,12 @@
 """Checks that impressions come, and are those of the pages that were drawn."""
 
 import math
+import re
+from collections.abc import Iterator
 
 from stream_app import limits
 from stream_app.settings.events import several
-from stream_app.snapshots import WEIGHTS_SCHEMA, Weights
+from stream_app.snapshots import WEIGHTS_SCHEMA, Loss, Weights
 from stream_app.stages.arrivals import Arrivals, Seen
 from stream_app.stages.bookkeeper.silence import silence_of
 from stream_app.stages.status import TRIES_BY_HAND
@@ -12,13 +14,16 @@ from stream_app.times import DAY
 from stream_app.web.overview import Overview, read_record
 from stream_app.web.warnings.common import ENOUGH_FAULTS, has_displaced, misspelt, of_silence, warning_if
 from stream_app.wording import diagnoses
+from stream_app.wording.advice import REPAIRS
 from stream_app.wording.diagnoses import Diagnosis
-from stream_app.wording.formatting import counted, percent
+from stream_app.wording.formatting import counted, percent, sentence
+from stream_app.wording.verdicts import FAULTS, NO_VERDICT
 
 _ENOUGH_TRIALS, _NEARLY_ALL = 100, 0.9
 # Chance passes this with a probability under 2 exp(-16) (Chernoff), so even 10,000 pools raise no false warning.
 _SURPRISE = 16.0
 _HOLDOUT_TOLERANCE = 0.1
+_HAS_FAULT = re.compile(f'"reason": ?"({"|".join(FAULTS)})"'.encode())
 _VENDORS_TYPES = {"track", "identify", "page", "screen", "alias", "group"}
 
 
@@ -89,21 +94,27 @@ def is_share_off(held_out: int, windows: int, expected: float) -> bool:
     return sum(count * math.log(count / windows / share) for count, share in sides if count) > _SURPRISE
 
 
-def lost_impressions(overview: Overview) -> Diagnosis | None:
-    found = [
-        (name, loss)
-        for name in overview.board.pools()
-        # Few pools have a loss, and the others need not be parsed.
-        if b'"lost_impressions"' in (record := overview.board.snapshot(name) or b"")
-        and not (overview.rules.pool(name).archived or overview.rules.pool(name).ship)
-        for verdict in read_record(record, Weights, "weights", WEIGHTS_SCHEMA).verdicts
-        for loss in verdict.losses
-    ]
-    if not found:
-        return None
-    name, loss = max(found, key=lambda each: each[1].share)
+def faults_in_logging(overview: Overview) -> Iterator[Diagnosis]:
+    """Those that keep a pool from its verdict, which nobody would otherwise hear of."""
+    for name in overview.board.pools():
+        # Few pools have one, and the others need not be parsed.
+        if not _HAS_FAULT.search(record := overview.board.snapshot(name) or b""):
+            continue
+        if overview.rules.pool(name).archived or overview.rules.pool(name).ship:
+            continue
+        verdicts = read_record(record, Weights, "weights", WEIGHTS_SCHEMA).verdicts
+        if losses := [loss for verdict in verdicts for loss in verdict.losses]:
+            yield _lost_impressions(losses)._replace(pool=name)
+        elif reason := next((each.reason for each in verdicts if each.reason in FAULTS), None):
+            yield Diagnosis(
+                "bad_draws", "No verdict can come", sentence(NO_VERDICT[reason]), REPAIRS[reason], pool=name
+            )
+
+
+def _lost_impressions(losses: list[Loss]) -> Diagnosis:
+    loss = max(losses, key=lambda each: each.share)
     days = f"on {loss.since}" if loss.since == loss.until else f"from {loss.since} to {loss.until}"
-    others = f" The same goes for {counted(len(found) - 1, 'other line')}." * (len(found) > 1)
+    others = f" The same goes for {counted(len(losses) - 1, 'other line')}." * (len(losses) > 1)
     return Diagnosis(
         "lost_impressions",
         "Some of a line's impressions are missing",
@@ -111,5 +122,4 @@ def lost_impressions(overview: Overview) -> Diagnosis | None:
         f"That can make it seem better than it is, so its slot gets no verdict.{others}",
         "See whether its page is slower, fails, or is hidden by an ad blocker before the impression is logged. "
         "Once that is mended, `exclude` those days or reset the pool. Or retire the line.",
-        pool=name,
     )
