@@ -18,7 +18,9 @@ import {
 } from "./visitors.ts";
 
 export const UNSENT = "stream_app_unsent_";
+/** These begin the keys of what waits for consent: impressions, and links and outcomes. */
 const SEEN = "stream_app_seen_";
+const DONE = "stream_app_done_";
 /** Begins what is kept in place of a token, for a visitor who saw the site's own copy. /draw then gives no lines. */
 export const OWN_COPY = "own.";
 const MOST_UNSENT = 50;
@@ -37,9 +39,7 @@ interface View {
   answer?: string;
   unstoredAnswer?: string;
   preview?: string;
-  /** Links and outcomes that wait for consent. They name people, so they are never stored. */
-  held: Message[];
-  /** In place of the tab's storage. */
+  /** For what the tab's storage cannot or may not hold. */
   memory: Record<string, string>;
   /** The keys of the events that this document is still trying to send. */
   sending: Record<string, boolean>;
@@ -54,20 +54,22 @@ declare global {
 export type Journey = ReturnType<typeof journeyOf>;
 export type Draw = ReturnType<Journey["draw"]>;
 
+const hold = (store: Record<string, string>, key: string, message: Message) =>
+  attempt(() => (store[key] ??= JSON.stringify(message)));
+
 export function journeyOf(options: StartOptions) {
   const { domain, track, identify } = options;
   globalThis.streamAppView ??= {
     visitor: newId(),
     earlierAnswer: read(CONSENT_COOKIE),
     preview: read(PREVIEW_COOKIE),
-    held: [],
     memory: {},
     sending: {},
     slots: {},
   };
   const view = globalThis.streamAppView;
   view.waitsForConsent ||= options.waitForConsent;
-  /** Until consent, this has the copy that was shown, and no id. */
+  /** Until the visitor has agreed once, this has only the copy that was shown. */
   const tab: Record<string, string> = (options.tabStorage !== false && attempt(() => sessionStorage)) || view.memory;
 
   const answer = () => read(CONSENT_COOKIE) ?? view.unstoredAnswer;
@@ -76,9 +78,11 @@ export function journeyOf(options: StartOptions) {
   const mayLog = () => !preview() && !isRefused() && isAgreed();
   const kept = (pool: string): string | undefined => tab[pageCookie(pool)] ?? read(pageCookie(pool));
 
-  /** A document that has been a preview stays one, whatever becomes of its address. */
+  /** A document that has been a preview stays one, whatever becomes of its address, and so do the next ones. */
   function preview() {
-    view.preview = previewQuery(globalThis.location?.search ?? "") || view.preview;
+    const asked = previewQuery(globalThis.location?.search ?? "");
+    if (asked && asked !== view.preview) write(PREVIEW_COOKIE, asked, domain);
+    view.preview = asked || view.preview;
     return view.preview;
   }
 
@@ -103,8 +107,9 @@ export function journeyOf(options: StartOptions) {
     if (mayLog()) deliver(message);
     else if (preview()) return;
     // Many banners say no until they are answered, and a later yes needs the impression.
-    else if (event.lines) attempt(() => (tab[`${SEEN}${event.pool} ${event.lines}`] ??= JSON.stringify(message)));
-    else if (!isRefused()) view.held.push(message);
+    else if (event.type === "impression") hold(tab, `${SEEN}${event.pool} ${event.lines}`, message);
+    // These name people, so they outlast the page only for one who has agreed, and whose banner has yet to say so again.
+    else if (!isRefused()) hold(answer() ? tab : view.memory, DONE + newId(), message);
   }
 
   async function deliver([event, properties]: Message) {
@@ -138,7 +143,7 @@ export function journeyOf(options: StartOptions) {
   /** Brings what is stored and held into line with the latest answer, which may be another tab's. */
   function settle() {
     if (isRefused()) {
-      view.held = [];
+      take(DONE);
       for (const name of visitorCookies()) {
         if (name !== VISITOR_COOKIE) attempt(() => (tab[name] ??= read(name) ?? ""));
         write(name, "", domain);
@@ -150,13 +155,18 @@ export function journeyOf(options: StartOptions) {
         if (view.answer || !read(key)) write(key, tab[key], domain);
         delete tab[key];
       }
-      for (const key of keysIn(tab, SEEN)) {
-        attempt(() => deliver(JSON.parse(tab[key])));
-        delete tab[key];
-      }
-      view.held.splice(0).forEach(deliver);
+      for (const message of [...take(SEEN), ...take(DONE)]) attempt(() => deliver(JSON.parse(message)));
     }
   }
+
+  const take = (prefix: string) =>
+    [tab, view.memory].flatMap((store) =>
+      keysIn(store, prefix).map((key) => {
+        const message = store[key];
+        delete store[key];
+        return message;
+      }),
+    );
 
   /** The response is null if none came in time. */
   function draw(pool: string, { context = {}, eligible }: RequestOptions, ms: number) {
@@ -171,9 +181,16 @@ export function journeyOf(options: StartOptions) {
     if (isNew && document.querySelector("[data-copy-slot]")) keep(pool, OWN_COPY + Date.now());
   }
 
+  /** A site's own fields, such as a file's type and name, must not make it another event. */
+  function logCall(event: NativeEvent, more: object = {}) {
+    if (typeof more === "object") return log({ ...more, ...event }, more);
+    warn(`'${more}' is left out: write fields like { value: 49 }`);
+    log(event);
+  }
+
   const calls: Pick<Client, "link" | "outcome" | "consent"> = {
-    link: (user, more) => log({ type: "link", user, ...more }),
-    outcome: (name, more) => log({ type: "outcome", name, ...more }, more),
+    link: (user, more) => logCall({ type: "link", user }, more),
+    outcome: (name, more) => logCall({ type: "outcome", name }, more),
     consent(given) {
       // A banner's "denied", or a stored "false", must not pass for a yes.
       if (given && given !== true) warn(`consent is true or false, so '${given}' is taken as false`);

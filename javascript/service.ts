@@ -18,7 +18,7 @@ export const warn = (problem: string) => console.warn(`stream-app: ${problem}`);
 export const sleep = (ms: number) => new Promise((resume) => setTimeout(resume, ms));
 
 /** Whether the service has spoken, so that asking again would change nothing. */
-export const isFinal = (response: Response | null) => !!response && response.status < 500 && response.status !== 429;
+export const isFinal = (response: Response | null) => !!response && !/^5|408|429/.test(`${response.status}`);
 
 export async function request({ url, key }: Service, path: string, query: Query, ms: number, init?: RequestInit) {
   const search = new URLSearchParams();

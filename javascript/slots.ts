@@ -59,21 +59,17 @@ export function fill(page: Page) {
       if (text === null || (was && isAsLeft(element, was))) continue;
       was?.replacement?.undo(was.isEarly);
       const own = wordsOf(element);
-      if (was && !was.isEarly && !isNewView && !was.usual.includes(own)) {
-        filled.set(element, { ...was, words: own, replacement: undefined });
-        continue;
-      }
-      const replacement = replaceWords(element, text);
+      const usual = was?.isEarly || isNewView ? undefined : was?.usual;
+      const replacement = usual && !usual.includes(own) ? undefined : replaceWords(element, text);
       const words = wordsOf(element);
-      const usual = was && !was.isEarly && !isNewView ? was.usual : [own, words];
-      filled.set(element, { page, line, usual, words, isEarly: isLoading(), replacement });
+      filled.set(element, { page, line, usual: usual ?? [own, words], words, isEarly: isLoading(), replacement });
     }
   });
 }
 
 function isAsLeft(element: Element, { words, isEarly, replacement }: Filling) {
-  if (isEarly) return isLoading() && wordsOf(element) === words;
-  return replacement ? replacement.isIntact() : wordsOf(element) === words;
+  const isSame = wordsOf(element) === words;
+  return isEarly ? isLoading() && isSame : (replacement?.isIntact?.() ?? isSame);
 }
 
 /**
@@ -86,10 +82,10 @@ export function whenSeen(page: Page, seen: (lines: string[]) => void) {
   let isOff = false;
   const observer = new IntersectionObserver((entries) => {
     const [elements, found] = [elementsOf(page), new Set<string>()];
-    for (const { target, isIntersecting } of entries) {
+    for (const { target, isIntersecting, intersectionRect } of entries) {
       const lines = elements.get(target)?.lines.filter((line) => unseen.has(line)) ?? [];
       if (!isIntersecting || !lines.length) continue;
-      if (isOnShow(target)) for (const line of lines) found.add(line);
+      if (showsItsLine(target, intersectionRect)) for (const line of lines) found.add(line);
       // No event says when a style lets it be seen.
       else setTimeout(observeAnew, LOOK_AGAIN_MS, target);
     }
@@ -114,8 +110,11 @@ export function whenSeen(page: Page, seen: (lines: string[]) => void) {
   return stop;
 }
 
-// A page in a background tab, or one that is being prerendered, is hidden.
-const isOnShow = (element: Element) =>
+const showsItsLine = (element: Element, { width, height }: DOMRectReadOnly) =>
+  // What only touches an edge intersects too, as does a carousel's next slide or a folded panel.
+  Math.min(width, height) > 1 &&
+  (!filled.has(element) || filled.get(element)?.replacement) &&
+  // A page in a background tab, or one that is being prerendered, is hidden.
   !document.hidden &&
   getComputedStyle(element).visibility === "visible" &&
   (element.checkVisibility?.({ checkOpacity: true }) ?? true);

@@ -33,6 +33,7 @@ function leave() {
 addEventListener("pagehide", leave);
 Object(window).streamApp = (call: string, ...values: unknown[]) => {
   try {
+    if (!(call in calls)) throw new Error("use link, outcome or consent");
     Object(calls)[call].apply(calls, values);
   } catch (error) {
     warn(`'${call}' failed. ${error}`);

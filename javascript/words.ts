@@ -21,8 +21,8 @@ export const wordsOf = (element: Element) =>
     .trim();
 
 export interface Replacement {
-  /** False once the site has written words of its own. */
-  isIntact(): boolean;
+  /** False once the site has written words of its own. Missing where it had none to watch. */
+  isIntact?(): boolean;
   /** While the document loads, words that have come since are the rest of the old ones. */
   undo(isEarly?: boolean): void;
 }
@@ -50,7 +50,7 @@ export function replaceWords(element: Element, text: string): Replacement {
 
   return {
     // Not by the added nodes, which a browser's translation replaces.
-    isIntact: () => (texts.length ? texts.every((each) => !each.data && element.contains(each)) : !!wordsOf(element)),
+    isIntact: texts[0] && (() => texts.every((each) => !each.data && element.contains(each))),
     undo(isEarly) {
       for (const node of added) node.remove();
       for (const [at, each] of texts.entries()) if (isEarly || !each.data) each.data = words[at] + each.data;
@@ -60,12 +60,14 @@ export function replaceWords(element: Element, text: string): Replacement {
 }
 
 function replaceLabel(input: HTMLInputElement, text: string): Replacement {
-  const own = input.value;
-  input.value = runsOf(text)
+  // A field's value is the visitor's to write.
+  const place = /submit|button/.test(input.type) ? "value" : "placeholder";
+  const own = input[place];
+  const label = runsOf(text)
     .map(({ rows }) => rows.join(" "))
     .join("");
-  const label = input.value;
-  return { isIntact: () => true, undo: () => input.value === label && Object.assign(input, { value: own }) };
+  input[place] = label;
+  return { undo: () => input[place] === label && Object.assign(input, { [place]: own }) };
 }
 
 /** Emphasis and breaks are copies of the element's own, where it has any, and so look like them. */

@@ -7,7 +7,6 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from stream_app.stages.messages import Report
-from tests.client.records import favouring
 from tests.web.serving import KEYS, serving_folder
 
 # Headless Chromium says what it is, and would be left out as a bot.
@@ -91,10 +90,15 @@ class Watched:
         return json.loads(self._learned)
 
     def favour(self, *lines):
-        record = json.loads(self.service.board.snapshot("landing"))
-        # A sampler works out the policy from the scores, if the record has none.
-        record.pop("policy", None)
-        record = favouring(record, *lines) | {"version": record["version"] + 10**6}
+        """A browser's id is not seeded, so rivals get two draws in a million. Other slots favour their first line."""
+        record, share = json.loads(self.service.board.snapshot("landing")), {}
+        for slot in (each["lines"] for each in LANDING["slots"].values()):
+            favoured = [line for line in slot if line in lines] or slot[:1]
+            rest = {line: 2e-6 for line in slot if line not in favoured}
+            share |= rest | dict.fromkeys(favoured, round((1 - sum(rest.values())) / len(favoured), 6))
+        shares = [share[line["id"]] for line in record["lines"]]
+        record["policy"] = {"shares": shares, "floors": shares, "preferences": [0] * len(shares)}
+        record["version"] += 10**6
         self._post(Report("snapshots", "landing/weights", json.dumps(record).encode()))
 
 

@@ -1,4 +1,4 @@
-"""The tag through a visitor's whole journey. `pytest -m browsers` runs these in Firefox and WebKit."""
+"""The tag through a visitor's whole journey. `pytest -m browsers` runs these in more browsers."""
 
 import pytest
 
@@ -46,22 +46,39 @@ def test_the_site_may_say_something_else_for_a_while(site, place):
         assert site.text("button") == shown
 
 
-@pytest.mark.parametrize(
-    ("around", "reveal"),
-    [
-        ("<dialog id=box>{}</dialog>", "box.showModal()"),
-        ("<div id=box style='margin-top: 300vh'>{}</div>", "box.scrollIntoView()"),
-        ("<div id=box style='visibility: hidden'>{}</div>", "box.style.visibility = ''"),
-        ("<div id=box style='opacity: 0'>{}</div>", "box.style.opacity = ''"),
-    ],
-    ids=["dialog", "far below", "hidden", "transparent"],
-)
-def test_a_button_is_logged_only_once_it_is_seen(site, around, reveal):
+UNSEEN = {
+    "dialog": ("<dialog id=box>{}</dialog>", "box.showModal()"),
+    "far below": ("<div id=box style='margin-top: 300vh'>{}</div>", "box.scrollIntoView()"),
+    "hidden": ("<div id=box style='visibility: hidden'>{}</div>", "box.style = ''"),
+    "transparent": ("<div id=box style='opacity: 0'>{}</div>", "box.style = ''"),
+    "folded": ("<div id=box style='display: flex; height: 0; overflow: hidden'>{}</div>", "box.style = ''"),
+    "next slide": (
+        "<div id=box style='width: 99px; padding-left: 99px; box-sizing: border-box; overflow: hidden'>{}</div>",
+        "box.style = ''",
+    ),
+    "drawer": ("<div id=box style='position: fixed; left: 100%'>{}</div>", "box.style = ''"),
+}
+
+
+@pytest.mark.parametrize("how", UNSEEN)
+def test_a_button_is_logged_only_once_it_is_seen(site, how):
+    around, reveal = UNSEEN[how]
     site.pages["/"] = HEADLINE + around.format(BUTTON)
     site.open()
     assert site.story(1) == [["h1"]]
     site.browser.run(reveal)
     assert site.story(2) == [["h1"], ["b1"]]
+
+
+@pytest.mark.parametrize("own", ["Own button", ""])
+def test_a_line_is_not_logged_while_the_site_has_other_words_in_its_place(site, own):
+    site.pages["/"] = f'{HEADLINE}<dialog id=box><button data-copy-slot="button">{own}</button></dialog>'
+    site.open()
+    site.events(1)
+    site.browser.run("box.firstChild.textContent = 'Go to your reports'; box.showModal()")
+    assert (site.story(), site.text("button")) == ([["h1"]], "Go to your reports")
+    site.browser.run("box.firstChild.textContent = arguments[0]", own)
+    assert (site.story(2), site.text("button")) == ([["h1"], ["b1"]], "Start")
 
 
 def test_consent_on_the_next_page_logs_the_headline_that_was_seen(site, service):
@@ -100,6 +117,24 @@ def test_a_banner_that_says_no_until_it_has_loaded_loses_neither_the_visitor_nor
         assert site.story(views) == [["h1"]] * views
         service.favour("h3")
     assert len(site.visitors()) == 1
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "logged"), [([True], [True], ["link"]), ([True], [False, True], []), ([], [True], [])]
+)
+def test_a_link_on_a_page_that_is_left_before_the_banner_loads_waits_if_the_visitor_had_agreed(
+    site, earlier, later, logged
+):
+    answering = "for (const answer of arguments) streamApp('consent', answer)"
+    site.options["waitForConsent"] = "true"
+    site.open("/app")
+    site.browser.run(answering, *earlier)
+    site.open("/app")
+    site.browser.run("streamApp('link', 'u1')")
+    site.open("/app")
+    assert site.story() == [] and site.browser.run("return sessionStorage.length") == len(earlier)
+    site.browser.run(answering, *later)
+    assert site.story(len(logged)) == logged and site.browser.run("return sessionStorage.length") == 0
 
 
 def test_without_the_tabs_storage_nothing_at_all_is_stored_before_consent(site):
@@ -211,6 +246,13 @@ def test_calls_while_the_service_is_down_are_silent_and_are_tried_again(site, th
     expected = [] if then == "refuses" else ["link", "outcome"]
     assert sorted(site.story(len(expected))) == expected
     site.until("!localStorage.length")
+
+
+def test_a_preview_that_an_app_has_routed_to_lasts_too(site):
+    site.open("/app")
+    site.browser.run("history.pushState(0, '', '?preview.landing=h3'); streamApp('link', 'u1')")
+    site.open()
+    assert (site.headlines(), site.story()) == (["Three"], [])
 
 
 def test_a_preview_lasts_until_it_is_ended(site):

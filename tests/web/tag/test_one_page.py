@@ -9,7 +9,7 @@ from stream_app.times import DAY, now_ms
 from stream_app.web.snippet import preview_query, snippet
 from tests.manual import blocks
 from tests.waiting import eventually
-from tests.web.serving import WRITE_KEY
+from tests.web.serving import WRITE_KEY, call
 from tests.web.sites import EYES, PERSON, TEXTS, hosting, patient, replaced, watched_service
 
 BODY = '<h1 data-copy-slot="headline">Own <b>copy</b></h1><button data-copy-slot="button">Own button</button>'
@@ -212,13 +212,15 @@ def test_only_what_was_really_shown_is_logged(tab):
 
 
 @pytest.mark.parametrize("options", ["", "track: (_, properties) => tracked.push(properties), "])
-def test_a_slot_that_picks_two_is_logged_whole_and_with_only_its_own_propensities(tab, options):
+def test_a_slot_that_picks_two_is_logged_whole_and_with_only_its_own_propensities(tab, service, options):
+    policy = call(f"{service.url}/pools/proofs/policy", key=WRITE_KEY).json
+    shares = {line["id"]: share for line, share in zip(policy["lines"], policy["shares"], strict=True)}
     far_below = '<div style="height: 300vh"></div><p data-copy-slot="proof"></p><p data-copy-slot="note"></p>'
     tab.open("<script>tracked = []</script>", tab.tag("proofs", options), '<h1 data-copy-slot="proof"></h1>', far_below)
     tab.seen()
     (first,) = tab.logged() + tab.page.evaluate("tracked.splice(0)")
     assert first["lines"] == tab.page.locator("[data-copy-slot=proof]").all_inner_texts()
-    assert first["propensities"] == pytest.approx([0.5, 0.5], abs=0.01)
+    assert first["propensities"] == [shares[line] for line in first["lines"]]
     tab.page.evaluate("scrollTo(0, 1e6)")
     (second,) = tab.logged() + tab.page.evaluate("tracked")
     assert (second["lines"], second["propensities"]) == (["n1"], [1])
@@ -250,9 +252,21 @@ def test_it_works_under_a_strict_policy_and_labels_an_input(tab, service):
     policy = f"default-src 'none'; script-src 'nonce-n' {service.url}; connect-src {service.url}"
     tag = replaced(tab.tag(), {"<script>": '<script nonce="n">'})
     body = '<h1 data-copy-slot="headline">Own</h1><input type="submit" data-copy-slot="button">'
+    body += '<input id="field" data-copy-slot="button" placeholder="Own">'
     tab.open(f'<meta http-equiv="Content-Security-Policy" content="{policy}">', tag, body)
     assert (len(eventually(lambda: service.events)), tab.page.evaluate("seen")) == (1, ["One"])
     assert tab.page.input_value("input") == "Start"
+    assert tab.page.evaluate("[field.value, field.placeholder]") == ["", "Start"]
+
+
+def test_a_calls_own_fields_cannot_make_it_another_event_and_a_wrong_call_is_named(tab):
+    tab.open("<script>warnings = []; console.warn = (warning) => warnings.push(warning)</script>", tab.tag(), "<p>")
+    tab.page.wait_for_load_state()
+    tab.page.evaluate("streamApp('outcome', 'saved', { type: 'pdf', name: 'Q3', value: 3 })")
+    assert [(each["type"], each["name"], each["value"]) for each in tab.logged()] == [("outcome", "saved", 3)]
+    tab.page.evaluate("streamApp('outcome', 'paid', 49); streamApp('track', 'paid')")
+    fields, call = tab.page.evaluate("warnings")
+    assert "'49' is left out" in fields and "'track' failed. Error: use link, outcome or consent" in call
 
 
 def test_a_browser_that_is_too_old_keeps_a_working_page(tab):

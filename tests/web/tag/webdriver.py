@@ -8,17 +8,23 @@ import socket
 import subprocess
 from contextlib import contextmanager, suppress
 
-from tests.browsers import ONLY_THIS_MACHINE
+from tests.browsers import ONLY_THIS_MACHINE, chromium_path
 from tests.deploy.tools import tool
 from tests.waiting import eventually
 from tests.web.serving import call
 from tests.web.sites import PERSON
 
 
-def _chromium(port, nowhere):
+def _chromium(port, nowhere, binary=None):
     arguments = ["--headless", f"--user-agent={PERSON}", "--disable-background-networking", *ONLY_THIS_MACHINE]
-    options = {"binary": shutil.which("chromium"), "args": arguments + ["--no-sandbox"] * (os.geteuid() == 0)}
+    arguments += ["--enable-bfcache"] + ["--no-sandbox"] * (os.geteuid() == 0)
+    options = {"binary": binary or chromium_path(), "args": arguments}
     return [*tool("chromedriver"), f"--port={port}"], {"goog:chromeOptions": options}
+
+
+def _whole_chromium(port, nowhere):
+    """The headless shell is cheaper, but has no tab that is in the background."""
+    return _chromium(port, nowhere, shutil.which("chromium"))
 
 
 def _firefox(port, nowhere):
@@ -37,7 +43,7 @@ def _webkit(port, nowhere):
     return [*tool("xvfb-run"), "--auto-servernum", *tool("WebKitWebDriver"), f"--port={port}"], {}
 
 
-DRIVERS = {"chromium": _chromium, "firefox": _firefox, "webkit": _webkit}
+DRIVERS = {"chromium": _chromium, "whole chromium": _whole_chromium, "firefox": _firefox, "webkit": _webkit}
 
 
 @contextmanager
