@@ -25,17 +25,20 @@ export function drawPage(main: Policy, visitor: string, options: DrawOptions, no
   // The visitor's own key chose the kept lines, so it would not choose among the others at their shares.
   const key = kept ? mix(own, kept.since) : own;
   const kind = holdout ? HELD_OUT : contextOf(policy, context);
-  const draw = (lottery: Entrant[][], won: Drawn[]) => {
+  const draw = (lottery: Entrant[][]) => {
+    const won: Drawn[] = [];
     for (const slot of lottery) drawSlot(slot, key, won);
     return won;
   };
 
-  let lines = draw(lotteryOf(policy, kind, eligible), []);
+  let lines = draw(lotteryOf(policy, kind, eligible));
   if (kept) {
     const fixed = lines.filter(({ at, share }) => policy.lines[at].fixed && share === WHOLE);
     const still = kept.lines.filter(({ at }) => eligible?.has(policy.lines[at].id) ?? true);
     const page = fitting(policy, [...fixed, ...still], lines);
-    lines = page.length < lines.length ? draw(entrants(policy, kind, eligible, page), page) : page;
+    const rest = page.length < lines.length ? draw(entrants(policy, kind, eligible, page)) : [];
+    // A new control line is sure to be drawn, even in a slot that a kept line has filled.
+    lines = fitting(policy, [...page, ...rest.sort((one, other) => one.at - other.at)], lines);
   }
   if (preview?.length) return previewed(policy, visitor, preview, lines);
   const page = pageOf(policy, visitor, lines, holdout, context, kept?.since ?? now, now);

@@ -74,7 +74,8 @@ class Plan:
         page = self.fitting(wanted, lottery)
         if len(page) < sum(lottery.places):
             rest = self._lottery(self._odds[kind], eligible, page)
-            page |= {line: rest.shares[line] for line in rest.draw(key)}
+            # A new control line is sure to be drawn, even in a slot that a kept line has filled.
+            page = self.fitting(page | {line: rest.shares[line] for line in sorted(rest.draw(key))}, lottery)
         return dict(sorted(page.items()))
 
     def fitting(self, wanted: Propensities, lottery: Lottery) -> Propensities:

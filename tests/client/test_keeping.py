@@ -107,6 +107,15 @@ def test_a_kept_page_stays_on_its_side_of_the_holdout_until_a_page_is_shipped(dr
         assert (shipped["holdout"], shipped["lines"]) == (False, ["h3", "p1", "p4"])
 
 
+def test_a_new_control_page_fills_only_the_places_that_a_kept_one_leaves_open(draw):
+    def holding(record, *control):
+        return record | {"holdout": RECORD["holdout"] | {"share": 1, "control": list(control)}}
+
+    token = token_of(holding(FIRST, "h1", "p1", "p2"))
+    page = draw(holding(changed(FIRST, p2={"retired": True}), "h2", "p3", "p4"), keep=token)
+    assert (page["lines"], page["propensities"]) == (["h1", "p1", "p3"], [1, 1, 1])
+
+
 def test_the_settings_reach_the_page(draw):
     pool = {"slots": SLOTS, "window": "1d", "holdout": 1, "ship": ["h2", "p3", "p4"]}
     page = draw(Pipeline({"pools": {"landing": pool}}).snapshot("landing"))
