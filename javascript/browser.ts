@@ -1,11 +1,21 @@
 // The client in a browser: it shows a page, and logs each slot as it is seen.
 
 import type { Client, Page, StartOptions } from "./client.d.ts";
-import { type Draw, journeyOf, OWN_COPY, UNSENT } from "./journey.ts";
+import { type Draw, journeyOf, UNSENT } from "./journey.ts";
 import { ANSWER_MS, answerOf, isFinal, request, warn } from "./service.ts";
-import { announcePreview, elementsOf, fill, isLoading, markedElements, slotOf, watch, whenSeen } from "./slots.ts";
+import {
+  announcePreview,
+  elementsOf,
+  fill,
+  isLoading,
+  markedElements,
+  poolOf,
+  slotOf,
+  watch,
+  whenSeen,
+} from "./slots.ts";
 import { attempt, keysIn, read, visitorCookies, write } from "./storage.ts";
-import { BY_SERVER, PREVIEW_COOKIE, VISITOR_COOKIE } from "./visitors.ts";
+import { BY_SERVER, OWN_COPY, PREVIEW_COOKIE, VISITOR_COOKIE } from "./visitors.ts";
 
 const UNSENT_MS = 7 * 86_400_000;
 const RENEWAL_PAUSE_MS = 100;
@@ -190,7 +200,7 @@ function hintAtStrays(slotsByPool: Record<string, string[] | null>) {
   const known = Object.values(slotsByPool).flat();
   if (isLoading() || known.includes(null)) return;
   for (const element of markedElements()) {
-    const [slot, pool] = [slotOf(element), element.closest("[data-copy-pool]")?.getAttribute("data-copy-pool")];
+    const [slot, pool] = [slotOf(element), poolOf(element)];
     if (pool && !(pool in slotsByPool)) hint(`data-copy-pool="${pool}" names no pool that has a tag on this page`);
     else if (slot && !known.includes(slot)) {
       hint(

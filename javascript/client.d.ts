@@ -103,7 +103,8 @@ export interface Sampler {
   draw(visitor: Id, options?: DrawOptions): Page | null;
   /**
    * Draws by the request's cookies and preview link. Send each of `cookies` as a `Set-Cookie` header.
-   * `mayLog` is false with no page, in a preview, and without consent.
+   * `mayLog` is false with no page, in a preview, and without consent. A visitor who first came while the service was
+   * away gets no page for one window, and so keeps your own copy.
    */
   visit(request: IncomingRequest, context?: Context): { page: Page | null; cookies: string[]; mayLog: boolean };
   /** Asks for a newer policy if one is due. Pass it to `waitUntil` where a runtime stops between requests. */

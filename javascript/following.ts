@@ -3,13 +3,14 @@
 import type { FollowOptions, IncomingRequest, Sampler } from "./client.d.ts";
 import { asPolicy } from "./decks.ts";
 import { drawPage, idsOf } from "./drawing.ts";
-import { ANSWER_MS, answerOf, poolPath, request, warn } from "./service.ts";
+import { ANSWER_MS, answerOf, isFinal, poolPath, request, warn } from "./service.ts";
 import {
   BY_SERVER,
   CONSENT_COOKIE,
   cookie,
   isJunk,
   newId,
+  OWN_COPY,
   PREVIEW_COOKIE,
   pageCookie,
   previewIn,
@@ -28,12 +29,14 @@ export async function follow(options: FollowOptions): Promise<Sampler> {
   let asked = 0;
   let taken = 0;
   let tag: string | null = null;
+  let hasAnswered = false;
 
   async function fetchPolicy() {
     const turn = ++asked;
     const headers = tag ? { "If-None-Match": tag } : undefined;
     const ms = turn > 1 ? ANSWER_MS : timeout;
     const response = await request(options, poolPath(pool, "policy"), {}, ms, { headers });
+    hasAnswered = isFinal(response);
     if (response.status === 304) return;
     const policy = await answerOf(response);
     if (policy.schema !== 2) throw new Error("this client cannot read the policy");
@@ -42,6 +45,14 @@ export async function follow(options: FollowOptions): Promise<Sampler> {
     const unknown = eligible?.find((id) => !idsOf(policy).includes(`${id}`.normalize()));
     if (unknown && !taken) warn(`\`eligible\` names '${unknown}', which is not a live line of the pool '${pool}'`);
     [sampler.policy, tag, taken] = [policy, response.headers.get("ETag"), turn];
+  }
+
+  /** As with the tag, for one window. Nobody keeps it for a refusal, which is for the site's owner to mend. */
+  function ownCopyKept(keep?: string) {
+    const { policy } = sampler;
+    if (!keep?.startsWith(OWN_COPY)) return keep || policy || hasAnswered ? undefined : OWN_COPY + Date.now();
+    const age = Math.abs(Date.now() - +keep.slice(OWN_COPY.length));
+    return !policy || (!policy.ship && age < policy.window_ms) ? keep : undefined;
   }
 
   const sampler: Sampler = {
@@ -76,11 +87,13 @@ export async function follow(options: FollowOptions): Promise<Sampler> {
       const keep = readCookie(cookies, pageCookie(pool));
       const preview = previewQuery(incoming.url ?? "") || readCookie(cookies, PREVIEW_COOKIE);
       const answer = readCookie(cookies, CONSENT_COOKIE) ?? (options.waitForConsent && REFUSED);
-      const page = sampler.draw(visitor, { context, keep, preview: previewIn(`?${preview}`, pool) });
-      if (!page || preview || answer === REFUSED) return { page, cookies: [], mayLog: false };
-      page.impression.user_agent = header(incoming, "user-agent");
-      const kept = [cookie(VISITOR_COOKIE, visitor, domain), cookie(pageCookie(pool), page.token, domain)];
-      return { page, cookies: kept, mayLog: true };
+      const own = preview ? undefined : ownCopyKept(keep);
+      const page = own ? null : sampler.draw(visitor, { context, keep, preview: previewIn(preview, pool) });
+      const token = own ?? page?.token;
+      if (!token || preview || answer === REFUSED) return { page, cookies: [], mayLog: false };
+      if (page) page.impression.user_agent = header(incoming, "user-agent");
+      const kept = [cookie(VISITOR_COOKIE, visitor, domain), cookie(pageCookie(pool), token, domain)];
+      return { page, cookies: kept, mayLog: !!page };
     },
 
     close() {

@@ -8,6 +8,7 @@ import { attempt, keysIn, read, visitorCookies, write } from "./storage.ts";
 import {
   CONSENT_COOKIE,
   newId,
+  OWN_COPY,
   PAGE_COOKIE,
   PREVIEW_COOKIE,
   pageCookie,
@@ -21,8 +22,6 @@ export const UNSENT = "stream_app_unsent_";
 /** These begin the keys of what waits for consent: impressions, and links and outcomes. */
 const SEEN = "stream_app_seen_";
 const DONE = "stream_app_done_";
-/** Begins what is kept in place of a token, for a visitor who saw the site's own copy. /draw then gives no lines. */
-export const OWN_COPY = "own.";
 const MOST_UNSENT = 50;
 const LAST_PAUSE_MS = 600_000;
 
@@ -170,7 +169,7 @@ export function journeyOf(options: StartOptions) {
 
   /** The response is null if none came in time. */
   function draw(pool: string, { context = {}, eligible }: RequestOptions, ms: number) {
-    const query: Query = { visitor: visitor(), keep: kept(pool), eligible, preview: previewIn(`?${preview()}`, pool) };
+    const query: Query = { visitor: visitor(), keep: kept(pool), eligible, preview: previewIn(preview(), pool) };
     for (const name in context) query[`context.${name}`] = context[name]?.toString();
     return { query, response: request(options, poolPath(pool, "draw"), query, ms).catch(() => null) };
   }

@@ -22,6 +22,7 @@ const filled = new Map<Element, Filling>();
 
 export const markedElements = () => [...document.querySelectorAll("[data-copy-slot]")];
 export const slotOf = (element: Element) => element.getAttribute("data-copy-slot") as string;
+export const poolOf = (element: Element) => element.closest("[data-copy-pool]")?.getAttribute("data-copy-pool");
 export const isLoading = () => document.readyState === "loading";
 
 /** Each element that stands for one of the page's lines, with that line and all the lines of its slot. */
@@ -31,7 +32,7 @@ export function elementsOf(page: Page) {
   for (const element of markedElements()) {
     const slot = slotOf(element);
     const lines = slot ? page.slots[slot] : page.lines;
-    const pool = element.closest("[data-copy-pool]")?.getAttribute("data-copy-pool") ?? page.pool;
+    const pool = poolOf(element) ?? page.pool;
     // Two pools may both claim an element by mistake. The first keeps it, or they would overwrite each other for ever.
     const owner = filled.get(element)?.page ?? page;
     if (!lines?.[0] || pool !== page.pool || owner !== page) continue;

@@ -8,6 +8,8 @@ export const PREVIEW_COOKIE = "stream_app_preview";
 export const REFUSED = "no";
 /** Begins the ids that a server has made, and so has set by header. */
 export const BY_SERVER = "s.";
+/** With the time, this is kept in place of a token for a visitor who first saw the site's own copy. */
+export const OWN_COPY = "own.";
 // 400 days, the longest that browsers allow.
 const COOKIE_SECONDS = 34_560_000;
 const PREVIEW_SECONDS = 1_800;
@@ -39,7 +41,7 @@ export function previewQuery(address: string) {
   return `${new URLSearchParams(query.filter(([name]) => name.startsWith("preview.")))}`;
 }
 
-export function previewIn(address: string, pool: string) {
-  const lines = new URLSearchParams(address.replace(/^[^?]*/, "")).getAll(`preview.${pool}`).filter(Boolean);
+export function previewIn(query: string | undefined, pool: string) {
+  const lines = new URLSearchParams(query).getAll(`preview.${pool}`).filter(Boolean);
   return lines.length ? lines : undefined;
 }

@@ -4,18 +4,17 @@ python -m tests.benchmarks.client
 """
 
 import gzip
-import shutil
 import socket
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import orjson
-from playwright.sync_api import sync_playwright
 
 from stream_app.client import Sampler
 from stream_app.web.snippet import snippet
 from tests.benchmarks.model import row, traffic
+from tests.browsers import chromium
 from tests.client.node import node
 from tests.model.traffic import DEVICES, ids, learned, snapshot_of
 from tests.web.serving import WRITE_KEY
@@ -64,8 +63,7 @@ def time_visits(browser, site, service, latency):
 
 def time_browser(folder):
     with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"]) as browser,
+        chromium() as browser,
         watched_service(folder / "data") as service,
         hosting(folder) as port,
         socket.create_server(("127.0.0.1", 0)) as hung,

@@ -73,6 +73,22 @@ def test_it_draws_with_no_request_follows_updates_and_outlasts_an_outage(tmp_pat
             eventually(lambda: service.board.account()["read"] == 1)
 
 
+def test_a_visitor_who_first_came_before_any_policy_keeps_the_sites_own_copy_for_a_window(tmp_path):
+    program = """
+    const visit = (sampler, { cookies = [] } = {}) =>
+      sampler.visit({ headers: { cookie: cookies.map((each) => each.split(";")[0]).join("; ") } });
+    const [away, refused] = [await follow({ ...input, url: "" }), await follow({ ...input, key: "mistyped" })];
+    const [first, sampler] = [visit(away), await follow(input)];
+    const visits = [first, visit(sampler, first), visit(refused), visit(away, visit(sampler))];
+    const later = Date.now() + sampler.policy.window_ms;
+    Date.now = () => later;
+    return [...visits, visit(sampler, first)].map(({ page, cookies, mayLog }) => [!!page, cookies.length, mayLog]);
+    """
+    with serving_folder(tmp_path, with_line("a"), **KEYS) as (url, _):
+        found = node(program, url=url, key=WRITE_KEY, pool="café/home")
+    assert found == [[False, 2, False]] * 2 + [[False, 0, False]] * 2 + [[True, 2, True]]
+
+
 def test_a_server_keeps_its_visitors_in_cookies_and_is_told_of_its_mistakes(tmp_path):
     program = """
     const sampler = await follow({ ...input.service, domain: "https://example.com" });

@@ -94,7 +94,8 @@ class Browser:
     def leave(self, script, *arguments):
         """Waits until the next document is parsed. The drivers' own ways wait for requests that a test holds back."""
         self.run(f"window.isLeft = true; setTimeout(() => {{ {script} }})", *arguments)
-        self.until("!window.isLeft && document.readyState !== 'loading'")
+        # Firefox puts a second blank document in the place of a new tab's first.
+        self.until("!window.isLeft && location.host && /interactive|complete/.test(document.readyState)")
 
     def until(self, condition):
         def holds():
