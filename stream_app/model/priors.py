@@ -196,6 +196,8 @@ class Priors:
     """No winner is named for all while some context has this chance of doing better with another line."""
     alike: float = 0.05
     """Lines are equal once every interval lies within this part of the mean reward, or of twice the scale."""
+    served_share: float = 0.05
+    """A line that is on this share of recent pages is checked for harm, though it does not lead."""
     ample_pages: int = 100
     worthless_pages: int = 5
     """Lines were never compared if their pages should make a comparison worth the first, and it is under the second."""

@@ -67,7 +67,7 @@ CASES = {
     "four_of_sixty": Case([[0] * 56 + [0.03] * 4], daily=2_000, days=90, look_every=3, pick=4),
     "comeback": Case([[0.02, -0.02]], days=240, look_every=6, later=(60, [[0.02, 0.08]])),
 }
-FIGURES = ["false winner", "lift", "any false", "stands", "withdrawn", "median day", "regret", "starved"]
+FIGURES = ["false winner", "lift", "any false", "stands", "withdrawn", "median day", "regret", "starved", "better"]
 
 
 def is_wrong(verdict, effects, control):
@@ -138,6 +138,7 @@ def run(case, seed, until_it_stands=False):
         np.argmax(stood) * case.look_every if any(stood) else np.inf,
         lost / at_stake if at_stake else np.nan,
         (batch.lines == effects.argmax()).any(axis=1).mean() < 0.2,
+        not any(wrong) and all(each["status"] in ("better", "best") for each in verdicts),
     )
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from stream_app.times import DAY
+from tests.benchmarks.verdicts import FIGURES, Case, run
 from tests.model.test_verdicts import exactly, slot, verdict_of
-from tests.model.traffic import DEVICES, START, conversions, ids, learned, observed
+from tests.model.traffic import DEVICES, START, column, conversions, ids, learned, observed
 
 TICKETS = {"watch": {"tickets": {"reward": "any", "better": "lower"}}, "control": ["l000"]}
 
@@ -75,11 +76,12 @@ def test_lines_that_never_compete_have_verdicts_of_their_own():
     reward = rng.random(16_000) < np.array([0.03, 0.2])[language] * (1 + is_second)
     batch = observed(2 * language + is_second, reward, 14 * rng.random(16_000))
     batch = replace(batch, eligible=language, eligible_sets=[ids(4)[:2], ids(4)[2:]])
-    verdicts = learned(batch, **slot(4)).weights_record()["verdicts"]
-    assert [(each["status"], each["lines"], each["among"]) for each in verdicts] == [
+    record = learned(batch, **slot(4)).weights_record()
+    assert [(each["status"], each["lines"], each["among"]) for each in record["verdicts"]] == [
         ("best", ["l001"], ids(4)[:2]),
         ("best", ["l003"], ids(4)[2:]),
     ]
+    assert column(record, "mean") == pytest.approx([0.03, 0.06, 0.2, 0.4], abs=0.015)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +101,26 @@ def test_a_guardrail_is_harmed_unsettled_or_safe(tickets, count, harms, unsettle
     assert (share_of(model, 0) > 0.1) == bool(unsettled)
 
 
+def test_a_harm_is_named_though_its_line_does_not_lead():
+    batch = exactly((42, 40), 4_000, 0)
+    watch = 1.0 * (np.random.default_rng(6).random((8_000, 1)) < np.array([0.01, 0.06])[batch.lines])
+    verdict = verdict_of(learned(replace(batch, watch=watch), **slot(2, **TICKETS)))
+    assert (verdict["lines"], verdict.get("harms")) == (["l000"], None)
+    assert [(each["status"], each["line"]) for each in verdict["guardrails"]] == [("harmed", "l001")]
+
+
+def test_a_guardrail_that_is_out_of_reach_does_not_keep_the_split_even():
+    rng = np.random.default_rng(7)
+    batch = conversions(rng, [0.1, 0.2], 3_000, days=30)
+    model = learned(replace(batch, watch=1.0 * (rng.random((3_000, 1)) < 0.002)), **slot(2, aim="decide", **TICKETS))
+    assert said(model, "unsettled") == ("best", ["tickets"]) and share_of(model, 0) < 0.1
+
+
+def test_one_good_line_is_proved_better_in_a_slot_with_two_places():
+    case = Case([[0, 0, 0.04, 0]], daily=400, days=45, look_every=3, delay=1, pick=2, base=0.01)
+    assert [run(case, seed)[FIGURES.index("better")] for seed in range(3)] == [True] * 3
+
+
 def test_a_harm_by_one_contexts_winner_is_named():
     rng = np.random.default_rng(5)
     device, line = rng.integers(2, size=(2, 16_000))
@@ -106,6 +128,18 @@ def test_a_harm_by_one_contexts_winner_is_named():
     watch = 1.0 * (rng.random(16_000) < np.array([0.02, 0.12])[line])[:, None]
     batch = replace(observed(line, reward, 14 * rng.random(16_000), context=device), watch=watch)
     assert said(learned(batch, **slot(2, context=DEVICES, **TICKETS)), "harms") == ("by_context", ["tickets"])
+
+
+def test_a_dozen_visitors_in_a_retry_loop_do_not_reverse_the_weights():
+    batch = conversions(np.random.default_rng(8), [0.1, 0.05], 6_000, days=14)
+    in_loop = np.isin(np.arange(6_000), np.flatnonzero(batch.lines == 1)[:12])
+    batch = replace(batch, reward=np.where(in_loop, 50, batch.reward), repetitive=in_loop.astype(np.uint16))
+    assert column(learned(batch, **slot(2)).weights_record())[0] == pytest.approx(0.025, abs=0.008)
+
+
+def test_ids_that_came_once_are_not_served_beside_a_young_pools_real_lines():
+    record = learned(observed([0, 1] * 15 + [*range(2, 52)], 0)).weights_record()
+    assert sum(record["policy"]["shares"][:2]) == 1
 
 
 def test_a_pool_that_decides_splits_evenly_until_it_has():

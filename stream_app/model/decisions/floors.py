@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     steered: Effects | None
     """What early signs make of the lines, in units of the scale. It tells better what is within reach."""
 
-    def least_shares(self, checks: list[Check]) -> Floats:
+    def floors(self, checks: list[Check]) -> Floats:
         """By line."""
         contest, shares = self.contest, np.zeros(self.contest.scope.shown.shape[1])
         comparison, traffic = contest.comparison, self._daily().sum() / contest.pick
@@ -38,7 +38,8 @@ class Plan(NamedTuple):
         shares[comparison.behind] = np.maximum(self._for_proof(comparison, effort, traffic), _for_outliers(comparison))
         if control := contest.leaders_against_control:
             effort = np.interp(contest.chance_of(control.ahead, control.behind), PRIORS.better_chances, (0, 1))
-            shares[control.behind] = np.maximum(shares[control.behind], self._for_proof(control, effort, traffic))
+            wanted = self._for_proof(control, effort, traffic)
+            shares[control.behind], to_control = np.maximum(shares[control.behind], wanted), wanted.sum()
         # A proof that something speaks against needs more pages, however much it has.
         for claim in (contest.best, contest.better and contest.better[1]):
             if claim and claim.objection in ("week", "maybe_lost", "fading", "uncompared"):
@@ -46,17 +47,21 @@ class Plan(NamedTuple):
                 shares[doubted] = np.maximum(shares[doubted], PRIORS.proof_share * contest.pick / len(doubted))
         for _, line, against, missing in checks if contest.chance >= PRIORS.proof_chances[0] or contest.better else ():
             days = missing / max(traffic, 1) / PRIORS.proof_share
-            wanted = PRIORS.proof_share * min(1, PRIORS.settling_days / max(days, 1)) ** 3 * (missing > 0)
-            shares[[line, against]] = np.maximum(shares[[line, against]], wanted)
+            share = PRIORS.proof_share * min(1, PRIORS.settling_days / max(days, 1)) ** 3 * (missing > 0)
+            shares[[line, against]] = np.maximum(shares[[line, against]], share)
         shares[contest.rest] *= min(1, PRIORS.proof_share * contest.pick / max(shares[contest.rest].sum(), 1e-9))
         # A comparison needs both sides, and early signs may be steering traffic away from the leaders.
         shares[contest.leaders] = shares.max()
+        if control:
+            # The control's other lines stay on the page, or its rival would never be the one to make room.
+            kept = np.setdiff1d(contest.leaders, control.ahead)
+            shares[kept] = np.maximum(shares[kept], effort * (1 - to_control / contest.pick) * (to_control > 0))
         shares[contest.rest] = np.maximum(shares[contest.rest], self._for_comeback())
-        return np.maximum(shares, self._for_decision(checks)) if self.to_decide else shares
+        return np.maximum(shares, self._for_decision(checks, traffic)) if self.to_decide else shares
 
     def days_to_prove(self, comparison: Comparison) -> int | None:
         """If the lead is as it seems, and the rivals get the traffic that they may. None if that is years."""
-        gap, sd = (each.ravel() for each in comparison.scope.belief.gaps(comparison.ahead, comparison.behind))
+        gap, sd = (each.ravel() for each in self._gaps(comparison))
         # The median of the lead, given that there is one.
         above = [_NORMAL.inv_cdf(min((1 + _NORMAL.cdf(-z)) / 2, 1 - 1e-9)) for z in (gap / sd).tolist()]
         missing = _missing_pages(comparison, gap + sd * above, comparison.needed)
@@ -75,13 +80,16 @@ class Plan(NamedTuple):
         left = max(ratio(missing, traffic * ratio(shares * ahead, shares + ahead)).max(), WEEK - 1 - days[-1] + days[0])
         return max(1, round(float(left))) if left <= _MOST_DAYS_LEFT else None
 
+    def _gaps(self, comparison: Comparison) -> tuple[Floats, Floats]:
+        ahead, behind = comparison.ahead, comparison.behind
+        if not self.steered or comparison.scope.group is not None:
+            return comparison.scope.belief.gaps(ahead, behind)
+        mean, variance = self.steered
+        return mean[ahead, None] - mean[behind], np.sqrt(variance[ahead, None] + variance[behind])
+
     def _for_proof(self, comparison: Comparison, effort: float, traffic: float) -> Floats:
         """For each line behind. A verdict waits for all of them, so the closest, who cost least to show, come first."""
-        belief, ahead, behind = comparison.scope.belief, comparison.ahead, comparison.behind
-        gap, sd = belief.gaps(ahead, behind)
-        if self.steered and comparison.scope.group is None:
-            mean, variance = self.steered
-            gap, sd = mean[ahead, None] - mean[behind], np.sqrt(variance[ahead, None] + variance[behind])
+        (gap, sd), ahead, behind = self._gaps(comparison), comparison.ahead, comparison.behind
         # A rival that was unlucky must not be given up on, so reach is judged by a lead somewhat more than it seems.
         at_best, missing = (
             _missing_pages(comparison, each.ravel(), comparison.needed * PRIORS.proof_margin) / max(traffic, 1)
@@ -107,12 +115,13 @@ class Plan(NamedTuple):
         shares: Floats = PRIORS.comeback_share / len(age) * (age / PRIORS.comeback_days).clip(max=1) ** 2
         return shares
 
-    def _for_decision(self, checks: list[Check]) -> Floats:
+    def _for_decision(self, checks: list[Check], traffic: float) -> Floats:
         """The leader against m unbeaten rivals is measured best with √m times the share of each (Dunnett, 1955)."""
         contest, shares = self.contest, np.zeros(self.contest.scope.shown.shape[1])
         shares[contest.rest] = 1
         shares[contest.comparison.behind[contest.comparison.beaten_on(2) < len(contest.scope.shown)]] = 0
-        shares[[each.against for each in checks if each.missing and np.isfinite(each.missing)]] = 1
+        # Four visitors of an even split make one page's worth.
+        shares[[each.against for each in checks if 0 < 4 * each.missing <= traffic * PRIORS.settling_days]] = 1
         if rivals := shares.sum():
             shares[contest.leaders] = max(1, (rivals / contest.pick) ** 0.5)
         return np.minimum(contest.pick * ratio(shares, shares.sum()), 1)

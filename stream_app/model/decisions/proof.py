@@ -4,9 +4,9 @@ In each matched set, a group's mean weighs its pages by w = 1 / propensity. That
 would have earned in that group, whoever was likelier to get it. The sets' gaps are added by what each is worth:
 
     n     = (Σw)² / Σw²                      worth = 1 / (1 / n_a + 1 / n_b)
-    score = Σ worth (mean_a - mean_b)        noise = Σ (worth² (own_a + own_b) + 2 worth s²) / 3
+    score = Σ worth (mean_a - mean_b)        noise = Σ (worth² (own_a + own_b) + 2 worth σ²) / 3
 
-where s² is the variance of the set's rewards, and own = Σ w² (r - the set's mean)² / (Σw)². If the groups earn the
+where σ² is the variance of the set's rewards, and own = Σ w² (r - the set's mean)² / (Σw)². If the groups earn the
 same, the draw alone gives the score a mean of zero. Then exp(λ score - λ² noise / 2) does not grow on average, whatever
 the rewards' skew (Delyon, 2009), and nor does its mixture over λ, `log_ratio`. So that ever reaches k with a chance of
 at most 1 / k (Ville's inequality). The looks are worked out anew from the sums, whenever anyone looked.
@@ -50,7 +50,7 @@ class Arms(NamedTuple):
     """From here on, in units of the scale."""
     own: Floats
     variance: Floats
-    """s², among the visitors who saw the line's slot."""
+    """σ², among the visitors who saw the line's slot."""
 
     def only(self, sets: Flags) -> "Arms":
         return self if sets.all() else Arms._make(each[sets] for each in self)

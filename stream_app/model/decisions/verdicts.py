@@ -15,7 +15,7 @@ from stream_app.model.decisions.losses import Faults, Logging
 from stream_app.model.decisions.proof import PRIOR_VARIANCE
 from stream_app.model.inference.lineup import Effects, Lineup, contrast_variance
 from stream_app.model.priors import PRIORS, Z_90
-from stream_app.snapshots import Line, Proof, Reason, Status, Verdict, Winners
+from stream_app.snapshots import Guardrail, Line, Proof, Reason, Status, Verdict, Winners
 
 _MOST_GROUPS = 16
 
@@ -185,14 +185,25 @@ class Case:
 
     @cached_property
     def checks(self) -> list[Check]:
-        """Of each line that would be served, on each guardrail: in all contexts, and in those that it wins."""
+        """Of each line that would be shipped: in all contexts, or in those that it wins."""
+        if self.overall and self.status == "by_context":
+            contexts = self.overall.scope.found.likelihood.contexts
+            return self._checks_of([(each.leaders, contexts[each.scope.contexts]) for each in self.local])
+        return self._checks_of([(self.named, None)])
+
+    def _harms_of_others(self, tried: Ints) -> list[Guardrail]:
+        """Lines that do not lead are served too. For each guardrail, the most shown one that is proved to harm it."""
+        shares = np.array([self.pool.lines[at].share for at in tried.tolist()])
+        busiest = tried[(-shares).argsort(kind="stable")[: int((shares >= PRIORS.served_share).sum())]]
+        others = busiest[~np.isin(busiest, [each.line for each in self.checks])]
+        checks = self._checks_of([(line, None) for line in others[:, None]])
+        return list({x.guardrail.metric: x.guardrail for x in checks[::-1] if x.guardrail.status == "harmed"}.values())
+
+    def _checks_of(self, served: Sequence[tuple[Ints, Ints | None]]) -> list[Check]:
+        """Of these lines in these contexts, on each guardrail."""
         if not (self.overall and self.pool.guardrails):
             return []
-        pool, tried, found = self.pool, self.overall.lines, self.overall.scope.found
-        served: list[tuple[Ints, Ints | None]] = [(self.named, None)]
-        if self.status == "by_context":
-            served = [(each.leaders, found.likelihood.contexts[each.scope.contexts]) for each in self.local]
-        control, checks = pool.lineup.control, []
+        pool, tried, control, checks = self.pool, self.overall.lines, self.pool.lineup.control, []
         needed = pool.needed * len(pool.guardrails) * max(1, sum(len(lines) for lines, _ in served))
         for lines, contexts in served:
             others = np.setdiff1d(tried[control[tried]] if control[tried].any() else tried, lines)
@@ -205,7 +216,7 @@ class Case:
         shares = np.zeros(len(self.pool.lines))
         if self.overall:
             contests = self.local if self.is_split or self.status == "by_context" else [self.overall]
-            shares = np.max([self._plan(each).least_shares(self.checks) for each in contests], axis=0)
+            shares = np.max([self._plan(each).floors(self.checks) for each in contests], axis=0)
         elif self.pool.to_decide and len(self.rivals) > self.pick:
             shares[self.rivals] = self.pick / len(self.rivals)
         if len(self.rivals) > self.pick and not self.pool.is_plain:
@@ -229,6 +240,7 @@ class Case:
                 verdict.guardrails.append(worst(own))
         verdict.harms = [each.metric for each in verdict.guardrails if each.status == "harmed"]
         verdict.unsettled = [each.metric for each in verdict.guardrails if each.status == "unsettled"]
+        verdict.guardrails[:0] = self._harms_of_others(overall.lines)
         claim = self.better[1] if self.better and self.status == "better" else self.claim
         verdict.proof = _proof_of(claim.comparison if claim else overall.comparison)
         if self.status == "by_context":

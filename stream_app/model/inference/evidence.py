@@ -48,11 +48,11 @@ class Evidence:
         counts = sum_by(kind, self.total_pages)
         means = self._origins + sum_by(kind, self.total_columns[-1]) / counts
 
-        def periods_with(size: float) -> int:
+        def deals_of(size: float) -> tuple[float, int]:
             is_deal = (abs(means) >= size) & (self._classes < REPETITIVE)
-            return len(distinct(self.strata.day[self.total_row[is_deal[kind]]]))
+            return float(counts @ is_deal), len(distinct(self.strata.day[self.total_row[is_deal[kind]]]))
 
-        most = ceiling(means, counts, periods_with) if cut_outliers else np.inf
+        most = ceiling(means, counts, deals_of) if cut_outliers else np.inf
         is_ordinary, means = abs(means) <= most, np.maximum(np.minimum(means, most), -most)
         self.outliers = int(counts @ ~is_ordinary)
         self.deals = int(next((count for *_, count in leaps(means, counts)), 0))

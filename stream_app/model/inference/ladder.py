@@ -153,7 +153,7 @@ def climb(signs: Signs, prior: Mixture = PRIORS.first_sign) -> Climb | None:
     belief, turn, variance = first, 0.0, (1 - idle) * size**2
     for at in sorted({*varied[1:], top}):
         hypotheses = step_prior(size, idle, (at - below) / top, turn, at == top)
-        belief, turn, own = step(belief, rungs[at], first.mean, *hypotheses)
+        belief, turn, own = kalman_step(belief, rungs[at], first.mean, *hypotheses)
         below, variance = at, variance + own
     doubt = np.linalg.inv(plus_diagonal(rewards.precision, 1 / variance))
     return Climb(belief, Normal(applied(doubt, rewards.shift), doubt), idle)
@@ -173,12 +173,12 @@ def step_prior(size: float, idle: float, share: float, last_turn: float, to_rewa
     return variances, turns + PRIORS.momentum * last_turn, odds[:, None] + turn_odds + np.log(share) * (turns != 0)
 
 
-def step(
+def kalman_step(
     before: Normal, rung: Rung, first: Floats, variances: Floats, turns: Floats, odds: Floats
 ) -> tuple[Normal, float, float]:
     """One Kalman step for each hypothesis, and the normal that matches their mixture, with the means of c and q^2.
 
-    Before the step, t' is N(m, V), and `first` are the effects on the first rung. With a = 1 - slope, z has the prior
+    Before the step, t' is N(m, V), and `first` are the effects on the first rung. With a = 1 - b, z = t - b t' is
     N(centre, S), where centre = a m + c first and S = a^2 V + q^2 I. With P the rung's precision:
 
         pull = (I + P S)^-1 (shift - P centre)

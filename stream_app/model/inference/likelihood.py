@@ -100,7 +100,7 @@ def likelihood_of(evidence: Evidence, epoch: Ints | None = None) -> Likelihood |
     level = np.ones(squares) if as_given else _levels(evidence, weights, sets, square[groups], squares, precision)
     xx = sets.xx(square, squares)
     xx *= precision * level[:, None, None]
-    xr = gain * sum_runs(sets.group, sets.xy(evidence.cell_weighted[-1]), len(square))
+    xr = gain * sum_runs(sets.group, sets.xr(evidence.cell_weighted[-1]), len(square))
     diagonal = precision * level[square, None] * sum_runs(sets.group, sets.information, len(square))
 
     # The same again, for a reward that is the mean amount wherever the real one is not zero.
@@ -108,7 +108,7 @@ def likelihood_of(evidence: Evidence, epoch: Ints | None = None) -> Likelihood |
     amount = (weights @ evidence.sums + evidence.centre * sets.pages.sum()) / max(converted.sum(), 1e-300)
     noise = float(amount**2 * (converted - converted**2 / sets.pages).sum() / variation)
     if PRIORS.least_part < noise < 1 - PRIORS.least_part:
-        by_set = amount * gain * sets.xy(evidence.cell_weighted_conversions)
+        by_set = amount * gain * sets.xr(evidence.cell_weighted_conversions)
         conversion = Conversion(sum_runs(sets.group // len(contexts), by_set, epochs), noise)
 
     pages, faded_twice = (sum_by(epoch[strata.day], each * strata.pages) for each in (fade, fade**2))

@@ -62,7 +62,7 @@ class MatchedSets:
         of_slot = np.minimum(self.strata.slot_total(self.worth), self.pages[:, None])
         return self.worth * np.maximum(1 - ratio(self.worth, of_slot), 0)
 
-    def xy(self, weighted: Floats) -> Floats:
+    def xr(self, weighted: Floats) -> Floats:
         """By set and line, n (its mean - its slot's mean). `weighted` has each cell's sum of w times some column."""
         strata = self.strata
         sums = self.by_line(weighted * (strata.cell_worth / strata.cell_weights))

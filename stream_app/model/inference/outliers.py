@@ -8,17 +8,17 @@ from stream_app.arrays import Floats
 from stream_app.model.priors import PRIORS
 
 
-def ceiling(means: Floats, counts: Floats, days_with: Callable[[float], int]) -> float:
+def ceiling(means: Floats, counts: Floats, deals_of: Callable[[float], tuple[float, int]]) -> float:
     """The size that outliers count as, given each class's mean and count. Infinite if there are none.
 
     A tail that thins out step by step is honest, however long. Rewards beyond a leap need company to be believed, and
     more for a larger leap: on 2 days up to 1,000 times and on 20 at 100,000, or else 10 at 100 times and 100 at 10,000.
-    `days_with` says how many days had a large deal of at least some size. A pile of small outcomes is none: a retry
-    loop makes one every day.
+    `deals_of` says how many large deals had at least some size, and on how many days. A pile of small outcomes is none:
+    a retry loop makes any number of them.
     """
-    for ordinary, size, count in leaps(means, counts):
-        leap = size / ordinary
-        if count < leap**0.5 and days_with(size) < 2 * max(1, leap / PRIORS.leap_of_two_days) ** 0.5:
+    for ordinary, size, _ in leaps(means, counts):
+        leap, (deals, days) = size / ordinary, deals_of(size)
+        if deals < leap**0.5 and days < 2 * max(1, leap / PRIORS.leap_of_two_days) ** 0.5:
             return ordinary
     return np.inf
 

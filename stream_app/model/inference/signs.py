@@ -83,7 +83,7 @@ def read_signs(evidence: Evidence, day_weights: Floats, window_ms: int, paired: 
 
     shape = spans, len(contexts), strata.dim
     pages = sum_runs(sets.group, sets.worth, count).reshape(shape)
-    by_context = np.stack([sum_runs(sets.group, sets.xy(x), count).reshape(shape) for x in evidence.cell_weighted], 1)
+    by_context = np.stack([sum_runs(sets.group, sets.xr(x), count).reshape(shape) for x in evidence.cell_weighted], 1)
     xy = by_context.sum(axis=2)
     if paired:
         xx, xy = sets.xx(np.arange(count) // len(contexts), spans)[:, None], xy[:, :, None]

@@ -184,7 +184,7 @@ def _add_verdicts(record: Weights, reading: Reading) -> None:
 
 def _add_gains(record: Weights, reading: Reading, found: Estimate) -> None:
     lineup, lines = reading.lineup, record.lines
-    gains = Gains(found, (0, 1) if reading.settings.reward == "any" else (-np.inf, np.inf))
+    gains = Gains(found, reading.eligible, (0, 1) if reading.settings.reward == "any" else (-np.inf, np.inf))
     for line, mean, interval in zip(lines, *(each.tolist() for each in gains.of_lines()), strict=True):
         if line.tried:
             line.mean, line.mean_interval = mean, interval

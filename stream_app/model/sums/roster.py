@@ -71,7 +71,7 @@ class Roster(msgspec.Struct):
     def on_probation(self) -> set[str]:
         """Lines that too few visitors have borne out to be served. In a young pool, less is asked."""
         windows = {name: entry.shown + self.open.get(name, 0) for name, entry in self.entries.items()}
-        needed = min(PROBATION_SHOWN, max(windows.values(), default=0) / PROBATION_SHOWN)
+        needed = min(PROBATION_SHOWN, max(windows.values(), default=0) ** 0.5 - 1)
         return {name for name, count in windows.items() if count < needed}
 
     def note_days(self, days: Iterable[int]) -> None:
