@@ -158,7 +158,7 @@ def _days(days: float | None) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
+    return f"{100 * share:.4g}%"
 
 
 def _rounded(count: float) -> str:

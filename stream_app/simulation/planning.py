@@ -17,6 +17,7 @@ from stream_app.arrays import Floats, Ints
 from stream_app.model.decisions.week import WEEK
 from stream_app.model.observations import Observations
 from stream_app.model.pool import PoolModel
+from stream_app.model.priors import PRIORS
 from stream_app.policy.steering import policy_of
 from stream_app.settings.pool import PoolSettings, Slot
 from stream_app.settings.section import Duration
@@ -101,9 +102,11 @@ class _Future:
         if verdict.status in ("best", "better", "equal"):
             self.verdict = "equal" if verdict.status == "equal" else "right" if self.has_best_ahead else "wrong"
         self._floors.append((day + self._settings.window / DAY, [line.least_share for line in weights.lines]))
-        due = [floors for since, floors in self._floors if since <= (day + next_day) / 2]
-        unproved = [1 / len(self._ids) if self._settings.aim == "decide" else 0.0] * len(self._ids)
-        for line, floor in zip(weights.lines, due[-1] if due else unproved, strict=True):
+        midway, lines = (day + next_day) / 2, len(self._ids)
+        due = [floors for since, floors in self._floors if since <= midway]
+        # Until a window has ended, only the aim and the first week set a floor.
+        at_first = 1.0 if self._settings.aim == "decide" else PRIORS.first_week_share * (midway < WEEK)
+        for line, floor in zip(weights.lines, due[-1] if due else [at_first / lines] * lines, strict=True):
             line.least_share = floor
         self._drawn = np.array(policy_of(weights).shares)
         self._drawn /= self._drawn.sum()

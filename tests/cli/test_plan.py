@@ -38,12 +38,18 @@ def test_a_longer_horizon_has_a_better_chance_of_a_verdict():
     assert found.chance_by(20) < 0.2 and found.chance_by(365) > 0.9 and found.best_share_until(365) > 0.9
 
 
-def test_a_rarer_outcome_takes_as_many_more_visitors_and_a_flood_still_waits_a_week_and_a_window():
+def test_a_rarer_outcome_takes_as_many_more_visitors():
     assert forecast(10_000, 0.001).day_by_which(0.5) == pytest.approx(forecast(90, 0.1).day_by_which(0.5), rel=0.25)
-    assert 13 <= forecast(10**9, 0.1, window_days=7).day_by_which(0.5) <= 14
 
 
-def test_it_says_when_there_is_too_little_traffic():
+@pytest.mark.parametrize("visitors", [20_000, 10**9])
+def test_a_flood_waits_a_week_and_one_window(monkeypatch, visitors):
+    monkeypatch.setattr(planning, "_MOST_RUNS", 3)
+    assert 66 <= forecast(visitors, 0.1, window_days=60).day_by_which(0.5) <= 67
+
+
+def test_it_says_when_there_is_too_little_traffic(monkeypatch):
+    monkeypatch.setattr(planning, "_MOST_RUNS", 3)
     assert "Expect no verdict within two years" in plan("--visitors 1 --rate 1%").stdout
     assert "Expect no verdict within 9 days" in plan("--visitors 300 --rate 9% --effect 99% --horizon 9d").stdout
 
