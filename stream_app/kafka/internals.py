@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import aiokafka.client
 import aiokafka.conn
+import google_crc32c
 from aiokafka import AIOKafkaProducer, errors
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.client import AIOKafkaClient
 from aiokafka.conn import OAuthAuthenticator, collect_hosts, create_conn
+from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest, DescribeConfigsRequest
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.commit import OffsetFetchRequest
@@ -23,6 +25,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema, TaggedFields
+from aiokafka.record import default_records
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.legacy_records import LegacyRecordBatch
@@ -38,6 +41,7 @@ __all__ = [
     "DescribeConfigsRequest",
     "FetchRequest",
     "FindCoordinatorRequest",
+    "LargeRecords",
     "LegacyRecordBatch",
     "OffsetFetchRequest",
     "OffsetRequest",
@@ -73,6 +77,23 @@ def hear_refused_tokens() -> None:
 def abandon_unsent(producer: AIOKafkaProducer) -> None:
     """Fails what the producer has not delivered, which it would otherwise retry for ever."""
     producer._message_accumulator.fail_all(errors.ProducerClosed())
+
+
+class LargeRecords(BatchBuilder):  # type: ignore[misc]
+    """An uncompressed batch that is built in Python, where its checksum can be the processor's instruction. That of
+    aiokafka's compiled builder takes seven times as long."""
+
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__(most_bytes, 0)
+        self._builder = default_records._DefaultRecordBatchBuilderPy(2, 0, False, -1, -1, 0, most_bytes)
+
+    def _set_producer_state(self, *state: int) -> None:
+        self._builder.set_producer_state(*state)
+
+
+default_records.calc_crc32c = lambda data: google_crc32c.value(bytes(data))
+# At 64 kB, a connection stops and resumes reading a hundred times for each large response.
+aiokafka.conn.READER_LIMIT = 16 << 20
 
 
 class Topic(NamedTuple):

@@ -72,13 +72,13 @@ class Fetched:
 
     def _sound_batches(self) -> Iterator[Any]:
         """Without the last, if the broker has cut it short."""
-        data, end = self._bytes, 0
+        data, view, end = self._bytes, memoryview(self._bytes), 0
         while end + _HEADER_BYTES <= len(data):
             size, format, checksum = _read_header(data, end)
             start, end = end, end + _BEFORE_THE_REST + size
             if end > len(data):
                 return
-            batch = DefaultRecordBatch(data[start:end]) if format >= 2 else LegacyRecordBatch(data[start:end], format)
+            batch = DefaultRecordBatch(view[start:end]) if format >= 2 else LegacyRecordBatch(data[start:end], format)
             if format >= 2 and size > _SMALL_BATCH_BYTES:
                 # aiokafka's own check does not use the processor's instruction, and takes seven times as long.
                 is_sound = google_crc32c.value(data[start + _HEADER_BYTES : end]) == checksum

@@ -10,11 +10,12 @@ from aiokafka import AIOKafkaProducer, errors
 from stream_app import limits
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import BrokerError, client_options, why_no_connection
-from stream_app.kafka.internals import abandon_unsent
+from stream_app.kafka.internals import LargeRecords, abandon_unsent
 from stream_app.settings.kafka import KafkaSettings
 from stream_app.times import now_ms
 
 _UNSENT_BYTES = 16 << 20
+_LARGE_RECORD_BYTES = 16 << 10
 
 
 class Stored(NamedTuple):
@@ -128,7 +129,9 @@ class Writer:
             self._fail(BrokerError(f"Kafka refused a write to {partition}: {cause}; check that topic and its access"))
 
     async def _send_batch(self, partition: Partition, waiting: deque[Any]) -> None:
-        batch, size, timestamp = self._producer.create_batch(), 0, self.timestamp()
+        is_large = not self._compression and len(waiting[0][1] or b"") > _LARGE_RECORD_BYTES
+        batch = LargeRecords(limits.OUTPUT_BYTES) if is_large else self._producer.create_batch()
+        size, timestamp = 0, self.timestamp()
         while waiting and isinstance(waiting[0], tuple):
             key, value = waiting[0]
             if batch.append(timestamp=timestamp, key=key, value=value) is None:

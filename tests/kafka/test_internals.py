@@ -38,6 +38,22 @@ def test_one_module_reaches_into_each_library(touch, module):
     assert [path for path in modules if re.search(touch, path.read_text(), re.MULTILINE)] == [package / module]
 
 
+def test_large_records_are_stored_in_order_among_small_ones(kafka):
+    async def scenario():
+        partition, values = (
+            Partition(kafka.prefix, 0),
+            [bytes([at]) * (300_000 if at % 4 < 3 else 9) for at in range(9)],
+        )
+        async with Cluster(kafka) as cluster, Writer(kafka, 30) as writer:
+            await create_topics(cluster, [TopicPlan(kafka.prefix, 1, {})])
+            for value in values:
+                writer.post(partition, value, b"key")
+            await writer.flush()
+            assert [record.value async for _, record in catch_up(cluster, {partition: 0})] == values
+
+    asyncio.run(scenario())
+
+
 def test_the_protocol_classes_describe_configure_read_and_trim_a_topic(kafka):
     async def scenario():
         partition = Partition(kafka.prefix, 0)
