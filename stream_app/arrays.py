@@ -1,5 +1,6 @@
 """The kinds of array that the stages and the model pass around, and small operations on them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,21 @@ def sum_runs(groups: Ints, rows: Floats, count: int) -> Floats:
 def ratio(above: Floats, below: Floats) -> Floats:
     """Zero where there is nothing to divide by."""
     return above / np.where(below > 0, below, np.inf)
+
+
+def any_in_row(flags: Flags) -> Flags:
+    """NumPy's own is slow along short rows, such as pages."""
+    found: Flags = np.logical_or.reduce(np.ascontiguousarray(flags.T))
+    return found
+
+
+def cells_of(groups: Ints, pages: Ints, lines: int) -> Ints:
+    """A code for each page's group with each of its lines, in a row for each place on a page.
+
+    Each group has `lines + 1` codes, of which the first is for padding.
+    """
+    cells: Ints = np.add(pages.T, np.multiply(groups, lines + 1, dtype=np.intp) + 1, order="C")
+    return cells
 
 
 def run_starts(first: NDArray[Any], *others: NDArray[Any]) -> Flags:
@@ -87,7 +103,7 @@ def group(codes: Ints, bound: int) -> tuple[Ints, Ints]:
 
 def places_in(present: Ints, codes: Ints, bound: int) -> Ints:
     """Each code's place among those that are `present`, which are sorted and lie in `range(bound)`."""
-    if bound > _TABLE_RATIO * len(codes) + 4_096:
+    if bound > _TABLE_RATIO * codes.size + 4_096:
         return present.searchsorted(codes)
     place = np.empty(bound, np.intp)
     place[present] = np.arange(len(present))
@@ -103,6 +119,17 @@ def count(codes: Ints, bound: int) -> tuple[Ints, Ints]:
     counts = np.bincount(codes)
     present = (counts > 0).nonzero()[0]
     return present, counts[present]
+
+
+def count_and_sum(codes: Ints, bound: int, terms: Sequence[Floats]) -> tuple[Ints, Floats]:
+    """As `count`, with the counts as a first row, and then a row for the sums of each of the `terms`."""
+    codes, weights = codes.ravel(), (None, *(each.ravel() for each in terms))
+    if bound > len(codes):
+        present, places = group(codes, bound)
+        return present, np.array([np.bincount(places, each) for each in weights], float)
+    sums = np.array([np.bincount(codes, each) for each in weights], float)
+    present = (sums[0] > 0).nonzero()[0]
+    return present, sums.take(present, axis=1)
 
 
 def _is_sparse(codes: Ints, bound: int) -> bool:

@@ -11,6 +11,7 @@ from stream_app import limits
 from stream_app.arrays import distinct, run_starts
 from stream_app.stages.messages import BOOKKEEPER, Fates, Output
 from stream_app.stages.status import DELAY_BUCKETS_MS
+from stream_app.stages.storage.runs import order_of_hashes
 from stream_app.stages.storage.table import Column, Layout, Table, concat
 from stream_app.times import DAY
 
@@ -62,7 +63,7 @@ def by_outcome(news: Table) -> Table:
     """One row for each outcome, in the order of their keys."""
     if not len(news):
         return news
-    news = news.take(news["key"].argsort())
+    news = news.take(order_of_hashes(news["key"]))
     is_first = run_starts(news["key"])
     first, later = is_first.nonzero()[0], (~is_first).nonzero()[0]
     outcomes = {name: column.take(first) for name, column in news.columns.items()}

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from stream_app.model.pool import PoolModel
+from stream_app.stages.intake.fields import Pages
 from stream_app.times import DAY
 from tests.files.commands import replay, write
 from tests.stages.job import T0, Job, impression
@@ -51,6 +52,17 @@ def test_each_spelling_and_each_kind_of_junk(written, read, company):
     job.until(20 * DAY)
     assert [row["propensities"] for row in sorted(job.observed, key=lambda row: row["time"])] == [company, read]
     assert (job.pipeline.account()["used"], job.pipeline.account()["pending"]) == (2, 0)
+
+
+@pytest.mark.parametrize("odd", [[0.75, 0.125], *RIGHT[:3], None, [], [0.5], [0.5, True], [0.5, "12345678"]], ids=short)
+def test_a_long_run_of_like_pages_is_read_as_each_would_be_alone(odd):
+    def read(logged):
+        pages = Pages()
+        pages.add([["a", "b"]] * len(logged))
+        pages.add_propensities(logged)
+        return pages.columns()[2].tolist()
+
+    assert str(read([[0.25, 0.5]] * 300 + [odd])[-2:]) == str(read([[0.25, 0.5], odd]))
 
 
 def test_a_line_that_is_listed_twice_keeps_its_first():

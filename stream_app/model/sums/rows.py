@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.arrays import Flags, Floats, Ints, count, group, ranked
+from stream_app.arrays import Flags, Floats, Ints, cells_of, count, count_and_sum, group, places_in, ranked
 from stream_app.model.sums.calendar import Calendar
 from stream_app.model.sums.pages import pair_cells, pairs_on, upper_triangle
 from stream_app.model.sums.table import Sums, Table
@@ -43,7 +43,7 @@ class Rows(NamedTuple):
     """A bit for each step that had a sign of life, or -1 where signs are not learned from."""
 
     def take(self, kept: Flags) -> "Rows":
-        return self if kept.all() else Rows._make(column[kept] for column in self)
+        return self if kept.all() else Rows._make(column.compress(kept, axis=0) for column in self)
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -129,40 +129,42 @@ def _tallies(
     strata: Ints, stratum: Ints, rows: Rows, metrics: Mapping[str, Columns]
 ) -> tuple[Tally, Tally, dict[str, Sums]]:
     """A table's `windows`, `lines` and `metrics`. `stratum` is each row's place among the `strata`."""
-    codes, window_cell = group(2 * stratum + rows.holdout, 2 * len(strata))
-    keys = codes >> 1 << ROW.shift | (codes & 1) << HOLDOUT.shift
-    windows = Tally(strata, keys, np.bincount(window_cell).astype(float)[None])
+    window_cell = 2 * stratum + rows.holdout
+    window_codes, sums = count_and_sum(window_cell, 2 * len(strata), [])
+    windows = Tally(strata, window_codes >> 1 << ROW.shift | (window_codes & 1) << HOLDOUT.shift, sums)
 
-    # Padding has a cell of its own, before those of the lines, until the end.
+    # From here on there is a row for each place on a page. Padding has cells too, whose keys are negative.
     shape = len(strata), int(rows.draws.max(initial=0)) + 1, int(rows.pages.max(initial=-1)) + 2
-    codes = (stratum * (shape[1] * shape[2]) + 1)[:, None] + (rows.draws * np.int16(shape[2]) + rows.pages)
-    codes, line_cell = group(np.where(rows.pages < 0, 0, codes).ravel(), math.prod(shape))
-    row, draw, line = np.unravel_index(codes, shape)
-    weights = np.divide(1, rows.propensities, dtype=float)
-    sums = [np.bincount(line_cell, each, len(codes)) for each in (None, weights.ravel(), weights.ravel() ** 2)]
-    keys = row << ROW.shift | draw << DRAW.shift | np.maximum(line - 1, 0) << LINE.shift
-    lines = Tally(strata, keys, np.array(sums, float))
+    drawn = np.maximum(rows.draws, 0) * np.int16(shape[2]) + rows.pages
+    line_cell = cells_of(stratum, drawn, shape[1] * shape[2] - 1)
+    weights = np.divide(1, rows.propensities.T, dtype=float, order="C")
+    line_codes, sums = count_and_sum(line_cell, math.prod(shape), [weights, weights**2])
+    row, draw, line = np.unravel_index(line_codes, shape)
+    lines = Tally(strata, row << ROW.shift | draw << DRAW.shift | line - 1 << LINE.shift, sums)
 
-    found, line_cell, is_line = {}, line_cell.reshape(weights.shape), line > 0
+    found = {}
     for name, (some, classes, columns) in metrics.items():
         one, other = upper_triangle(len(columns))
-        totals = _by_class(windows, window_cell[some], classes, [*columns, *(columns[one] * columns[other])])
-        page, place = (rows.pages[some] >= 0).nonzero()
-        cells, w, columns = line_cell[some[page], place], weights[some[page], place], columns[:, page]
-        terms = [w, *(w * columns)]
+        cells = places_in(window_codes, window_cell[some], 2 * len(strata))
+        totals = _by_class(windows, cells, classes, [*columns, *(columns[one] * columns[other])])
+        cells, w = places_in(line_codes, line_cell.take(some, axis=1), math.prod(shape)), weights.take(some, axis=1)
+        terms = [w, *(w * each for each in columns)]
         if len(columns) == 1:
-            terms += [d := columns[0], d**2, w**2, w**2 * d, (w * d) ** 2]
-        found[name] = Sums(totals, _by_class(lines, cells, classes[page], terms))
-    return windows, lines if is_line.all() else lines.in_cells(is_line), found
+            terms += [d := np.broadcast_to(columns[0], w.shape), d**2, w**2, w**2 * d, (w * d) ** 2]
+        found[name] = Sums(totals, _without_padding(_by_class(lines, cells, classes, terms)))
+    return windows, _without_padding(lines), found
 
 
 def _by_class(whole: Tally, cell: Ints, classes: Ints, terms: list[Floats]) -> Tally:
     """The count and the sums of some entries, each of which lies in a `cell` of the `whole`."""
     present, at = group(classes, 1 << CLASS.bits)
-    codes, at = group(cell * len(present) + at, len(whole.keys) * len(present))
+    codes, sums = count_and_sum(cell * len(present) + at, len(whole.keys) * len(present), terms)
     cell, place = np.divmod(codes, max(len(present), 1))
-    sums = [np.bincount(at, each, len(codes)) for each in (None, *terms)]
-    return Tally(whole.strata, whole.keys[cell] | present[place], np.array(sums, float))
+    return Tally(whole.strata, whole.keys[cell] | present[place], sums)
+
+
+def _without_padding(tally: Tally) -> Tally:
+    return tally if tally.keys.min(initial=0) >= 0 else tally.in_cells(tally.keys >= 0)
 
 
 def _pairs(strata: Ints, stratum: Ints, pages: Ints) -> Tally:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from stream_app import limits
-from stream_app.arrays import Flags, Floats, Ints, count, distinct
+from stream_app.arrays import Flags, Floats, Ints, any_in_row, count, distinct
 from stream_app.model.observations import Observations
 from stream_app.model.sums.calendar import Calendar
 from stream_app.model.sums.eligibility import EligibleSets, digest_of, room_for_sets
@@ -221,13 +221,14 @@ class Store:
         first, last = int(batch.time.min()), int(batch.time.max())
         state.first_ms, state.last_ms = min(state.first_ms or first, first), max(state.last_ms, last)
         has_signs = self._learns_early and batch.activity is not None
+        ages = np.full(windows, ENDED) if closed else ages_of_windows(state.now_ms - batch.time, self.settings.window)
         # Copies, since a view would keep the other pools' rows alive.
         rows = Rows(
             batch.time.copy(),
             batch.holdout.copy(),
             self._contexts(batch),
             self._eligible(batch, closed),
-            np.full(windows, ENDED) if closed else ages_of_windows(state.now_ms - batch.time, self.settings.window),
+            ages.astype(np.int8),
             indexes.take(batch.lines),
             *self._draws(batch),
             self._values(batch),
@@ -236,7 +237,7 @@ class Store:
         )
         if _REFUSED not in own:
             return rows, None
-        accepted = (rows.pages != _REFUSED).all(axis=1)
+        accepted = ~any_in_row(rows.pages == _REFUSED)
         return rows.take(accepted), accepted
 
     def _contexts(self, batch: Observations) -> Ints:
@@ -275,7 +276,9 @@ class Store:
         is_possible, is_certain = logged >= least, logged >= 1
         # `APART` follows `RANDOM`, as `CONTROL` follows `CERTAIN`.
         is_apart = batch.holdout if batch.has_returned is None else batch.holdout | batch.has_returned
-        draws += is_possible * (np.int8(Draw.RANDOM) + is_apart)[:, None]
+        draws += is_possible * np.int8(Draw.RANDOM)
+        apart = is_apart.nonzero()[0]
+        draws[apart] += is_possible[apart]
         draws += is_certain * np.int8(Draw.CERTAIN - Draw.RANDOM) + (logged < least) * np.int8(Draw.IMPOSSIBLE)
         return draws, np.where(is_possible & ~is_certain, logged, 1)
 

@@ -10,11 +10,12 @@ from operator import iadd
 from types import NoneType
 from typing import Any
 
+import msgspec
 import numpy as np
 import orjson
 
 from stream_app import limits
-from stream_app.arrays import group
+from stream_app.arrays import any_in_row, group
 from stream_app.errors import InputError
 from stream_app.events.spellings import as_numbers
 from stream_app.names import Spellings, composed
@@ -120,7 +121,7 @@ class Pages:
         """Of the pages that were added last."""
         if are_none(logged):
             return
-        counts, numbers = _plain_numbers(logged) or _numbers(list(map(as_numbers, logged)))
+        counts, numbers = _floats_alike(logged) or _plain_numbers(logged) or _numbers(list(map(as_numbers, logged)))
         self._propensity_counts += bytes(len(self._sizes) - len(logged) - len(self._propensity_counts)) + counts
         self._propensities.append(numbers)
 
@@ -149,9 +150,10 @@ class Pages:
         numbers = np.where((given >= np.finfo(np.float32).tiny) & (given <= 1), given, 0).astype(np.float32)
         width = _padded_width(sizes)
         logged = _padded(numbers, counts, np.nan)
-        is_junk = (counts != 0) & ((counts != sizes) | (logged == 0).any(axis=1))
+        is_junk = (counts != 0) & ((counts != sizes) | any_in_row(logged == 0))
         rows = widen(logged[:, :width], width)
-        rows[is_junk] = np.where(np.arange(width) < sizes[is_junk, None], 0, np.nan)
+        junk = is_junk.nonzero()[0]
+        rows[junk] = np.where(np.arange(width) < sizes[junk, None], 0, np.nan)
         return rows
 
 
@@ -167,6 +169,20 @@ def _flattened(lists: list[Any]) -> tuple[bytes, list[Any]]:
 def _numbers(lists: list[Any]) -> tuple[bytes, Column]:
     sizes, items = _flattened(lists)
     return sizes, np.frombuffer(struct.pack(f"{len(items)}d", *items))
+
+
+def _floats_alike(lists: list[Any]) -> tuple[bytes, Column] | None:
+    """None unless each is a short list of as many floats. MessagePack then lays them out as a table, in one pass."""
+    if type(lists[0]) is not list or not 0 < (size := len(lists[0])) < 16 or len(lists) < _BULK:
+        return None
+    with suppress(ValueError, TypeError, OverflowError, RecursionError):
+        row = np.dtype([("array", "u1"), ("items", [("float", "u1"), ("value", ">f8")], (size,))])
+        # After the three bytes that begin the outer array.
+        rows = np.frombuffer(msgspec.msgpack.encode(lists), row, offset=3)
+        items = rows["items"].T
+        if len(rows) == len(lists) and (rows["array"] == 0x90 + size).all() and (items["float"].copy() == 0xCB).all():
+            return bytes([size]) * len(lists), items["value"].astype(float, order="C").T.ravel()
+    return None
 
 
 def _plain_numbers(lists: list[Any]) -> tuple[bytes, Column] | None:

@@ -11,7 +11,7 @@ from stream_app.arrays import run_starts
 from stream_app.stages.join.layouts import LEVELS
 from stream_app.stages.join.shown import Shown
 from stream_app.stages.phases import PoolKey
-from stream_app.stages.storage.runs import among_equals, covered, paired, spans, timeline
+from stream_app.stages.storage.runs import among_equals, covered, order_of_hashes, paired, places_among, spans, timeline
 from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
 
 
@@ -28,11 +28,11 @@ class Outcomes:
     def __init__(self, rows: Table) -> None:
         """`rows` have the columns of lent outcomes."""
         owner = paired(rows["level"], rows["owner"])
-        by_owner = owner.argsort()
+        by_owner = order_of_hashes(owner)
         is_new_owner = run_starts(owner[by_owner])
         self._owners = owner[by_owner[is_new_owner]]
         moments = timeline(is_new_owner.cumsum() - 1, rows["time"][by_owner], len(self._owners))
-        by_moment = moments.argsort()
+        by_moment = moments.argsort(kind="stable")
         self.order, self._moments = by_owner[by_moment], moments[by_moment]
         """The given row that each of `rows` was, and its place on the owners' timeline."""
         if not (begins := run_starts(self._moments)).all():
@@ -77,10 +77,9 @@ class Outcomes:
         runs = []
         for level in range(shown.level + 1) if len(self._owners) else ():
             asked = paired(np.array([level]), shown.rows[LEVELS[level]])
-            owner = self._owners.searchsorted(asked).clip(max=len(self._owners) - 1)
-            row = (self._owners[owner] == asked).nonzero()[0]
+            row, owner = places_among(asked, self._owners)
             start, stop = (
-                self._moments.searchsorted(timeline(owner[row], edge[row], len(self._owners)))
+                self._moments.searchsorted(timeline(owner, edge[row], len(self._owners)))
                 for edge in (shown.since(level), end)
             )
             runs.append(np.array([row, start, stop]).compress(start < stop, axis=1))

@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_app.arrays import run_starts
+from stream_app.arrays import number_runs, run_starts
 from stream_app.settings.rules import Rules
 from stream_app.stages.join.layouts import LEVELS, VISITOR
 from stream_app.stages.pools import pools_of
-from stream_app.stages.storage.runs import among_equals, timeline
+from stream_app.stages.storage.runs import among_equals, order_of_hashes, timeline
 from stream_app.stages.storage.table import ABSENT, Column, Table
 
 
@@ -62,18 +62,21 @@ class Shown:
 
 def precedence(rows: Table, level: int) -> Column:
     """The order of `Shown`. Every column has a say in a tie, so that the order of arrival has none."""
-    by_key = rows[LEVELS[level]].argsort()
-    key = run_starts(rows[LEVELS[level]][by_key]).cumsum() - 1
-    if key[-1] == len(key) - 1:
+    by_key = order_of_hashes(rows[LEVELS[level]])
+    is_new = run_starts(rows[LEVELS[level]].take(by_key))
+    # Most are their id's only one, and so are in place already.
+    if not len(rivals := among_equals(is_new).nonzero()[0]):
         return by_key
-    pools = len(rows.names["pool"])
-    moments = timeline(key * pools + rows["pool"][by_key], rows["time"][by_key], len(key) * pools)
+    order, pools = by_key[rivals], len(rows.names["pool"])
+    groups = number_runs(is_new[rivals]) * pools + rows["pool"][order]
+    moments = timeline(groups, rows["time"][order], len(rivals) * pools)
     by_moment = moments.argsort(kind="stable")
-    order, begins = by_key[by_moment], run_starts(moments[by_moment])
+    order, begins = order[by_moment], run_starts(moments[by_moment])
     tied = among_equals(begins).nonzero()[0]
     if len(tied):
         order[tied] = order[tied[np.lexsort([*_tie_breaks(rows.take(order[tied]))[::-1], begins.cumsum()[tied]])]]
-    return order
+    by_key[rivals] = order
+    return by_key
 
 
 def _tie_breaks(rows: Table) -> list[Column]:

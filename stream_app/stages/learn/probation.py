@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app import limits
-from stream_app.arrays import group
+from stream_app.arrays import any_in_row, cells_of, count, places_in
 from stream_app.settings.rules import Rules
 from stream_app.stages.derived import renamed
 from stream_app.stages.messages import Windows
@@ -127,10 +127,10 @@ def _are_borne_out(rows: Table, known: Known) -> Column:
         return np.ones(len(rows), bool)
 
     width = len(lines) + 1
-    cells = rows["pool"][:, None].astype(np.int64) * width + rows["lines"] + 1
-    pairs, pair = group(cells.ravel(), len(pools) * width)
+    cells = cells_of(rows["pool"], rows["lines"], len(lines))
+    pairs, windows = count(cells.ravel(), len(pools) * width)
     pool, line = pairs // width, pairs % width - 1
-    is_proved = (np.bincount(pair) >= limits.PROBATION_WINDOWS) & (line != ABSENT)
+    is_proved = (windows >= limits.PROBATION_WINDOWS) & (line != ABSENT)
     are_few = known.discovered + len(np.unique(pool[~has_model[pool]])) <= limits.POOLS_WITHOUT_PROBATION
     pool_passes = has_model | are_few | np.bincount(pool, is_proved, len(pools)).astype(bool)
     line_passes = (is_proved | (line == ABSENT) | lists_lines[pool]) & pool_passes[pool]
@@ -139,5 +139,6 @@ def _are_borne_out(rows: Table, known: Known) -> Column:
         had = known.lines_of(pools[code]) if pools[code] in known.pools else ()
         is_new = np.array([each != ABSENT and lines[each] not in had for each in line[run].tolist()])
         line_passes[run] |= ~is_new | (len(had) + is_new.sum() <= limits.LINES_WITHOUT_PROBATION)
-    passes: Column = line_passes[pair].reshape(cells.shape).all(axis=1)
-    return passes
+    if line_passes.all():
+        return np.ones(len(rows), bool)
+    return ~any_in_row(~line_passes.take(places_in(pairs, cells, len(pools) * width)).T)

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from stream_app import limits
-from stream_app.arrays import run_starts
+from stream_app.arrays import cells_of, count, run_starts
 from stream_app.stages.learn.funnels import Funnels
 from stream_app.stages.status import DELAY_BUCKETS_MS, OnProbation, Pending, PoolSurvey, SurveyPage
 from stream_app.stages.storage.table import ABSENT, NAME, Column, Layout, Table, concat
@@ -85,8 +85,8 @@ class Survey(msgspec.Struct):
 def _by_line(windows: Table) -> Table:
     """Lines have only the count `open`."""
     width = len(windows.names["lines"]) + 1
-    cells = windows["pool"][:, None].astype(np.int64) * width + windows["lines"] + 1
-    present, opened = np.unique(cells, return_counts=True)
+    cells = cells_of(windows["pool"], windows["lines"], width - 1)
+    present, opened = count(cells.ravel(), len(windows.names["pool"]) * width)
     pool, line = np.divmod(present, width)
     columns = {name: np.zeros(len(present), np.int64) for name in TOTALS.columns}
     columns |= {"pool": pool, "line": line - 1, "open": opened}

@@ -19,12 +19,33 @@ def timeline(group: Column, time: Column, groups: int) -> Column:
     return keys
 
 
+def order_of_hashes(hashes: Column) -> Column:
+    """As a stable `argsort`, in half its time: each hash's last bits make way for its index, and a plain sort does."""
+    last_bits = np.uint64((1 << len(hashes).bit_length()) - 1)
+    marked = hashes & ~last_bits | np.arange(len(hashes), dtype=np.uint64)
+    marked.sort()
+    order: Column = (marked & last_bits).view(np.int64)
+    # Two hashes may differ in no other bits.
+    return order if ((ordered := hashes.take(order))[1:] >= ordered[:-1]).all() else hashes.argsort(kind="stable")
+
+
 def among(keys: Column, ordered: Column) -> Column:
     """A mask of the keys that are in a sorted array."""
     if not len(ordered):
         return np.zeros(len(keys), bool)
     found: Column = ordered.take(ordered.searchsorted(keys), mode="clip") == keys
     return found
+
+
+def places_among(hashes: Column, ordered: Column) -> tuple[Column, Column]:
+    """Which hashes are in a sorted array that is not empty, and where. Most are not, which their last bits show."""
+    last_bits = np.uint64((16 << len(ordered).bit_length()) - 1)
+    seen = np.zeros(last_bits + 1, bool)
+    seen[(ordered & last_bits).view(np.int64)] = True
+    rows = seen.take((hashes & last_bits).view(np.int64)).nonzero()[0]
+    places = ordered.searchsorted(hashes := hashes.take(rows))
+    found = ordered.take(places, mode="clip") == hashes
+    return rows[found], places[found]
 
 
 def among_equals(starts: Column) -> Column:

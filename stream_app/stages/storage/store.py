@@ -15,7 +15,7 @@ from stream_app.arrays import distinct
 from stream_app.stages.storage import wire
 from stream_app.stages.storage.cache import Cache
 from stream_app.stages.storage.checkpoints import Parts
-from stream_app.stages.storage.runs import among, spans
+from stream_app.stages.storage.runs import among, order_of_hashes, spans
 from stream_app.stages.storage.table import Column, Layout, Table, concat
 
 CHUNK_ROWS = 1 << 17
@@ -235,7 +235,7 @@ class Store:
         self._serial += 1
         # What a round leaves behind comes in order.
         if ((keys := rows[self._key])[1:] < keys[:-1]).any():
-            rows = rows.take(keys.argsort())
+            rows = rows.take(order_of_hashes(keys))
         return _Chunk(self._serial, rows.pruned(), self._key, self.cache)
 
 

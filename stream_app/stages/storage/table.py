@@ -64,20 +64,20 @@ class Table:
         for name, names in self.names.items():
             codes = self[name]
             width = codes.shape[-1]
-            while codes.ndim == 2 and width > 1 and codes[:, width - 1].max(initial=ABSENT) == ABSENT:
+            while codes.ndim == 2 and width > 1 and _are_absent(codes[:, width - 1]):
                 width -= 1
             codes = codes[..., :width]
             used = np.zeros(len(names) + 1, bool)
             # As a rule the first rows already use every name.
             used[codes[: 16 * len(used)]] = True
-            if not used[:-1].all():
+            if not (used[:-1].all() or is_repeated(codes)):
                 used[codes.astype(np.intp)] = True
             if not used[:-1].all():
                 kept = tuple(names[code] for code in used[:-1].nonzero()[0].tolist())
                 codes, names = _recode(codes, used.cumsum()[:-1] - 1, len(kept)), kept
             table = table.naming(name, codes, names)
         for name, column in self.columns.items():
-            while column.ndim == 2 and column.dtype.kind == "f" and column.size and np.isnan(column[:, -1]).all():
+            while column.ndim == 2 and column.dtype.kind == "f" and column.size and _are_nan(column[:, -1]):
                 table = table.having(**{name: (column := column[:, :-1])})
         return table
 
@@ -157,6 +157,14 @@ def concat(tables: Sequence[Table]) -> Table:
         is_uniform = all(map(is_repeated, parts)) and len({part[:1].tobytes() for part in parts}) == 1
         columns[name] = _repeated(parts[0], sum(map(len, parts))) if is_uniform else np.concatenate(parts)
     return Table(columns, names)
+
+
+def _are_absent(codes: Column) -> bool:
+    return not len(codes) or bool(codes[0] == ABSENT and codes.max() == ABSENT)
+
+
+def _are_nan(numbers: Column) -> bool:
+    return bool(np.isnan(numbers[0]) and np.isnan(numbers).all())
 
 
 def _repeated(column: Column, count: int) -> Column:

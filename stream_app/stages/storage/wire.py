@@ -110,6 +110,8 @@ def _as_whole_numbers(column: Column) -> Column | None:
     """Rewards and values are floats, but mostly counts. Hashes never lie close together."""
     if column.dtype.kind != "f":
         return None if column.dtype == np.uint64 else column
+    if not float(column.item(0)).is_integer():
+        return None
     with np.errstate(invalid="ignore"):
         whole = column.astype(np.int32)
     return whole if whole.astype(column.dtype).tobytes() == column.tobytes() else None

@@ -3,6 +3,7 @@ import pytest
 
 from stream_app.runners.cache import FileCache
 from stream_app.stages.storage import store
+from stream_app.stages.storage.runs import order_of_hashes, places_among
 from stream_app.stages.storage.store import KeyRange, Store
 from stream_app.stages.storage.table import NAMES, Layout, Table
 
@@ -29,3 +30,13 @@ def test_rows_in_files_are_found_as_a_scan_finds_them(seed, tmp_path, monkeypatc
         assert sorted(found.rows["number"]) == list((alive & np.isin(keys, asked)).nonzero()[0])
         found.drop(dropped := rng.random(len(found.rows)) < 0.05)
         alive[found.rows["number"][dropped]] = False
+
+
+@pytest.mark.parametrize("highest", [50, 2**64], ids=["alike but for their last bits", "spread out"])
+def test_hashes_are_ordered_and_found_as_numpy_would(highest):
+    rng = np.random.default_rng(0)
+    hashes = rng.choice(rng.integers(0, highest, 300, dtype=np.uint64), 1_000)
+    assert (order_of_hashes(hashes) == hashes.argsort(kind="stable")).all()
+    rows, places = places_among(hashes, known := np.unique(hashes[:20]))
+    assert rows.tolist() == np.isin(hashes, known).nonzero()[0].tolist()
+    assert (known[places] == hashes[rows]).all()
