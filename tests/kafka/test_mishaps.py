@@ -1,11 +1,14 @@
 """A buggy site's traffic, across shards and a killed worker."""
 
 import json
+import os
 import time
 
 from stream_app.settings.events import hashed_id
 
 SHORT_HISTORY = "from stream_app import limits; limits.SETTINGS_VERSIONS = 3"
+WRITE_KEY = "a-write-key-for-the-test"
+KEYS = {"STREAM_APP_HTTP_WRITE_KEY": WRITE_KEY, "STREAM_APP_HTTP_READ_KEY": "a-read-key-for-the-test"}
 
 
 def send(rig, *events):
@@ -44,7 +47,7 @@ def test_junk_a_crowd_retry_loops_and_a_late_link_spoil_nothing(rig):
     rig.start().ready()
     rig.until(lambda: leader("family") == "a", "the outcome to go to Ann")
     assert rig.weights("family")["mean_reward"] == 0.5
-    assert (rig.weights("guests")["settling"], leader("loops")) == (300, "a")
+    rig.until(lambda: (rig.weights("guests")["settling"], leader("loops")) == (300, "a"), "each guest to count")
     assert [line["id"] for line in rig.weights("found")["lines"] if not line["retired"]] == ["real"]
     assert sum(key.endswith("/weights") for key in rig.latest("snapshots")) == 4
 
@@ -53,7 +56,7 @@ def test_old_settings_leave_their_topic_and_a_refused_deletion_is_kept_without_i
     rig.create_sources()
     rig.sources[0] = {"topic": rig.impressions, "format": "segment"}
     rig.events = {"outcomes": ["Report Saved"]}
-    worker = rig.start(before=SHORT_HISTORY).ready()
+    worker = rig.start(before=SHORT_HISTORY, environment=os.environ | KEYS).ready()
     for number in range(1, 7):
         rig.defaults["holdout"] = number / 10
         assert rig.command("apply", rig.config(), "-y").returncode == 0
@@ -61,7 +64,7 @@ def test_old_settings_leave_their_topic_and_a_refused_deletion_is_kept_without_i
     assert len(rig.records_now("trail")) == 4
 
     send(rig, request := {"type": "delete", "userId": "ann@example.com"})
-    assert worker.request("/events?format=segment", json.dumps(request).encode())[0] == 403
+    assert worker.request(f"/events?format=segment&key={WRITE_KEY}", json.dumps(request).encode())[0] == 403
     kept = rig.until(lambda: len(found := rig.records("rejected")) == 2 and found, "both requests")
     assert all(b"ann@" not in value and hashed_id("ann@example.com").encode() in value for *_, value in kept)
     assert sum(b"ann@" in each.value() for each in rig.messages_now(rig.impressions)) == 1

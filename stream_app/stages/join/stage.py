@@ -78,12 +78,14 @@ class _Levels(SteppedStage):
 
     def run(self, step: Step, outlook: Outlook) -> Iterator[Output]:
         tallying = Tallying()
+        # Links that come after the round has begun are merged in it too, and would never be looked at again.
+        if USER in self._levels and step.name in ("begin", "user"):
+            crowds = self._levels[USER].find_crowds(step)
+            for piece, shard in product(crowds.pieces(limits.OUTPUT_BYTES) if len(crowds) else (), range(self.shards)):
+                yield Output("join", shard, Rows(VISITOR, "crowds", piece, step.serial))
+            outlook.crowd_seen = self._crowds.last_seen
         if step.name == "begin":
             yield from self._addressed(self._take_misplaced(), step)
-            if USER in self._levels and len(crowds := self._levels[USER].find_crowds(step)):
-                for piece, shard in product(crowds.pieces(limits.OUTPUT_BYTES), range(self.shards)):
-                    yield Output("join", shard, Rows(VISITOR, "crowds", piece, step.serial))
-            outlook.crowd_seen = self._crowds.last_seen
             return
         for message in self._levels[LEVELS.index(step.name)].run(step, self.generation, tallying, outlook):
             yield from self._addressed(message, step)

@@ -3,6 +3,7 @@
 import pytest
 
 from stream_app import limits
+from stream_app.stages.messages import Events, Step
 from stream_app.times import DAY, MINUTE
 from tests.stages.job import Job, impression, link, member, outcome
 
@@ -25,6 +26,24 @@ def test_each_visitor_of_a_crowd_counts_alone(shards):
     job = Job(events, shards)
     assert job.rewards() == [n == 3 for n in range(MOST + 1)]
     assert (job.entries()["outcome", "unmatched", ""], job.pipeline.account()["pending"]) == (9, 0)
+
+
+def test_a_crowd_whose_links_come_in_the_middle_of_a_round_is_found(monkeypatch):
+    job = Job(shards=1).until(DAY)
+    deliver, delayed = job.pipeline.stages.deliver, []
+
+    def in_mid_round(deliveries):
+        for each in deliveries:
+            message = each.envelope.message
+            if each.destination == "identity" and isinstance(message, Events):
+                delayed.append(each)
+                continue
+            while delayed and isinstance(message, Step) and message.name == "user":
+                deliver([delayed.pop(0)])
+            deliver([each])
+
+    monkeypatch.setattr(job.pipeline.stages, "deliver", in_mid_round)
+    assert len(job.feed(*guests(range(2 * MOST))).until(2 * DAY).rewards()) == 2 * MOST
 
 
 def test_a_guest_who_signs_up_before_the_crowd_is_known_is_their_own_user():
