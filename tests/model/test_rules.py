@@ -84,6 +84,15 @@ def test_lines_that_never_compete_have_verdicts_of_their_own():
     assert column(record, "mean") == pytest.approx([0.03, 0.06, 0.2, 0.4], abs=0.015)
 
 
+def test_no_traffic_is_spent_on_lines_that_no_longer_meet():
+    rng = np.random.default_rng(3)
+    first, second = conversions(rng, [0.1, 0.12], 3_000, days=14), conversions(rng, [0.1, 0.2], 9_000, 14, 14)
+    first = replace(first, eligible=np.zeros(3_000, int), eligible_sets=[ids(2)])
+    second = replace(second, line_ids=ids(4)[2:], eligible=np.zeros(9_000, int), eligible_sets=[ids(4)[2:]])
+    assert column(learned(first, **slot(4)).weights_record(), "least_share")[0] > 0.05
+    assert not column(learned(first, second, **slot(4)).weights_record(), "least_share")[:2].any()
+
+
 @pytest.mark.parametrize(
     ("tickets", "count", "harms", "unsettled"),
     [

@@ -29,12 +29,14 @@ class Plan(NamedTuple):
     """Whether the pool aims at the soonest verdict, and not at earnings."""
     steered: Effects | None
     """What early signs make of the lines, in units of the scale. It tells better what is within reach."""
+    rivals: Ints
+    """The contest's lines, and those that are not tried yet."""
 
     def floors(self, checks: list[Check]) -> Floats:
         """By line."""
         contest, shares = self.contest, np.zeros(self.contest.scope.shown.shape[1])
         comparison, traffic = contest.comparison, self._daily().sum() / contest.pick
-        effort = np.interp(contest.chance, PRIORS.proof_chances, (0, 1))
+        effort = np.interp(contest.chance * self._outlasts_newcomers(), PRIORS.proof_chances, (0, 1))
         shares[comparison.behind] = np.maximum(self._for_proof(comparison, effort, traffic), _for_outliers(comparison))
         if control := contest.leaders_against_control:
             effort = np.interp(contest.chance_of(control.ahead, control.behind), PRIORS.better_chances, (0, 1))
@@ -81,11 +83,15 @@ class Plan(NamedTuple):
         return max(1, round(float(left))) if left <= _MOST_DAYS_LEFT else None
 
     def _gaps(self, comparison: Comparison) -> tuple[Floats, Floats]:
-        ahead, behind = comparison.ahead, comparison.behind
-        if not self.steered or comparison.scope.group is not None:
-            return comparison.scope.belief.gaps(ahead, behind)
-        mean, variance = self.steered
-        return mean[ahead, None] - mean[behind], np.sqrt(variance[ahead, None] + variance[behind])
+        known = self.steered if self.steered and comparison.scope.group is None else comparison.scope.belief
+        return known.gaps(comparison.ahead, comparison.behind)
+
+    def _outlasts_newcomers(self) -> float:
+        """The chance that the leaders beat the best untried line. If not, a proof against the others is soon idle."""
+        if not self.steered:
+            return 1
+        gap, sd = self.steered.gaps(self.contest.leaders, np.setdiff1d(self.rivals, self.contest.lines))
+        return _NORMAL.cdf((gap / sd).min(initial=np.inf))
 
     def _for_proof(self, comparison: Comparison, effort: float, traffic: float) -> Floats:
         """For each line behind. A verdict waits for all of them, so the closest, who cost least to show, come first."""

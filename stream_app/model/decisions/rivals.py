@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stream_app.arrays import Flags, Ints, sum_by
+from stream_app.arrays import Flags, Ints, distinct, sum_by
+from stream_app.model.decisions.week import WEEK
 from stream_app.model.inference.lineup import Lineup
 from stream_app.model.inference.strata import Strata
 from stream_app.model.priors import PRIORS
@@ -18,7 +19,7 @@ class EligibleLines:
 
     def __init__(self, sets: EligibleSets, lineup: Lineup, windows: Sequence[Strata]) -> None:
         self._lineup, self._is_limited = lineup, any(each.eligible.any() for each in windows)
-        codes = UNCOMPARED + 1 if self._is_limited else 1
+        self._windows, codes = windows, UNCOMPARED + 1 if self._is_limited else 1
         self.has = np.ones((codes, len(lineup.ids)), bool)
         """By code and line."""
         if self._is_limited:
@@ -37,6 +38,15 @@ class EligibleLines:
             return np.zeros(1, np.intp)
         first: dict[bytes, int] = {}
         return np.array([first.setdefault(has.tobytes(), code) for code, has in enumerate(self.has[:, in_slot])])
+
+    def still_meet(self, lines: Ints) -> bool:
+        """Whether each two of these lines were eligible together in the latest week of traffic."""
+        if not self._is_limited:
+            return True
+        latest = max(each.days.max(initial=0) for each in self._windows)
+        codes = np.concatenate([each.eligible[each.days[each.day] > latest - WEEK] for each in self._windows])
+        has = self.has[distinct(codes)][:, lines]
+        return bool((has.T @ has).all())
 
     def rivals(self, slot: int) -> list[Ints]:
         """The slot's live lines; or, if some of them never meet, each of the largest sets that do."""

@@ -212,12 +212,12 @@ class Case:
         return checks
 
     def least_shares(self) -> Floats:
-        """By line."""
+        """By line. Lines that no longer meet get none for a proof, since it would not come."""
         shares = np.zeros(len(self.pool.lines))
-        if self.overall:
+        if self.overall and self.overall.scope.sets.still_meet(self.overall.lines):
             contests = self.local if self.is_split or self.status == "by_context" else [self.overall]
             shares = np.max([self._plan(each).floors(self.checks) for each in contests], axis=0)
-        elif self.pool.to_decide and len(self.rivals) > self.pick:
+        elif not self.overall and self.pool.to_decide and len(self.rivals) > self.pick:
             shares[self.rivals] = self.pick / len(self.rivals)
         if len(self.rivals) > self.pick and not self.pool.is_plain:
             new = self.rivals[self.pool.is_new[self.rivals]]
@@ -258,7 +258,8 @@ class Case:
         return verdict
 
     def _plan(self, own: Contest) -> Plan:
-        return Plan(own, self.pool.window_days, self.pool.to_decide and self.status != "equal", self.pool.steered)
+        to_decide = self.pool.to_decide and self.status != "equal"
+        return Plan(own, self.pool.window_days, to_decide, self.pool.steered, self.rivals)
 
     def _days_left(self, overall: Contest) -> int | None:
         plan = self._plan(overall)

@@ -16,6 +16,10 @@ class Effects(NamedTuple):
     mean: Floats
     variance: Floats
 
+    def gaps(self, ahead: Ints, behind: Ints) -> tuple[Floats, Floats]:
+        """The mean and standard deviation of each of `ahead` (rows) less each of `behind` (columns)."""
+        return self.mean[ahead, None] - self.mean[behind], np.sqrt(self.variance[ahead, None] + self.variance[behind])
+
 
 class Normal(NamedTuple):
     """Lines come in blocks that are independent: one block of them all, or else a block for each."""
