@@ -68,8 +68,11 @@ def _reads_vendors(sample: Sample) -> bool:
 def _outcome_problems(sample: Sample) -> Iterator[str]:
     patterns, others = outcome_patterns(sample.rules), sample.names_of(OTHER)
     if sample.usable["outcome"]:
-        if sample.dry_run.pools and not sample.dry_run.count("outcome", "used"):
+        pools = sample.dry_run.pools.values()
+        if pools and not sample.dry_run.count("outcome", "used"):
             yield f"no outcome reaches an impression: {_why_unmatched(sample)}"
+        elif all(each.value == 0 for each in sample.usable["outcome"]) and not any(each.rewarded for each in pools):
+            yield "every outcome has the value 0. Leave it out to count 1, and in Protobuf declare it `optional`"
     elif sample.names_of("outcome"):
         yield "every outcome is rejected, or is from a bot"
     elif not sample.names:

@@ -87,6 +87,7 @@ def test_it_says_why_a_vendors_events_do_not_match(tmp_path, format, settings, p
         ([use(visitor="v")], '[defaults]\noutcomes = ["save"]', "saved"),
         ([use(account="acme")], "", 'needs unit = "account"'),
         ([use(visitor="v", time="soon")], "", "every outcome is rejected"),
+        ([use(visitor="v", value=0)], "", "every outcome has the value 0"),
     ],
 )
 def test_it_says_why_no_outcome_reaches_an_impression(tmp_path, events, settings, problem):

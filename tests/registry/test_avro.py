@@ -11,6 +11,7 @@ import fastavro
 import pytest
 
 from stream_app.files.avro import AvroDecoder
+from stream_app.kafka.registry.avro import Avro
 from stream_app.kafka.registry.codecs import decode_each
 from tests.events.story import OBSERVATIONS, STORY
 from tests.files.commands import replay, write
@@ -120,3 +121,11 @@ def test_a_container_that_is_cut_short_is_named(tmp_path, end):
     result = replay(tmp_path, write(tmp_path / "events.avro", container(STORY)[:end]))
     assert result.exit_code == 1
     assert "events.avro is damaged or cut short" in result.stderr
+
+
+def test_an_event_is_written_with_the_lists_that_it_lacks_and_a_misfit_names_its_value():
+    codec = Avro(json.dumps(record("E", user=["null", "long"], eligible=array("string"))), {})
+    (encode,) = codec.encoders()
+    assert json.loads(codec.decode([encode({"user": "42"})])[0]) == {"$record": "E", "user": 42, "eligible": []}
+    with pytest.raises(ValueError, match="'ann' is neither a whole number nor a time"):
+        encode({"user": "ann"})

@@ -1,5 +1,6 @@
 """Protobuf with no registry."""
 
+import json
 import random
 
 from stream_app.events.native import Verdict
@@ -27,3 +28,14 @@ def test_nesting_without_end_is_refused():
     opened, closed = b"\xfb\x7f" * 200_000, b"\xfc\x7f" * 200_000
     found = decode_each(Protobuf(PROTOBUF, {}), [b"\0" + opened, b"\0" + opened + closed], "1")
     assert [each.reason for each in found] == ["does not fit its schema"] * 2
+
+
+def test_an_id_that_was_not_set_is_nobodys():
+    fields = (
+        "int64 user = 1; uint64 id = 2; optional int32 rows = 3; double value = 4; bool holdout = 5; Kind kind = 6;"
+    )
+    codec = Protobuf(f'syntax = "proto3"; enum Kind {{ FIRST = 0; }} message E {{ {fields} }}', {})
+    (encode,) = codec.encoders()
+    unset, given = map(json.loads, codec.decode([encode({}), encode({"user": "-7", "id": 1, "rows": 0})]))
+    assert unset == {"$record": "E", "value": 0, "holdout": False, "kind": "FIRST"}
+    assert given == unset | {"user": -7, "id": 1, "rows": 0}

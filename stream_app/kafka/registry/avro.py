@@ -10,7 +10,7 @@ from typing import Any
 import fastavro
 
 from stream_app.files.avro import AvroDecoder
-from stream_app.kafka.registry.codecs import Encode, symbol_like
+from stream_app.kafka.registry.codecs import Encode, as_long, symbol_like
 from stream_app.times import parse_time
 
 _PER_MILLISECOND = {"timestamp-millis": 1, "timestamp-micros": 1_000, "timestamp-nanos": 1_000_000}
@@ -44,24 +44,26 @@ class Avro:
         """JSON spells a time, an id or a symbol in more ways than a schema allows."""
         if isinstance(schema, list):
             branches = [branch for branch in schema if branch != "null"]
-            return self._fitted(branches[0], value) if len(branches) == 1 else value
+            return self._fitted(branches[0], value) if len(branches) == 1 and value is not None else value
         schema = self._named.get(schema, {"type": schema}) if isinstance(schema, str) else schema
         logical = schema.get("logicalType", "").removeprefix("local-")
         match schema["type"], value:
             case "record", dict():
-                fields = (field for field in schema["fields"] if value.get(field["name"]) is not None)
-                return {field["name"]: self._fitted(field["type"], value[field["name"]]) for field in fields}
-            case "map", dict():
-                return {key: self._fitted(schema["values"], each) for key, each in value.items()}
-            case "array", list():
-                return [self._fitted(schema["items"], each) for each in value]
+                fields = (
+                    (each["name"], self._fitted(each["type"], value.get(each["name"]))) for each in schema["fields"]
+                )
+                return {name: fitted for name, fitted in fields if fitted is not None}
+            case "map", dict() | None:
+                return {key: self._fitted(schema["values"], each) for key, each in (value or {}).items()}
+            case "array", list() | None:
+                return [self._fitted(schema["items"], each) for each in value or ()]
             case "long", str() | int() | float() if logical in _PER_MILLISECOND:
                 return parse_time(value) * _PER_MILLISECOND[logical]
-            case "long", str():
-                return int(value) if value.isdecimal() else parse_time(value)
+            case "long" | "int", str():
+                return as_long(value)
             case "string", int() if not isinstance(value, bool):
                 return str(value)
-            case "enum", _:
+            case "enum", str():
                 return symbol_like(value, schema["symbols"])
             case _, int() | float() if logical == "decimal":
                 return Decimal(str(value))

@@ -1,13 +1,15 @@
 """What the three kinds of schema have in common."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import msgspec
 
-from stream_app.errors import StreamAppError
+from stream_app.errors import InputError, StreamAppError
 from stream_app.events.native import Verdict
 from stream_app.kafka.registry.client import Schema, UnusableSchema
+from stream_app.times import parse_time
 
 Encode = Callable[[dict[str, Any]], bytes]
 
@@ -62,6 +64,14 @@ def decode_each(codec: Codec, payloads: Sequence[bytes], schema: str) -> Sequenc
             return [Verdict("rejected", "does not fit its schema", f"schema {schema}: {error or type(error).__name__}")]
     half = len(payloads) // 2
     return [*decode_each(codec, payloads[:half], schema), *decode_each(codec, payloads[half:], schema)]
+
+
+def as_long(text: str) -> int:
+    """A field of that type may hold an id or a time."""
+    for read in (int, parse_time):
+        with suppress(ValueError, InputError):
+            return read(text)
+    raise ValueError(f"{text[:60]!r} is neither a whole number nor a time")
 
 
 def symbol_like(value: Any, symbols: Iterable[str]) -> Any:

@@ -17,13 +17,14 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from google.protobuf.descriptor_pool import DescriptorPool
 
 from stream_app.files.objects import RECORD_NAME, json_records, lists, maps, objects, python_values, with_nulls
-from stream_app.kafka.registry.codecs import Encode, symbol_like
+from stream_app.kafka.registry.codecs import Encode, as_long, symbol_like
 from stream_app.kafka.registry.descriptors import file_descriptors
 from stream_app.times import format_time, parse_time
 
 _DECIMAL = "confluent.type.Decimal"
 # These mean something other than their fields. They leave ptars as bytes, as recursive messages do.
 _OPAQUE = {"google.protobuf.Struct", "google.protobuf.Value", "google.protobuf.ListValue", _DECIMAL}
+_WHOSE_ZERO_COUNTS = (Field.TYPE_DOUBLE, Field.TYPE_FLOAT, Field.TYPE_BOOL, Field.TYPE_ENUM)
 _INDEXES = {"type": "array", "items": "int"}
 """Avro writes an array as Confluent writes the indexes, but for a 0 at its end."""
 
@@ -77,14 +78,17 @@ class Protobuf:
         return {_key(field): self._values(field, columns[field.name]) for field in message.fields}
 
     def _values(self, field: Any, cells: Any) -> list[Any]:
-        """Protobuf cannot tell an empty text, list or map from one that was left out, so they count as left out."""
+        """Protobuf cannot tell an empty text, list or map from one that was left out, so they count as left out.
+
+        So does an integer of 0, which would otherwise be an id that everyone without one shares.
+        """
         if pa.types.is_map(cells.type):
             values = maps(cells, partial(self._singles, field.message_type.fields_by_name["value"].message_type))
         elif pa.types.is_list(cells.type):
             values = lists(cells, partial(self._singles, field.message_type))
         else:
             values = self._singles(field.message_type, cells)
-            if field.has_presence or field.type not in (Field.TYPE_STRING, Field.TYPE_BYTES):
+            if field.has_presence or field.type in _WHOSE_ZERO_COUNTS:
                 return values
         return values if all(values) else [each or None for each in values]
 
@@ -161,8 +165,8 @@ def _fitted(field: Any, value: Any) -> Any:
             return _fitted_message(message, value)
         case str() | int() | float() if message and message.full_name == "google.protobuf.Timestamp":
             return format_time(parse_time(value))
-        case str() if field.type == Field.TYPE_INT64 and not value.isdecimal():
-            return parse_time(value)
+        case str() if field.type == Field.TYPE_INT64:
+            return as_long(value)
         case int() if field.type == Field.TYPE_STRING and not isinstance(value, bool):
             return str(value)
     return symbol_like(value, field.enum_type.values_by_name) if field.enum_type else value
