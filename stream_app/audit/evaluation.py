@@ -4,7 +4,8 @@ A trial *matches* if it showed the policy's lines, in every slot that its visito
 visitors, where p is the product of those lines' propensities. The product is exact across slots, but not for two picks
 of one slot, and a rare page may have no match for weeks. So the weights are post-stratified: trials are grouped by the
 policy's page, the context and the eligible lines, each group is cut into blocks in the order of time, and each block's
-matches are scaled to stand for just that block.
+matches are scaled to stand for just that block. The base rate moves within a block too, so each match is measured
+against the run of trials around it, which is the doubly robust form of the estimate.
 """
 
 import math
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_app.arrays import distinct
 from stream_app.errors import InputError, nearest
 from stream_app.names import composed
 from stream_app.times import DAY, format_time, parse_time
@@ -27,7 +29,7 @@ Column = NDArray[Any]
 
 _Z = 1.6449
 """For a 90% interval."""
-_BLOCKS = 12
+_BLOCKS, _RUN_TRIALS = 12, 100
 # The log cannot tell once a line is missing, by more than chance allows, for this share of the trials.
 _MISSING_SHARE, _BEYOND_CHANCE = 0.05, 4
 
@@ -35,13 +37,16 @@ _MISSING_SHARE, _BEYOND_CHANCE = 0.05, 4
 class _Noise(NamedTuple):
     """An estimate is the sum of `weights * reward`, and so is a sum or a difference of two."""
 
+    log: int
+    """A hash that tells one set of trials from another."""
+    is_match: Column
     weights: Column
     errors: Column
-    """Each trial's weighted distance from the estimate."""
+    """Each trial's weighted distance from what the estimate expects of it."""
     variances: Column
     """Of the reward among visitors like each trial's, whatever page they had."""
     unmatched: float
-    """The variance that is allowed for the blocks with no match."""
+    """The variance that is allowed for the visitors whom no match stands for."""
 
     @property
     def pooled(self) -> float:
@@ -72,10 +77,12 @@ class Estimate:
         return self._plus(other, -1)
 
     def _plus(self, other: "Estimate", sign: int) -> "Estimate":
-        if other.trials != self.trials:
-            raise InputError("only estimates from the same trials can be added or subtracted")
         ours, theirs = self._noise, other._noise
+        if ours.log != theirs.log:
+            raise InputError("only estimates from the same trials, in the same order, can be added or subtracted")
         noise = _Noise(
+            ours.log,
+            ours.is_match | theirs.is_match,
             ours.weights + sign * theirs.weights,
             ours.errors + sign * theirs.errors,
             np.maximum(ours.variances, theirs.variances),
@@ -83,7 +90,7 @@ class Estimate:
         )
         mean = self.mean + sign * other.mean
         interval = mean - noise.margin, mean + noise.margin
-        return Estimate(mean, interval, self.trials, int(np.count_nonzero(noise.weights)), noise)
+        return Estimate(mean, interval, self.trials, int(noise.is_match.sum()), noise)
 
 
 def evaluate(
@@ -107,14 +114,14 @@ def evaluate(
     from stream_app.audit.trial_files import observations_in
 
     log = _Log(observations_in(trials), policy, pool and composed(pool), phase)
-    block = _blocks(log.group, log.time)
-    weights = np.ones(len(block))
+    block = _cut(log.group, log.time, lambda sizes: np.ceil(_BLOCKS * np.sqrt(sizes / sizes.sum())))
+    weights, lacking = np.ones(len(block)), 0.0
     for line in log.wanted_lines:
         rows, factors = log.inverse_propensities(line)
-        _require_support(log, line, rows, factors, block)
+        lacking = max(lacking, _unsupported(log, line, rows, factors, block))
         weights[rows] *= factors
     log.require_matches(weights)
-    return _estimate(log, block, _calibrated(weights, block, log.holdout))
+    return _estimate(log, block, _calibrated(weights, block, log.holdout), lacking)
 
 
 class _Codes(dict[Any, int]):
@@ -140,17 +147,22 @@ class _Log:
                 lines, logged = tuple(each["lines"]), each.get("propensities") or ()
                 page = self._pages[lines, tuple(each.get("slots") or [None] * len(lines))]
                 audience = audiences[frozenset((each.get("context") or {}).items()), *(each.get("eligible") or ())]
-                facts = parse_time(each["time"]), each["reward"], bool(each.get("holdout"))
+                who = hash(person) % 2**52 if (person := each.get("visitor") or each.get("user")) else 0
+                facts = parse_time(each["time"]), who, each["reward"], bool(each.get("holdout"))
                 numbers.extend((page, self._wishes[wish], audience, *facts))
                 for line in wish:
                     known = logged[lines.index(line)] if logged and line in lines else None
                     self._propensities.setdefault(line, array("d")).append(known or math.nan)
             except (LookupError, TypeError, AttributeError) as error:
-                raise InputError(f"trial {len(numbers) // 6 + 1} is not like an observation: {error!r}") from None
+                raise InputError(f"trial {len(numbers) // 7 + 1} is not like an observation: {error!r}") from None
         _require_one_test(tests, pool, phase)
-        columns = np.frombuffer(numbers).reshape(-1, 6).T
-        self._page, self._wish, self._audience, self.time = columns[:4].astype(np.int64)
-        self.reward, self.holdout = columns[4], columns[5] > 0
+        columns = np.frombuffer(numbers).reshape(-1, 7).T
+        self._page, self._wish, self._audience, self.time, people = columns[:5].astype(np.int64)
+        self.reward, self.holdout = columns[5], columns[6] > 0
+        if again := np.count_nonzero(people) - len(distinct((people + self.time)[people > 0])):
+            raise InputError(
+                f"{again:,} trials are there twice, as after a join or from exports that overlap; drop those"
+            )
         if not np.isfinite(self.reward).all():
             raise InputError("a trial's reward is not a number")
         self.group = _numbered(self._wish, self._audience)
@@ -212,17 +224,16 @@ def _numbered(*columns: Column) -> Column:
     return numbers
 
 
-def _blocks(group: Column, time: Column) -> Column:
-    """Equal runs of each group's trials. Trials of one moment stay together, whatever their order in the file."""
+def _cut(group: Column, time: Column, parts_of: Callable[[Column], Column]) -> Column:
+    """Equal parts of each group, by time. Trials of one moment stay together, whatever their order in the file."""
     sizes, moment = np.bincount(group), _numbered(group, np.unique(time, return_inverse=True)[1])
     at_moment = np.bincount(moment)
     earlier = (at_moment.cumsum() - at_moment)[moment] - (sizes.cumsum() - sizes)[group]
-    counts = np.ceil(_BLOCKS * np.sqrt(sizes / len(group))).astype(np.int64)
-    return _numbered(group, earlier * counts[group] // sizes[group])
+    return _numbered(group, earlier * parts_of(sizes).astype(np.int64)[group] // sizes[group])
 
 
-def _require_support(log: _Log, line: str, rows: Column, factors: Column, block: Column) -> None:
-    """Where a line could be drawn for everyone, its weights add up to about their number."""
+def _unsupported(log: _Log, line: str, rows: Column, factors: Column, block: Column) -> float:
+    """The share of trials that could not have had the line. If all could, its weights add up to their number."""
     is_held, group = log.holdout[rows], log.group[rows]
 
     def shortfall(part: Column) -> Column:
@@ -242,6 +253,7 @@ def _require_support(log: _Log, line: str, rows: Column, factors: Column, block:
             f"the trials cannot tell: the line {line!r} was never drawn for about {lacking.sum():,.0f} of the visitors "
             f"who would have had it, from {first} to {last}, or their impressions were lost; leave those visitors out"
         )
+    return float(lacking.sum() / len(block))
 
 
 def _calibrated(weights: Column, block: Column, holdout: Column) -> Column:
@@ -255,23 +267,30 @@ def _calibrated(weights: Column, block: Column, holdout: Column) -> Column:
     return calibrated
 
 
-def _estimate(log: _Log, block: Column, weights: Column) -> Estimate:
-    reward, sizes = log.reward, np.bincount(log.group)
-    logged = float(reward.mean())
-    # A block with no match is taken to gain what the others do. That is a guess, so it counts as just one trial.
-    is_matched = (np.bincount(block, weights) > 0)[block]
-    mean = logged + float(weights @ reward / is_matched.mean() - reward[is_matched].mean())
-    weights = weights / is_matched.mean()
-    spread = (reward - (np.bincount(log.group, reward) / sizes)[log.group]) ** 2
-    variances = (np.bincount(log.group, spread) / sizes)[log.group]
-    noise = _Noise(weights, weights * (reward - mean), variances, (1 - is_matched.mean()) ** 2 * float(reward.var()))
+def _estimate(log: _Log, block: Column, weights: Column, lacking: float) -> Estimate:
+    reward, logged, is_match = log.reward, float(log.reward.mean()), weights > 0
+    run = _cut(block, log.time, lambda sizes: np.maximum(sizes // _RUN_TRIALS, 1))
+    # Visitors whom no match stands for are taken to gain what the others do. That is a guess, worth just one trial.
+    matched = float(weights.sum())
+    guess = max(1 - matched, lacking) ** 2 * float(reward.var())
+    weights = (weights - _means(run, weights)) / matched + 1 / len(reward)
+    mean = float(weights @ reward)
+    errors = weights * (reward - _means(run, reward) - (mean - logged) * is_match)
+    variances = _means(log.group, (reward - _means(log.group, reward)) ** 2)
+    noise = _Noise(hash(log.time.tobytes() + reward.tobytes()), is_match, weights, errors, variances, guess)
     low, high = mean - noise.margin, mean + noise.margin
     if logged > 0 and reward.min() >= 0:
         # Rates and amounts vary more as their mean rises, so the upper end is that of a score interval.
-        mean, reach = max(mean, 0), _Z**2 * (noise.pooled - noise.unmatched) / logged / 2
+        mean, reach = max(mean, 0.0), _Z**2 * (noise.pooled - noise.unmatched) / logged / 2
         above = math.hypot(reach + math.sqrt(reach**2 + 2 * reach * mean), _Z * math.sqrt(noise.unmatched))
-        low, high = max(low, 0), min(max(high, mean + above), 1 if np.isin(reward, (0, 1)).all() else math.inf)
-    return Estimate(mean, (low, high), len(reward), int(np.count_nonzero(weights)), noise)
+        low, high = max(low, 0.0), min(max(high, mean + above), 1.0 if np.isin(reward, (0, 1)).all() else math.inf)
+    return Estimate(mean, (low, high), len(reward), int(is_match.sum()), noise)
+
+
+def _means(part: Column, values: Column) -> Column:
+    """For each trial, the mean of its part."""
+    means: Column = (np.bincount(part, values) / np.bincount(part))[part]
+    return means
 
 
 def _ratio(above: Column, below: Column) -> Column:

@@ -1,6 +1,7 @@
 """Trials as Parquet or CSV, a batch at a time in both directions."""
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any, Self
 
@@ -17,6 +18,7 @@ from stream_app.events.spellings import Numbers, read_context, read_flag, read_l
 from stream_app.files.opening import list_files, open_file
 from stream_app.files.outputs import Format, guarded, unguarded
 from stream_app.files.rows import read_rows
+from stream_app.files.text import line_records
 from stream_app.stages.ids import id_texts
 from stream_app.stages.observations import IDS, TRIALS, context_of
 from stream_app.stages.storage.table import ABSENT, Column, Table, concat
@@ -155,48 +157,36 @@ def observations_in(trials: Any) -> Iterator[Mapping[str, Any]]:
     """From a file of trials, a data frame of one, or observations as they are."""
     if isinstance(trials, str | os.PathLike):
         return _read(trials)
-    return map(_observation, trials.to_dict("records")) if hasattr(trials, "to_dict") else iter(trials)
+    return map(_observation, trials.to_dict("records") if hasattr(trials, "to_dict") else trials)
 
 
 def _read(path: str | os.PathLike[str]) -> Iterator[Mapping[str, Any]]:
     for file in (file for each in list_files([path]) for file in open_file(each)):
-        if file.head.startswith(b"{"):
-            yield from _json_lines(file.pieces(), file.name)
-            continue
-        for rows in read_rows(file, TRIALS.columns):
-            for fault in rows.faults:
+        # `replay --observations` writes JSON lines.
+        is_json = file.head.removeprefix(BOM_UTF8).lstrip().startswith(b"{")
+        batches: Iterator[Any] = line_records(file) if is_json else read_rows(file, TRIALS.columns)
+        for rows, lines, faults in batches:
+            for fault in faults:
                 raise InputError(f"{file.name}:{fault.line}: {fault.reason}: {fault.detail}".rstrip(": "))
-            if missing := [name for name in _REQUIRED if name not in rows.table.column_names]:
-                raise InputError(f"{file.name} has no column {missing[0]!r}; make it with `stream-app export --trials`")
-            for line, row in zip(rows.lines, rows.table.to_pylist(), strict=True):
+            for line, row in zip(lines, rows if is_json else rows.to_pylist(), strict=True):
                 try:
-                    yield _observation(row)
-                except InputError as error:
+                    yield _observation(orjson.loads(row) if is_json else row)
+                except (InputError, orjson.JSONDecodeError) as error:
                     raise InputError(f"{file.name}:{line}: {error}") from None
 
 
-def _json_lines(pieces: Iterable[bytes], name: str) -> Iterator[Mapping[str, Any]]:
-    """As `replay --observations` writes them."""
-    rest = b""
-    try:
-        for piece in pieces:
-            *lines, rest = (rest + piece).split(b"\n")
-            yield from (orjson.loads(line) for line in lines if line.strip())
-        if rest.strip():
-            yield orjson.loads(rest)
-    except orjson.JSONDecodeError as error:
-        raise InputError(f"{name} has a line that is not JSON: {error}") from None
-
-
-def _observation(row: dict[str, Any]) -> dict[str, Any]:
+def _observation(given: Any) -> dict[str, Any]:
     """Other columns, such as those joined from elsewhere, stay as they are."""
+    row = dict(given) if isinstance(given, Mapping) else {}
     for name, read in _READERS.items():
         if (cell := row.get(name)) is not None:
             try:
                 # A data frame marks an empty cell as NaN.
                 row[name] = None if isinstance(cell, float) and cell != cell else read(cell)
-            except (Unusable, ValueError, TypeError):
+            except (Unusable, ValueError, TypeError, OverflowError):
                 raise InputError(f"the column {name} cannot hold {str(cell)[:60]!r}") from None
+    if missing := [name for name in _REQUIRED if row.get(name) is None]:
+        raise InputError(f"a trial has no {missing[0]!r}; `stream-app export --trials` writes what is needed")
     return row
 
 
@@ -233,6 +223,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "eligible": _names,
     "reward": _number,
     "watch": _mapping,
+    **dict.fromkeys(IDS, str),
 }
 
 

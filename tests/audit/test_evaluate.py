@@ -114,7 +114,7 @@ def _mobile_never_gets_b(rng, day):
         (lambda rng, day: drawn(rng, a=1) | {"phase": 1 + day // 10}, ["a"], r"pass phase= one of \[1, 2\]"),
         (lambda rng, day: drawn(rng, a=1) | {"pool": rng.choice("xy")}, ["a"], "several pools"),
         (lambda rng, day: drawn(rng, a=1), "a", "a list of lines"),
-        (lambda rng, day: {}, ["a"], "trial 1 is not like an observation"),
+        (lambda rng, day: {}, ["a"], "a trial has no 'lines'"),
     ],
 )
 def test_it_says_when_the_trials_cannot_tell(draw, policy, message):
@@ -133,3 +133,23 @@ def test_a_file_that_a_spreadsheet_saved_with_decimal_commas_reads_the_same(tmp_
     rows = ["time;lines;propensities;reward", "2026-03-04;b;0,25;1,5", "2026-03-04;b;0,5;3", "2026-03-04;a;0,75;9"]
     (tmp_path / "t.csv").write_text("\r\n".join(rows))
     assert evaluate(tmp_path / "t.csv", ["b"]).mean == pytest.approx((4 * 1.5 + 2 * 3) / 6)
+
+
+@pytest.mark.parametrize("count", [5_000, 20_000])
+def test_a_line_that_missed_a_good_launch_day_is_not_found_worse(count):
+    def draw(rng, day):
+        return (drawn(rng, a=0.5, b=0.5) if day else drawn(rng, a=1)) | {
+            "reward": rng.random() < (0.01 if day else 0.5)
+        }
+
+    trials = log(count, draw)[count // 100 :]
+    difference = evaluate(trials, ["b"]) - evaluate(trials, ["a"])
+    assert covers(difference, 0) and abs(difference.mean) < 0.007
+
+
+def test_trials_count_once_and_only_the_same_ones_are_compared():
+    trials = log(400, lambda rng, day: drawn(rng, a=0.5, b=0.5) | {"reward": rng.random(), "visitor": rng.random()})
+    with pytest.raises(StreamAppError, match="100 trials are there twice"):
+        evaluate(trials + trials[:100], ["a"])
+    with pytest.raises(StreamAppError, match="the same trials"):
+        evaluate(trials[:200], ["a"]) - evaluate(trials[200:], ["b"])

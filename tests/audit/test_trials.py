@@ -79,7 +79,8 @@ def test_a_file_and_its_data_frame_have_each_field_as_it_was(tmp_path, name, rea
     path = exported(tmp_path, name)
     assert by_time(observations_in(path)) == TRIALS
     frame = read(path)
-    assert [each["lines"] for each in by_time(observations_in(frame))] == [each["lines"] for each in TRIALS]
+    for given in (frame, frame.to_dict("records")):
+        assert by_time(observations_in(given)) == TRIALS
     assert set(frame.user.dropna()) == set(pd.Series(["ann", "bob", None]).map(hash_id).dropna())
 
 
