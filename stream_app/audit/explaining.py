@@ -5,7 +5,8 @@ window has closed. So the join says which impressions are trials, what those ear
 words for why the others do not are chosen here.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from msgspec import Struct, structs
 from stream_app.audit.person import MOST_IDS, STAGE_OF_LEVEL, Held
 from stream_app.settings.merging import patched
 from stream_app.settings.pool import PoolSettings
+from stream_app.settings.rules import Rules
 from stream_app.settings.section import read_section
 from stream_app.stages.derived import in_phases
 from stream_app.stages.fates import OutcomeFate
@@ -27,11 +29,17 @@ from stream_app.stages.observations import IDS, observation_rows
 from stream_app.stages.phases import PoolKey
 from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import ABSENT, Table
-from stream_app.times import LONGEST_DURATION, format_duration, format_time, parse_time
+from stream_app.times import DAY, LONGEST_DURATION, format_duration, format_time, parse_time
 from stream_app.wording.formatting import listed
 
 _Trial = dict[str, Any]
 _STEPS: tuple[StepName, ...] = ("visitor", "user", "account")
+_EXCLUDED = ", of a day that `exclude` leaves out of the results"
+_LINKS = {
+    True: "this visitor was first seen with that user",
+    False: "this visitor was already another user's",
+    None: "this user was first seen with that account",
+}
 _BARS = {
     "staff": "this user is in `ignore_users`",
     "not new": 'they already had a user or an account, and the pool has `audience = "new"`',
@@ -79,6 +87,12 @@ class Explanation(Struct):
     notes: list[str]
 
 
+class _Closed(Struct):
+    day: int = 0
+    """On which it closed, unless that is so long ago that it is forgotten."""
+    trial: _Trial | None = None
+
+
 def theirs_among(trials: Table, held: Held) -> list[dict[str, Any]]:
     """Of trials that were kept with their ids."""
     masks = [among(trials[name], np.array(sorted(ids), np.uint64)) for name, ids in zip(IDS, held.ids, strict=True)]
@@ -86,53 +100,73 @@ def theirs_among(trials: Table, held: Held) -> list[dict[str, Any]]:
     return list(observation_rows(trials.take(mask))) if mask.any() else []
 
 
-def explain(held: Held, generation: Generation, as_of: int, kept: Iterable[dict[str, Any]] = ()) -> Explanation:
-    """`kept` are their trials that have already closed."""
-    impressions = held.rows(VISITOR, "impressions")
-    shown = _rows(in_phases(impressions, generation), "visitor") if len(impressions) else []
-    # An impression that named only its user is held under a visitor that was made up for them.
-    users = np.array(sorted(held.ids[USER]), np.uint64)
-    made_up = dict(zip(id_texts(own_visitors(users)), id_texts(users), strict=True))
-    shown = [row | {"who": made_up.get(row["who"], row["who"])} for row in shown]
-    copies = (row for level in (ACCOUNT, USER, VISITOR) for row in _rows(held.rows(level, "outcomes"), "key"))
-    outcomes = list({row["origin"]: row for row in copies}.values())
-    closed, stories = _closed(held, generation, kept), []
+def explain(held: Held, generation: Generation, as_of: int, kept: Sequence[_Trial] = ()) -> Explanation:
+    """`kept` are the trials of the ids in `held` that have already closed."""
+    rules, stories = generation.rules, list[Story]()
+    # Colleagues are part of the story only in the pools that count accounts.
+    for unit in ("person", "account")[: 1 + rules.counts_accounts]:
+        own = held.own(rules.events.link_ttl, with_colleagues=unit == "account")
+        stories += _stories(own, generation, as_of, kept, unit)
+    stories.sort(key=lambda story: (story.pool, story.phase))
+    alone = [_told(row, "outcome", False, "no impression of theirs is held") for row in _outcomes(own) if not stories]
+    made_up = _made_up(own)
+    ids = {
+        f"{kind}s": [id for id in _texts(sorted(each)) if id not in made_up]
+        for kind, each in zip(LEVELS, own.ids, strict=True)
+    }
+    notes = ["They asked to be erased."] * any(label.startswith("erased") for _, label in own.stores())
+    if any(row["holdout"] and row["pool"] == rules.overall_name for row in _impressions(own, generation)):
+        notes.append("They are in the overall holdout, whose impressions are trials of no pool.")
+    notes += [f"Their links lead to over {MOST_IDS:,} ids, so this is only a part."] * (not held.is_whole)
+    theirs = {id for each in ids.values() for id in each}
+    links = [each for each in _links(held, rules) if each.who not in made_up and theirs & {each.who, each.what}]
+    return Explanation(format_time(as_of), ids, links, stories, sorted(alone, key=lambda told: told.time), notes)
+
+
+def _stories(held: Held, generation: Generation, as_of: int, kept: Sequence[_Trial], unit: str) -> Iterator[Story]:
+    shown, outcomes, closed = _impressions(held, generation), _outcomes(held), _closed(held, generation, kept)
     for key in map(PoolKey.of, {row["pool"] for row in shown} | closed.keys()):
         if not key.derived and (phase := generation.phase_of(key)):
             # With the metrics that have a window of their own, which the join's settings leave out.
             settings = read_section(PoolSettings, generation.rules.table(key.name), key.pool)
-            telling = _Telling(_Rerun(held, generation, key, as_of), settings, as_of)
-            windows = telling.windows(closed.get(key.name, {}))
-            events = [
-                *telling.impressions([row for row in shown if row["pool"] == key.name]),
-                *telling.outcomes(outcomes),
-            ]
-            stories.append(Story(key.pool, phase.number, windows, sorted(events, key=lambda told: told.time)))
-    stories.sort(key=lambda story: (story.pool, story.phase))
-    alone = [_told(row, "outcome", False, "no impression of theirs is held") for row in outcomes if not stories]
-    ids = {
-        f"{kind}s": [id for id in _texts(sorted(each)) if id not in made_up]
-        for kind, each in zip(LEVELS, held.ids, strict=True)
-    }
-    notes = ["They asked to be erased."] * any(label.startswith("erased") for _, label in held.stores())
-    if any(row["holdout"] and row["pool"] == generation.rules.overall_name for row in shown):
-        notes.append("They are in the overall holdout, whose impressions are trials of no pool.")
-    notes += [f"Their links lead to over {MOST_IDS:,} ids, so this is only a part."] * (not held.is_whole)
-    links = [link for link in _links(held) if link.who not in made_up]
-    return Explanation(format_time(as_of), ids, links, stories, sorted(alone, key=lambda told: told.time), notes)
+            if settings.unit == unit:
+                telling = _Telling(_Rerun(held, generation, key, as_of), closed[key.name], settings, as_of)
+                events = [
+                    *telling.impressions([row for row in shown if row["pool"] == key.name]),
+                    *telling.outcomes(outcomes),
+                ]
+                yield Story(key.pool, phase.number, telling.windows(), sorted(events, key=lambda told: told.time))
 
 
-def _closed(held: Held, generation: Generation, kept: Iterable[_Trial]) -> dict[str, dict[int, _Trial | None]]:
+def _made_up(held: Held) -> dict[str, str]:
+    """An impression that named only its user is held under a visitor that was made up for them."""
+    users = sorted(held.ids[USER])
+    return dict(zip(_texts(own_visitors(np.array(users, np.uint64)).tolist()), _texts(users), strict=True))
+
+
+def _impressions(held: Held, generation: Generation) -> list[dict[str, Any]]:
+    impressions, made_up = held.rows(VISITOR, "impressions"), _made_up(held)
+    shown = _rows(in_phases(impressions, generation), "visitor") if len(impressions) else []
+    return [row | {"who": made_up.get(row["who"], row["who"])} for row in shown]
+
+
+def _outcomes(held: Held) -> list[dict[str, Any]]:
+    copies = (row for level in (ACCOUNT, USER, VISITOR) for row in _rows(held.rows(level, "outcomes"), "key"))
+    return list({row["origin"]: row for row in copies}.values())
+
+
+def _closed(held: Held, generation: Generation, kept: Sequence[_Trial]) -> dict[str, dict[int, _Closed]]:
     """By the name of their phase and by their start, the closed windows that are remembered, or kept as trials."""
-    closed: dict[str, dict[int, _Trial | None]] = {}
+    closed: dict[str, dict[int, _Closed]] = defaultdict(lambda: defaultdict(_Closed))
     for remembered in filter(len, (held.rows(level, "remembered") for level in (VISITOR, USER, ACCOUNT))):
         for row in _rows(by_phase(remembered, generation), "key"):
-            closed.setdefault(row["pool"], {})[row["time"]] = None
-    for trial in kept:
+            closed[row["pool"]][row["time"]].day = row["closed_day"]
+    ids = [set(_texts(list(each))) for each in held.ids]
+    for trial in (trial for trial in kept if any(trial[name] in each for name, each in zip(IDS, ids, strict=True))):
         for phase in generation.timeline(trial["pool"]).phases:
             if phase.number == trial["phase"]:
                 name = generation.name_of(PoolKey(trial["pool"], phase.salt))
-                closed.setdefault(name, {})[parse_time(trial["time"])] = trial
+                closed[name][parse_time(trial["time"])].trial = trial
     return closed
 
 
@@ -179,19 +213,19 @@ class _Rerun:
 
 
 class _Telling:
-    """One phase's story. Ask for its `windows` first."""
+    """One phase's story."""
 
-    def __init__(self, rerun: _Rerun, settings: PoolSettings, as_of: int) -> None:
-        self._rerun, self._settings, self._as_of = rerun, settings, as_of
-        self._trials = {parse_time(trial["time"]): trial for trial in rerun.trials}
-        self._starts: list[int] = []
+    def __init__(self, rerun: _Rerun, closed: Mapping[int, _Closed], settings: PoolSettings, as_of: int) -> None:
+        self._rerun, self._closed, self._settings, self._as_of = rerun, closed, settings, as_of
+        self._open = [(parse_time(trial["time"]), trial) for trial in rerun.trials]
+        self._starts = sorted({*closed, *dict(self._open)})
 
-    def windows(self, closed: Mapping[int, dict[str, Any] | None]) -> list[Window]:
-        self._starts, found = sorted({*closed, *self._trials}), []
-        for start, trial in [*closed.items(), *((parse_time(each["time"]), each) for each in self._rerun.trials)]:
+    def windows(self) -> list[Window]:
+        found = []
+        for start, trial in [*((start, each.trial) for start, each in self._closed.items()), *self._open]:
             end = start + self._settings.window
             window = Window(format_time(start), format_time(end), "closed", trial)
-            if start not in closed and self._as_of < end + self._settings.grace:
+            if start not in self._closed and self._as_of < end + self._settings.grace:
                 window.state = "open" if self._as_of < end else "settling"
             found.append(window)
         return sorted(found, key=lambda window: window.time)
@@ -214,7 +248,8 @@ class _Telling:
             if given := [line for line in row["lines"] if line in lines]:
                 if is_first and start == time and (trial["visitor"] or trial["user"]) == row["who"]:
                     lines -= set(given)
-                    return True, "it is the trial" + ", in the holdout" * trial["holdout"]
+                    is_excluded = trial["time"][:10] in map(str, settings.exclude)
+                    return True, f"it is the trial{', in the holdout' * trial['holdout']}{_EXCLUDED * is_excluded}"
                 if not is_first and start <= time < start + settings.window:
                     lines -= set(given)
                     return True, f"it adds {listed(given)} to the trial, in a slot that they had not yet seen"
@@ -258,11 +293,15 @@ class _Telling:
             return False, f"the goal counts only {listed(settings.outcomes or ['other outcomes'])}"
         if not is_goal:
             return False, f"it came within the first {format_duration(settings.after)}, which `after` leaves out"
-        if start in self._trials:
+        if start in dict(self._open):
             return False, "its id was not linked to the trial's visitor at that time"
-        if row["arrival"] > start + settings.window + settings.grace:
-            return False, f"it arrived at {format_time(row['arrival'])}, after the window had closed"
-        return True, "it arrived in time for a window that has since closed"
+        # A window whose impression came late closes late too, and only the day of that is kept.
+        arrival, closed_day = row["arrival"], self._closed[start].day
+        if arrival <= start + settings.window + settings.grace or arrival // DAY < closed_day:
+            return True, "it arrived in time for a window that has since closed"
+        if arrival // DAY == closed_day:
+            return False, "it arrived on the day that the window closed, and it is no longer known whether it counted"
+        return False, f"it arrived at {format_time(arrival)}, after the window had closed"
 
     def _latest_start(self, time: int) -> int | None:
         return max((start for start in self._starts if start <= time), default=None)
@@ -286,23 +325,13 @@ def _told(row: dict[str, Any], type: str, counts: bool, why: str) -> Told:
     return Told(format_time(row["time"]), type, row["who"], what, counts, why)
 
 
-def _links(held: Held) -> list[Told]:
-    first: dict[tuple[str, str, int], int] = {}
-    for level in (VISITOR, USER):
-        for row in _rows(held.rows(level, "parents"), "key"):
-            pair = row["who"], _texts([row["other"]])[0], level
-            first[pair] = min(row["first"], first.get(pair, row["first"]))
-    return [
-        Told(
-            format_time(time),
-            "link",
-            who,
-            other,
-            True,
-            f"this {LEVELS[level]} was first seen with that {LEVELS[level + 1]}",
-        )
-        for (who, other, level), time in sorted(first.items(), key=lambda each: each[1])
-    ]
+def _links(held: Held, rules: Rules) -> Iterator[Told]:
+    """Each pair once."""
+    links = _rows(held.device_links(rules.events.link_ttl), "key") + _rows(held.rows(USER, "parents"), "key")
+    earliest = {(row["key"], row["other"]): row for row in sorted(links, key=lambda row: -row["first"])}
+    for row in sorted(earliest.values(), key=lambda row: row["first"]):
+        why = _LINKS[holds := row.get("holds")]
+        yield Told(format_time(row["first"]), "link", row["who"], _texts([row["other"]])[0], holds is not False, why)
 
 
 def _texts(hashes: list[int]) -> list[str]:

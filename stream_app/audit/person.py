@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from stream_app.arrays import distinct
-from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
+from stream_app.stages.join.layouts import ACCOUNT, LEVELS, LINKS, USER, VISITOR
+from stream_app.stages.join.links import owners
 from stream_app.stages.messages import StageName, shard_of
 from stream_app.stages.stage import Stage
+from stream_app.stages.storage.runs import among
 from stream_app.stages.storage.table import Column, Table, concat
 
 MOST_IDS = 2_000
@@ -18,6 +22,12 @@ StageOf = Callable[[StageName, int], Stage]
 STAGE_OF_LEVEL: tuple[StageName, ...] = ("join", "identity", "identity")
 # They hold copies for one round, or notes of what to pass on.
 _PASSING = ("lent-outcomes", "newly-remembering", "user-impressions", "account-impressions")
+
+
+class _Found(NamedTuple):
+    level: int
+    label: str
+    rows: Table
 
 
 class Held:
@@ -34,9 +44,10 @@ class Held:
         """The ids are hashes. A user leads to their accounts, and those to their members, only `with_colleagues`."""
         self.ids: list[set[int]] = [set(visitors), set(users), set()]
         """By level, every id that was reached."""
+        self._named = [frozenset(each) for each in self.ids]
         self.is_whole = True
         """False if links led on past `MOST_IDS`."""
-        self._found: dict[tuple[StageName, str], list[Table]] = defaultdict(list)
+        self._found: list[_Found] = []
         done: list[set[int]] = [set(), set(), set()]
         while (level := next((at for at in range(len(LEVELS)) if self.ids[at] - done[at]), None)) is not None:
             if sum(map(len, done)) and sum(map(len, self.ids)) > MOST_IDS:
@@ -53,18 +64,49 @@ class Held:
                 self.ids[level - 1] |= self._others(level, "members")
 
     def stores(self) -> dict[tuple[StageName, str], Table]:
-        return {place: concat(tables) for place, tables in self._found.items()}
+        places = defaultdict(list)
+        for found in self._found:
+            places[STAGE_OF_LEVEL[found.level], found.label].append(found.rows)
+        return {place: concat(tables) for place, tables in places.items()}
 
     def rows(self, level: int, kind: str) -> Table:
         """Such as a visitor's "impressions", or a level's "outcomes", "remembered", "parents" or "members"."""
-        stage, label = STAGE_OF_LEVEL[level], f"{LEVELS[level]}-{kind}"
-        return concat([*self._found.get((stage, label), ()), *self._found.get((stage, f"{label}-arrived"), ())])
+        label = f"{LEVELS[level]}-{kind}"
+        return concat([found.rows for found in self._found if found.label.removesuffix("-arrived") == label])
+
+    def device_links(self, ttl_ms: int) -> Table:
+        """From visitors to users. A link `holds` unless the device was someone else's all along."""
+        links = concat([LINKS.empty(), self.rows(VISITOR, "parents")])
+        first, last = (owners(links, links["key"], links[edge], ttl_ms).owner for edge in ("first", "last"))
+        return links.having(holds=(first == links["other"]) | (last == links["other"]))
+
+    def own(self, ttl_ms: int, with_colleagues: bool) -> Self:
+        """Without the people who only lent or borrowed a device, whose rows were needed to tell that."""
+        links = self.device_links(ttl_ms)
+        pairs = [links.take(links["holds"]), *[concat([LINKS.empty(), self.rows(USER, "parents")])] * with_colleagues]
+        own, count = copy(self), 0
+        own.ids = [set(each) for each in self._named]
+        while count < (count := sum(map(len, own.ids))):
+            for level, each in enumerate(pairs):
+                for lower, upper in zip(each["key"].tolist(), each["other"].tolist(), strict=True):
+                    if lower in own.ids[level] or upper in own.ids[level + 1]:
+                        own.ids[level].add(lower)
+                        own.ids[level + 1].add(upper)
+        keys = [np.array(sorted(each), np.uint64) for each in own.ids]
+        own._found = [
+            found._replace(rows=found.rows.take(theirs))
+            for found in self._found
+            if (
+                theirs := among(found.rows["key" if "key" in found.rows.columns else "visitor"], keys[found.level])
+            ).any()
+        ]
+        return own
 
     def _take(self, stage: Stage, level: int, keys: Column) -> None:
         for store in stage.stores:
             is_ours = store.label.startswith(f"{LEVELS[level]}-") or store.label == f"erased-{LEVELS[level]}s"
             if is_ours and not store.label.endswith(_PASSING) and len(rows := store.peek(keys)):
-                self._found[STAGE_OF_LEVEL[level], store.label].append(rows)
+                self._found.append(_Found(level, store.label, rows))
 
     def _others(self, level: int, kind: str) -> set[int]:
         return set(links["other"].tolist()) if len(links := self.rows(level, kind)) else set()

@@ -19,7 +19,7 @@ from stream_app.names import printable
 from stream_app.remote import Remote
 from stream_app.settings.load import load_settings
 from stream_app.stages.generations import Generation
-from stream_app.stages.ids import hash_id, hash_ids, one_person
+from stream_app.stages.ids import hash_id, hash_ids, hash_in, one_person
 from stream_app.stages.intake.stage import Intake
 from stream_app.times import now_ms
 from stream_app.wording.formatting import counted
@@ -97,7 +97,7 @@ def _of_files(
             "A pipe can be read only once, so events that were left out as they were read are not listed."
         )
         return told
-    ids = np.array(sorted(held.ids[0] | held.ids[1]), np.uint64)
+    ids = np.array(sorted(map(hash_in, [*told.ids["visitors"], *told.ids["users"]])), np.uint64)
     for piece in replaying.files.slices(replay.intake.decoding):
         for at in _naming(piece, ids, names):
             if len(told.left_out) < _MOST_LEFT_OUT and (left_out := _left_out(piece, at, replay.generation)):

@@ -178,3 +178,37 @@ def test_windows_of_two_phases_that_overlap_each_have_their_own_story_and_trial(
     assert counted == {1: ["h1", "saved 1"], 2: ["h2", "shared 1"]}
     assert "watched metric revenue" in running[0].events[-1].why
     assert [story.windows[0].trial for story in stories("2026-04-01")] == [each.windows[0].trial for each in running]
+
+
+def test_a_colleague_or_someone_who_borrowed_a_device_is_not_told_anothers_story():
+    pipeline = Pipeline({"pools": {"landing": {"exclude": ["2026-03-04"]}, "team": {"unit": "account"}}})
+    pipeline.feed(page("03-04", "phone", "h1", user="ann", account="acme", pool=pool) for pool in ("landing", "team"))
+    pipeline.feed([outcome("03-05", user="bob", account="acme"), outcome("03-06", user="cy", visitor="phone")])
+    pipeline.advance("2026-03-07")
+    generation = pipeline.stages.shards["join", 0].stage.generation
+    ann, bob, cy = (
+        explain(pipeline.stages.held(*one_person(None, user), True), generation, parse_time("2026-03-07"))
+        for user in ("ann", "bob", "cy")
+    )
+    assert [[story.pool for story in each.pools] for each in (ann, bob, cy)] == [["landing", "team"], ["team"], []]
+    assert [len(story.events) for story in ann.pools] == [2, 3] and "`exclude`" in ann.pools[0].events[0].why
+    assert [(link.counts, link.why) for link in cy.links] == [(False, "this visitor was already another user's")]
+
+
+@pytest.mark.parametrize(
+    ("grace", "delay", "reward", "why"),
+    [("1h", 0, 1, "no longer known"), ("1d", 0, 1, "in time"), ("1h", DAY, 0, "after the window had closed")],
+)
+def test_an_outcome_that_was_sent_with_old_history_is_not_called_late(grace, delay, reward, why):
+    config = {"events": {"keep_ids": True}, "pools": {"landing": {"grace": grace}, "slow": {}}}
+    pipeline, now = Pipeline(config, on_observation=(trials := []).append), parse_time("2026-06-01")
+    pipeline.advance(now)
+    pipeline.feed([page("03-04", "v", "h1")])
+    pipeline.advance(now + min(delay, 2 * HOUR))
+    pipeline.advance(now + delay)
+    pipeline.feed([outcome("03-05", user=None, visitor="v")])
+    pipeline.advance(now + delay + 2 * HOUR)
+    pipeline.advance(end := now + 2 * DAY)
+    generation = pipeline.stages.shards["join", 0].stage.generation
+    (story,) = explain(pipeline.stages.held(*one_person("v", None)), generation, end, trials).pools
+    assert story.windows[0].trial["reward"] == reward and why in story.events[0].why
