@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 8 << 10
 _SUFFIX = ".chunk"
+SCRATCH = "stream-app-"
+"""Starts the name of a temporary folder. One that a kill left behind holds ids that `forget` would never reach."""
 
 
 @contextmanager
@@ -41,6 +43,8 @@ def own_folder(parent: Path) -> Iterator[Path | None]:
             return
         if held:
             with closing(held):
+                for left in folder.glob(f"{SCRATCH}*"):
+                    shutil.rmtree(left, ignore_errors=True)
                 yield folder
             return
 

@@ -1,12 +1,14 @@
 import errno
+import tempfile
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from stream_app import Pipeline
 from stream_app.errors import StateError
-from stream_app.runners.cache import CacheError, FileCache, own_folder
+from stream_app.runners.cache import SCRATCH, CacheError, FileCache, own_folder
 from stream_app.stages.storage import store, wire
 from stream_app.stages.storage.table import Table
 from stream_app.times import DAY
@@ -61,6 +63,8 @@ def test_serve_learns_the_same_whatever_happens_to_its_cache(tmp_path, monkeypat
 def test_workers_share_a_cache_and_do_without_one_that_cannot_be_made(tmp_path, caplog):
     with own_folder(tmp_path) as first, own_folder(tmp_path) as second:
         assert (first.name, second.name) == ("0", "1")
+        left_by_a_kill = Path(tempfile.mkdtemp(prefix=SCRATCH, dir=first))
     with own_folder(tmp_path) as again, own_folder(again / "lock" / "below a file") as none:
+        assert not left_by_a_kill.exists()
         assert (again, none) == (first, None)
     assert "All state is kept in memory" in caplog.text

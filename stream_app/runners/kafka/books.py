@@ -10,7 +10,7 @@ from stream_app import migration
 from stream_app.audit.person import Held
 from stream_app.kafka.cluster import Cluster, Partition
 from stream_app.kafka.reading import catch_up
-from stream_app.runners.cache import FileCache
+from stream_app.runners.cache import SCRATCH, FileCache
 from stream_app.runners.kafka.layout import state_topic
 from stream_app.runners.kafka.saved_state import SavedState
 from stream_app.stages.messages import StageName, shard_name
@@ -39,7 +39,7 @@ async def read_held(
 ) -> Held:
     """As of the shards' last checkpoints. Those that it needs are restored into a folder in `scratch`."""
     loop, shards = asyncio.get_running_loop(), cluster.kafka.shards
-    with TemporaryDirectory(prefix="stream-app-", dir=scratch) as folder:
+    with TemporaryDirectory(prefix=SCRATCH, dir=scratch) as folder:
 
         @cache
         def stage_of(stage: StageName, number: int) -> Stage:
