@@ -77,4 +77,5 @@ def _require_native_columns(columns: Sequence[str], file_name: str) -> None:
         if not set(choices) & set(columns):
             found = ", ".join(repr(name[:30]) for name in columns[:12]) + (", ..." if len(columns) > 12 else "")
             hint = nearest(choices[0], columns) or "; for a vendor's export, pass --format"
+            hint = "; pass --format posthog" if f"{_WHOLE_EVENT}event" in columns else hint
             raise InputError(f"{file_name} has no column {' or '.join(map(repr, choices[:2]))}, only {found}{hint}")

@@ -164,6 +164,7 @@ def test_an_infinite_value_is_rejected_and_not_taken_for_the_default(tmp_path):
             "packed over",
         ),
         (table().replace("time", "timestamp"), "has no column 'time'"),
+        ("*.event,*.timestamp\nx,2026-03-04\n", "pass --format posthog"),
     ],
     ids=lambda value: value if len(value) < 25 else "",
 )
