@@ -12,7 +12,7 @@ from stream_app.settings.events import FormatName
 from stream_app.times import parse_time, steady_ms
 from stream_app.web.access import Access
 from stream_app.web.callers import Right
-from stream_app.web.reception import Post, Receipt, Room, SentAt, check_size, may_hold_deletions
+from stream_app.web.reception import Post, Receipt, Room, SentAt, Share, check_size, may_hold_deletions
 from stream_app.web.replies import RETRY, Refusal, json_reply
 
 Receive = Callable[[Post], Awaitable[Receipt]]
@@ -30,7 +30,7 @@ def routes(receive: Receive, access: Access) -> list[web.RouteDef]:
         format = _format_of(request)
         sent_at = _sent_at(request) if format == "native" else None
         try:
-            with room.for_request() as hold:
+            with Share(room) as hold:
                 chunks = await _chunks(request, hold)
                 may_erase = may_hold_deletions(chunks, format) and access.may_erase(request)
                 eraser = access.author(request, Right.ERASE) if may_erase else None

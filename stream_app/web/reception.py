@@ -4,8 +4,8 @@ import asyncio
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,7 +27,6 @@ from stream_app.web.service import Store
 Receipt = dict[str, Any]
 
 _WITH_DELETIONS = ("segment", "rudderstack")
-_GZIP = b"\x1f\x8b"
 _SMALL_BYTES = 32 << 10
 # Small requests have room of their own, so that bulk loads cannot shut a site's visitors out.
 _BYTES_IN_HAND, _BYTES_IN_HAND_FOR_SMALL = 64 << 20, 96 << 20
@@ -56,24 +55,27 @@ class Room:
     """Bounds the memory that unanswered requests hold."""
 
     def __init__(self) -> None:
-        self._total = 0
+        self.total = 0
 
-    @contextmanager
-    def for_request(self) -> Iterator[Callable[[int], None]]:
-        """Yields a function that takes so many bytes more, or refuses."""
-        held = 0
 
-        def hold(size: int) -> None:
-            nonlocal held
-            if self._total + size > (_BYTES_IN_HAND_FOR_SMALL if held + size <= _SMALL_BYTES else _BYTES_IN_HAND):
-                raise Refusal(503, "too many events are arriving at once; send these again", RETRY)
-            self._total += size
-            held += size
+class Share:
+    """One request's. `with Share(room) as hold` gives a function that takes so many bytes more, or refuses."""
 
-        try:
-            yield hold
-        finally:
-            self._total -= held
+    def __init__(self, room: Room) -> None:
+        self._room, self._held = room, 0
+
+    def __enter__(self) -> Callable[[int], None]:
+        return self._hold
+
+    def __exit__(self, *error: object) -> None:
+        self._room.total -= self._held
+
+    def _hold(self, size: int) -> None:
+        most = _BYTES_IN_HAND_FOR_SMALL if self._held + size <= _SMALL_BYTES else _BYTES_IN_HAND
+        if self._room.total + size > most:
+            raise Refusal(503, "too many events are arriving at once; send these again", RETRY)
+        self._room.total += size
+        self._held += size
 
 
 class Reception:
@@ -83,7 +85,7 @@ class Reception:
         self._splitting = asyncio.Lock()
 
     async def receive(self, post: Post) -> Receipt:
-        with self._room.for_request() as hold:
+        with Share(self._room) as hold:
             records = await self._records(post, hold)
             hold(_BYTES_PER_RECORD * len(records))
             if post.sent_at and (error_ms := self._clock_error(post.sent_at)):
@@ -108,10 +110,10 @@ class Reception:
         post.chunks.clear()
         hold(len(body))
         # Some senders zip without saying so, and some proxies unzip and leave the header.
-        if len(body) <= _SMALL_BYTES and not body.startswith(_GZIP):
+        if len(body) <= _SMALL_BYTES and not is_zipped(body):
             return _split(body, post.format)
         async with self._splitting:
-            if body.startswith(_GZIP):
+            if is_zipped(body):
                 body = await asyncio.to_thread(_unzip, body)
                 hold(len(body))
             return await asyncio.to_thread(_split, body, post.format)
@@ -135,9 +137,13 @@ class Reception:
         return rejections
 
 
+def is_zipped(body: bytes) -> bool:
+    return body.startswith(b"\x1f\x8b")
+
+
 def may_hold_deletions(chunks: list[bytes], format: FormatName) -> bool:
     """False for nearly every small post, which is then spared the question of who sent it."""
-    return format in _WITH_DELETIONS and (len(chunks) != 1 or chunks[0].startswith(_GZIP) or b"delete" in chunks[0])
+    return format in _WITH_DELETIONS and (len(chunks) != 1 or is_zipped(chunks[0]) or b"delete" in chunks[0])
 
 
 def _redated(records: list[bytes], error_ms: int) -> list[bytes]:

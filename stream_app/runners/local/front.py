@@ -5,9 +5,10 @@ long parse, sort or encoding.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 
 from stream_app.audit.person import Held
 from stream_app.changes.history import History
@@ -27,7 +28,7 @@ from stream_app.stages.storage.table import Table
 from stream_app.times import now_ms, steady_ms
 from stream_app.web.board import Board
 from stream_app.web.draw.samplers import Samplers
-from stream_app.web.reception import Post, Receipt
+from stream_app.web.reception import Post, Receipt, is_zipped
 from stream_app.web.server import http_server
 from stream_app.web.service import Health
 
@@ -42,7 +43,8 @@ class Front:
     def __init__(self, engine: Link) -> None:
         self._engine, self._server = engine, AsyncExitStack()
         self.board, self.history, self.rules = Board(), History(), Rules({})
-        self._samplers, self._gathering = Samplers(self), Gathering()
+        self._send_posts = partial(engine.call, "receive")
+        self._samplers, self._gathering = Samplers(self), Gathering(self._send_posts)
         self._health, self._last_heard = Health(), steady_ms()
 
     def health(self) -> Health:
@@ -50,10 +52,10 @@ class Front:
             return replace(self._health, live=False, ready=False, reason=STUCK, now=now_ms())
         return replace(self._health, now=now_ms())
 
-    async def receive(self, post: Post) -> Receipt:
-        async with self._gathering if sum(map(len, post.chunks)) <= _GATHERED_BYTES else nullcontext():
-            receipt: Receipt = await self._engine.call("receive", post)
-        return receipt
+    def receive(self, post: Post) -> Awaitable[Receipt]:
+        # Posts that go together are answered together, so one that must be unzipped first goes alone.
+        is_quick = sum(map(len, post.chunks)) <= _GATHERED_BYTES and not is_zipped(b"".join(post.chunks))
+        return (self._gathering if is_quick else Gathering(self._send_posts)).answer_to(post)
 
     async def propose(self, change: Change) -> Outcome:
         outcome: Outcome = await self._engine.call("propose", change)

@@ -35,13 +35,15 @@ class Link:
         self._has_ended = False
         """No call fails before `serve` has returned, so its caller is the first to know."""
 
-    async def call(self, method: str, *arguments: object) -> Any:
+    def call(self, method: str, *arguments: object) -> asyncio.Future[Any]:
         """What that method of the other end's object returns or raises."""
+        answer = asyncio.get_running_loop().create_future()
         if self._has_ended:
-            raise Closed
-        self._send((number := next(self._numbers), method, arguments))
-        answer = self._awaited[number] = asyncio.get_running_loop().create_future()
-        return await answer
+            settle(answer, Closed())
+        else:
+            self._send((number := next(self._numbers), method, arguments))
+            self._awaited[number] = answer
+        return answer
 
     async def serve(self, callee: object) -> None:
         """Passes the other end's calls to the async methods of `callee`, until either end closes."""
@@ -56,8 +58,7 @@ class Link:
             for task in self._answering:
                 task.cancel()
             for answer in self._awaited.values():
-                if not answer.done():
-                    answer.set_exception(Closed())
+                settle(answer, Closed())
 
     def close(self) -> None:
         self._writer.close()
@@ -66,18 +67,14 @@ class Link:
         if method:
             self._answering.add(task := asyncio.create_task(self._answer(number, getattr(callee, method), content)))
             task.add_done_callback(self._answering.discard)
-        elif not (answer := self._awaited.pop(number)).done():
-            (answer.set_exception if isinstance(content, Exception) else answer.set_result)(content)
+        else:
+            settle(self._awaited.pop(number), content)
 
     async def _answer(self, number: int, method: Callable[..., Awaitable[object]], arguments: tuple[Any]) -> None:
         try:
             self._send((number, None, await method(*arguments)))
-        except (StreamAppError, Refusal, RecursionError) as error:
-            self._send((number, None, error))
         except Exception as error:
-            # Its traceback cannot be sent.
-            log.exception("A call of %s failed", method.__name__)
-            self._send((number, None, RuntimeError(f"{method.__name__} failed with {type(error).__name__}")))
+            self._send((number, None, sendable(error, method.__name__)))
 
     def _send(self, message: object) -> None:
         _Pickler(data := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(message)
@@ -90,6 +87,20 @@ class Link:
         unsent, self._unsent = self._unsent, []
         if not self._writer.is_closing():
             self._writer.writelines(unsent)
+
+
+def settle(answer: asyncio.Future[Any], outcome: Any) -> None:
+    """With a result or an error, unless its caller has given up."""
+    if not answer.done():
+        (answer.set_exception if isinstance(outcome, Exception) else answer.set_result)(outcome)
+
+
+def sendable(error: Exception, method: str) -> Exception:
+    """A traceback cannot be sent, so one that is not expected is logged here."""
+    if isinstance(error, StreamAppError | Refusal | RecursionError):
+        return error
+    log.error("A call of %s failed", method, exc_info=error)
+    return RuntimeError(f"{method} failed with {type(error).__name__}")
 
 
 async def open_link(end: socket.socket) -> Link:

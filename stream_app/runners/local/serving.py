@@ -10,7 +10,7 @@ from pathlib import Path
 from stream_app.errors import StreamAppError
 from stream_app.runners.local.address import Address, left_in
 from stream_app.runners.local.engine import Engine
-from stream_app.runners.local.link import Closed, Link, open_link
+from stream_app.runners.local.link import Closed, Link, open_link, sendable
 from stream_app.settings.load import Settings
 from stream_app.settings.section import Secret
 from stream_app.stages.messages import Report
@@ -63,13 +63,12 @@ class _Back:
         self.held, self.trial_keys, self.trial_chunk = engine.held, engine.trial_keys, engine.trial_chunk
         self._version_sent = 0
 
-    async def receive(self, post: Post) -> Receipt:
-        try:
-            return await self._reception.receive(post)
-        except StreamAppError:
+    async def receive(self, posts: list[Post]) -> list[Receipt | BaseException]:
+        outcomes = await asyncio.gather(*map(self._reception.receive, posts), return_exceptions=True)
+        if any(isinstance(each, StreamAppError) for each in outcomes):
             # So that whoever is refused can find out why at once.
             await self._note_health()
-            raise
+        return [sendable(each, "receive") if isinstance(each, Exception) else each for each in outcomes]
 
     async def publish(self, reports: Sequence[Report]) -> None:
         """Returns once the front shows them, and the latest settings."""

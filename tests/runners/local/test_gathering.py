@@ -10,22 +10,19 @@ def commits(posts_of_each_sender):
     """How many posts each commit had, when every sender waits for its answer before it posts again."""
 
     async def run():
-        gate, sizes, answers = Gathering(), [], []
+        sizes = []
 
-        def commit():
-            sizes.append(len(answers))
-            while answers:
-                answers.pop().set_result(None)
+        def commit(posts):
+            sizes.append(len(posts))
+            return asyncio.ensure_future(asyncio.sleep(0.005, posts))
+
+        gathering = Gathering(commit)
 
         async def send(number, posts):
-            for _ in range(posts):
+            for post in range(posts):
                 for _ in range(5 * number):
                     await asyncio.sleep(0)
-                async with gate:
-                    if not answers:
-                        asyncio.get_running_loop().call_later(0.005, commit)
-                    answers.append(answer := asyncio.Future())
-                    await answer
+                assert await gathering.answer_to((number, post)) == (number, post)
 
         await asyncio.wait_for(asyncio.gather(*(send(*each) for each in enumerate(posts_of_each_sender))), 30)
         return sizes
@@ -45,18 +42,13 @@ def test_senders_fall_into_step_and_one_that_leaves_is_not_waited_for_long():
     assert sizes[-1] == 1
 
 
-def test_a_post_that_is_given_up_holds_up_no_other(monkeypatch):
+def test_a_post_that_fails_or_is_given_up_harms_no_other():
     async def run():
-        gate = Gathering()
-        async with gate:
-            abandoned = asyncio.create_task(gate.__aenter__())
-            await asyncio.sleep(0)
-            abandoned.cancel()
-            with pytest.raises(asyncio.CancelledError):
-                await abandoned
-        for _ in range(3):
-            async with asyncio.timeout(30), gate:
-                pass
+        gathering = Gathering(lambda posts: asyncio.ensure_future(asyncio.sleep(0, posts)))
+        first, abandoned, failing, last = map(gathering.answer_to, [1, 2, ValueError(), 4])
+        abandoned.cancel()
+        with pytest.raises(ValueError):
+            await failing
+        assert (await first, await last) == (1, 4)
 
-    monkeypatch.setattr(gathering, "_LONGEST_SECONDS", 3_600)
-    asyncio.run(run())
+    asyncio.run(asyncio.wait_for(run(), 30))
