@@ -8,6 +8,7 @@ from operator import is_
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -73,10 +74,13 @@ def lists(cells: Any, read: Read) -> list[Any]:
 
 
 def maps(cells: Any, read: Read) -> list[Any]:
-    entries = list(zip(cells.keys.cast(pa.string()).to_pylist(), items := read(cells.items), strict=True))
-    found = [dict(entries[start:end]) for start, end in pairwise(cells.offsets.to_pylist())]
-    if None in items:
-        found = [{key: item for key, item in each.items() if item is not None} for each in found]
+    offsets = np.array(cells.offsets.to_pylist())
+    used, rows = slice(offsets[0], offsets[-1]), np.arange(len(cells)).repeat(np.diff(offsets))
+    keys, items = cells.keys[used].cast(pa.string()).to_pylist(), read(cells.items)[used]
+    found: list[dict[str, Any]] = [{} for _ in range(len(cells))]
+    for row, key, item in zip(rows.tolist(), keys, items, strict=True):
+        if item is not None:
+            found[row][key] = item
     return with_nulls(cells, found)
 
 

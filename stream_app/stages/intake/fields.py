@@ -271,8 +271,10 @@ def _iso_times(values: Values) -> Column | None:
 
 
 def _other_times(times: list[Any]) -> Column:
-    if times and type(times[0]) is int and set(map(type, times)) == {int} and 0 <= min(times) <= max(times) < 1 << 62:
-        return epoch_ms(np.array(times, np.int64))
+    if times and type(times[0]) is int and set(map(type, times)) == {int}:
+        with suppress(OverflowError):
+            if not ((numbers := np.fromiter(times, np.int64, len(times))) >> 62).any():
+                return epoch_ms(numbers)
     # Times of one length are mostly of one spelling, so a few odd ones need not slow the rest.
     lengths = np.array([len(time) if type(time) is str else 0 for time in times], np.intp)
     commonest = lengths == np.bincount(lengths.clip(max=64), minlength=1).argmax()
