@@ -253,6 +253,9 @@ import asyncio
 from stream_app.runners.kafka.stage_runner import StageRunner
 apply = StageRunner.apply
 StageRunner.apply = lambda self, *record: asyncio.Event().wait() if self.stage == "join" else apply(self, *record)
+# Faust's thread never hears of the stop either.
+from stream_app.runners.kafka.faust_app import FaustApp
+FaustApp.stop = lambda self: asyncio.Event().wait()
 """
     worker = rig.start(before=hang).ready()
     assert worker.request("/health/live")[0] == 200

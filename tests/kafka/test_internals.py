@@ -28,7 +28,7 @@ def kafka(broker):
 @pytest.mark.parametrize(
     ("touch", "module"),
     [
-        (r"^(import|from) faust", "runners/kafka/faust_app.py"),
+        (r"^(import|from) (faust|mode)\b", "runners/kafka/faust_app.py"),
         (r"^(import|from) aiokafka\.(?!errors)|(client|consumer|producer)\._", "kafka/internals.py"),
     ],
 )

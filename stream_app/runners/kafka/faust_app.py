@@ -16,6 +16,7 @@ from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from faust.auth import OAuthCredentials
 from faust.types import TP, StreamT
+from mode.threads import ServiceThread, WorkerThread
 
 from stream_app.kafka.cluster import Partition
 from stream_app.kafka.connection import REQUEST_SECONDS, tls_context
@@ -35,6 +36,17 @@ class Received(NamedTuple):
 class _WithoutProducer(BootStrategy):
     enable_kafka_producer = False
     enable_sensors = False
+
+
+class _Daemon(WorkerThread):
+    """Faust's consumer thread. If a stop did not reach it in time, the process would otherwise never exit."""
+
+    def start(self) -> None:
+        self.daemon = True
+        super().start()
+
+
+ServiceThread.Worker = _Daemon
 
 
 class FaustApp(faust.App):
