@@ -123,15 +123,19 @@ def test_the_story_gives_the_same_observations_through_a_worker_in_every_format(
             rows = {}
             for *_, value in rig.records("observations"):
                 batch = json.loads(value)
-                names = batch["names"]
+                names, logged = batch["names"], batch["propensities"]
                 for at, pool in enumerate(batch["pool"]):
                     rows[names["pool"][pool], batch["time"][at]] = {
                         "pool": names["pool"][pool],
+                        "phase": batch["phase"][at],
                         "time": format_time(batch["time"][at]),
                         "lines": [names["lines"][line] for line in batch["lines"][at] if line >= 0],
+                        "propensities": logged[at] if logged and any(logged[at]) else None,
                         "context": names["context"][batch["context"][at]],
                         "holdout": batch["holdout"][at],
+                        "eligible": batch["eligible"],
                         "reward": batch["reward"][at],
+                        "watch": batch["watch"] or {},
                     }
             return [rows[key] for key in sorted(rows)]
 

@@ -46,8 +46,10 @@ def test_a_record_of_a_newer_release_is_refused(key):
     scene, topic = Scene().days(1, visitors=10), "snapshots" if key.endswith("weights") else "status"
     records = {"account": orjson.dumps(scene.board.account()), "survey/0/0": scene.board.survey_pages()[0]}
     record = orjson.loads(records.get(key) or scene.board.snapshot("landing"))
-    scene.board.post(Report(topic, key, orjson.dumps(record | {"schema": 2})))
+    record["schema"] += 1
+    scene.board.post(Report(topic, key, orjson.dumps(record)))
     with serving(scene) as url:
         answer = call(url + "/")
     assert answer.status == 503
-    assert answer.json["error"] == f"a newer release published the {record['kind']}, in schema 2; upgrade this worker"
+    error = "a newer release published the {kind}, in schema {schema}; upgrade this worker".format(**record)
+    assert answer.json["error"] == error
