@@ -9,6 +9,9 @@ import pytest
 
 import stream_app
 
+# As the commands do. This must precede the import of numpy, whose spare threads would spin on the others' cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 pytest_plugins = ["tests.side_by_side"] if find_spec("xdist") else []
 pytest.register_assert_rewrite("tests.kafka.judge", "tests.kafka.rig")
 

@@ -14,7 +14,7 @@ from stream_app.simulation.site import POOL, settings
 from tests.deploy.containers import PATIENCE_SECONDS, container, process, replaced, until
 from tests.deploy.files import alerts, compose, grafana, grafana_queries, output_of
 from tests.deploy.tools import missing, tool
-from tests.kafka.broker import VERSION, NoBroker, _jars, free_ports
+from tests.kafka.broker import JAVA, VERSION, NoBroker, _jars, free_ports
 from tests.manual import page_text
 from tests.web.serving import call
 
@@ -88,7 +88,7 @@ class Trial:
         properties = self._folder / "kafka.properties"
         properties.write_text(self._with_our_broker("".join(lines)))
         try:
-            java = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{_jars()}/*"]
+            java = [*JAVA, "-Xmx512m", "-cp", f"{_jars()}/*"]
         except NoBroker:
             missing("Java with Maven")
         output_of(*java, "kafka.tools.StorageTool", "format", "-t", "c3RyZWFtLWFwcC10cmlhbA", "-c", properties)

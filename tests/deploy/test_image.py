@@ -32,7 +32,8 @@ def test_the_images_steps_install_a_working_command_and_no_tool_of_the_tests(tmp
     variables = {
         name: value for name, value in without_settings().items() if name not in ("UV_PYTHON", "UV_SYSTEM_PYTHON")
     }
-    variables["VIRTUAL_ENV"] = str(venv)
+    # Compiling every library would take most of the time, and Python compiles what it imports.
+    variables |= {"VIRTUAL_ENV": str(venv), "UV_COMPILE_BYTECODE": "0"}
     variables["PATH"] = os.pathsep.join([str(Path(sys.executable).resolve().parent), variables["PATH"]])
     for instruction, argument in build:
         if instruction == "COPY":

@@ -23,6 +23,9 @@ USER, PASSWORD = "tester", "correct-horse-battery"
 SCOPE = "kafka"
 LIMITED_USER = "limited"
 """It may do only what ACLs allow it."""
+# The quickest to start, for a JVM that lives a few minutes.
+JAVA = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions"]
+JAVA += ["-XX:-BytecodeVerificationRemote"]
 _LISTENERS = {"PLAIN": "PLAINTEXT", "TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL", "CONTROLLER": "PLAINTEXT"}
 _SECURITY = "org.apache.kafka.common.security"
 
@@ -93,8 +96,12 @@ class Broker:
         """Write the dots in a setting's name as underscores."""
         config = {key.replace("_", "."): str(value) for key, value in config.items()}
         self.admin.create_topics([NewTopic(name, partitions, self._replicas, config=config)])[name].result()
-        while name not in self.admin.list_topics(timeout=30).topics:
+        while not self.partitions(name):
             time.sleep(0.05)
+
+    def partitions(self, topic):
+        """Empty if there is no such topic. It asks for this one alone, since a shared broker has thousands."""
+        return self.admin.list_topics(topic, timeout=60).topics[topic].partitions
 
     def producer(self, **config):
         config = {key.replace("_", "."): value for key, value in config.items()}
@@ -174,7 +181,8 @@ class SharedBroker(Broker):
 
 
 def _admin(bootstrap):
-    return AdminClient({"bootstrap.servers": bootstrap, "log_level": 0, "reconnect.backoff.max.ms": 200})
+    options = {"log_level": 0, "reconnect.backoff.max.ms": 200, "allow.auto.create.topics": False}
+    return AdminClient({"bootstrap.servers": bootstrap, **options})
 
 
 def unique(name):
@@ -194,14 +202,13 @@ def free_ports(count):
     return list(ports)
 
 
-def _launch_script(jars, files):
-    java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{jars}/*"]
-    java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+def _launch_script(jars, files, data):
+    java = [*JAVA, "-Xmx1g", "-cp", f"{jars}/*", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
     users = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
-    storage = ["kafka.tools.StorageTool", "format", "--ignore-formatted", "--cluster-id=c3RyZWFtLWFwcC10ZXN0cw"]
+    storage = ["kafka.tools.StorageTool", "format", "--cluster-id=c3RyZWFtLWFwcC10ZXN0cw"]
     settings = f"{files}/node.properties"
     prepare, serve = [*java, *storage, *users, f"--config={settings}"], [*java, "kafka.Kafka", settings]
-    return f"{shlex.join(prepare)} && exec {shlex.join(serve)}"
+    return f"test -f {shlex.quote(f'{data}/meta.properties')} || {shlex.join(prepare)} && exec {shlex.join(serve)}"
 
 
 def _as_pkcs8(path):
@@ -219,7 +226,8 @@ class _Process:
 
     def __init__(self, broker):
         self.files, self.data = broker.folder, broker.folder / "data"
-        self._script, self._log, self._process = _launch_script(_jars(), self.files), self.files / "output.log", None
+        self._script = _launch_script(_jars(), self.files, self.data)
+        self._log, self._process = self.files / "output.log", None
 
     def start(self):
         with self._log.open("ab") as log:
@@ -247,7 +255,7 @@ class _Container:
 
         broker.folder.chmod(0o755)
         self._container = DockerContainer(f"apache/kafka:{VERSION}")
-        self._container.with_command(["sh", "-c", _launch_script("/opt/kafka/libs", self.files)])
+        self._container.with_command(["sh", "-c", _launch_script("/opt/kafka/libs", self.files, self.data)])
         self._container.with_volume_mapping(str(broker.folder), self.files)
         for port in broker.ports.values():
             self._container.with_bind_ports(port, ("127.0.0.1", port))

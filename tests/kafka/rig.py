@@ -1,5 +1,6 @@
 """Real `stream-app run` processes under one prefix, watched from outside through another Kafka client."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -19,6 +20,10 @@ from pathlib import Path
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
+from stream_app.audit.trial_files import TrialWriter
+from stream_app.kafka.cluster import Cluster
+from stream_app.runners.kafka.books import read_trials
+from stream_app.settings.kafka import KafkaSettings
 from tests.audit.totals import assert_adds_up
 from tests.kafka import judge
 from tests.kafka.broker import unique
@@ -201,9 +206,7 @@ class Rig:
 
     def _messages(self, topic):
         if topic not in self._readers:
-            partitions = self.until(
-                lambda: self.broker.admin.list_topics(timeout=60).topics.get(topic), topic
-            ).partitions
+            partitions = self.until(lambda: self.broker.partitions(topic), topic)
             options = {"group.id": unique("judge"), "enable.auto.commit": False, "enable.partition.eof": True}
             options |= {"fetch.wait.max.ms": 100, "reconnect.backoff.max.ms": 500, "auto.offset.reset": "earliest"}
             consumer = Consumer({"bootstrap.servers": self.broker.bootstrap, "log_level": 0, **options})
@@ -253,6 +256,11 @@ class Rig:
     def status(self, key):
         return self.latest("status").get(key, {})
 
+    def learned_up_to(self):
+        """The clock of the last round that every shard has ended."""
+        status = self.latest("status")
+        return min(status.get(f"survey/{shard}/0", {}).get("clock", 0) for shard in range(self.kafka["shards"]))
+
     def clock_passes(self, seconds=0):
         """Waits until every source has been read up to so long from now."""
         moment = (time.time() + seconds) * 1000
@@ -277,14 +285,12 @@ class Rig:
         for pool, observations in expected.items():
             judge.check_pool(snapshots[f"{pool}/weights"], snapshots[f"{pool}/agent"], observations)
 
-    def is_exact(self):
+    def is_exact(self, environment=None):
         """The verdict on all the traffic: snapshots, published observations and the account."""
         events, junk = self.traffic.events, self.traffic.junk
         self.learns(expected := judge.observations_of(events))
         judge.check_published([value for *_, value in self.records_now("observations")], expected)
-        exported = self.command("export", "--trials", "-o", self.folder / "trials.parquet")
-        assert exported.returncode == 0, exported.stderr
-        assert_adds_up(self.folder / "trials.parquet", self.latest("snapshots").values())
+        assert_adds_up(self._exported_trials(environment), self.latest("snapshots").values())
         windows = sum(map(len, expected.values()))
         repeats = sum(event["type"] == "impression" for event in events) - windows
 
@@ -296,6 +302,23 @@ class Rig:
         totals = (len(events) + junk, junk, repeats, windows)
         self.until(lambda: all(found >= due for found, due in zip(accounted(), totals, strict=True)), "the account")
         assert accounted() == totals
+
+    def _exported_trials(self, environment):
+        """By the command where it has to sign in. Elsewhere by the same reader, which spares starting a process."""
+        path = self.folder / "trials.parquet"
+
+        async def export(writer):
+            async with Cluster(KafkaSettings(bootstrap=self.broker.bootstrap, prefix=self.prefix)) as cluster:
+                async for table in read_trials(cluster):
+                    writer.write(table)
+
+        if self.kafka["bootstrap"] == self.broker.bootstrap:
+            with path.open("wb") as file, TrialWriter(file, "parquet", False, None) as writer:
+                asyncio.run(export(writer))
+        else:
+            exported = self.command("export", "--trials", "-o", path, environment=environment)
+            assert exported.returncode == 0, exported.stderr
+        return path
 
     def configure_topic(self, topic, **config):
         entries = [
@@ -316,7 +339,7 @@ class Rig:
 
     def delete_topic(self, topic):
         self.broker.admin.delete_topics([topic])[topic].result()
-        until(lambda: topic not in self.broker.admin.list_topics(timeout=60).topics, f"{topic} to go")
+        until(lambda: not self.broker.partitions(topic), f"{topic} to go")
 
     def empty_topic(self, topic, partitions=3):
         """As retention does."""

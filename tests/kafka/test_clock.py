@@ -71,16 +71,19 @@ def test_a_missing_topic_holds_the_clock(rig):
 def test_outcomes_that_cannot_be_read_yet_hold_the_windows_open(rig):
     """An open transaction is a backlog that lasts exactly as long as the test wants."""
     rig.create_sources()
-    rig.start().ready()
+    rig.start()
+    rig.until(rig.learned_up_to, "the first round")
     impressions, others = rig.traffic.more(300)
     slow = rig.broker.producer(transactional_id=unique("slow"), transaction_timeout_ms=300_000)
     slow.init_transactions(60)
     slow.begin_transaction()
     rig.send(rig.outcomes, others, partition=1, producer=slow)
+    rig.until(lambda: rig.status("clock").get("holding") == f"{rig.outcomes}[1]", "the partition to be named")
+    # Only now, or a round for an earlier moment would publish these old impressions as settling.
     rig.send(rig.impressions, impressions)
     rig.until(lambda: rig.status("account").get("read") == len(impressions), "the impressions to be read")
-    rig.until(lambda: rig.status("clock")["holding"] == f"{rig.outcomes}[1]", "the partition to be named")
     time.sleep(3)
+    assert rig.status("clock")["holding"] == f"{rig.outcomes}[1]"
     assert [rig.outcomes, 1, len(others)] in rig.status("clock")["lag"]
     assert rig.latest("snapshots") == {}
     slow.commit_transaction(60)

@@ -49,13 +49,15 @@ def connect(**kafka):
 
 def test_a_worker_stays_exact_while_its_tokens_expire_and_names_a_revoked_secret(rig):
     rig.create_sources()
-    with TokenServer(lifetime=4, authority=rig.broker.authority) as server:
+    # On a busy machine, signing in again takes seconds, which must outlast neither a token nor the session.
+    rig.kafka["session_timeout"] = "10s"
+    with TokenServer(lifetime=6, authority=rig.broker.authority) as server:
         rig.kafka |= at(rig.broker) | server.settings
         environment = dict(os.environ, STREAM_APP_KAFKA_CLIENT_SECRET=rig.kafka.pop("client_secret"))
         worker = rig.start("--log-level", "debug", environment=environment).ready()
         with rig.under_load():
             rig.clock_passes(3 * server.lifetime)
-        rig.is_exact()
+        rig.is_exact(environment)
         assert len(server.tokens) >= 4
         assert rig.command("show", environment=environment).returncode == 0
         server.secret = "another"

@@ -44,7 +44,7 @@ def test_every_command_works_and_keeps_the_secret(rig, kind):
     file.write_text("".join(f"{json.dumps(event)}\n" for event in rig.traffic.events))
     outputs = [rig.command("send", file, environment=environment)]
     worker = rig.start("--log-level", "debug", "--log-format", "json", environment=environment)
-    rig.is_exact()
+    rig.is_exact(environment)
     for command in (["check"], ["show", "--json"], ["reset", "landing"]):
         outputs.append(rig.command(*command, environment=environment))
     assert [(each.returncode, each.stderr) for each in outputs if each.returncode] == []

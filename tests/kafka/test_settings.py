@@ -40,7 +40,9 @@ def test_no_slip_at_a_start_loses_anything(rig):
 
     rig.pools = right
     assert rig.command("apply", rig.config()).returncode == 0
+    restored = time.time() * 1000
     rig.start(rules=False)
+    rig.until(lambda: rig.learned_up_to() > restored, "a round under the right settings")
     rig.clock_passes(2)
     assert rig.weights("landing")["lines"][0]["text"] == judge.LINES[0].upper()
     assert (open_windows(rig, "slow"), rig.weights("slow")["observations"]) == (5, 0)

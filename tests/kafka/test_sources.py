@@ -128,6 +128,7 @@ def test_bad_records_are_set_aside_with_their_bytes_origin_and_reason(rig):
 
 def test_raw_ids_go_no_further_than_intake(rig):
     rig.create_sources()
+    rig.kafka["checkpoint_every"] = "1m"  # The logs are trimmed behind the checkpoints, and must be seen whole.
     rig.feed()
     worker = rig.start()
     rig.is_exact()

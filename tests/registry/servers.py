@@ -15,7 +15,7 @@ from uuid import UUID
 
 import pytest
 
-from tests.kafka.broker import CACHE, free_ports
+from tests.kafka.broker import CACHE, JAVA, free_ports
 from tests.waiting import eventually
 
 VERSION = "2.3.1.Final"
@@ -25,7 +25,7 @@ VERSION = "2.3.1.Final"
 def running_registry():
     """Gives its address."""
     (port,) = free_ports(1)
-    java = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dregistry.enable.sentry=false"]
+    java = [*JAVA, "-Xmx512m", "-Dregistry.enable.sentry=false"]
     java += ["-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={port}", "-jar", _jar()]
     url = f"http://127.0.0.1:{port}/apis/ccompat/v6"
     with tempfile.TemporaryDirectory() as folder, subprocess.Popen(java, cwd=folder, stdout=subprocess.DEVNULL) as jvm:
