@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from stream_app.snapshots import Verdict, Weights
+from stream_app.snapshots import Guardrail, Verdict, Weights
 from stream_app.times import DAY, parse_time
 from stream_app.wording.formatting import counted, day_name, listed, span
-from stream_app.wording.verdicts import DECIDED, WON, contests, harmful_lines, has_results
+from stream_app.wording.verdicts import DECIDED, WON, contests, harms_of, has_results
 
 _LONG_WAIT_DAYS = 120
 # The results of fewer days often make a large lead look small, and so are no reason to give up.
@@ -47,10 +47,11 @@ class _Adviser:
         self._now = parse_time(weights.time) if weights.time else 0
         self._is_idle = running_since == 0
         self._undecided = [each for each in self._verdicts if each.status not in DECIDED]
+        self._harms = [harm for each in self._verdicts for harm in harms_of(weights, each)]
 
     def when_over(self) -> Advice | None:
         ship = {*(self._weights.ship or ())}
-        if harms := _harms([each for each in self._verdicts if harmful_lines(each) & ship]):
+        if harms := _metrics([each for each in self._harms if each.line in ship]):
             return Advice(f"Go back to testing, unless the gain is worth the harm to {harms}.", "pool")
         if ship:
             return Advice("This test is over. When you have new ideas, try them against the shipped page.", "next")
@@ -60,8 +61,7 @@ class _Adviser:
         verdicts = self._verdicts
         if repair := next((REPAIRS[each.reason] for each in verdicts if each.reason in REPAIRS), None):
             return Advice(repair)
-        # Shipping a winner ends the harm that a beaten line does.
-        if harms := _harms([x for x in verdicts if x.status not in WON or harmful_lines(x) & {*x.lines}]):
+        if harms := _metrics(self._harms):
             return Advice(f"Retire the line that harms {harms}, unless its gain is worth that.", "pool")
         if any(each.kept_off for each in verdicts):
             return Advice("Unpin that line, or visitors will not see the winner.", "pool")
@@ -130,8 +130,8 @@ class _Adviser:
         return f"in about {_length(days)}, around {day.partition(' ')[2] if days >= 70 else day}"
 
 
-def _harms(verdicts: list[Verdict]) -> str:
-    return listed(list(dict.fromkeys(metric for each in verdicts for metric in each.harms)))
+def _metrics(harms: list[Guardrail]) -> str:
+    return listed(list(dict.fromkeys(each.metric for each in harms)))
 
 
 def _days_left(verdicts: list[Verdict]) -> int | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from stream_app.snapshots import Lift, Weights
 from stream_app.wording.formatting import relative
 from stream_app.wording.units import Unit, goal_unit
-from stream_app.wording.verdicts import WON, contests, harmful_lines, has_fault
+from stream_app.wording.verdicts import WON, contests, has_fault
 
 LIFT_LABEL = "Pages shown against the holdout"
 
@@ -34,7 +34,7 @@ def page_gain(weights: Weights) -> Gain | None:
     label = f"The {which} against {'the control' if page.baseline == 'control' else 'a random'} page"
     size, interval = _figures(page.relative, page.relative_interval, page.difference, page.interval, unit)
     note = f"{unit.level(page.mean)} against {unit.level(page.baseline_mean)}{'' if is_proved else ', not proved'}"
-    is_good = is_proved and not any(harmful_lines(each) & set(page.lines) for each in verdicts)
+    is_good = is_proved and not any(each.harms for each in verdicts)
     return Gain(label, size, f"{note}\n90% interval {interval}", "good" if is_good else "quiet")
 
 

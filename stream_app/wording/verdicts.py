@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from stream_app.settings.pool import OTHER
-from stream_app.snapshots import Verdict, Weights
+from stream_app.snapshots import Guardrail, Verdict, Weights
 from stream_app.wording.formatting import chance, counted, isolated, listed, quoted, relative, sentence, span
 from stream_app.wording.marking import plain
 from stream_app.wording.units import metric_unit, who_counts
@@ -77,7 +77,7 @@ def verdict_on(weights: Weights) -> Statement:
 def statement_on(weights: Weights, verdict: Verdict) -> Statement:
     tone, claim = _claim(weights, verdict)
     if objections := list(_objections(weights, verdict)):
-        tone = "bad" if verdict.harms or verdict.kept_off else "plain"
+        tone = "bad" if harms_of(weights, verdict) or verdict.kept_off else "plain"
         claim += f"{', but ' if verdict.status in DECIDED else ', and '}{', and '.join(objections)}"
     return Statement(tone, f"{claim}.", " ".join(_notes(verdict, is_over(weights))))
 
@@ -99,10 +99,13 @@ def has_fault(weights: Weights) -> bool:
     return any(verdict.reason in FAULTS for verdict in weights.verdicts)
 
 
-def harmful_lines(verdict: Verdict) -> set[str]:
-    """A record of schema 1 does not say which, and means its leaders."""
-    named = {each.line for each in verdict.guardrails if each.status == "harmed"}
-    return named or set(verdict.lines if verdict.harms else ())
+def harms_of(weights: Weights, verdict: Verdict) -> list[Guardrail]:
+    """Those by lines that are served. Shipping ends the harm of any line that has not won."""
+    found = [each for each in verdict.guardrails if each.status == "harmed"]
+    # A record of schema 1 names only the metric.
+    found = found or [Guardrail(x, "harmed", line, "", None, None) for x in verdict.harms for line in verdict.lines]
+    is_ending = verdict.status in WON or weights.ship
+    return [each for each in found if not is_ending or each.line in (*verdict.lines, *(weights.ship or ()))]
 
 
 def purpose(weights: Weights) -> str:
@@ -198,19 +201,14 @@ def _by_context(weights: Weights, verdict: Verdict) -> str:
 
 def _objections(weights: Weights, verdict: Verdict) -> Iterator[str]:
     sole = verdict.lines if verdict.status in (*WON, "leaning") and len(verdict.lines) == 1 else None
-    guardrails = {each.metric: each for each in verdict.guardrails}
-    for metric in verdict.harms + (verdict.unsettled if verdict.status in DECIDED else []):
-        state = "surely worse" if metric in verdict.harms else "not shown to be safe"
-        guard, who = guardrails.get(metric), "it is" if sole else "they are"
-        figures = f" than the {'control page' if weights.holdout.control else 'other lines'}" * (
-            metric in verdict.harms
-        )
-        if guard and [guard.line] != sole:
-            who = f"{named(weights, [guard.line])} is"
-        if guard and guard.mean is not None and guard.against_mean is not None and metric in weights.watch:
-            level, other = metric_unit(weights, metric).level, named(weights, [guard.against])
-            figures = f": {level(guard.mean)} against {level(guard.against_mean)} for {other}"
-        yield f"{who} {state} on {metric}{figures}"
+    unsettled = [each for each in verdict.guardrails if each.status == "unsettled" and verdict.status in DECIDED]
+    for guard in harms_of(weights, verdict) + unsettled:
+        who = "it" if [guard.line] == sole else named(weights, [guard.line])
+        said = f"{who} is {'surely worse' if guard.status == 'harmed' else 'not shown to be safe'} on {guard.metric}"
+        if guard.mean is not None and guard.against_mean is not None and guard.metric in weights.watch:
+            level, other = metric_unit(weights, guard.metric).level, named(weights, [guard.against])
+            said += f": {level(guard.mean)} against {level(guard.against_mean)} for {other}"
+        yield said
     if verdict.kept_off and not is_over(weights):
         pins = [line.id for line in weights.lines if line.pinned and line.slot == verdict.slot]
         pins = [line for line in pins if line not in verdict.lines] or pins

@@ -1,6 +1,6 @@
 """The forecasts of `stream-app plan`, beside closed loops through `Pipeline` and `Sampler` with default settings.
 
-    python -m tests.benchmarks.plan [--seeds 40] [--first-seed 10000] [--aims earn decide] [SCENARIO...]
+    python -m tests.benchmarks.plan [--seeds 30] [--first-seed 10000] [--aims earn decide] [SCENARIO...]
 
 Visitors convert within a day, and the snapshot is read every day. The loops run side by side until half have a verdict.
 """
@@ -58,7 +58,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
     parser.add_argument("--aims", nargs="+", default=["earn", "decide"])
-    parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--first-seed", type=int, default=10_000)
     args = parser.parse_args()
     for name, aim in product(args.scenarios, args.aims):

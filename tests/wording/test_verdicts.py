@@ -75,7 +75,7 @@ def verdict(status, lines="a", slot="headline", **keys):
         (
             verdict("best", harms=["tickets"]),
             "bad",
-            "“Ship on Friday” is the best headline, but it is surely worse on tickets than the other lines.",
+            "“Ship on Friday” is the best headline, but it is surely worse on tickets.",
         ),
         (
             verdict("leaning", chance=0.999, days_left=20),
@@ -212,6 +212,11 @@ UNSETTLED = {"unsettled": ["tickets"], "guardrails": [Guardrail("tickets", "unse
         (verdict("best", **HARMED), "bad", "but it is surely worse on tickets: 6.1% against 3.1%"),
         (verdict("leaning", **HARMED), "bad", "yet, and it is surely worse on tickets: 6.1% against 3.1%"),
         (verdict("equal", "b", **HARMED), "bad", "“Ship on Friday” is surely worse on tickets: 6.1% against 3.1%"),
+        (
+            verdict("too_early", "b", guardrails=HARMED["guardrails"]),
+            "bad",
+            "is surely worse on tickets: 6.1% against 3.1%",
+        ),
         (verdict("better", **UNSETTLED), "plain", "but it is not shown to be safe on tickets: 4.0% against 3.1%"),
     ],
 )
@@ -252,8 +257,8 @@ def test_a_chance_over_99_percent_is_explained_wherever_it_is_no_win():
         ([verdict("leaning", chance=0.6, reason="early")], "pool", "Write bolder lines."),
         ([verdict("better", days_left=9)], "ship", "Ship it. Or come back in about 9 days, around 10 Mar 2026, to"),
         ([verdict("best"), verdict("too_early", slot="button")], "ship", "Ship the winning page. For button, no"),
-        ([verdict("best", "c", **HARMED)], "ship", "Ship it."),
-        ([verdict("too_early", "c", **HARMED)], "pool", "Retire the line that harms tickets"),
+        ([verdict("best", "c", guardrails=HARMED["guardrails"])], "ship", "Ship it."),
+        ([verdict("too_early", "c", guardrails=HARMED["guardrails"])], "pool", "Retire the line that harms tickets"),
         ([verdict("too_early", "")], "", "Wait. Come back in about 7 days, around 8 Mar 2026,"),
         ([verdict("equal")], "pool", "Keep the line that you like"),
         ([verdict("best", **HARMED)], "pool", "Retire the line that harms tickets"),
@@ -309,8 +314,9 @@ def test_a_test_that_is_over_promises_nothing(ending, status, reason):
     assert not re.search(r"\byet\b|weeks|[Ww]ait|Too early|so far|Ship it", said)
 
 
-def test_a_shipped_page_that_harms_is_not_green():
-    pool = record(verdict("best", **HARMED), ship=["a"], watch=TICKETS)
+@pytest.mark.parametrize("given", [verdict("best", **HARMED), verdict("best", "b", guardrails=HARMED["guardrails"])])
+def test_a_shipped_page_that_harms_is_not_green(given):
+    pool = record(given, ship=["a"], watch=TICKETS)
     assert verdict_on(pool).tone == "bad" and advice_on(pool).words.startswith("Go back to testing")
 
 

@@ -13,7 +13,7 @@ from stream_app.web.overview import Overview
 from stream_app.web.warnings import warnings_of
 from stream_app.wording.advice import advice_on
 from stream_app.wording.gains import lift_gain
-from stream_app.wording.verdicts import DECIDED, WON, statement_on
+from stream_app.wording.verdicts import DECIDED, WON, harms_of, statement_on
 
 _WARNING, _POOL = "warning\t", "pool\t"
 # A process that has just started lacks some of what a warning rests on, such as the surveys.
@@ -60,8 +60,9 @@ def _verdicts(pool: str, record: bytes) -> Iterator[tuple[str, Fact]]:
         said = statement_on(weights, verdict)
         # The note comes last, where a cut does least harm.
         sentence = f"{said.sentence} What to do: {advice} {said.note}".strip()
-        if verdict.status in DECIDED or verdict.harms:
-            fact = Fact(_state_of(verdict), _fit(f"Verdict on {pool}: {sentence}"))
+        harms = sorted({each.metric for each in harms_of(weights, verdict)})
+        if verdict.status in DECIDED or harms:
+            fact = Fact(_state_of(verdict, harms), _fit(f"Verdict on {pool}: {sentence}"))
         else:
             slot = f" ({verdict.slot})" if verdict.slot else ""
             fact = Fact("", _fit(f"The verdict on {pool}{slot} no longer holds. {sentence}"))
@@ -73,13 +74,13 @@ def _verdicts(pool: str, record: bytes) -> Iterator[tuple[str, Fact]]:
     yield f"{subject}\tlift", fact
 
 
-def _state_of(verdict: Verdict) -> str:
+def _state_of(verdict: Verdict, harms: list[str]) -> str:
     """Which of several equal lines leads, or which line leads overall when groups differ, is no news."""
     winners = sorted(verdict.lines) if verdict.status in WON else []
     groups = [(group.context, sorted(group.lines)) for group in verdict.groups]
     state = f"{verdict.status} {xxh3_64_hexdigest(orjson.dumps([winners, groups]))}"
     # A guardrail that is harmed, or that settles, changes what to do.
-    doubts = [f"harms {name}" for name in verdict.harms] + ["unsettled"] * bool(verdict.unsettled)
+    doubts = [f"harms {name}" for name in harms] + ["unsettled"] * bool(verdict.unsettled)
     return ", ".join([state if verdict.status in DECIDED else "undecided", *doubts])
 
 
