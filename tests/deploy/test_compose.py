@@ -144,6 +144,7 @@ class Trial:
         return call(f"http://{self.addresses[name]}{path}", key=self.read_key)
 
 
+@pytest.mark.timeout(900)
 def test_the_trial_learns_and_every_grafana_query_has_data(project, tmp_path):
     with ExitStack() as stack:
         trial = Trial(project, tmp_path, stack)

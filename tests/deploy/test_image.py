@@ -32,14 +32,15 @@ def test_the_images_steps_install_a_working_command_and_no_tool_of_the_tests(tmp
     variables = {
         name: value for name, value in without_settings().items() if name not in ("UV_PYTHON", "UV_SYSTEM_PYTHON")
     }
-    # Compiling every library would take most of the time, and Python compiles what it imports.
-    variables |= {"VIRTUAL_ENV": str(venv), "UV_COMPILE_BYTECODE": "0"}
+    variables["VIRTUAL_ENV"] = str(venv)
     variables["PATH"] = os.pathsep.join([str(Path(sys.executable).resolve().parent), variables["PATH"]])
     for instruction, argument in build:
         if instruction == "COPY":
             copy_context(argument.split()[:-1], folder)
         elif instruction == "RUN" and not argument.startswith("pip "):
-            output_of("sh", "-ec", argument, cwd=folder, env=variables)
+            # Compiling every library would take most of the time, and Python compiles what it imports.
+            script = argument.replace("uv pip install", "uv pip install --no-compile-bytecode")
+            output_of("sh", "-ec", script, cwd=folder, env=variables)
     shutil.rmtree(folder)
 
     installed = output_of("uv", "pip", "freeze", env=variables).splitlines()

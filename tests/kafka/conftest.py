@@ -15,6 +15,9 @@ def _is_scenario(item):
 def pytest_collection_modifyitems(items):
     """A variable or a folder that a test sets would reach the scenarios that run meanwhile, so it goes before them."""
     if places := [at for at, item in enumerate(items) if _is_scenario(item)]:
+        for at in places:
+            # Its time includes its wait for a turn. Each wait within it has a limit of its own.
+            items[at].add_marker(pytest.mark.timeout(900))
         meanwhile = slice(places[0], places[-1])
         items[meanwhile] = sorted(
             items[meanwhile], key=lambda item: "monkeypatch" not in getattr(item, "fixturenames", ())

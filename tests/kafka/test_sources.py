@@ -132,6 +132,7 @@ def test_raw_ids_go_no_further_than_intake(rig):
     rig.feed()
     worker = rig.start()
     rig.is_exact()
+    assert rig.command("export", "--trials", "-o", rig.folder / "trials.csv").returncode == 0  # For the trail.
     worker.stop()
     topics = [name for name in rig.broker.admin.list_topics(timeout=60).topics if name.startswith(rig.topic(""))]
     assert len(topics) == 15
