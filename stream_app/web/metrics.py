@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from aiohttp import web
 
-from stream_app.snapshots import WEIGHTS_SCHEMA, Weights
+from stream_app.snapshots import Weights
 from stream_app.stages.fates import FATES
 from stream_app.times import SECOND
-from stream_app.web.overview import Overview, read_record
+from stream_app.web.overview import Overview
 from stream_app.web.overview_cache import OverviewCache
 from stream_app.web.service import Service
 from stream_app.web.warnings import WARNINGS, warnings_of
@@ -52,9 +52,7 @@ def _warnings(overview: Overview) -> Iterator[tuple[str, bool]]:
 def _by_pool(figure: Callable[[Weights], float | None]) -> Callable[[Overview], Iterator[tuple[str, float]]]:
     def samples(overview: Overview) -> Iterator[tuple[str, float]]:
         for pool in islice(overview.rules.pools, LABELLED_POOLS):
-            if (found := overview.board.snapshot(pool)) and (
-                value := figure(read_record(found, Weights, "weights", WEIGHTS_SCHEMA))
-            ) is not None:
+            if (weights := overview.weights(pool)) and (value := figure(weights)) is not None:
                 yield pool, value
 
     return samples

@@ -11,6 +11,7 @@ import msgspec
 from stream_app import migration
 from stream_app.changes.proposal import Entry as SettingsChange
 from stream_app.settings.rules import Rules
+from stream_app.snapshots import WEIGHTS_SCHEMA, Weights
 from stream_app.stages.arrivals import Arrivals
 from stream_app.stages.fates import FATES
 from stream_app.stages.status import (
@@ -147,6 +148,10 @@ class Overview:
     @property
     def arrivals(self) -> Arrivals:
         return self.account.arrivals
+
+    def weights(self, pool: str) -> Weights | None:
+        found = self.board.snapshot(pool)
+        return read_record(found, Weights, "weights", WEIGHTS_SCHEMA) if found else None
 
     def funnel(self, pool: str) -> Funnel:
         return self.surveyed.funnels.get(pool, Funnel())

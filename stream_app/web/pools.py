@@ -1,5 +1,7 @@
 """The routes that read what the pools have learned."""
 
+from functools import partial
+
 from aiohttp import web
 
 from stream_app.errors import nearest
@@ -17,14 +19,10 @@ def routes(service: Service) -> list[web.RouteDef]:
     async def pools(request: web.Request) -> web.Response:
         return json_reply({"pools": service.board.pools()})
 
-    async def weights(request: web.Request) -> web.Response:
-        return _record_reply(request, snapshot_of(service.board, pool_of(request)))
-
-    async def agent(request: web.Request) -> web.Response:
-        return _record_reply(request, snapshot_of(service.board, pool_of(request), "agent"))
-
-    async def history(request: web.Request) -> web.Response:
-        return _record_reply(request, snapshot_of(service.board, pool_of(request), "history"))
+    async def record(kind: SnapshotKind, request: web.Request) -> web.Response:
+        body, headers = snapshot_of(service.board, pool_of(request), kind), {"Cache-Control": "private, no-cache"}
+        response = web.Response(body=body, headers=headers, content_type="application/json")
+        return unless_known(request, entity_tag(body), response)
 
     async def snapshots(request: web.Request) -> web.Response:
         board = service.board
@@ -43,9 +41,9 @@ def routes(service: Service) -> list[web.RouteDef]:
 
     return [
         web.get("/pools", pools),
-        web.get(POOL_PATH, weights),
-        web.get(f"{POOL_PATH}/agent", agent),
-        web.get(f"{POOL_PATH}/history", history),
+        web.get(POOL_PATH, partial(record, "weights")),
+        web.get(f"{POOL_PATH}/agent", partial(record, "agent")),
+        web.get(f"{POOL_PATH}/history", partial(record, "history")),
         web.get("/snapshots", snapshots),
         web.get("/account", account),
     ]
@@ -61,10 +59,3 @@ def snapshot_of(board: Board, pool: str, kind: SnapshotKind = "weights", hint: b
         return found
     advice = (hint and nearest(pool, board.pools())) or "; a pool has one once it is declared or a window has closed"
     raise Refusal(404, f"the pool {pool[:128]!r} has no snapshot{advice}")
-
-
-def _record_reply(request: web.Request, record: bytes) -> web.Response:
-    response = web.Response(
-        body=record, headers={"Cache-Control": "private, no-cache"}, content_type="application/json"
-    )
-    return unless_known(request, entity_tag(record), response)

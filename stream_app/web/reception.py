@@ -20,7 +20,7 @@ from stream_app.settings.events import FormatName
 from stream_app.stages.intake.stage import Rejections
 from stream_app.stages.messages import Forget
 from stream_app.times import parse_time, steady_ms
-from stream_app.web.forget import deletions_in, erase
+from stream_app.web.audit.forget import deletions_in, erase
 from stream_app.web.replies import RETRY, Refusal
 from stream_app.web.service import Store
 

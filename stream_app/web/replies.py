@@ -4,13 +4,18 @@ import gzip
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
+import msgspec
 import orjson
 from aiohttp import web
 from xxhash import xxh3_64_hexdigest
 
 from stream_app import limits
 from stream_app.errors import InputError, StreamAppError
+from stream_app.events.native import MALFORMED
+
+T = TypeVar("T")
 
 RETRY = {"Retry-After": "2"}
 _PAGES = re.compile("/|/edit/.*")
@@ -46,15 +51,21 @@ def or_retry() -> Iterator[None]:
 
 
 async def read_body(request: web.Request) -> bytes:
-    """Of a change to the settings."""
     try:
         return await request.clone(client_max_size=limits.BODY_BYTES).read()
     except web.HTTPRequestEntityTooLarge:
         raise Refusal(413, f"the body is over {limits.BODY_BYTES:,} bytes") from None
 
 
+async def read_json(request: web.Request, kind: type[T], expected: str) -> T:
+    try:
+        return msgspec.json.decode(await read_body(request), type=kind)
+    except MALFORMED as error:
+        raise InputError(f"the body is not {expected}: {error}") from None
+
+
 def json_reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
-    body = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
+    body = orjson.dumps(value, default=msgspec.to_builtins, option=orjson.OPT_APPEND_NEWLINE)
     return web.Response(body=body, status=status, headers=headers, content_type="application/json")
 
 

@@ -16,25 +16,11 @@ from stream_app.errors import InputError, SettingsError
 from stream_app.settings.http import HttpSettings
 from stream_app.settings.notify import Notify
 from stream_app.settings.section import Secret
-from stream_app.web import (
-    dashboard,
-    draw,
-    editor,
-    events,
-    forget,
-    health,
-    metrics,
-    pools,
-    results,
-    settings,
-    snippet,
-    trail,
-    trials,
-)
+from stream_app.web import dashboard, draw, editor, events, health, metrics, pools, results, settings, snippet
 from stream_app.web.access import Access
+from stream_app.web.audit import export, forget, trail, trials
 from stream_app.web.callers import Right
 from stream_app.web.connections import Connections, deadlines
-from stream_app.web.dashboard import export
 from stream_app.web.draw.samplers import Samplers
 from stream_app.web.reception import Reception
 from stream_app.web.replies import Refusal

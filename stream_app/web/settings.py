@@ -1,20 +1,18 @@
 """The routes that read and change the settings in force."""
 
 import asyncio
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from aiohttp import web
 
 from stream_app.changes.proposal import Change, Outcome, Patch, Refused
-from stream_app.errors import InputError, StreamAppError, nearest
+from stream_app.errors import InputError, nearest
 from stream_app.stages.generations import Generation
 from stream_app.web.access import Access
 from stream_app.web.callers import Right
-from stream_app.web.replies import RETRY, Refusal, json_reply, read_body
+from stream_app.web.replies import RETRY, Refusal, json_reply, or_retry, read_json
 from stream_app.web.service import Service
-
-T = TypeVar("T")
 
 _STATUSES = {"invalid": 400, "stale": 412, "conflict": 409, "unconfirmed": 409}
 _PATCH_OPTIONS = ("note", "author", "dry_run", "confirmed")
@@ -26,7 +24,7 @@ def reading_routes(service: Service, access: Access) -> list[web.RouteDef]:
 
     async def history(_: web.Request) -> web.Response:
         entries = await asyncio.to_thread(service.history.entries, service.health().now)
-        return json_reply({"changes": msgspec.to_builtins(entries)})
+        return json_reply({"changes": entries})
 
     return [web.get("/settings", settings), web.get("/settings/history", history)]
 
@@ -36,14 +34,14 @@ def changing_routes(service: Service, access: Access) -> list[web.RouteDef]:
         return await _propose(service, change.by(access.author(request, Right.CHANGE, change.author)))
 
     async def patch(request: web.Request) -> web.Response:
-        document = _decoded(await read_body(request), dict[str, Any], "a JSON merge patch")
+        document = await read_json(request, dict[str, Any], "a JSON merge patch")
         change = _with_options(request, Patch(document), _version_matched(request))
         outcome = await propose(request, change)
-        return json_reply(msgspec.to_builtins(outcome)) if change.dry_run else _settings_reply(service, with_ids=True)
+        return json_reply(outcome) if change.dry_run else _settings_reply(service, with_ids=True)
 
     async def changes(request: web.Request) -> web.Response:
-        outcome = await propose(request, _decoded(await read_body(request), Change, "a change"))
-        return json_reply(msgspec.to_builtins(outcome))
+        outcome = await propose(request, await read_json(request, Change, "a change"))
+        return json_reply(outcome)
 
     return [web.patch("/settings", patch), web.post("/settings/changes", changes)]
 
@@ -64,17 +62,14 @@ def _settings_reply(service: Service, with_ids: bool) -> web.Response:
 
 
 async def _propose(service: Service, change: Change) -> Outcome:
-    try:
-        return await service.propose(change)
-    except Refused as refusal:
-        problems = msgspec.to_builtins(refusal.problems)
-        raise Refusal(_STATUSES[refusal.kind], str(refusal), kind=refusal.kind, problems=problems) from None
-    except RecursionError:
-        raise InputError("the settings are nested too deeply") from None
-    except InputError:
-        raise
-    except StreamAppError as error:
-        raise Refusal(503, str(error), RETRY) from None
+    with or_retry():
+        try:
+            return await service.propose(change)
+        except Refused as refusal:
+            problems = msgspec.to_builtins(refusal.problems)
+            raise Refusal(_STATUSES[refusal.kind], str(refusal), kind=refusal.kind, problems=problems) from None
+        except RecursionError:
+            raise InputError("the settings are nested too deeply") from None
 
 
 def _version_matched(request: web.Request) -> int | None:
@@ -98,10 +93,3 @@ def _with_options(request: web.Request, patch: Patch, version: int | None) -> Ch
         return msgspec.convert({**request.query, "action": patch, "if_version": version}, Change, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"a parameter is wrong: {error}") from None
-
-
-def _decoded(body: bytes, kind: type[T], name: str) -> T:
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"the body is not {name}: {error}") from None

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from datetime import date
+from datetime import UTC, date, datetime
 from unicodedata import bidirectional
 
 from stream_app.times import DAY, HOUR, MINUTE, SECOND, format_time
@@ -48,11 +48,6 @@ def due(ms: int, now: int) -> str:
     return f"in {span(ms - now)}" if ms >= now + SECOND else "now"
 
 
-def figure(value: float, sign: str = "") -> str:
-    """To three digits, or whole."""
-    return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
-
-
 def listed(names: Sequence[str], most: int = 6, joint: str = "and") -> str:
     """As in "a, b and c". A long list ends with how many are left out."""
     if len(names) > most + 1:
@@ -77,6 +72,10 @@ def isolated(text: str) -> str:
 
 def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def day_of(ms: int) -> date:
+    return datetime.fromtimestamp(ms / 1e3, UTC).date()
 
 
 def day_name(day: date) -> str:

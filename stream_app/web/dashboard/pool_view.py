@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, date, datetime
+from datetime import date
 from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from stream_app.snapshots import SCHEMA, WEIGHTS_SCHEMA, History, Holdout, Lift, Line, Slot, Traffic, Weights
+from stream_app.snapshots import SCHEMA, History, Holdout, Lift, Line, Slot, Traffic, Weights
 from stream_app.web.dashboard import Addresses, Query, plots
 from stream_app.web.dashboard.row_order import Placed, RowOrder, key_of
 from stream_app.web.overview import OpenWindows, Overview, read_record
@@ -15,7 +15,7 @@ from stream_app.web.snippet import calls_for, preview_query, slot_markup, snippe
 from stream_app.web.warnings.impressions import is_share_off
 from stream_app.wording import verdicts
 from stream_app.wording.advice import advice_on
-from stream_app.wording.formatting import counted, listed, span
+from stream_app.wording.formatting import counted, day_of, listed, span
 from stream_app.wording.gains import LIFT_LABEL, lift_gain, page_gain
 from stream_app.wording.line_tables import (
     chances_by_line,
@@ -85,8 +85,7 @@ class ListedPool:
 
     def __init__(self, overview: Overview, name: str) -> None:
         self.name, self.settings, self.windows = name, overview.rules.pool(name), overview.surveyed.of(name)
-        found = overview.board.snapshot(name)
-        self.weights = read_record(found, Weights, "weights", WEIGHTS_SCHEMA) if found else _unpublished(name)
+        self.weights = overview.weights(name) or _unpublished(name)
         # The settings are known here a moment before the pool's record shows them.
         self.weights.archived, self.weights.window_ms = self.settings.archived, int(self.settings.window)
 
@@ -184,11 +183,7 @@ class PoolView:
     def marks(self) -> list[Mark]:
         """Newest first."""
         return [
-            Mark(
-                change.version,
-                datetime.fromtimestamp(change.time / 1e3, UTC).date(),
-                change.note or "; ".join(change.changes),
-            )
+            Mark(change.version, day_of(change.time), change.note or "; ".join(change.changes))
             for change in self._overview.changes
             if change.via != "start" and change.touches(self.name)
         ]

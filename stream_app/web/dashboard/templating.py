@@ -12,7 +12,7 @@ from markupsafe import Markup
 from stream_app.wording import formatting
 from stream_app.wording.marking import plain, to_html
 
-_FILTERS = ("ago", "chance", "counted", "day_name", "due", "isolated", "moment", "percent", "relative", "span")
+_FILTERS = ("ago", "chance", "counted", "day_name", "isolated", "moment", "percent", "relative", "span")
 
 
 class Asset(NamedTuple):

@@ -2,7 +2,6 @@
 
 import asyncio
 
-import msgspec
 from aiohttp import web
 
 from stream_app.changes.trail import Act, whole_trail
@@ -14,7 +13,7 @@ def routes(service: Service) -> list[web.RouteDef]:
     async def trail(_: web.Request) -> web.Response:
         with or_retry():
             acts = whole_trail(await asyncio.to_thread(service.history.entries), await service.acts())
-        return json_reply({"trail": msgspec.to_builtins(acts)})
+        return json_reply({"trail": acts})
 
     return [web.get("/trail", trail)]
 

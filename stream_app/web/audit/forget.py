@@ -11,14 +11,14 @@ from stream_app.changes.proposal import Author
 from stream_app.changes.trail import Act
 from stream_app.errors import InputError
 from stream_app.events.deletions import deletion_request
-from stream_app.events.native import MALFORMED, Id
+from stream_app.events.native import Id
 from stream_app.stages.ids import to_forget
 from stream_app.stages.messages import Forget
 from stream_app.web.access import Access
+from stream_app.web.audit.trail import add_to_trail
 from stream_app.web.callers import Right
-from stream_app.web.replies import json_reply, or_retry, read_body
+from stream_app.web.replies import json_reply, or_retry, read_json
 from stream_app.web.service import Eraser, Service
-from stream_app.web.trail import add_to_trail
 
 
 class _People(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,15 +29,12 @@ class _People(msgspec.Struct, forbid_unknown_fields=True):
 
 def routes(service: Service, access: Access) -> list[web.RouteDef]:
     async def forget(request: web.Request) -> web.Response:
-        try:
-            named = msgspec.json.decode(await read_body(request), type=_People)
-        except MALFORMED as error:
-            raise InputError(f'the body is not like {{"users": ["u1"], "visitors": ["v1"]}}: {error}') from None
+        named = await read_json(request, _People, 'like {"users": ["u1"], "visitors": ["v1"]}')
         people = to_forget(named.visitors, named.users)
         if named.dry_run:
             with or_retry():
                 held = await service.held(people.visitors, people.users)
-            return json_reply(msgspec.to_builtins(reach_of(people, held, service.rules.events.link_ttl)))
+            return json_reply(reach_of(people, held, service.rules.events.link_ttl))
         await erase(service, people, access.author(request, Right.ERASE))
         return json_reply({"users": len(people.users), "visitors": len(people.visitors)}, 202)
 

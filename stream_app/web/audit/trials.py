@@ -9,19 +9,19 @@ import msgspec
 from aiohttp import web
 
 from stream_app.changes.trail import Act
-from stream_app.errors import InputError, StreamAppError
-from stream_app.events.native import MALFORMED, Id
+from stream_app.errors import StreamAppError
+from stream_app.events.native import Id
 from stream_app.names import composed
 from stream_app.stages.ids import one_person
 from stream_app.web.access import Access
+from stream_app.web.audit.export import attachment, format_of
+from stream_app.web.audit.trail import add_to_trail
 from stream_app.web.callers import Right
 from stream_app.web.connections import more_time
-from stream_app.web.dashboard.export import attachment, format_of
 from stream_app.web.pools import snapshot_of
-from stream_app.web.replies import json_reply, or_retry, read_body
+from stream_app.web.replies import json_reply, or_retry, read_json
 from stream_app.web.service import Service
 from stream_app.web.settings import latest_generation
-from stream_app.web.trail import add_to_trail
 
 log = logging.getLogger(__name__)
 
@@ -78,10 +78,7 @@ def explain_route(service: Service, access: Access) -> web.RouteDef:
     async def explain(request: web.Request) -> web.Response:
         from stream_app.audit.explaining import explain, theirs_among
 
-        try:
-            named = msgspec.json.decode(await read_body(request), type=_Person)
-        except MALFORMED as error:
-            raise InputError(f'the body is not like {{"user": "u1"}} or {{"visitor": "v1"}}: {error}') from None
+        named = await read_json(request, _Person, 'like {"user": "u1"} or {"visitor": "v1"}')
         person, generation = one_person(named.visitor, named.user), latest_generation(service)
         await add_to_trail(service, Act.look_up(access.author(request, Right.INSPECT)))
         async with turn:
@@ -90,6 +87,6 @@ def explain_route(service: Service, access: Access) -> web.RouteDef:
                 if generation.rules.events.keep_ids:
                     kept = [trial async for table in service.trials() for trial in theirs_among(table, held)]
             told = await asyncio.to_thread(explain, held, generation, service.health().now, kept)
-        return json_reply(msgspec.to_builtins(told))
+        return json_reply(told)
 
     return web.post("/explain", explain)

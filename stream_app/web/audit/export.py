@@ -13,11 +13,11 @@ from stream_app.files.outputs import Format
 from stream_app.names import composed
 from stream_app.snapshots import read_history, read_weights
 from stream_app.web.access import Access
+from stream_app.web.audit.trail import add_to_trail
 from stream_app.web.board import Board
 from stream_app.web.callers import Right
 from stream_app.web.pools import snapshot_of
 from stream_app.web.service import Service
-from stream_app.web.trail import add_to_trail
 
 _TYPES = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
 
