@@ -17,14 +17,6 @@ _PIECE_BYTES = 1 << 20
 Sink = Callable[[bytes], object]
 
 
-class Refused(InputError):
-    """The service answered, with an error."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 class Busy(StreamAppError):
     """It stored nothing, and asks for the same again."""
 
@@ -92,7 +84,7 @@ class Remote:
         if status == 401:
             fault = "refused the key" if authorization else "needs a key"
             cause = f"{self.url} {fault}; set http.{key} or STREAM_APP_HTTP_{key.upper()} to its own"
-        raise Busy(cause) if status in (429, 503) else Refused(cause, status)
+        raise Busy(cause) if status in (429, 503) else InputError(cause)
 
     def _exchange(
         self,

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.arrays import distinct
+from stream_app.arrays import distinct, ratio, sum_by
 from stream_app.errors import InputError, nearest
 from stream_app.names import composed
 from stream_app.times import DAY, format_time, parse_time
@@ -262,8 +262,8 @@ def _calibrated(weights: Column, block: Column, holdout: Column) -> Column:
     The holdout is a random sample too, so if it had the page, it and the rest count by their effective sizes.
     """
     arm = 2 * block + holdout
-    weights = weights * _ratio(np.bincount(arm, weights), np.bincount(arm, weights**2))[arm]
-    calibrated: Column = weights * _ratio(np.bincount(block) / len(block), np.bincount(block, weights))[block]
+    weights = weights * ratio(sum_by(arm, weights), sum_by(arm, weights**2))[arm]
+    calibrated: Column = weights * ratio(np.bincount(block) / len(block), sum_by(block, weights))[block]
     return calibrated
 
 
@@ -291,8 +291,3 @@ def _means(part: Column, values: Column) -> Column:
     """For each trial, the mean of its part."""
     means: Column = (np.bincount(part, values) / np.bincount(part))[part]
     return means
-
-
-def _ratio(above: Column, below: Column) -> Column:
-    ratio: Column = np.divide(above, below, out=np.zeros(len(below)), where=below > 0)
-    return ratio

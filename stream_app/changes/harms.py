@@ -15,6 +15,7 @@ from stream_app.settings.merging import Key
 from stream_app.settings.pool import PoolSettings
 from stream_app.settings.rules import Rules
 from stream_app.stages.phases import Timeline
+from stream_app.wording.formatting import counted
 
 _UNDO = "you can undo that for 30 days"
 
@@ -158,5 +159,4 @@ def _keys(keys: list[str]) -> str:
 
 
 def _visitors(held: Held) -> str:
-    count = held.observations + held.open_windows
-    return f"{count:,} visitor{'s' * (count != 1)}"
+    return counted(held.observations + held.open_windows, "visitor")

@@ -9,6 +9,7 @@ from msgspec import Struct
 from stream_app.changes.proposal import Author, Entry
 from stream_app.stages.messages import Forget
 from stream_app.times import DAY, now_ms
+from stream_app.wording.formatting import counted
 
 KEPT_FOR = 400 * DAY
 
@@ -52,7 +53,7 @@ class Act(Struct, frozen=True, omit_defaults=True):
 
 def headcount(users: int, visitors: int) -> str:
     counts = {"user": users, "visitor": visitors}
-    return " and ".join(f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if count)
+    return " and ".join(counted(count, kind) for kind, count in counts.items() if count)
 
 
 def whole_trail(changes: Iterable[Entry], acts: Iterable[Act]) -> list[Act]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from stream_app.audit.explaining import Explanation, Told, Window, explain, theirs_among
 from stream_app.changes.trail import Act
-from stream_app.cli.changing import Stored, reaching, service_options, user_name
 from stream_app.cli.options import json_option
+from stream_app.cli.reaching import Stored, reaching, service_options, user_name
 from stream_app.cli.reading import as_of_option, file_options, files_or_service
 from stream_app.events.native import Event
 from stream_app.files.events import Slice
@@ -55,8 +55,7 @@ def command(
         told = _of_files(paths, config, reading, person, names)
     else:
         with reaching(load_settings(config), url, data) as service:
-            source = service.source
-            told = _asked(source, visitor, user) if isinstance(source, Remote) else _of_stored(source, person)
+            told = _of_stored(service, person) if isinstance(service, Stored) else _asked(service.remote, visitor, user)
     if as_json:
         click.echo(msgspec.json.encode(told))
     else:
@@ -72,9 +71,10 @@ def _asked(remote: Remote, visitor: str | None, user: str | None) -> Explanation
 
 def _of_stored(stored: Stored, person: tuple[list[int], list[int]]) -> Explanation:
     stored.record(Act.look_up(stored.by))
-    rules = stored.generation.rules
+    generation = stored.history.latest
+    rules = generation.rules
     held, tables = stored.held(*person, rules.counts_accounts), stored.trials() if rules.events.keep_ids else ()
-    return explain(held, stored.generation, now_ms(), [row for each in tables for row in theirs_among(each, held)])
+    return explain(held, generation, now_ms(), [row for each in tables for row in theirs_among(each, held)])
 
 
 def _of_files(

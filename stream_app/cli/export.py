@@ -13,9 +13,9 @@ from click.core import ParameterSource
 
 from stream_app.changes.proposal import Author
 from stream_app.changes.trail import Act
-from stream_app.cli.changing import Stored, reaching, service_options, user_name
 from stream_app.cli.live import find_service, read_snapshots
 from stream_app.cli.messages import say
+from stream_app.cli.reaching import Stored, reaching, service_options, user_name
 from stream_app.cli.reading import as_of_option, file_options, files_or_service
 from stream_app.errors import InputError, StreamAppError, nearest
 from stream_app.files.export import Export
@@ -127,16 +127,16 @@ def _results(order: _Order, config: Path | None, url: str | None) -> int:
 def _trials(order: _Order, config: Path | None, url: str | None, data: Path) -> int | None:
     """How many, if that is known."""
     with reaching(settings := load_settings(config), url, data) as service:
-        if isinstance(source := service.source, Stored):
-            return _stored_trials(order, source)
-        headers = _download(order, source, "/trials", "admin_key" if settings.http.admin_key else "read_key")
+        if isinstance(service, Stored):
+            return _stored_trials(order, service)
+        headers = _download(order, service.remote, "/trials", "admin_key" if settings.http.admin_key else "read_key")
     if headers.get("X-Ids") == "withheld":
         say("The trials have no ids, since those need the admin key.")
     return None
 
 
 def _stored_trials(order: _Order, stored: Stored) -> int:
-    rules = stored.generation.rules
+    rules = stored.history.latest.rules
     stored.record(Act.trials(order.pool or "", rules.events.keep_ids, stored.by))
     pools = set(rules.pools)
     with _trial_writer(order, rules.events.keep_ids) as writer:

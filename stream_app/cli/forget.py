@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from stream_app.changes.trail import headcount
-from stream_app.cli.changing import reaching, service_options
 from stream_app.cli.messages import say
+from stream_app.cli.reaching import reaching, service_options
 from stream_app.errors import InputError
 from stream_app.names import printable
 from stream_app.settings.load import load_settings

@@ -1,22 +1,20 @@
 """Finds the live service: at `--url`, or else by the settings that it was started with."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import click
 import msgspec
 import orjson
 
-from stream_app.cli.options import config_option
+from stream_app.cli.options import F, config_option
 from stream_app.errors import InputError, nearest
 from stream_app.names import composed
 from stream_app.remote import Remote
 from stream_app.settings.load import Settings, load_settings
 from stream_app.settings.section import Secret
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def live_options(command: F) -> F:

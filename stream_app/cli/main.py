@@ -40,6 +40,8 @@ COMMANDS = {
     "backup": "Copy the data folder of `serve`, even while it runs.",
     "move": "Move from `serve` to Kafka, keeping all that it holds.",
 }
+_CHANGES = ("apply", "undo", "next", "reset", "remove")
+"""These share `changes.py`."""
 
 
 class Commands(click.Group):
@@ -47,6 +49,10 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _CHANGES:
+            from stream_app.cli.changes import commands
+
+            return commands.get_command(ctx, cmd_name)
         return import_module(f"stream_app.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -4,19 +4,19 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 from click.core import ParameterSource
 
 from stream_app.cli.messages import say
+from stream_app.cli.options import F
 from stream_app.events.native import OUR_TYPES, Verdict
 from stream_app.settings.events import FormatName
 
 if TYPE_CHECKING:
     from stream_app.files.events import EventFiles, Slice
 
-F = TypeVar("F", bound=Callable[..., Any])
 as_of_option = click.option(
     "--as-of", metavar="TIME", help="Windows that end after this stay open. Default: the latest event's time."
 )

@@ -6,8 +6,8 @@ import click
 import msgspec
 
 from stream_app.changes.proposal import Entry
-from stream_app.cli.changing import reaching, service_options
 from stream_app.cli.options import json_option
+from stream_app.cli.reaching import reaching, service_options
 from stream_app.names import printable
 from stream_app.settings.load import load_settings
 from stream_app.times import format_time

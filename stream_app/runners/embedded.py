@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from stream_app.audit.person import Held
+from stream_app.changes.holdings import Holdings
 from stream_app.results import Results
 from stream_app.runners.cache import FileCache
 from stream_app.snapshots import read_weights
@@ -95,9 +96,6 @@ class Embedded:
     def snapshot(self, pool: str, kind: SnapshotKind) -> dict[str, Any] | None:
         return next(filter(None, (learn.snapshot(pool, kind) for learn in self._stages(Learn))), None)
 
-    def lines_seen(self, pool: str) -> dict[str, Any] | None:
-        return next(filter(None, (learn.lines_seen(pool) for learn in self._stages(Learn))), None)
-
     def snapshots(self, kinds: Sequence[SnapshotKind] = KINDS) -> Iterator[dict[str, Any]]:
         """A shard at a time, and within it in the order of the pools' names."""
         return (record for learn in self._stages(Learn) for record in learn.snapshots(kinds))
@@ -116,9 +114,15 @@ class Embedded:
         surveys: list[dict[str, Any]] = msgspec.json.decode(msgspec.json.encode(pages))
         return surveys
 
+    def holdings(self) -> Holdings:
+        return Holdings(self.pools(on_probation=False), self._lines_seen, self.surveys(), self.account())
+
     def reports(self, now_ms: int | None, everything: bool = False) -> Iterator[Report]:
         for shard in self.shards.values():
             yield from shard.stage.reports(now_ms, everything)
+
+    def _lines_seen(self, pool: str) -> dict[str, Any] | None:
+        return next(filter(None, (learn.lines_seen(pool) for learn in self._stages(Learn))), None)
 
     def _stages(self, kind: type[S]) -> list[S]:
         return [shard.stage for shard in self.shards.values() if isinstance(shard.stage, kind)]

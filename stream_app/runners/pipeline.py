@@ -10,7 +10,6 @@ import msgspec
 import numpy as np
 
 from stream_app.changes.history import History
-from stream_app.changes.holdings import Holdings
 from stream_app.changes.proposal import Change, File, Next
 from stream_app.errors import InputError, nearest
 from stream_app.events.mapping import Values
@@ -151,7 +150,7 @@ class Pipeline:
         return record
 
     def snapshots(self, kind: SnapshotKind = "weights") -> dict[str, dict[str, Any]]:
-        """By pool. Small pools are solved together, so this is quicker than asking for each."""
+        """By pool."""
         with one_blas_thread():
             records = {record["pool"]: record for record in self.stages.snapshots([_known(kind)])}
         return dict(sorted(records.items()))
@@ -168,21 +167,16 @@ class Pipeline:
 
     def _change(self, action: File | Next) -> list[str]:
         self._flush()
-        if self._clock is not None and self._holdings().needs_round(self._generation):
+        if self._clock is not None and self.stages.holdings().needs_round(self._generation):
             self.advance(format_time(self._clock))
-        generation, _, outcome = self._history.decide(
-            Change(action, confirmed=True), self._holdings(), self._clock or 0
-        )
+        change = Change(action, confirmed=True)
+        generation, _, outcome = self._history.decide(change, self.stages.holdings(), self._clock or 0)
         if generation:
             self._history.add(generation)
             self._generation = generation
             self.stages.configure(generation)
             self._renew_intake()
         return outcome.changes
-
-    def _holdings(self) -> Holdings:
-        stages = self.stages
-        return Holdings(stages.pools(on_probation=False), stages.lines_seen, stages.surveys(), stages.account())
 
     def _renew_intake(self) -> None:
         events = self._generation.rules.events

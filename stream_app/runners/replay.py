@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stream_app.events.native import Event
 from stream_app.results import PhaseResult, Results
+from stream_app.runners.cache import SCRATCH
 from stream_app.runners.embedded import FLUSH_EVENTS, Embedded
 from stream_app.settings.merging import patched
 from stream_app.settings.rules import Rules
@@ -34,7 +35,7 @@ class Replay:
         self, rules: Rules, on_observations: Callable[[Table], None] | None = None, record: Results | None = None
     ) -> None:
         self.generation = for_history(rules, record)
-        self._cache = TemporaryDirectory(prefix="stream-app-")
+        self._cache = TemporaryDirectory(prefix=SCRATCH)
         self.stages = Embedded(on_observations=on_observations, cache=Path(self._cache.name), spared_bytes=_IN_MEMORY)
         self.stages.configure(self.generation)
         self.intake = Intake(self.generation, 1)

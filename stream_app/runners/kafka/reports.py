@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
+from stream_app.events.native import MALFORMED
 from stream_app.kafka.cluster import Cluster, Partition
 from stream_app.kafka.reading import catch_up
 from stream_app.stages.messages import Report
@@ -42,7 +43,7 @@ class Reports:
         if not self._positions:
             self._positions = dict.fromkeys(await cluster.partitions([snapshots, status]), 0)
         async for partition, record in catch_up(cluster, self._positions):
-            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # Not a record of ours.
+            with suppress(*MALFORMED):  # Not a record of ours.
                 key = (record.key or b"").decode()
                 if (partition.topic, key) == (status, CLOCK_KEY):
                     self.clock = msgspec.json.decode(record.value or b"", type=ClockStatus)

@@ -5,6 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from stream_app.changes.trail import Act
+from stream_app.events.native import MALFORMED
 from stream_app.kafka.cluster import Cluster, Partition
 from stream_app.kafka.connection import REQUEST_SECONDS
 from stream_app.kafka.reading import catch_up
@@ -19,10 +20,8 @@ async def record_act(cluster: Cluster, act: Act) -> None:
 
 async def read_acts(cluster: Cluster) -> list[Act]:
     """Newest first."""
-    acts = []
-    async for _, record in catch_up(
-        cluster, dict.fromkeys(await cluster.partitions([cluster.kafka.topic("trail")]), 0)
-    ):
-        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # Not a record of ours.
+    acts, partitions = [], await cluster.partitions([cluster.kafka.topic("trail")])
+    async for _, record in catch_up(cluster, dict.fromkeys(partitions, 0)):
+        with suppress(*MALFORMED):  # Not a record of ours.
             acts.append(msgspec.json.decode(record.value or b"", type=Act))
     return acts[::-1]

@@ -7,7 +7,6 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 
 from stream_app.audit.person import Held
@@ -116,48 +115,42 @@ class Engine:
         return None if self._clock.is_doubted else now_ms()
 
     async def propose(self, change: Change) -> Outcome:
-        if self._stopping:
-            raise StreamAppError("the service is stopping")
+        self._refuse_if_stopping()
         answer: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._proposals.append((change, answer))
         self._hurry()
         return await answer
 
     async def forget(self, people: Forget) -> None:
-        if self._stopping:
-            raise StreamAppError("the service is stopping")
-        await asyncio.get_running_loop().run_in_executor(self._disk, self._journal.forget, people)
+        self._refuse_if_stopping()
+        await self._on_disk(self._journal.forget, people)
         self._logged.set()
 
     async def record(self, act: Act) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.record, act)
+        await self._on_disk(self._folder.record, act)
 
     async def acts(self) -> list[Act]:
-        return await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.acts)
+        return await self._on_disk(self._folder.acts)
 
     async def held(self, visitors: list[int], users: list[int], with_colleagues: bool = False) -> Held:
-        def find() -> Held:
-            return self._state.stages.held(visitors, users, with_colleagues)
-
-        return await asyncio.get_running_loop().run_in_executor(self._stages, find)
+        return await self._on_stages(lambda: self._state.stages.held(visitors, users, with_colleagues))
 
     async def trial_keys(self) -> list[str]:
         """After a checkpoint, so that their chunks have every trial that has closed."""
-        if self._stopping:
-            raise StreamAppError("the service is stopping")
+        self._refuse_if_stopping()
         self._exports.append(answer := asyncio.get_running_loop().create_future())
         self._hurry()
         keys: list[str] = await answer
         return keys
 
     async def trial_chunk(self, key: str) -> bytes:
-        return await asyncio.get_running_loop().run_in_executor(self._disk, self._trials.chunk, key)
+        return await self._on_disk(self._folder.trial_chunk, key)
 
     async def recall(self, key: str) -> bytes | None:
-        return await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.fact, f"memo.{key}")
+        return await self._on_disk(self._folder.fact, f"memo.{key}")
 
     async def remember(self, key: str, value: bytes) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._disk, self._folder.note, f"memo.{key}", value)
+        await self._on_disk(self._folder.note, f"memo.{key}", value)
 
     async def run(self, publish: Callable[[list[Report]], Awaitable[None]]) -> None:
         """Until `stop`. It raises only if going on could give wrong results."""
@@ -189,6 +182,16 @@ class Engine:
         self._stopping = True
         self._posted.set()
         self._hurry()
+
+    def _refuse_if_stopping(self) -> None:
+        if self._stopping:
+            raise StreamAppError("the service is stopping")
+
+    def _on_disk(self, work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._disk, work, *arguments)
+
+    def _on_stages(self, work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._stages, work, *arguments)
 
     def _hurry(self) -> None:
         """Someone is waiting, so the next turn follows without a pause."""
@@ -308,8 +311,7 @@ class Engine:
         await self._checkpoint()
         if not self._faults.keys() & {"log", "checkpoint"}:
             try:
-                scrub = partial(self._scrubber.scrub, await self._erased(), asked)
-                await asyncio.get_running_loop().run_in_executor(self._disk, scrub)
+                await self._on_disk(self._scrubber.scrub, await self._erased(), asked)
             except StateError as error:
                 self._note_damage(error)
             except DiskError as error:
@@ -322,13 +324,12 @@ class Engine:
         return await self._with_stages(lambda: self._state.stages.erased())
 
     async def _answer(self, change: Change, answer: asyncio.Future[Outcome]) -> None:
-        loop = asyncio.get_running_loop()
-        if (await loop.run_in_executor(self._stages, self._state.holdings)).needs_round(self.history.latest):
+        if (await self._on_stages(self._state.stages.holdings)).needs_round(self.history.latest):
             await self._write("log", self._journal.ask_for_round)
             await self._apply()
         try:
-            generation, _, outcome = await loop.run_in_executor(self._stages, self._decide, change)
-            await loop.run_in_executor(self._disk, self._journal.announce, generation)
+            generation, _, outcome = await self._on_stages(self._decide, change)
+            await self._on_disk(self._journal.announce, generation)
         except Exception as error:  # Nothing has changed, so this fails only the proposal.
             if not answer.done():
                 answer.set_exception(error)
@@ -341,20 +342,19 @@ class Engine:
 
     def _decide(self, change: Change) -> Decision:
         """By the clock that stamps arrivals, since that decides which phase they are in."""
-        return self.history.decide(change, self._state.holdings(), self._clock.now())
+        return self.history.decide(change, self._state.stages.holdings(), self._clock.now())
 
     async def _apply(self) -> int:
         """Returns the milliseconds of processor time that it took."""
         return await self._with_stages(self._apply_logged)
 
     async def _with_stages(self, work: Callable[[], T]) -> T:
-        loop = asyncio.get_running_loop()
         try:
-            return await loop.run_in_executor(self._stages, work)
+            return await self._on_stages(work)
         except CacheError as error:
             log.error("%s. Restoring the state from the database; check this disk.", str(error).partition("; ")[0])
-            await loop.run_in_executor(self._disk, self._restore)
-            return await loop.run_in_executor(self._stages, work)
+            await self._on_disk(self._restore)
+            return await self._on_stages(work)
 
     def _restore(self) -> None:
         """As at a start. On the folder's thread, so that nothing is logged meanwhile."""
@@ -371,7 +371,7 @@ class Engine:
         return int(SECOND * (time.thread_time() - began))
 
     async def _report(self, collect: Callable[[], list[Report]]) -> None:
-        await self._publish(await asyncio.get_running_loop().run_in_executor(self._stages, collect))
+        await self._publish(await self._on_stages(collect))
 
     def _due_reports(self) -> list[Report]:
         """Solving every pool may take seconds, so for a while it gives way to a change that someone waits for."""
@@ -406,7 +406,7 @@ class Engine:
     async def _write(self, task: str, work: Callable[..., T], *arguments: Any) -> T | None:
         """None if the disk refused."""
         try:
-            result = await asyncio.get_running_loop().run_in_executor(self._disk, work, *arguments)
+            result = await self._on_disk(work, *arguments)
         except (DiskError, StateError) as error:
             if isinstance(error, StateError):
                 self._note_damage(error)

@@ -86,14 +86,12 @@ class Folder:
         self._held.close()
 
     def fact(self, name: str) -> bytes | None:
-        with explained(self.path):
-            row = self.database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return row[0] if row else None
+        rows = self.select("SELECT value FROM facts WHERE name = ?", name)
+        return rows[0][0] if rows else None
 
     def facts(self, prefix: str) -> list[bytes]:
-        with explained(self.path):
-            rows = self.database.execute("SELECT value FROM facts WHERE name GLOB ? ORDER BY name", (f"{prefix}*",))
-            return [value for (value,) in rows]
+        rows = self.select("SELECT value FROM facts WHERE name GLOB ? ORDER BY name", f"{prefix}*")
+        return [value for (value,) in rows]
 
     def select(self, query: str, *values: object) -> list[Any]:
         with explained(self.path):
@@ -132,11 +130,16 @@ class Folder:
                 self._erase_rejected("number <= (SELECT max(number) FROM rejected) - ?", REJECTED_KEPT)
 
     def log(self) -> list[tuple[int, bytes]]:
-        with explained(self.path):
-            return self.database.execute("SELECT position, entry FROM log ORDER BY position").fetchall()
+        return self.select("SELECT position, entry FROM log ORDER BY position")
 
     def stored(self, shard: str) -> Mapping[str, bytes]:
         return _Checkpoints(self, shard)
+
+    def trial_chunk(self, key: str) -> bytes:
+        query = f"SELECT value FROM checkpoints WHERE shard = ? AND key = ? AND {is_sound('checkpoints')}"
+        if not (rows := self.select(query, TRIALS, key)):
+            raise StateError(f"some trials in {self.path} are damaged, or have just expired; try again")
+        return bytes(rows[0][0])
 
     def checkpoint(self, position: int, mark: bytes, writes: Writes) -> None:
         """Replaces the log up to `position` with the state that it led to."""
@@ -207,7 +210,6 @@ class Folder:
 
     def _copy_trials(self, fresh: "Folder") -> None:
         """Memory has no copy of these. Each is read alone, so that one damaged page costs only its own."""
-        query = f"SELECT value FROM checkpoints WHERE shard = ? AND key = ? AND {is_sound('checkpoints')}"
         try:
             keys = list(self.stored(TRIALS))
         except StreamAppError:
@@ -215,7 +217,7 @@ class Folder:
             return
         for key in keys:
             try:
-                ((value,),) = self.select(query, TRIALS, key)
+                value = self.trial_chunk(key)
             except (StreamAppError, ValueError):
                 log.error("Some kept trials are damaged, so exports will lack them. A backup has them up to its day.")
                 continue
@@ -272,9 +274,7 @@ class _Checkpoints(Mapping[str, bytes]):
 
     def __init__(self, folder: Folder, shard: str) -> None:
         self._folder, self._shard = folder, shard
-        with explained(folder.path):
-            rows = folder.database.execute("SELECT key FROM checkpoints WHERE shard = ?", (shard,))
-            self._keys = {key for (key,) in rows}
+        self._keys = {key for (key,) in folder.select("SELECT key FROM checkpoints WHERE shard = ?", shard)}
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -286,6 +286,5 @@ class _Checkpoints(Mapping[str, bytes]):
         return key in self._keys
 
     def __getitem__(self, key: str) -> bytes:
-        with explained(self._folder.path):
-            query = "SELECT value FROM checkpoints WHERE shard = ? AND key = ?"
-            return b"".join(value for (value,) in self._folder.database.execute(query, (self._shard, key)))
+        query = "SELECT value FROM checkpoints WHERE shard = ? AND key = ?"
+        return b"".join(value for (value,) in self._folder.select(query, self._shard, key))

@@ -10,11 +10,8 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 
-from stream_app.audit.person import Held
 from stream_app.changes.history import History
-from stream_app.changes.proposal import Change, Outcome
-from stream_app.changes.trail import Act
-from stream_app.runners.local.engine import STUCK, STUCK_AFTER
+from stream_app.runners.local.engine import STUCK, STUCK_AFTER, Engine
 from stream_app.runners.local.gathering import Gathering
 from stream_app.runners.local.link import Link
 from stream_app.runners.local.trials import decode_trials
@@ -23,7 +20,7 @@ from stream_app.settings.notify import Notify
 from stream_app.settings.rules import Rules
 from stream_app.settings.section import Secret
 from stream_app.stages.generations import Generation
-from stream_app.stages.messages import Forget, Report
+from stream_app.stages.messages import Report
 from stream_app.stages.storage.table import Table
 from stream_app.times import now_ms, steady_ms
 from stream_app.web.board import Board
@@ -46,6 +43,9 @@ class Front:
         self._send_posts = partial(engine.call, "receive")
         self._samplers, self._gathering = Samplers(self), Gathering(self._send_posts)
         self._health, self._last_heard = Health(), steady_ms()
+        self.propose, self.forget = engine.to(Engine.propose), engine.to(Engine.forget)
+        self.record, self.acts, self.held = engine.to(Engine.record), engine.to(Engine.acts), engine.to(Engine.held)
+        self.recall, self.remember = engine.to(Engine.recall), engine.to(Engine.remember)
 
     def health(self) -> Health:
         if steady_ms() > self._last_heard + STUCK_AFTER:
@@ -57,34 +57,9 @@ class Front:
         is_quick = sum(map(len, post.chunks)) <= _GATHERED_BYTES and not is_zipped(b"".join(post.chunks))
         return (self._gathering if is_quick else Gathering(self._send_posts)).answer_to(post)
 
-    async def propose(self, change: Change) -> Outcome:
-        outcome: Outcome = await self._engine.call("propose", change)
-        return outcome
-
-    async def forget(self, people: Forget) -> None:
-        await self._engine.call("forget", people)
-
-    async def record(self, act: Act) -> None:
-        await self._engine.call("record", act)
-
-    async def acts(self) -> list[Act]:
-        acts: list[Act] = await self._engine.call("acts")
-        return acts
-
-    async def held(self, visitors: list[int], users: list[int], with_colleagues: bool = False) -> Held:
-        held: Held = await self._engine.call("held", visitors, users, with_colleagues)
-        return held
-
     async def trials(self) -> AsyncIterator[Table]:
         for key in await self._engine.call("trial_keys"):
             yield await asyncio.to_thread(decode_trials, await self._engine.call("trial_chunk", key))
-
-    async def recall(self, key: str) -> bytes | None:
-        value: bytes | None = await self._engine.call("recall", key)
-        return value
-
-    async def remember(self, key: str, value: bytes) -> None:
-        await self._engine.call("remember", key, value)
 
     async def note(self, health: Health) -> None:
         self._health, self._last_heard = health, steady_ms()

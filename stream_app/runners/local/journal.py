@@ -149,10 +149,10 @@ class Journal:
 
 def propose_now(journal: Journal, state: State, change: Change, now: int) -> Outcome:
     """For the one thread that has both the folder and the stages."""
-    if state.holdings().needs_round(journal.history.latest):
+    if state.stages.holdings().needs_round(journal.history.latest):
         journal.ask_for_round()
         state.apply(journal.take())
-    generation, _, outcome = journal.history.decide(change, state.holdings(), now)
+    generation, _, outcome = journal.history.decide(change, state.stages.holdings(), now)
     journal.announce(generation)
     state.apply(journal.take())
     return outcome

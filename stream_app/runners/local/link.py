@@ -7,11 +7,15 @@ import pickle
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from stream_app.errors import StreamAppError
 from stream_app.web.replies import Refusal
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _LENGTH_BYTES = 8
 _BUFFER_BYTES = 1 << 20
@@ -44,6 +48,10 @@ class Link:
             self._send((number := next(self._numbers), method, arguments))
             self._awaited[number] = answer
         return answer
+
+    def to(self, method: Callable[Concatenate[Any, P], T]) -> Callable[P, T]:
+        """An async method of the other end's class, to be called from here. Its arguments go by position."""
+        return cast(Callable[P, T], partial(self.call, method.__name__))
 
     async def serve(self, callee: object) -> None:
         """Passes the other end's calls to the async methods of `callee`, until either end closes."""

@@ -42,7 +42,7 @@ async def move_to_kafka(path: Path, settings: Settings) -> Embedded:
             state.stages.configure(restated)
         # The workers' first start is made here, where the sources are free to change and a refusal leaves a way back.
         if change := history.at_start(settings):
-            history.add(history.decide(change, state.holdings(), now_ms()).generation)
+            history.add(history.decide(change, state.stages.holdings(), now_ms()).generation)
             state.stages.configure(history.latest)
         refuse_own_topics(kafka, history.latest.rules.sources)
         async with Cluster(kafka) as cluster, Writer(kafka, REQUEST_SECONDS) as writer:

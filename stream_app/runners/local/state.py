@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from stream_app import migration
-from stream_app.changes.holdings import Holdings
 from stream_app.errors import StateError
 from stream_app.runners.embedded import Embedded
 from stream_app.runners.local.entries import SOURCE, Arrivals, Logged, decode_entry
@@ -50,10 +49,6 @@ class State:
     @property
     def next_offset(self) -> int:
         return int(self.stages.account()["next_offsets"].get(SOURCE, 0))
-
-    def holdings(self) -> Holdings:
-        stages = self.stages
-        return Holdings(stages.pools(on_probation=False), stages.lines_seen, stages.surveys(), stages.account())
 
     def apply(self, log: Iterable[Logged]) -> None:
         for arriving, entries in groupby(map(self._reach, log), lambda entry: isinstance(entry, Arrivals)):

@@ -6,8 +6,7 @@ the day on which its windows closed.
 
 import zlib
 
-from stream_app.errors import StateError
-from stream_app.runners.local.database import insertion, is_sound
+from stream_app.runners.local.database import insertion
 from stream_app.runners.local.folder import TRIALS, Folder
 from stream_app.stages.observations import has_ids, without_people
 from stream_app.stages.storage import wire
@@ -55,12 +54,6 @@ class KeptTrials:
     def keys(self) -> list[str]:
         return sorted(self._folder.stored(TRIALS))
 
-    def chunk(self, key: str) -> bytes:
-        query = f"SELECT value FROM checkpoints WHERE shard = ? AND key = ? AND {is_sound('checkpoints')}"
-        if not (rows := self._folder.select(query, TRIALS, key)):
-            raise StateError(f"some trials in {self._folder.path} are damaged, or have just expired; try again")
-        return bytes(rows[0][0])
-
     def tidy(self, now: int, kept_for: int) -> None:
         """Deletes the days that are too old, and joins the newest chunk to the one before."""
         query = "SELECT key, length(value) FROM checkpoints WHERE shard = ? ORDER BY key DESC LIMIT 2"
@@ -69,14 +62,14 @@ class KeptTrials:
             database.execute(f"{deletion} < ?", (TRIALS, f"{max(now - kept_for, 0) // DAY:06}"))
             match database.execute(query, (TRIALS,)).fetchall():
                 case [(last, _), (key, size)] if size < _SMALL_BYTES and _kind(key) == _kind(last):
-                    joined = _encoded(concat([decode_trials(self.chunk(each)) for each in (key, last)]))
+                    joined = _encoded(concat([decode_trials(self._folder.trial_chunk(each)) for each in (key, last)]))
                     database.execute(insertion("checkpoints"), (TRIALS, key, joined))
                     database.execute(f"{deletion} = ?", (TRIALS, last))
 
     def erase(self, erased: Column) -> None:
         """Their trials stay, so that the totals do, but name nobody."""
         for key in (key for key in self.keys() if key.endswith(_WITH_IDS)):
-            if (nameless := without_people(decode_trials(self.chunk(key)), erased)) is not None:
+            if (nameless := without_people(decode_trials(self._folder.trial_chunk(key)), erased)) is not None:
                 with self._folder.transaction() as database:
                     database.execute(insertion("checkpoints"), (TRIALS, key, _encoded(nameless)))
 
