@@ -34,7 +34,7 @@ MOST_PAIRED_LINES = 128
 # Past this many lines squared times contexts, pairs of lines are counted for all contexts together.
 _PAIRS_BY_CONTEXT = 600_000
 # Rows wait until they are asked about, or until this many pages or batches make a fold worth its fixed cost.
-_WAITING_PAGES, _WAITING_BATCHES = 100_000, 64
+_WAITING_PAGES, _WAITING_BATCHES = 70_000, 64
 # Every pool gets its open windows in every round, so few of those may wait.
 _WAITING_RUNNING_PAGES = 1_000
 # Past this many, the two oldest become one, with the newer's variates and the metrics that both have.

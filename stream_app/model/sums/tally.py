@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_app import limits
-from stream_app.arrays import Flags, Floats, Ints, distinct, ranked, starts_of
+from stream_app.arrays import Flags, Floats, Ints, distinct, number_runs, ranked, run_starts
 
 
 class Field(NamedTuple):
@@ -47,8 +47,9 @@ class Tally:
     def summed(cls, strata: Ints, keys: Ints, values: Floats) -> "Tally":
         """From keys that may repeat, and be in any order."""
         order = keys.argsort(kind="stable")
-        starts = starts_of(keys := keys[order])
-        return cls(strata, keys[starts], np.add.reduceat(values.take(order, axis=1), starts, axis=1))
+        begins, places = run_starts(keys := keys[order]), np.empty(len(keys), np.intp)
+        places[order] = number_runs(begins)
+        return cls(strata, keys[begins], np.array([np.bincount(places, row) for row in values], float))
 
     @property
     def rows(self) -> Ints:
@@ -63,6 +64,8 @@ class Tally:
         # Most additions are of later windows, and leave all before this place as it is.
         first = own.searchsorted(added[0]) if len(added) else len(own)
         rest = Tally.summed(strata, np.append(own[first:], added), np.hstack([self.values[:, first:], other.values]))
+        if not first:
+            return rest
         return Tally(strata, np.append(own[:first], rest.keys), np.hstack([self.values[:, :first], rest.values]))
 
     def moved(self, targets: Ints) -> "Tally":

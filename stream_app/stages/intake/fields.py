@@ -176,12 +176,12 @@ def _floats_alike(lists: list[Any]) -> tuple[bytes, Column] | None:
     if type(lists[0]) is not list or not 0 < (size := len(lists[0])) < 16 or len(lists) < _BULK:
         return None
     with suppress(ValueError, TypeError, OverflowError, RecursionError):
-        row = np.dtype([("array", "u1"), ("items", [("float", "u1"), ("value", ">f8")], (size,))])
-        # After the three bytes that begin the outer array.
-        rows = np.frombuffer(msgspec.msgpack.encode(lists), row, offset=3)
-        items = rows["items"].T
-        if len(rows) == len(lists) and (rows["array"] == 0x90 + size).all() and (items["float"].copy() == 0xCB).all():
-            return bytes([size]) * len(lists), items["value"].astype(float, order="C").T.ravel()
+        # Past the outer array's mark. A row has its own, and then a mark and eight bytes for each float.
+        packed, width = msgspec.msgpack.encode(lists)[3:], 1 + 9 * size
+        marks = {0: bytes([0x90 + size])} | dict.fromkeys(range(1, width, 9), b"\xcb")
+        if all(packed[at::width] == mark * len(lists) for at, mark in marks.items()):
+            numbers = np.ndarray((len(lists), size), ">f8", packed, 2, (width, 9))
+            return bytes([size]) * len(lists), numbers.astype(float).ravel()
     return None
 
 

@@ -1,6 +1,6 @@
 """Takes from events the fields that intake checks, so that the events themselves can go.
 
-An event is a dozen objects, and only about a thousand fit in the processor's cache. The checks are array operations,
+An event is a dozen objects, and only a few thousand fit in the processor's cache. The checks are array operations,
 whose fixed cost wants many more. So events are gathered a short run at a time, and then checked all together.
 """
 
@@ -18,7 +18,7 @@ from stream_app.stages.ids import Ids
 from stream_app.stages.intake.fields import Contexts, Pages, Values
 from stream_app.stages.storage.table import Column
 
-RUN_EVENTS = 1024
+RUN_EVENTS = 2048
 
 _UNTYPED = Verdict("rejected", "no type", "give the event a `type`, or its source one")
 

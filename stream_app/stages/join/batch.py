@@ -35,7 +35,7 @@ _BARS = {
 class Held(NamedTuple):
     """What a level has for the ids of one range."""
 
-    impressions: Table
+    impressions: Shown
     outcomes: Table
     lent_outcomes: Table
     remembered: Table
@@ -50,7 +50,7 @@ class BatchJoin:
         self._level, self._held, self._step, self._generation, self._tallying = level, held, step, generation, tallying
         own = held.outcomes.having(owner=held.outcomes["key"], level=np.full(len(held.outcomes), level, np.int8))
         self._outcomes = Outcomes(concat([LENT_OUTCOMES.of(own), held.lent_outcomes]))
-        self._shown = in_order(held.impressions, level, generation)
+        self._shown = held.impressions
         self.leaving = np.zeros(len(held.impressions), bool)
         """The impressions that have met their fate, here or in a later level."""
 

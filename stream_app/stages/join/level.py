@@ -173,13 +173,14 @@ class Level:
             if self.level == VISITOR and len(relinked):
                 yield _misdirected(outcomes.rows, parents.rows, relinked, link_ttl(USER, generation.rules))
             yield self._pass_on_outcomes(outcomes.rows, parents.rows, relinked, step, generation.rules, tallying)
-        shown_to = distinct(impressions.rows[LEVELS[self.level]])
+        shown = in_order(impressions.rows, self.level, generation)
+        shown_to = shown.key[run_starts(shown.key)]
         needed = np.zeros(len(outcomes.rows), bool)
         waited = outcomes.rows["arrival"] <= horizon
         if len(shown_to):
             remembered = memory.by_phase(self._remembered.find(shown_to).rows, generation)
             lent = self._lent_outcomes.between(keys).rows
-            held = Held(impressions.rows, outcomes.rows, lent, remembered, parents.rows, members.rows)
+            held = Held(shown, outcomes.rows, lent, remembered, parents.rows, members.rows)
             batch = BatchJoin(self.level, held, step, generation, tallying)
             yield from batch.settle()
             impressions.drop(batch.leaving)

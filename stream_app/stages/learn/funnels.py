@@ -5,6 +5,7 @@ from collections.abc import Container
 import msgspec
 import numpy as np
 
+from stream_app.arrays import run_lengths, starts_of
 from stream_app.settings.rules import Rules
 from stream_app.stages.pools import pools_of
 from stream_app.stages.status import DELAY_BUCKETS_MS, TRIES_BY_HAND, Funnel
@@ -25,18 +26,20 @@ class Funnels(msgspec.Struct):
         self.closed = {name: f for name, f in self.closed.items() if name in pools and f.rewarded <= TRIES_BY_HAND}
 
     def add(self, windows: Table, rules: Rules, clock: int, closed: bool) -> None:
+        """Each pool's windows lie together."""
         pool, names, time = windows["pool"], windows.names["pool"], windows["time"]
         end, counted = time + pools_of(windows, rules).setting("window", pool), windows["delay"] != ABSENT
         steps = {name: windows[name] for name in ("impressions", "linked", "active", "addressed")}
         steps |= {"over": end <= clock, "counted": counted, "rewarded": windows["reward"] != 0}
-        totals = {"windows": np.bincount(pool)} | {name: np.bincount(pool, each) for name, each in steps.items()}
-        first_outcome = np.minimum(time + _LONGEST_DELAYS[windows["delay"]], end.clip(max=clock))
-        peaks = windows["impressions"].astype(np.int64), time, time * windows["linked"], first_outcome * counted
-        for name, each in zip(Funnel.MAXIMA, peaks, strict=True):
-            np.maximum.at(totals.setdefault(name, np.zeros_like(totals["windows"])), pool, each)
+        starts = starts_of(pool)
+        totals = {"windows": run_lengths(starts, len(pool))}
+        totals |= {name: np.add.reduceat(each, starts, dtype=np.int64) for name, each in steps.items()}
+        first_outcome = np.minimum(time + _LONGEST_DELAYS.take(windows["delay"]), end.clip(max=clock))
+        peaks = windows["impressions"], time, time * windows["linked"], first_outcome * counted
+        totals |= {name: np.maximum.reduceat(each, starts) for name, each in zip(Funnel.MAXIMA, peaks, strict=True)}
         funnels = self.closed if closed else self.open
-        for code in totals["windows"].nonzero()[0].tolist():
-            added = Funnel(**{name: int(each[code]) for name, each in totals.items()})
+        for at, code in enumerate(pool[starts].tolist()):
+            added = Funnel(**{name: int(each[at]) for name, each in totals.items()})
             funnels[names[code]] = funnels.get(names[code], Funnel()) + added
 
     def published(self, declared: Container[str]) -> dict[str, Funnel]:

@@ -203,7 +203,7 @@ class Learn(SteppedStage):
             self._survey = wire.decode(part(f"survey.{head.survey_changes}"), Survey)
 
     def learn(self, message: Windows) -> Iterator[Output]:
-        rows, refused = message.rows, Counter[str]()
+        rows, refused = message.rows.by(message.rows["pool"]), Counter[str]()
         names, is_removed = rows.names["pool"], self._is_removed
         removed = [code for code, name in enumerate(names) if is_removed(name)] if self.generation.removed else []
         if not message.closed:

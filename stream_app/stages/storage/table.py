@@ -81,12 +81,17 @@ class Table:
                 table = table.having(**{name: (column := column[:, :-1])})
         return table
 
-    def groups(self, labels: Column) -> Iterator[tuple[int, "Table"]]:
-        """The rows of each label, in their order. Labels are small whole numbers."""
-        counts = np.bincount(labels)
-        present = counts.nonzero()[0]
+    def by(self, labels: Column) -> "Table":
+        """In the order of the labels, which are small whole numbers, and otherwise as they were."""
+        if (labels[1:] >= labels[:-1]).all():
+            return self
         # On narrow integers a stable sort is a radix sort.
-        ordered = self.take(labels.astype(code_type(len(counts))).argsort(kind="stable")) if len(present) > 1 else self
+        return self.take(labels.astype(code_type(int(labels.max()) + 1)).argsort(kind="stable"))
+
+    def groups(self, labels: Column) -> Iterator[tuple[int, "Table"]]:
+        """The rows of each label, in their order."""
+        counts, ordered = np.bincount(labels), self.by(labels)
+        present = counts.nonzero()[0]
         bounds = [0, *counts[present].cumsum().tolist()]
         for label, (start, end) in zip(present.tolist(), pairwise(bounds), strict=True):
             yield label, ordered.take(slice(start, end))
