@@ -108,8 +108,12 @@ class Reading:
 
     @cached_property
     def signs(self) -> Signs | None:
-        settings, strata = self.settings, self.strata_of_signs
-        if not (settings.learn_early and len(strata.cell_row)):
+        """None until as many visitors have given one as there are lines. Fewer would move next to no traffic."""
+        settings, tables = self.settings, (each.metrics for each in (*self._ended, *self.state.running))
+        given = sum(each[SIGNS].totals.values[0].sum() for each in tables if SIGNS in each)
+        if not settings.learn_early or given < self.lineup.live.sum():
+            return None
+        if not len((strata := self.strata_of_signs).cell_row):
             return None
         evidence, paired = self._evidence(strata, SIGNS, settings.cap), self.state.roster.dim <= MOST_PAIRED_LINES
         return read_signs(evidence, self.day_weights_of(strata), settings.window, paired)
