@@ -92,14 +92,11 @@ class Held:
                     if lower in own.ids[level] or upper in own.ids[level + 1]:
                         own.ids[level].add(lower)
                         own.ids[level + 1].add(upper)
-        keys = [np.array(sorted(each), np.uint64) for each in own.ids]
-        own._found = [
-            found._replace(rows=found.rows.take(theirs))
-            for found in self._found
-            if (
-                theirs := among(found.rows["key" if "key" in found.rows.columns else "visitor"], keys[found.level])
-            ).any()
-        ]
+        own._found = []
+        for level, label, rows in self._found:
+            keys = rows["visitor" if label == "visitor-impressions" else "key"]
+            if (theirs := among(keys, np.array(sorted(own.ids[level]), np.uint64))).any():
+                own._found.append(_Found(level, label, rows.take(theirs)))
         return own
 
     def _take(self, stage: Stage, level: int, keys: Column) -> None:
