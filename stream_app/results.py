@@ -163,7 +163,7 @@ class _Contrasts:
 
     These come from the weights, and not from the lines' own means. A winner was picked for having done well, so its
     mean flatters it. A weight is a posterior mean, which is drawn toward its rivals' by as much as luck can explain,
-    and so is right on average however the line was chosen, and whenever the test was stopped.
+    and so is right on average however the line was chosen, as long as lines differ about as the prior expects.
     """
 
     def __init__(self, weights: Weights, best: BestPage) -> None:

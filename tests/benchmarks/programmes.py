@@ -90,7 +90,6 @@ def overall(seeds, spread):
         claimed += any(look["verdict"] == "gain" for look in looks)
         truths.append(programme.true_total)
         totals.append(looks[-1]["total"])
-        print(f"{seed}: true {truths[-1]:.0f}, interval {low:.0f} to {high:.0f}, claims {claimed}", file=sys.stderr)
     print(f"{len(seeds)} programmes: covered {covered}, a gain claimed at some look {claimed}")
     print(f"mean true total {fmean(truths):.1f}, reported {fmean(totals):.1f}")
 

@@ -92,7 +92,7 @@ def report_the_results(page, url, winner):
     follow_steps(page, "reporting-results.md")
     first, second = page.locator("article").all()
     rows = dict(zip(*(first.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
-    documented = re.findall(r"^\| ([A-Z][^|]*) \|", page_text("reporting-results.md"), re.M)[1:]
+    documented = re.findall(r"^\| ([A-Z][^|]*) \|", page_text("reporting-results.md").split("\n## ")[0], re.M)[1:]
     assert [*rows] == ", ".join(documented).split(", ")
     assert winner in rows["Shipped"] and "won" in rows["Verdict"] and "conversions" in rows["Earned so far"]
     assert "6,000 visitors counted" in first.inner_text() and "archived" in rows["Earned so far"]
