@@ -13,7 +13,7 @@ from click.core import ParameterSource
 
 from stream_app.changes.proposal import Author
 from stream_app.changes.trail import Act
-from stream_app.cli.live import find_service, read_snapshots
+from stream_app.cli.live import find_service, snapshots_on_kafka
 from stream_app.cli.messages import say
 from stream_app.cli.reaching import Stored, reaching, service_options, user_name
 from stream_app.cli.reading import as_of_option, file_options, files_or_service
@@ -117,10 +117,9 @@ def _of_files(order: _Order, trials: bool, paths: tuple[str, ...], config: Path 
 def _results(order: _Order, config: Path | None, url: str | None) -> int:
     if remote := find_service(settings := load_settings(config), url):
         return int(_download(order, remote, "/export", "read_key").get("X-Rows", 0))
-    records = read_snapshots(config, url, order.pool, _KINDS)
-    asyncio.run(
-        _note_on_kafka(settings.kafka, Act.export("the daily results", order.pool or "", Author(user_name(), "Kafka")))
-    )
+    records = snapshots_on_kafka(settings.kafka, order.pool, _KINDS)
+    act = Act.export("the daily results", order.pool or "", Author(user_name(), "Kafka"))
+    asyncio.run(_note_on_kafka(settings.kafka, act))
     return _write_results(order, records)
 
 

@@ -13,6 +13,7 @@ from stream_app.cli.options import F, config_option
 from stream_app.errors import InputError, nearest
 from stream_app.names import composed
 from stream_app.remote import Remote
+from stream_app.settings.kafka import KafkaSettings
 from stream_app.settings.load import Settings, load_settings
 from stream_app.settings.section import Secret
 
@@ -41,23 +42,21 @@ def find_service(settings: Settings, url: str | None) -> Remote | None:
     )
 
 
-def read_snapshots(
-    config: Path | None, url: str | None, pool: str | None = None, kinds: Collection[str] = ("weights", "agent")
-) -> list[dict[str, Any]]:
-    """The latest records of these kinds, of one pool or of all."""
+def read_snapshots(config: Path | None, url: str | None, pool: str | None) -> list[dict[str, Any]]:
+    """The latest weights and agent, of one pool or of all."""
     settings = load_settings(config)
     if remote := find_service(settings, url):
         query = "" if pool is None else f"?pool={quote(pool, safe='', errors='replace')}"
-        records = [orjson.loads(line) for line in remote.call(f"/snapshots{query}").splitlines()]
-        if "history" in kinds:
-            names = dict.fromkeys(quote(record["pool"], safe="") for record in records)
-            records += [orjson.loads(remote.call(f"/pools/{name}/history")) for name in names]
-        return [record for record in records if record["kind"] in kinds]
+        return [orjson.loads(line) for line in remote.call(f"/snapshots{query}").splitlines()]
+    return snapshots_on_kafka(settings.kafka, pool, ("weights", "agent"))
+
+
+def snapshots_on_kafka(kafka: KafkaSettings, pool: str | None, kinds: Collection[str]) -> list[dict[str, Any]]:
     import asyncio
 
     from stream_app.kafka.snapshots import latest_snapshots
 
-    records = asyncio.run(latest_snapshots(settings.kafka, kinds))
+    records = asyncio.run(latest_snapshots(kafka, kinds))
     pools = {record["pool"] for record in records}
     if pool is not None and (pool := composed(pool)) not in pools:
         raise InputError(f"the pool {pool!r} has no snapshot{nearest(pool, pools)}")

@@ -97,7 +97,7 @@ def hashes_of(ids: Sequence[Any]) -> Column:
     hashes = hash_ids(ids)
     for at, each in enumerate(ids):
         if isinstance(each, str) and each.startswith("hash:"):
-            hashes[at] = int(hashed_id(each).partition(":")[2], 16)
+            hashes[at] = hash_in(hashed_id(each))
     return hashes
 
 

@@ -90,7 +90,6 @@ class Document:
 
     def __init__(self, body: bytes, content_type: str, cache_control: str) -> None:
         self._body, self._zipped, self._tag = body, gzip.compress(body, 6, mtime=0), entity_tag(body)
-        self.size = len(body) + len(self._zipped)
         self._headers = {"Content-Type": content_type, "Cache-Control": cache_control, "Vary": "Accept-Encoding"}
 
     def reply(self, request: web.Request) -> web.Response:

@@ -1,11 +1,10 @@
 """What to do next about a pool, and when to come back: one answer for all its slots."""
 
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from stream_app.snapshots import Guardrail, Verdict, Weights
 from stream_app.times import DAY, parse_time
-from stream_app.wording.formatting import counted, day_name, listed, span
+from stream_app.wording.formatting import counted, day_name, day_of, listed, span
 from stream_app.wording.verdicts import DECIDED, WON, contests, harms_of, has_results
 
 _LONG_WAIT_DAYS = 120
@@ -91,7 +90,7 @@ class _Adviser:
         weights, days, dates = self._weights, _days_left(self._undecided), self._weights.history.dates
         if not has_results(weights):
             since, due = self._running_since, f"{span(weights.window_ms)} after the first visitor"
-            due = f"after {_day(since + weights.window_ms)}" if since and weights.window_ms >= DAY else due
+            due = f"after {day_name(day_of(since + weights.window_ms))}" if since and weights.window_ms >= DAY else due
             step = "Wait" if since else "Put it on your site, if it is not there yet"
             return Advice(f"{step}. Come back {due}, for the first results.")
         if not weights.sd_reward and not weights.mean_reward:
@@ -126,7 +125,7 @@ class _Adviser:
 
     def _around(self, days: int) -> str:
         """No more exactly than it is known."""
-        day = _day(self._now + max(days, 1) * DAY)
+        day = day_name(day_of(self._now + max(days, 1) * DAY))
         return f"in about {_length(days)}, around {day.partition(' ')[2] if days >= 70 else day}"
 
 
@@ -141,7 +140,3 @@ def _days_left(verdicts: list[Verdict]) -> int | None:
 def _length(days: int) -> str:
     size, unit = (30, "month") if days >= 70 else (7, "week") if days >= 14 else (1, "day")
     return counted(max(round(days / size), 1), unit)
-
-
-def _day(ms: int) -> str:
-    return day_name(datetime.fromtimestamp(ms / 1e3, UTC).date())
