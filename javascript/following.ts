@@ -28,11 +28,11 @@ export async function follow(options: FollowOptions): Promise<Sampler> {
   let due = 0;
   let asked = 0;
   let taken = 0;
+  let ended = 0;
   let tag: string | null = null;
   let hasAnswered = false;
 
-  async function fetchPolicy() {
-    const turn = ++asked;
+  async function fetchPolicy(turn: number) {
     const headers = tag ? { "If-None-Match": tag } : undefined;
     const ms = turn > 1 ? ANSWER_MS : timeout;
     const response = await request(options, poolPath(pool, "policy"), {}, ms, { headers });
@@ -62,13 +62,12 @@ export async function follow(options: FollowOptions): Promise<Sampler> {
     async refresh() {
       if (Date.now() < due) return;
       due = Date.now() + every;
-      try {
-        await fetchPolicy();
-        sampler.error = null;
-      } catch (error) {
-        if (!sampler.error) warn(`cannot follow the pool '${pool}'. ${error}`);
-        sampler.error = `${error}`;
-      }
+      const turn = ++asked;
+      const error = await fetchPolicy(turn).then(() => null, String);
+      // A request that a later one has overtaken says nothing of the service now.
+      if (turn < ended) return;
+      if (error && !sampler.error) warn(`cannot follow the pool '${pool}'. ${error}`);
+      [sampler.error, ended] = [error, turn];
     },
 
     draw(visitor, how = {}) {

@@ -41,6 +41,25 @@ def with_line(line):
     return {"pools": {"café/home": {"lines": {"a": {"retired": True}, line: {}}}}}
 
 
+def test_an_overtaken_request_neither_begins_nor_ends_an_outage():
+    program = """
+    const waiting = [];
+    const unchanged = () => new Response(null, { status: 304 });
+    globalThis.fetch = async () => unchanged();
+    const sampler = await follow({ url: "", pool: "p", every: 1 });
+    globalThis.fetch = () => new Promise((give, fail) => waiting.push([() => give(unchanged()), () => fail("away")]));
+    await until(() => waiting.length >= 4);
+    const errors = [];
+    for (const [request, fails] of [[1, 0], [0, 1], [3, 1], [2, 0]]) {
+      waiting[request][fails]();
+      await new Promise(setImmediate);
+      errors.push(sampler.error);
+    }
+    return [errors, warnings.length];
+    """
+    assert node(program) == [[None, None, "away", "away"], 1]
+
+
 def test_it_draws_with_no_request_follows_updates_and_outlasts_an_outage(tmp_path):
     program = """
     let requests = 0;
