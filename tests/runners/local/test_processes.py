@@ -128,7 +128,7 @@ def test_a_link_carries_answers_and_errors_and_fails_the_calls_that_it_cannot_fi
     async def run():
         near, far = [await open_link(end) for end in socket.socketpair()]
         serving = asyncio.gather(near.serve(None), far.serve(Callee()))
-        hanging = asyncio.create_task(near.call("hang"))
+        hanging = near.call("hang")
         assert await asyncio.gather(near.call("divide", 2), near.call("divide", 3)) == [3, 2]
         with pytest.raises(Refused, match="look again") as refusal:
             await near.call("refuse")
