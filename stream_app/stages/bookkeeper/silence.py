@@ -67,12 +67,12 @@ class _Past:
         needed = min(needed, _EVENTS_IN_A_DAY) if length >= _WHOLE_DAY else needed
         may_be_weekend = is_weekend(last, last + length)
         if not (counts := self._on_earlier_days(length)):
-            # No whole day has gone before, so all that is known is the rate so far.
+            # No whole day has gone before, so all that is known is the rate so far, and a few events give none.
             usual = self._total * length / max(last - self._start, HOUR)
             if before := self._visits.between(self._start, last):
                 usual = min(usual, self._total * self._visits.between(last, last + length) / before)
             is_long = length > (_WHOLE_DAY if self._is_first_batch else _LONGEST_NIGHT)
-            return (usual, is_long and not may_be_weekend) if usual >= needed else (0, False)
+            return (usual, is_long and not may_be_weekend) if min(usual, self._total) >= needed else (0, False)
         if median(counts) < needed:
             return 0, False
         fewest = min(counts)

@@ -82,3 +82,9 @@ def test_a_stop_on_the_first_day_is_unusual_within_the_hour_and_is_never_forgott
             assert not silence_of(arrivals.of(Arrivals.OUTCOMES), MONDAY, time, visits).is_stop
         elif time > MONDAY + DAY and time % (6 * HOUR) == 0:
             assert silence_of(arrivals.of(Arrivals.OUTCOMES), MONDAY, time, visits).is_stop, (time - MONDAY) / DAY
+
+
+def test_one_early_outcome_sets_no_rate():
+    arrivals = Arrivals()
+    arrivals.count({Arrivals.OUTCOMES: 1}, MONDAY)
+    assert silence_of(arrivals.of(Arrivals.OUTCOMES), MONDAY, MONDAY + 2 * DAY) is None
