@@ -7,7 +7,7 @@ measurement can be made in pieces of `--seconds` each. Seeds below 20,000 were u
 
 Regret is a share of uniform sampling's. The snapshot is read every day, and these are shares of the runs:
 "winner", some slot was ever called `best`; "foretells" and "warns", the last word on the signs; "bait", a line was ever
-called bait.
+called bait. Then comes the regret of Thompson sampling on sign-ups, on the same seeds.
 """
 
 import argparse
@@ -71,6 +71,24 @@ class ClosedLoop:
         self.pipeline.feed(self.outcomes.pop(cohort.day, []))
 
 
+class OnSignUps:
+    """Thompson sampling with a Beta(1, 1) for each line, on sign-ups; or in a shop, on a purchase on the first day."""
+
+    def __init__(self, world):
+        self.world, self.rng, self.counts = world, np.random.default_rng([world.seed, 3]), np.ones((2, world.lines))
+
+    def scores(self, day, live):
+        return self.rng.beta(*self.counts, (self.world.spec.daily, len(live)))
+
+    def meet(self, cohort):
+        wins = cohort.signed_up | (cohort.values[:, 0] > 0)
+        self.counts += np.array([wins, ~wins]) @ cohort.x
+
+
+def regret_on_sign_ups(name, seed):
+    return np.nan if name == "mirage" else (world := Journey(JOURNEYS[name], seed)).regret(OnSignUps(world))
+
+
 def measure(name, seed, learn_early):
     """The `FIGURES` of one run."""
     world = Journey(JOURNEYS[name], seed)
@@ -88,7 +106,7 @@ def measure(name, seed, learn_early):
 
 
 def report(runs):
-    print(f"{'':12}{'runs':>5}" + "".join(f"{name:>11}" for name in [*FIGURES, "se regret"]))
+    print(f"{'':12}{'runs':>5}" + "".join(f"{name:>12}" for name in [*FIGURES, "on sign-ups", "se regret"]))
     tables = {name: np.array(rows, float) for name, rows in runs.items()}
     for title, names in (("honest", HONEST), ("misleading", MISLEADING)):
         if runs.keys() >= set(names):
@@ -97,7 +115,7 @@ def report(runs):
             tables[title] = np.mean([tables[name][:seeds] for name in names], axis=0)
     for name, table in tables.items():
         figures = [*table.mean(axis=0), table[:, 0].std() / len(table) ** 0.5]
-        print(f"{name:12}{len(table):>5}" + "".join(f"{each:>11.3f}" for each in figures))
+        print(f"{name:12}{len(table):>5}" + "".join(f"{each:>12.3f}" for each in figures))
 
 
 def main():
@@ -119,7 +137,7 @@ def main():
                 if args.keep:
                     args.keep.write_text(json.dumps(kept))
             if key in kept:
-                runs[name].append(kept[key])
+                runs[name].append([*kept[key], regret_on_sign_ups(name, seed)])
     report(runs)
 
 

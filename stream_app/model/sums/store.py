@@ -40,7 +40,7 @@ _WAITING_RUNNING_PAGES = 1_000
 # Past this many, the two oldest become one, with the newer's variates and the metrics that both have.
 _MOST_TABLES = 32
 _FEW_CODES = 200
-_FORMER_CONTROLS, _CHANGES_KEPT = 16, 64
+_CHANGES_KEPT = 64
 _REFUSED = -2
 _FIRST_DAY = date(1970, 1, 1)
 
