@@ -39,7 +39,7 @@ def test_the_settings_on_the_models_page_are_taken(tmp_path):
 
 
 def test_the_manual_has_the_rules_of_verdicts_in_their_order():
-    rows = re.findall(r"^\| [^`].* \| `(\w+)` \|(?: `(\w+)`)? \|$", page_text("reading-results.md"), re.M)
+    rows = re.findall(r"^\| [^`].* \| `(\w+)` \|(?: `(\w+)`)? \|$", page_text("snapshots.md"), re.M)
     assert rows == [(status, reason or "") for status, reason, _ in RULES]
 
 
