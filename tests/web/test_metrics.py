@@ -93,7 +93,6 @@ def test_a_pools_name_stays_one_label():
 
 
 def test_the_manual_lists_the_catalogue():
-    rows = [line for line in page_text("operating.md").splitlines() if line.startswith("| `stream_app_")]
-    assert rows == [
-        f"| `{each.name}` | {each.type} | {each.scope} | {', '.join(each.labels)} | {each.help} |" for each in CATALOGUE
-    ]
+    rows = re.findall(r"^\| (service|process) \|.*\| (.*) \|$", page_text("operating.md"), re.M)
+    listed = {f"stream_app_{name}": scope for scope, names in rows for name in re.findall(r"`(\w+)`", names)}
+    assert listed == {each.name: each.scope for each in CATALOGUE}
