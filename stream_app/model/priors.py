@@ -113,6 +113,8 @@ class Priors:
     # Outliers (outliers.py).
     leap: float = 30
     """A reward this many times the largest ordinary one needs company to be believed."""
+    leap_of_a_pile: float = 8
+    """Likewise a pile of small outcomes, which is more often a loop or an id that many people share."""
     leap_of_two_days: float = 1_000
     """Up to this leap, one more such reward on another day is company enough."""
     few_deals: int = 100

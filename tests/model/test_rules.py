@@ -139,11 +139,13 @@ def test_a_harm_by_one_contexts_winner_is_named():
     assert said(learned(batch, **slot(2, context=DEVICES, **TICKETS)), "harms") == ("by_context", ["tickets"])
 
 
-def test_a_dozen_visitors_in_a_retry_loop_do_not_reverse_the_weights():
+@pytest.mark.parametrize(("count", "size"), [(12, 50), (1, 25), (20, 12)])
+def test_piles_from_retry_loops_or_a_shared_id_do_not_move_the_weights(count, size):
     batch = conversions(np.random.default_rng(8), [0.1, 0.05], 6_000, days=14)
-    in_loop = np.isin(np.arange(6_000), np.flatnonzero(batch.lines == 1)[:12])
-    batch = replace(batch, reward=np.where(in_loop, 50, batch.reward), repetitive=in_loop.astype(np.uint16))
-    assert column(learned(batch, **slot(2)).weights_record())[0] == pytest.approx(0.025, abs=0.008)
+    in_loop = np.isin(np.arange(6_000), np.flatnonzero(batch.lines == 1)[:count])
+    batch = replace(batch, reward=np.where(in_loop, size, batch.reward), repetitive=in_loop.astype(np.uint16))
+    record = learned(batch, **slot(2)).weights_record()
+    assert record["outliers"] == count and column(record)[0] == pytest.approx(0.025, abs=0.008)
 
 
 def test_ids_that_came_once_are_not_served_beside_a_young_pools_real_lines():

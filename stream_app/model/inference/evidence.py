@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_app.arrays import Floats, Ints, distinct, group, ratio, sum_by
+from stream_app.arrays import Flags, Floats, Ints, distinct, group, ratio, sum_by
 from stream_app.model.inference.outliers import ceiling, leaps
 from stream_app.model.inference.strata import Strata
 from stream_app.model.sums.pages import upper_triangle
@@ -48,14 +48,14 @@ class Evidence:
         counts = sum_by(kind, self.total_pages)
         means = self._origins + sum_by(kind, self.total_columns[-1]) / counts
 
-        def deals_of(size: float) -> tuple[float, int]:
-            is_deal = (abs(means) >= size) & (self._classes < REPETITIVE)
-            return float(counts @ is_deal), len(distinct(self.strata.day[self.total_row[is_deal[kind]]]))
+        def days_with(classes: Flags) -> int:
+            return len(distinct(self.strata.day[self.total_row[classes[kind]]]))
 
-        most = ceiling(means, counts, deals_of) if cut_outliers else np.inf
+        is_pile = self._classes >= REPETITIVE
+        most = ceiling(means, counts, is_pile, days_with) if cut_outliers else np.inf
         is_ordinary, means = abs(means) <= most, np.maximum(np.minimum(means, most), -most)
         self.outliers = int(counts @ ~is_ordinary)
-        self.deals = int(next((count for *_, count in leaps(means, counts)), 0))
+        self.deals = int(next((count for *_, count in leaps(means, counts, is_pile)), 0))
         """How many values are far above the ordinary ones, and believed."""
         # A mean of equal values can be off by a rounding, and would then pass for variation.
         self.centre = float(means[0] + (means - means[0]) @ counts / counts.sum()) if len(means) else 0.0
