@@ -127,7 +127,8 @@ def test_a_guardrail_that_is_out_of_reach_does_not_keep_the_split_even():
 
 def test_one_good_line_is_proved_better_in_a_slot_with_two_places():
     case = Case([[0, 0, 0.04, 0]], daily=400, days=45, look_every=3, delay=1, pick=2, base=0.01)
-    assert [run(case, seed)[FIGURES.index("better")] for seed in range(3)] == [True] * 3
+    runs = [dict(zip(FIGURES, run(case, seed), strict=True)) for seed in range(3)]
+    assert all(each["better"] and each["regret"] < 0.5 for each in runs)
 
 
 def test_a_harm_by_one_contexts_winner_is_named():

@@ -269,12 +269,12 @@ class Contest:
         return claim_of(self.comparison, self.chance) if len(self.comparison.behind) == len(self.rest) else None
 
     def against_control(self, lines: Ints) -> Comparison | None:
-        """Any rival could have been picked to face the control, so they share the chance of a false claim."""
+        """Any rival could have been picked to face any of its lines, so the pairs share the chance of a false claim."""
         control = self.scope.found.lineup.control
         ahead, behind = lines[~control[lines]], np.setdiff1d(self.lines[control[self.lines]], lines)
         if not (len(ahead) and len(behind)):
             return None
-        return Comparison(self.scope, ahead, behind, self.needed * int((~control[self.lines]).sum()))
+        return Comparison(self.scope, ahead, behind, self.needed * self.pick * int((~control[self.lines]).sum()))
 
     @cached_property
     def leaders_against_control(self) -> Comparison | None:
@@ -282,14 +282,16 @@ class Contest:
 
     @cached_property
     def better(self) -> tuple[Ints, Claim] | None:
-        """The leaders, or else the highest single line, with a claim over the control that nothing speaks against."""
+        """The leaders, or else the control with one line replaced, with a claim that nothing speaks against."""
         belief, control, claims = self.scope.belief, self.scope.found.lineup.control, []
-        candidates = [(self.leaders, self.leaders_against_control)]
-        if self.pick == 1 and self.leaders_against_control and len(others := self.rest[~control[self.rest]]):
+        candidates, page = [(self.leaders, self.leaders_against_control)], self.lines[control[self.lines]]
+        if self.leaders_against_control and len(page) == self.pick:
+            others = self.lines[~control[self.lines]] if self.pick > 1 else self.rest[~control[self.rest]]
             others = others[np.argsort(-belief.mean[belief.lines.searchsorted(others)].round(9), kind="stable")]
-            if every := self.against_control(others[:_CLOSEST_RIVALS]):
-                proved = every.ahead[every.looks.reaches(every.needed, True).any(axis=0)]
-                candidates += [(line, self.against_control(line)) for line in proved[:1, None]]
+            if every := self.against_control(others[: _CLOSEST_RIVALS // self.pick]):
+                for at in np.flatnonzero(every.looks.reaches(every.needed, True).any(axis=0))[:1]:
+                    lines = np.union1d(page[page != every.other[at]], every.one[at])
+                    candidates.append((lines, self.against_control(lines)))
         for lines, comparison in candidates:
             if comparison and (claim := claim_of(comparison, self.chance_of(comparison.ahead, comparison.behind))):
                 claims.append((lines, claim))

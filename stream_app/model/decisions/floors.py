@@ -54,10 +54,10 @@ class Plan(NamedTuple):
         shares[contest.rest] *= min(1, PRIORS.proof_share * contest.pick / max(shares[contest.rest].sum(), 1e-9))
         # A comparison needs both sides, and early signs may be steering traffic away from the leaders.
         shares[contest.leaders] = shares.max()
-        if control:
-            # The control's other lines stay on the page, or its rival would never be the one to make room.
-            kept = np.setdiff1d(contest.leaders, control.ahead)
-            shares[kept] = np.maximum(shares[kept], effort * (1 - to_control / contest.pick) * (to_control > 0))
+        if control and len(control.ahead) < contest.pick:
+            # All leaders make room alike. Else only the control's would, and its rival could never be missed.
+            even = (1 - shares[contest.rest].sum() / contest.pick) * min(1, 4 * to_control / PRIORS.proof_share)
+            shares[contest.leaders] = np.maximum(shares[contest.leaders], even)
         shares[contest.rest] = np.maximum(shares[contest.rest], self._for_comeback())
         return np.maximum(shares, self._for_decision(checks, traffic)) if self.to_decide else shares
 

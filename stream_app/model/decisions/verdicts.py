@@ -19,7 +19,7 @@ from stream_app.snapshots import Guardrail, Line, Proof, Reason, Status, Verdict
 
 _MOST_GROUPS = 16
 
-# docs/guides/reading-results.md has the same table in words.
+# docs/reference/snapshots.md has the same table in words.
 RULES: list[tuple[Status, Reason | None, Callable[["Case"], object]]] = [
     ("too_early", "no_rival", lambda case: 0 < len(case.rivals) <= case.pick),
     ("too_early", "cached", lambda case: case.faults.is_cached),
