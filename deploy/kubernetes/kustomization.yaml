@@ -21,4 +21,4 @@ configMapGenerator:
 images:
   - name: stream-app
     newName: registry.example.com/stream-app
-    newTag: 0.2.0
+    newTag: 0.3.0
