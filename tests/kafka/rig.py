@@ -13,6 +13,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -313,8 +314,13 @@ class Rig:
                     writer.write(table)
 
         if self.kafka["bootstrap"] == self.broker.bootstrap:
-            with path.open("wb") as file, TrialWriter(file, "parquet", False, None) as writer:
-                asyncio.run(export(writer))
+            # In a thread of its own, since a browser's event loop may be running in this one.
+            with (
+                path.open("wb") as file,
+                TrialWriter(file, "parquet", False, None) as writer,
+                ThreadPoolExecutor() as own,
+            ):
+                own.submit(asyncio.run, export(writer)).result()
         else:
             exported = self.command("export", "--trials", "-o", path, environment=environment)
             assert exported.returncode == 0, exported.stderr

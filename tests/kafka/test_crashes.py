@@ -111,6 +111,7 @@ async def read_across_a_rebalance(saved, on_progress):
     SavedState.read, before = read, len(assignments)
     logging.warning("Recovering")
     while len(assignments) == before:
+        on_progress()
         await asyncio.sleep(0.1)
     return await read(saved, on_progress)
 SavedState.read = read_across_a_rebalance

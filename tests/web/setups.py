@@ -105,7 +105,7 @@ FAULTS = {
     "nobody is new": Fault("is not new", changed("impression", user=lambda e: e["visitor"]), {"audience": "new"}),
     "all are taken for bots": Fault("as a bot's", changed("impression", user_agent="Googlebot/2.1")),
     "everyone is guest": Fault("over 100 devices", changed("impression", user="guest")),
-    "propensities as percentages": Fault("not one number up to 1", changed("impression", propensities=[50])),
+    "propensities as percentages": Fault("impossible odds", changed("impression", propensities=[50])),
     "a line that is undefined": Fault("such as undefined", changed("impression", lines=["undefined"]), {"lines": None}),
     "holdout not logged": Fault("held out", settings={"holdout": 0.1}),
     "page logs nothing": Fault("no impression|It has no visitors|No event", without("impression")),
