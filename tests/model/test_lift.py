@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.model.traffic import learned, observed, rewarded
+from stream_app.model.pool import PoolModel
+from tests.model.traffic import ids, learned, observed, rewarded, settings
 
 
 def trial(rng, count, base=0.05, gain=0.01, share=0.05, days=30, first_day=0):
@@ -67,3 +68,17 @@ def test_the_verdict_says_which_way(gain, verdict):
 def test_no_gain_is_claimed_that_rests_on_a_reward_being_cut():
     batch, large = trial(np.random.default_rng(7), 50_000, 0.1, 0.04), observed([0], 1e5, 3, True, names=["a"])
     assert lift_of(batch, large)["verdict"] is None
+
+
+def test_nothing_that_happens_after_shipping_moves_the_lift():
+    rng, pool = np.random.default_rng(0), {"slots": {"s": {"lines": ids(2)}}, "control": ["l000"]}
+    held = rng.random(20_000) < 0.05
+    rewards = rng.random(20_000) < np.where(held, 0.05, 0.1)
+    model = learned(observed(1 * ~held, rewards, 20 * rng.random(20_000), held), **pool)
+    before, shipped = model.weights_record()["lift"], settings(**pool, ship=["l001"])
+    model.configure(shipped)
+    for month in range(20):
+        model.learn(observed([1] * 30_000, rng.random(30_000) < 0.4, 20 + 30 * (month + rng.random(30_000))))
+        model = PoolModel.restore(shipped, model.save())
+    after = model.weights_record()["lift"]
+    assert after["difference"] == pytest.approx(before["difference"], abs=0.001)

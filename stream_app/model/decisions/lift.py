@@ -11,7 +11,7 @@ from stream_app.model.priors import PRIORS, Z_90
 from stream_app.snapshots import Lift
 
 
-def measure_lift(evidence: Evidence, days: Flags, baseline: Literal["control", "uniform"]) -> Lift:
+def measure_lift(evidence: Evidence, days: Flags, is_shipped: Flags, baseline: Literal["control", "uniform"]) -> Lift:
     """Nothing fades: it is the gain on these `days`, as the mean of each matched set's difference, by its pages."""
     held = evidence.strata.held_by_day @ days
     others = evidence.strata.pages_by_day @ days - held
@@ -20,6 +20,7 @@ def measure_lift(evidence: Evidence, days: Flags, baseline: Literal["control", "
     )
     if min(others, held) < PRIORS.lift_windows:
         return lift
+    days = days & ~is_shipped
     pages, sums, squares = _matched(_by_day(evidence, days))
     fewest = pages.sum(axis=0).min()
     if fewest < PRIORS.lift_windows or fewest * _telling_share(evidence) < PRIORS.lift_conversions:

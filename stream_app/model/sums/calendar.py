@@ -8,20 +8,23 @@ from datetime import date
 
 import numpy as np
 
-from stream_app.arrays import Flags, Floats, Ints, ranked
+from stream_app.arrays import Flags, Floats, Ints, distinct, ranked
 from stream_app.model.priors import PRIORS
 
 # After this many full days, a day may share its sums with its neighbour, and can no longer be excluded.
 EXCLUDABLE_DAYS = 35
+_NO_DAYS = np.zeros(0, np.int64)
 
 
 class Calendar:
     """A row per day. A period's code is twice its first day, plus 1 if it is more than a day wide."""
 
-    def __init__(self, days: Ints, counts: Ints, periods: Ints, pair_periods: Ints) -> None:
+    def __init__(self, days: Ints, counts: Ints, periods: Ints, pair_periods: Ints, cuts: Ints = _NO_DAYS) -> None:
         self.days, self.counts, self.periods = days, counts, periods
         self.pair_periods = pair_periods
         """Unions of periods, for the bulky counts of pairs of lines."""
+        self.cuts = cuts
+        """Days that never share a period with earlier ones."""
 
     @classmethod
     def of(cls, days: Ints, counts: Ints) -> "Calendar":
@@ -35,15 +38,21 @@ class Calendar:
         counts = np.bincount(at, np.concatenate([each.counts for each in calendars])).astype(np.int64)
         ages = ages_of(counts)
         periods, pair_periods = merge_by_age(days, ages, 64, 16), merge_by_age(days, ages, EXCLUDABLE_DAYS - 4, 2)
+        if len(cuts := distinct(np.concatenate([each.cuts for each in calendars]))):
+            earliest = 2 * np.append(0, cuts)[cuts.searchsorted(days, "right")]
+            periods = np.maximum(periods, earliest + periods % 2)
         if len(exclude):
             apart = np.isin(days, exclude)
             for each in calendars:
                 apart[days.searchsorted(each.days[each.pair_periods % 2 == 1])] = False
             periods[apart] = pair_periods[apart] = 2 * days[apart]
-        return cls(days, counts, periods, pair_periods)
+        return cls(days, counts, periods, pair_periods, cuts)
 
     def only(self, kept: Flags) -> "Calendar":
-        return Calendar(self.days[kept], self.counts[kept], self.periods[kept], self.pair_periods[kept])
+        return Calendar(self.days[kept], self.counts[kept], self.periods[kept], self.pair_periods[kept], self.cuts)
+
+    def cut_at(self, days: Sequence[int]) -> "Calendar":
+        return Calendar(self.days, self.counts, self.periods, self.pair_periods, np.array(days, np.int64))
 
     def left_out(self, exclude: Ints) -> Flags:
         """The days that are listed, and were still on their own when they were."""
