@@ -190,7 +190,7 @@ def write_large_folder(path, bench, open_windows, remembered):
                 columns |= {"pool": rng.integers(20, size=step, dtype=np.int8), "context": zeros, "eligible": zeros - 1}
                 columns["lines"] = rng.integers(10, size=(step, 3), dtype=np.int8) + np.int8([0, 10, 20])
                 columns["closed_day"] = (times // (1000 * DAY) + 17).astype(np.uint16)
-                columns["reset"] = zeros.astype(np.uint16)
+                columns["salt"] = zeros.astype(np.uint16)
                 columns["propensities"] = rng.uniform(0.01, 1, (step, 3)).astype(np.float32)
                 rows = Table(columns, names | {"context": ("{}",), "eligible": ()})
                 message = Rows(0, "inherited" if kind == "remembered" else kind, rows)
