@@ -69,13 +69,19 @@ def _table(old: dict[str, Any], origins: dict[str, Origins]) -> Table:
     metrics = {REWARD: old} | old.get("watched", {})
     return Table(
         {name: tuple(values) for name, values in old["variates"].items()},
-        saving.unpack(Calendar, old["calendar"]),
+        _calendar(old["calendar"], PERIOD.of(_strata(keys[keys & 1 == 1], _OF_REWARDS))),
         _tally(strata, _strata(keys, _OF_REWARDS), (keys & 1) << LINE.shift, totals[:1]),
         _tally(strata, _strata(line_keys, _OF_REWARDS), _LINE.of(line_keys) << LINE.shift, lines[[0, 0, 0]]),
         _tally(distinct(of_pairs), of_pairs, _PAIR.of(pair_keys), pairs),
         old["pairs_by_context"],
         {name: _sums(own, strata, origins.setdefault(name, {0: 0.0})) for name, own in metrics.items()},
     )
+
+
+def _calendar(packed: list[Any], periods_with_holdout: Ints) -> Calendar:
+    """The holdout was not counted by day. It only matters whether a day had any."""
+    days, counts, periods, pair_periods = (saving.array_of(each).astype(np.int64) for each in packed)
+    return Calendar(days, counts, np.isin(periods, periods_with_holdout).astype(np.int64), periods, pair_periods)
 
 
 def _sums(old: dict[str, Any], strata: Ints, origins: Origins) -> Sums:
@@ -128,7 +134,7 @@ def _of_signs(early: dict[str, Any], which: str, origins: Origins, have_ended: b
     cells = _LINE.of(line_keys) << LINE.shift
     table = Table(
         {name: tuple(values) for name, values in early["variates"].items()},
-        saving.unpack(Calendar, early["calendar"]),
+        _calendar(early["calendar"], strata[:0]),
         _tally(strata, codes, 0 * keys, totals[:1]),
         _tally(strata, line_codes, cells, lines[[0, 0, 0]]),
         _tally(distinct(pair_codes), pair_codes, _SIGNS_PAIR.of(pair_keys), pairs),
@@ -142,7 +148,7 @@ def _of_signs(early: dict[str, Any], which: str, origins: Origins, have_ended: b
     )
     if which == "open":
         days, day = ranked(PERIOD.of(codes) >> 1)
-        table = replace(table, calendar=Calendar.of(days, sum_by(day, totals[0]).astype(np.int64)))
+        table = replace(table, calendar=Calendar.of(days, sum_by(day, totals[0]).astype(np.int64), 0 * days))
     return [table]
 
 

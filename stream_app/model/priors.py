@@ -205,6 +205,9 @@ class Priors:
     """Lines were never compared if their pages should make a comparison worth the first, and it is under the second."""
     matched_holdout: int = 5
     """The lift's days are matched until the holdout has about this many windows in them."""
+    no_holdout_days: int = 7
+    no_holdout_windows: int = 1_000
+    """A run of so many days and windows with nobody held out had no holdout, as when a page is shipped."""
     lift_windows: int = 30
     lift_conversions: int = 8
     """The lift's normal interval needs this many windows, and conversions or the like, in the smaller group."""

@@ -70,15 +70,19 @@ def test_no_gain_is_claimed_that_rests_on_a_reward_being_cut():
     assert lift_of(batch, large)["verdict"] is None
 
 
-def test_nothing_that_happens_after_shipping_moves_the_lift():
+@pytest.mark.parametrize("monthly", [1_000, 30_000])
+@pytest.mark.parametrize("resumes", [False, True])
+def test_nothing_that_happens_without_a_holdout_moves_the_lift(monthly, resumes):
+    """As after shipping, or with `holdout = 0`. Old days are merged, and the base rate has changed since."""
     rng, pool = np.random.default_rng(0), {"slots": {"s": {"lines": ids(2)}}, "control": ["l000"]}
     held = rng.random(20_000) < 0.05
     rewards = rng.random(20_000) < np.where(held, 0.05, 0.1)
     model = learned(observed(1 * ~held, rewards, 20 * rng.random(20_000), held), **pool)
-    before, shipped = model.weights_record()["lift"], settings(**pool, ship=["l001"])
-    model.configure(shipped)
+    before = model.weights_record()["lift"]
     for month in range(20):
-        model.learn(observed([1] * 30_000, rng.random(30_000) < 0.4, 20 + 30 * (month + rng.random(30_000))))
-        model = PoolModel.restore(shipped, model.save())
+        model.learn(observed([1] * monthly, rng.random(monthly) < 0.4, 20 + 30 * (month + rng.random(monthly))))
+        model = PoolModel.restore(settings(**pool), model.save())
+    if resumes:
+        model.learn(observed([0, 1], [0, 0], 630, np.array([True, False])))
     after = model.weights_record()["lift"]
     assert after["difference"] == pytest.approx(before["difference"], abs=0.001)

@@ -4,14 +4,14 @@ from typing import Literal
 
 import numpy as np
 
-from stream_app.arrays import Flags, Floats, starts_of, sum_by
+from stream_app.arrays import Flags, Floats, number_runs, run_starts, starts_of, sum_by
 from stream_app.model.decisions.proof import Arms, Looks
 from stream_app.model.inference.evidence import Evidence
 from stream_app.model.priors import PRIORS, Z_90
 from stream_app.snapshots import Lift
 
 
-def measure_lift(evidence: Evidence, days: Flags, is_shipped: Flags, baseline: Literal["control", "uniform"]) -> Lift:
+def measure_lift(evidence: Evidence, days: Flags, baseline: Literal["control", "uniform"]) -> Lift:
     """Nothing fades: it is the gain on these `days`, as the mean of each matched set's difference, by its pages."""
     held = evidence.strata.held_by_day @ days
     others = evidence.strata.pages_by_day @ days - held
@@ -20,7 +20,6 @@ def measure_lift(evidence: Evidence, days: Flags, is_shipped: Flags, baseline: L
     )
     if min(others, held) < PRIORS.lift_windows:
         return lift
-    days = days & ~is_shipped
     pages, sums, squares = _matched(_by_day(evidence, days))
     fewest = pages.sum(axis=0).min()
     if fewest < PRIORS.lift_windows or fewest * _telling_share(evidence) < PRIORS.lift_conversions:
@@ -62,8 +61,11 @@ def _by_day(evidence: Evidence, days: Flags) -> Floats:
 
 def _matched(by_day: Floats) -> Floats:
     """The same by matched set of days that has both groups."""
-    # A period with one group alone, such as the history from before there was a holdout, says nothing of the gap.
-    by_day = by_day[:, (by_day[0].min(axis=1) > 0) | (by_day[0].sum(axis=1) < _set_size(by_day[0]))]
+    # A time with one group alone, as before there was a holdout or after a page was shipped, says nothing of the gap.
+    pages, is_lone = by_day[0].sum(axis=1), by_day[0].min(axis=1) == 0
+    run = number_runs(run_starts(is_lone))
+    is_between = (run > 0) & (run < run[-1])
+    by_day = by_day[:, ~is_lone | (is_between & (sum_by(run, pages)[run] < _set_size(by_day[0])))]
     before = by_day[0].sum(axis=1).cumsum() - by_day[0].sum(axis=1)
     runs = np.add.reduceat(by_day, starts_of((before // _set_size(by_day[0])).astype(np.intp)), axis=1)
     return runs[:, runs[0].min(axis=1) > 0]

@@ -82,10 +82,10 @@ def _whatever_the_model(reading: Reading) -> Weights:
 
 def _lift(reading: Reading, measured: Measured) -> Lift:
     days = measured.whole.strata.days
-    counted, is_shipped = np.ones(len(days), bool), np.searchsorted(reading.state.shipping_days, days, "right") % 2 > 0
+    counted = np.ones(len(days), bool)
     for first, end in reading.state.other_controls:
         counted &= (days < first) | (end <= days)
-    return measure_lift(measured.whole, counted, is_shipped, "control" if reading.settings.control else "uniform")
+    return measure_lift(measured.whole, counted, "control" if reading.settings.control else "uniform")
 
 
 def _exclusions(reading: Reading) -> tuple[list[date], list[date]]:

@@ -95,7 +95,8 @@ def with_rows(table: Table, rows: Rows, metrics: Mapping[str, Columns], exclude:
     day, within_day, kind = _kinds(rows)
     days, day = ranked(day)
     counts = np.bincount(day, np.bincount(kind)).astype(np.int64)
-    calendar = Calendar.union([table.calendar, Calendar.of(days, counts)], exclude)
+    held = np.bincount(day[kind[rows.holdout]], minlength=len(days))
+    calendar = Calendar.union([table.calendar, Calendar.of(days, counts, held)], exclude)
     day = calendar.days.searchsorted(days)[day]
 
     strata, stratum = ranked(PERIOD.set(within_day, calendar.periods[day]))

@@ -32,7 +32,7 @@ def _pack(value: Any) -> Any:
         weight, mean, sums = value.state()
         return [weight, _bytes_of(mean), _bytes_of(sums.ravel())]
     if isinstance(value, Calendar):
-        return [_bytes_of(each) for each in (value.days, value.counts, value.periods, value.pair_periods, value.cuts)]
+        return [_bytes_of(each) for each in (value.days, value.counts, value.held, value.periods, value.pair_periods)]
     steps = value.keys.copy()
     steps[1:] -= value.keys[:-1]
     return [_bytes_of(each) for each in (value.strata, steps, *value.values)]

@@ -6,7 +6,6 @@ those settings destroys nothing, and going back to the old ones brings their evi
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import date
 
 import msgspec
@@ -76,8 +75,6 @@ class State(msgspec.Struct):
     """For each metric in the settings, by what it measures: the time of the first windows that count in it."""
     other_controls: list[tuple[int, int]] = []
     """Runs of days on which the holdout saw another page. Only an upgrade leaves any: a control has its own phase."""
-    shipping_days: list[int] = []
-    """The first day with a shipped page, and so with no holdout; then the first without, and so on."""
 
 
 def measures_of(settings: PoolSettings) -> dict[str, str]:
@@ -105,12 +102,8 @@ class Store:
 
     def configure(self, settings: PoolSettings) -> None:
         self.fold()
-        state, now = self.state, max(self.state.now_ms, self.state.last_ms)
-        if now and _drawn(settings) != _drawn(self.settings):
-            state.changes_ms = [*state.changes_ms, now][-_CHANGES_KEPT:]
-        if now and bool(settings.ship) != len(state.shipping_days) % 2:
-            # The day of the change has some of a holdout either way.
-            state.shipping_days.append(max([now // DAY + bool(settings.ship), *state.shipping_days]))
+        if _drawn(settings) != _drawn(self.settings) and (now := max(self.state.now_ms, self.state.last_ms)):
+            self.state.changes_ms = [*self.state.changes_ms, now][-_CHANGES_KEPT:]
         self.settings, self.variates, self._declared = settings, settings.variates, len(settings.declared_lines)
         self._metrics = [REWARD, *measures_of(settings).values()]
         self._learns_early = settings.learn_early and settings.model != "plain"
@@ -325,7 +318,6 @@ class Store:
             metrics = {name: self._columns(name, own) for bit, name in enumerate(names) if not pattern >> bit & 1}
             at = self._place_of(tables, list(metrics))
             table = tables[at].in_variates(self.variates, self.pairs_by_context)
-            table = replace(table, calendar=table.calendar.cut_at(self.state.shipping_days))
             tables[at] = with_rows(table, own, metrics, self.exclude, count_pairs)
 
     def _columns(self, metric: str, rows: Rows) -> Columns:

@@ -66,7 +66,7 @@ class Table:
     def empty(cls, variates: Variates, metrics: Sequence[str]) -> "Table":
         none, sums = np.zeros(0, np.int64), Sums(Tally.empty(3), Tally.empty(8))
         tallies = Tally.empty(1), Tally.empty(3), Tally.empty(1)
-        return cls(variates, Calendar.of(none, none), *tallies, True, dict.fromkeys(metrics, sums))
+        return cls(variates, Calendar.of(none, none, none), *tallies, True, dict.fromkeys(metrics, sums))
 
     def __add__(self, other: "Table") -> "Table":
         """Both have the same variates, metrics and calendar, and count pairs in the same way."""
