@@ -104,13 +104,12 @@ class Oracle:
                 self._pass_on(outcome)
 
         self._drop_repeats_of_own_closed_windows()
-        pages, trials = [self._attribute(page) for page in self._pages()], []
+        pages, trials = self._pages(), []
         for page in pages:
             rivals = [*self.closed, *((trial, trial.claims) for trial in trials)]
             fate = "repeat" if any(self._repeats(page, *rival) for rival in rivals) else self._bar(page) or "used"
             trials += [page] * (fate == "used")
-            may_join = page.time <= clock and not any(self._repeats(page, *closed) for closed in self.closed)
-            joined = fate != "used" and may_join and self._add_to_trial(page, trials)
+            joined = fate != "used" and page.time <= clock and self._add_to_trial(page, trials)
             if max(page.due, joined.due if joined else 0) <= clock:
                 self.account.update({fate: 1})
                 self._forget([page.event])
@@ -145,20 +144,21 @@ class Oracle:
                     outcome["holders"].add(("account", account))
 
     def _pages(self):
-        return sorted((Shown(each, self.pools[each["pool"]]) for each in self.impressions), key=self._precedence)
+        pages = [self._attribute(Shown(each, self.pools[each["pool"]])) for each in self.impressions]
+        return sorted(pages, key=self._precedence)
 
     def _add_to_trial(self, page, trials):
-        """It fills the empty slots of its visitor's running trial, or else of its user's or its account's.
+        """It fills the empty slots of its visitor's running trial, or else of the only trial that it repeats.
 
         Returns that trial, if it had any such slot.
         """
-        for level, owner in page.ids.items():
-            theirs = [each for each in trials if each.pool == page.pool and each.ids.get(level) == owner]
-            if theirs and page.time < (trial := theirs[-1]).end:
-                known = [times[level] for each in (trial, page) for times in (each.known, each.since)]
-                if max(known) <= page.time:
-                    break
-        else:
+        repeated = [each for each in trials if self._repeats(page, each, each.claims)]
+        own = [each for each in repeated if each.ids["visitor"] == page.ids["visitor"]]
+        is_only = len(repeated) == 1 and not any(self._repeats(page, *closed) for closed in self.closed)
+        if not (own or is_only) or page.time >= (trial := (own or repeated)[0]).end:
+            return None
+        shared = [level for level, owner in page.ids.items() if trial.ids.get(level) == owner]
+        if all(max(max(each.known[at], each.since[at]) for each in (trial, page)) > page.time for at in shared):
             return None
         same = {key: page.event.get(key) == trial.event.get(key) for key in ("visitor", "context", "holdout")}
         if not (same["holdout"] and (same["visitor"] or same["context"] or page.propensities[0])):
@@ -179,6 +179,7 @@ class Oracle:
         hashed = xxh3_64_intdigest(visitor[-1].encode()) ^ (2**64 - 1) if type(visitor) is tuple else None
         return (
             page.time,
+            [page.known.get(level, inf) > page.time for level in ("account", "user")],
             hashed or xxh3_64_intdigest(visitor.encode()),
             sorted(page.lines),
             "context" not in event,
@@ -211,11 +212,15 @@ class Oracle:
         return window.time < page.free_from and bool(blocking & owners)
 
     def _drop_repeats_of_own_closed_windows(self):
-        for event in list(self.impressions):
-            page = Shown(event, self.pools[event["pool"]])
-            if any(self._repeats(page, *closed) for closed in self.closed):
+        pages = [Shown(event, self.pools[event["pool"]]) for event in self.impressions]
+        others = [page for page in pages if not any(self._repeats(page, *closed) for closed in self.closed)]
+        for page in pages:
+            may_be_part = len(page.settings.get("slots", ())) > 1 and any(
+                (each.pool, each.ids) == (page.pool, page.ids) and each.time <= page.time < each.end for each in others
+            )
+            if page not in others and not may_be_part:
                 self.account["repeat"] += 1
-                self._forget([event])
+                self._forget([page.event])
 
     def _bar(self, page):
         is_staff = any(level == "user" and who in self.staff for level, who in page.owners)

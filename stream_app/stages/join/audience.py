@@ -52,7 +52,7 @@ def with_members(shown: Shown, members: Table) -> Shown:
     for_new = pools_of(rows, shown.rules).derived("new only", lambda pool: pool.audience == "new", rows["pool"])
     if (new_only := for_new & shown.belongs(shown.level)).any():
         known = seen_between(members, shown.key, shown.time - link_ttl(shown.level, shown.rules) + 1, shown.time) > 0
-        shown = _bar(shown, new_only & known, Barred.NOT_NEW)
+        shown = bar(shown, new_only & known, Barred.NOT_NEW)
     return shown
 
 
@@ -77,7 +77,7 @@ def with_parents(shown: Shown, links: Table) -> Shown:
         shown = shown.having(**unset)
     shown = shown.having(**{parent: owner, f"{parent}_known": known, f"{parent}_since": since})
     if level == USER:
-        shown = _bar(shown, among(owner, staff_of(shown.rules)) & shown.belongs(USER), Barred.STAFF)
+        shown = bar(shown, among(owner, staff_of(shown.rules)) & shown.belongs(USER), Barred.STAFF)
     return shown
 
 
@@ -92,5 +92,6 @@ def repeats_across_parents(shown: Shown) -> Column:
     return across
 
 
-def _bar(shown: Shown, mask: Column, reason: Barred) -> Shown:
-    return shown.having(barred=np.where(mask, np.int8(reason), shown.rows["barred"]))
+def bar(shown: Shown, mask: Column, reason: Barred) -> Shown:
+    barred = shown.rows["barred"]
+    return shown.having(barred=np.where(mask & (barred != Barred.REPEAT), np.int8(reason), barred))

@@ -11,10 +11,10 @@ from stream_app.stages.generations import Generation
 from stream_app.stages.join import audience, memory
 from stream_app.stages.join.layouts import IMPRESSIONS, LENT_IMPRESSIONS, LENT_OUTCOMES, LEVELS, VISITOR, Barred
 from stream_app.stages.join.outcomes import Outcomes
-from stream_app.stages.join.pages import assemble_pages
+from stream_app.stages.join.pages import assemble_pages, may_be_parts
 from stream_app.stages.join.rewards import measure
 from stream_app.stages.join.shown import Shown, precedence
-from stream_app.stages.join.trials import Repeat, choose_trials, have_returned, repeats_of_closed
+from stream_app.stages.join.trials import Repeat, choose_trials, have_returned, repeats_of_closed, settled_by
 from stream_app.stages.messages import Rows, Step, Windows
 from stream_app.stages.storage.table import ABSENT, Column, Table, concat
 
@@ -29,6 +29,7 @@ _BARS = {
     Barred.NOT_NEW: entry("impression", "excluded", "not new"),
     Barred.LATE: entry("impression", "excluded", "late"),
     Barred.EXPIRED: entry("impression", "excluded", "its outcomes had expired"),
+    Barred.REPEAT: entry("impression", "repeat"),
 }
 
 
@@ -58,7 +59,9 @@ class BatchJoin:
         shown = self._shown
         if self._level == VISITOR:
             shown = audience.as_arrived(shown, self._step.incomplete_days, self._generation.gap)
-        shown = self._without_repeats(shown, repeats_of_closed(shown, self._held.remembered), final=True)
+        if (repeat := repeats_of_closed(shown, self._held.remembered)).any():
+            kept = (repeat != Repeat.NO) & may_be_parts(shown, repeat == Repeat.NO)
+            shown = self._without_repeats(audience.bar(shown, kept, Barred.REPEAT), repeat * ~kept, final=True)
         shown = audience.with_members(shown, self._held.members)
         self._shown, lending = shown, audience.may_have_parent(shown, self._held.parents)
         if lending.any():
@@ -124,7 +127,7 @@ class BatchJoin:
                 yield Rows(level, "remembered", remembered)
             if self._level == VISITOR:
                 is_later = ~due & (repeat != Repeat.NO)
-                again = repeats_of_closed(shown.take(is_later), memory.by_phase(remembered, self._generation))
+                again = settled_by(shown.take(is_later), memory.by_phase(remembered, self._generation))
                 again[(again == Repeat.IN_WINDOW) & (repeat[is_later] == Repeat.PART)] = Repeat.PART
                 self._without_repeats(shown.take(is_later), again, final=True)
 

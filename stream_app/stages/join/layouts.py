@@ -19,6 +19,8 @@ class Barred(IntEnum):
     NOT_NEW = 2
     LATE = 3
     EXPIRED = 4
+    REPEAT = 5
+    """Of a closed window. It is kept only because it may fill a slot of its own visitor's open one."""
 
 
 IMPRESSIONS = Layout(

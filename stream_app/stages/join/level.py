@@ -17,7 +17,7 @@ from stream_app.stages.join.crowds import Crowds
 from stream_app.stages.join.erasure import Erased
 from stream_app.stages.join.layouts import ACCOUNT, LEVELS, USER, VISITOR
 from stream_app.stages.join.links import LOOKBACK, Links, lapsed, owners
-from stream_app.stages.join.trials import repeats_of_closed
+from stream_app.stages.join.trials import settled_by
 from stream_app.stages.messages import Forget, Outlook, Rows, Step, Windows
 from stream_app.stages.storage.runs import NEVER, among, paired, slices, spans
 from stream_app.stages.storage.store import Found, KeyRange, Store, key_ranges
@@ -217,7 +217,7 @@ class Level:
         found = self._impressions.find(distinct(closed["key"]))
         shown = in_order(found.rows, VISITOR, generation)
         repeat = np.zeros(len(shown), np.int8)
-        repeat[shown.rows["row"]] = repeats_of_closed(shown, memory.by_phase(closed, generation))
+        repeat[shown.rows["row"]] = settled_by(shown, memory.by_phase(closed, generation))
         count_repeats(tallying, repeat[~are_derived(found.rows)], int(closed["parts"][~are_derived(closed)].sum()))
         found.drop(repeat != 0)
 

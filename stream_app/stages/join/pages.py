@@ -13,22 +13,20 @@ from stream_app import limits
 from stream_app.arrays import run_starts
 from stream_app.settings.pool import PoolSettings
 from stream_app.stages.intake.fields import eligible_label
-from stream_app.stages.join.layouts import LEVELS, VISITOR
+from stream_app.stages.join.layouts import USER, VISITOR, Barred
 from stream_app.stages.join.shown import Shown
+from stream_app.stages.join.trials import Scope
 from stream_app.stages.pools import pools_of
-from stream_app.stages.storage.runs import paired
 from stream_app.stages.storage.table import ABSENT, Column, Table, code_type, codes_in, widen
 
 
 def assemble_pages(shown: Shown, trials: Column, clock: int) -> tuple[Shown, Column]:
     """With whole pages for these trials. Also gives, for each impression, the trial that it added to, or `ABSENT`."""
     part_of = np.full(len(shown), ABSENT)
-    pools = pools_of(shown.rows, shown.rules)
-    several_slots = pools.derived("several slots", lambda pool: len(pool.slots) > 1, shown.rows["pool"])
-    if not len(rows := (several_slots & shown.has_company & (trials | (shown.time <= clock))).nonzero()[0]):
+    if not (in_parts := _may_come_in_parts(shown) & (trials | (shown.time <= clock))).any():
         return shown, part_of
-    trial = _trials_of(shown, trials, rows)
-    rows, trial = rows[trial != ABSENT], trial[trial != ABSENT]
+    rows, trial = in_parts.nonzero()[0], _trials_of(shown.take(in_parts), trials[in_parts])
+    rows, trial = rows[trial != ABSENT], rows[trial[trial != ABSENT]]
     # From here on there is an entry for each line of each impression, by trial and then by time.
     order = trial.argsort(kind="stable")
     at, place = (shown.rows["lines"][rows[order]] != ABSENT).nonzero()
@@ -44,28 +42,44 @@ def assemble_pages(shown: Shown, trials: Column, clock: int) -> tuple[Shown, Col
     return Shown(pages, shown.level, shown.rules), part_of
 
 
-def _trials_of(shown: Shown, trials: Column, rows: Column) -> Column:
-    """The running trial that each of these rows may join: its visitor's, or else its user's or its account's.
+def may_be_parts(shown: Shown, candidates: Column) -> Column:
+    """A mask of the impressions in the window of one of their own visitor's candidates, whose slots they may fill."""
+    mask = _may_come_in_parts(shown)
+    if mask.any():
+        scope = Scope(shown.take(mask), VISITOR)
+        mask[mask] = scope.repeating(candidates[mask], scope.in_window)
+    return mask
 
-    Both must have been known as that person's by then. A link that came later may be the doing of the line that was
-    seen, and only those whom a line won over would be counted for it.
+
+def _may_come_in_parts(shown: Shown) -> Column:
+    pools = pools_of(shown.rows, shown.rules)
+    mask: Column = pools.derived("several slots", lambda pool: len(pool.slots) > 1, shown.rows["pool"])
+    return mask & shown.has_company
+
+
+def _trials_of(shown: Shown, trials: Column) -> Column:
+    """The running trial that each row may join: its visitor's, or else the only one that it repeats on another device.
+
+    Which trials it repeats does not change as they close, so nor does the page. Both devices must have been known as
+    that person's by then. A link that came later may be the doing of the line that was seen, and only those whom a line
+    won over would be counted for it.
     """
-    table, time, found = shown.rows, shown.time[rows], np.full(len(rows), ABSENT)
-    for level in range(shown.level + 1):
-        owner = paired(shown.group[rows], table[LEVELS[level]][rows])
-        order = owner.argsort(kind="stable")
-        trial = np.empty(len(rows), np.intp)
-        trial[order] = order[np.maximum.accumulate(np.arange(len(rows)) * trials[rows[order]])]
-        is_running = trials[rows[trial]] & (owner[trial] == owner) & (rows[trial] <= rows)
-        is_running &= time < shown.end[rows[trial]]
-        if level != VISITOR:
-            theirs_from = np.maximum(shown.known(level), shown.since(level))[rows]
-            is_running &= np.maximum(theirs_from, theirs_from[trial]) <= time
-        found = np.where(is_running & (found == ABSENT), rows[trial], found)
+    table, time = shown.rows, shown.time
+    own, *above = (Scope(shown, level).repeated(trials) for level in range(shown.level + 1))
+    found = np.where(trials, np.arange(len(shown)), own)
+    if above:
+        other = np.maximum.reduce(above)
+        is_only = np.logical_and.reduce([(each == other) | (each == ABSENT) for each in above])
+        is_only &= (other >= 0) & (table["barred"] != Barred.REPEAT)
+        for level, repeated in enumerate(above, USER):
+            theirs_from = np.maximum(shown.known(level), shown.since(level))
+            is_known = (repeated == other) & (np.maximum(theirs_from, theirs_from[other]) <= time)
+            found = np.where((found == ABSENT) & is_only & is_known, other, found)
     # A held-out page is no draw. And another device's context has other odds, which only propensities make up for.
-    is_alike = (table["visitor"][rows] == table["visitor"][found]) | (table["context"][rows] == table["context"][found])
-    is_alike |= (table["propensities"][rows, :1] > 0).any(axis=1)
-    return np.where(is_alike & (table["holdout"][rows] == table["holdout"][found]), found, ABSENT)
+    is_alike = (table["visitor"] == table["visitor"][found]) | (table["context"] == table["context"][found])
+    is_alike |= (table["propensities"][:, :1] > 0).any(axis=1)
+    is_alike &= table["holdout"] == table["holdout"][found]
+    return np.where(is_alike & (time < shown.end[found]), found, ABSENT)
 
 
 def _slots(shown: Shown, row: Column, place: Column) -> Column:

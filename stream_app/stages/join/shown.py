@@ -74,16 +74,20 @@ def precedence(rows: Table, level: int) -> Column:
     order, begins = order[by_moment], run_starts(moments[by_moment])
     tied = among_equals(begins).nonzero()[0]
     if len(tied):
-        order[tied] = order[tied[np.lexsort([*_tie_breaks(rows.take(order[tied]))[::-1], begins.cumsum()[tied]])]]
+        order[tied] = order[
+            tied[np.lexsort([*_tie_breaks(rows.take(order[tied]), level)[::-1], begins.cumsum()[tied]])]
+        ]
     by_key[rivals] = order
     return by_key
 
 
-def _tie_breaks(rows: Table) -> list[Column]:
-    """Between visitors a hash decides, which favours no line. Then the least sorted lines come first."""
+def _tie_breaks(rows: Table, level: int) -> list[Column]:
+    """A visitor who was already known comes first, as its window would stand in the other's way once it had closed.
+    Then a hash of the visitor decides, which favours no line, and then the least sorted lines."""
+    unknown = [rows[f"{LEVELS[each]}_known"] > rows["time"] for each in range(level, VISITOR, -1)]
     # Padding must sort after a page's lines, yet compare below another page's.
     padding = np.iinfo(np.int32).max
     lines = np.sort(np.where(rows["lines"] == ABSENT, np.int32(padding), rows["lines"]))
     lines[lines == padding] = ABSENT
-    rest = *rows["lines"].T, *np.nan_to_num(rows["propensities"], nan=2).T
-    return [rows["visitor"], *lines.T, rows["context"], rows["holdout"], rows["eligible"], rows["arrival"], *rest]
+    rest = rows["eligible"], rows["arrival"], *rows["lines"].T, *np.nan_to_num(rows["propensities"], nan=2).T
+    return [*unknown, rows["visitor"], *lines.T, rows["context"], rows["holdout"], *rest]

@@ -15,6 +15,8 @@ from stream_app.stages.join.shown import Shown
 from stream_app.stages.storage.runs import among, covered, paired, timeline
 from stream_app.stages.storage.table import ABSENT, Column, Table, codes_in
 
+SEVERAL = ABSENT - 1
+
 
 class Repeat(IntEnum):
     """The highest that applies is the one reported."""
@@ -28,7 +30,7 @@ class Repeat(IntEnum):
     """It filled a slot that its visitor's trial lacked."""
 
 
-class _Scope:
+class Scope:
     """The impressions that share a visitor, or a user, or an account, and the run of them that each would repeat."""
 
     def __init__(self, shown: Shown, level: int) -> None:
@@ -49,6 +51,16 @@ class _Scope:
         mask: Column = covered(self.start[trials], stop[trials], len(trials))[self._place] & self.belongs
         return mask
 
+    def repeated(self, trials: Column) -> Column:
+        """For each impression, the one of these trials that it repeats, or else `ABSENT` or `SEVERAL`."""
+        chosen, count = (trials & (self.start < self.stop)).nonzero()[0], len(trials)
+        # Each adds the count and its own index, so any two add up to more than any one.
+        edges = np.zeros(count + 1, np.intp)
+        np.add.at(edges, self.start[chosen], count + chosen)
+        np.subtract.at(edges, self.stop[chosen], count + chosen)
+        sums = edges.cumsum()[self._place] * self.belongs
+        return np.select([sums == 0, sums < 2 * count], [ABSENT, sums - count], SEVERAL)
+
 
 def choose_trials(shown: Shown, candidates: Column) -> tuple[Column, Column]:
     """A mask of the trials among these candidates, and how each impression repeats one."""
@@ -56,7 +68,7 @@ def choose_trials(shown: Shown, candidates: Column) -> tuple[Column, Column]:
     if not (company := shown.has_company).any():
         return trials, repeat
     shown, undecided = shown.take(company), candidates[company]
-    scopes = [_Scope(shown, level) for level in range(shown.level + 1)]
+    scopes = [Scope(shown, level) for level in range(shown.level + 1)]
 
     def repeating(chosen: Column) -> Column:
         mask: Column = np.logical_or.reduce([scope.repeating(chosen, scope.stop) for scope in scopes])
@@ -104,6 +116,12 @@ def repeats_of_closed(shown: Shown, closed: Table) -> Column:
         stop = moments.searchsorted(timeline(its_group, opened + length[pool], groups))
         repeat[covered(start, stop, len(shown)) & belongs] = how
     return repeat
+
+
+def settled_by(shown: Shown, closed: Table) -> Column:
+    """How each impression repeats one of its visitor's windows that have just closed, and that came before it."""
+    repeat = repeats_of_closed(shown, closed)
+    return np.where(repeat == Repeat.LATE, np.int8(Repeat.NO), repeat)
 
 
 def have_returned(trials: Shown, closed: Table) -> Column:

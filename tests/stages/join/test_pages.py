@@ -90,6 +90,17 @@ def test_a_second_device_adds_a_slot_where_that_favours_no_line(linked_at, more,
     assert [lines for lines, _ in pages(events)] == [["a", "y"] if joins else ["a"]]
 
 
+@pytest.mark.parametrize("days", [(40,), (17, 18, 20, 40)], ids=["at once", "one by one"])
+@pytest.mark.parametrize(("device", "expected"), [("v1", "ay b"), ("v2", "a by"), ("v3", "a b")])
+def test_the_pages_of_a_person_with_two_trials_do_not_depend_on_when_they_close(device, expected, days):
+    events = [impression(), impression(2 * DAY, "v2", ["b"]), *(link(3 * DAY, each) for each in ("v1", "v2", "v3"))]
+    job = Job([*events, impression(4 * DAY, device, ["y"])], defaults=DEFAULTS)
+    for day in days:
+        job.until(day * DAY)
+    assert sorted("".join(row["lines"]) for row in job.observed) == expected.split()
+    assert (job.pipeline.account()["repeat"], job.pipeline.account()["pending"]) == (1, 0)
+
+
 @pytest.mark.parametrize(("device", "links"), [("v1", []), ("v1", [link(0)]), ("v2", [link(0), link(0, "v2")])])
 def test_a_part_that_arrives_before_its_trial_waits_for_it(device, links):
     job = Job(defaults=DEFAULTS).until(50 * DAY).feed(impression(HOUR, device, ["y"]), *links)
