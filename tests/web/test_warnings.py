@@ -255,9 +255,10 @@ def test_outcomes_that_never_came_are_missed_once_they_have_had_time():
 
 
 def test_a_first_weekend_without_outcomes_is_only_a_notice():
-    assert levels(visits(site({"window": "1d"}), 5, without("outcome"), each=200, step=5 * HOUR)) == {
-        "outcomes_stopped": "notice"
-    }
+    scene = site({"window": "1d"})
+    for level in ("notice", "warning"):
+        visits(scene, 5, without("outcome"), each=1_500, step=12 * HOUR)
+        assert levels(scene) == {"outcomes_stopped": level}
 
 
 def test_outcomes_of_other_users_than_the_links_name():

@@ -160,6 +160,9 @@ class _Pool:
             is_sure, is_worth_a_look = is_sure or not wanted, is_worth_a_look or has_rivals
         elif traffic.outcomes <= funnel.counted:
             found = diagnoses.no_outcomes(funnel.windows, funnel.counted)
+            # Short windows may all have fallen on a young service's first weekend.
+            watched = max(self._settings.window, self._clock - self._overview.arrivals.since)
+            is_sure &= watched >= _LONG_WEEKEND or not self._overview.live
         elif is_unlinked and traffic.by_user >= TRIES_BY_HAND:
             found = diagnoses.no_links(traffic.by_user, funnel.linked)
             # Sign-ups do not take days, so where the whole service has no links there is no need to wait.
