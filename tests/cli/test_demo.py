@@ -42,9 +42,13 @@ def test_people_come_back_and_change_device_and_each_counts_once():
 def test_the_demo_names_only_true_winners_and_withdraws_none(seed):
     named, found_out = set(), False
     for today in islice(Simulation(START, 2_000, seed).days(), 56):
-        best = {line for each in today.weights["verdicts"] if each["status"] == "best" for line in each["lines"]}
-        assert named <= best <= set(best_page()), today.day
-        named = best
+        best, better = (
+            {line for each in today.weights["verdicts"] if each["status"] == status for line in each["lines"]}
+            for status in ("best", "better")
+        )
+        # On a day when the figures doubt it, a winner is only `better`, and is still the line to ship.
+        named |= best
+        assert named <= best | better and named <= set(best_page()), today.day
         found_out |= any(line["id"] == BAIT and line["early"]["bait"] for line in today.weights["lines"])
     assert named
     assert found_out

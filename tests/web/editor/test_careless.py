@@ -71,7 +71,9 @@ def test_a_form_is_saved_or_is_refused_with_a_reason_and_changes_nothing(tmp_pat
                 assert call(f"{url}/edit/{answer.headers['Location']}").status == 200
             else:
                 pages.append(page := Page(answer.body))
-                assert answer.status in (200, 422) and page.alerts and page.focuses, (fields, answer.body[-300:])
+                # To add or pin a line in a shipped pool leads to the form of the next phase.
+                has_reason = (page.alerts and page.focuses) or b"seen only in a new phase" in answer.body
+                assert answer.status in (200, 422) and has_reason, (fields, answer.body[-300:])
                 assert service.history.version == before
     assert {303, 422} <= statuses
 
