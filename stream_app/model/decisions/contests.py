@@ -180,9 +180,12 @@ class Comparison:
         strata, known = found.strata, found.precision
         is_history = 2 * strata.cell_pages @ (strata.cell_draw == Draw.UNLOGGED) > strata.cell_pages.sum()
         is_inflated = sd**2 * ratio(known[self.one] * known[self.other], known[self.one] + known[self.other]) > 2
-        may_be = is_inflated | is_history | (found.lineup.picks[found.lineup.slot[self.one[0]]] > 1)
+        share_pages = found.lineup.picks[found.lineup.slot[self.one[0]]] > 1
+        may_be = is_inflated | is_history | share_pages
+        # Where rivals share pages the proof can be biased, so the regression's likelihood ratio must suffice too.
+        clear = max(PRIORS.clear_lead, np.sqrt(2 * np.log(self.needed)) * share_pages)
         unknown = sd**-2 < 2 * PRIORS.flat * PRIORS.usual_precision
-        return may_be & (gap < PRIORS.clear_lead * sd) & (self.scope.group is None), unknown
+        return may_be & (gap < clear * sd) & (self.scope.group is None), unknown
 
     @cached_property
     def _has_zeros(self) -> bool:
